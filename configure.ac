@@ -1,0 +1,39 @@
+AC_PREREQ([2.69])
+AC_INIT([graphopt], [0.1.0])
+AC_CONFIG_SRCDIR([lib/graphopt.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIR([m4])
+AC_CONFIG_HEADERS([config.h])
+AC_CANONICAL_HOST
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([pic-only])
+PKG_PROG_PKG_CONFIG
+
+dnl GO_NEED(PREFIX, MODULE, DEBIAN-PACKAGE)
+AC_DEFUN([GO_NEED], [PKG_CHECK_MODULES([$1], [$2], [],
+    [AC_MSG_ERROR([$2 is missing; install the package $3])])])
+
+GO_NEED([PROTOBUF_C], [libprotobuf-c], [libprotobuf-c-dev])
+GO_NEED([JANSSON], [jansson], [libjansson-dev])
+GO_NEED([CGRAPH], [libcgraph], [libgraphviz-dev])
+GO_NEED([CHECK], [check], [check])
+
+AC_PATH_PROG([PROTOC_C], [protoc-c])
+AS_IF([test -z "$PROTOC_C"],
+    [AC_MSG_ERROR([protoc-c is missing; install the package protobuf-c-compiler])])
+AC_ARG_WITH([onnx-proto],
+    [AS_HELP_STRING([--with-onnx-proto=FILE], [the ONNX schema (/usr/include/onnx/onnx.proto)])],
+    [ONNX_PROTO=$withval], [ONNX_PROTO=/usr/include/onnx/onnx.proto])
+AS_IF([test ! -f "$ONNX_PROTO"],
+    [AC_MSG_ERROR([$ONNX_PROTO is missing; install the package libonnx-dev, or give --with-onnx-proto=FILE])])
+AC_SUBST([ONNX_PROTO])
+
+AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
+AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,14 @@
+/* The clock for measurements. Nothing that decides a plan may read it. */
+#ifndef GO_BASE_CLOCK_H
+#define GO_BASE_CLOCK_H
+
+#include <time.h>
+
+static inline double go_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return 1e9 * (double)now.tv_sec + (double)now.tv_nsec;
+}
+
+#endif

@@ -1,0 +1,75 @@
+/* A backend is a table of functions. The search uses the first group, and sessions the rest. */
+#ifndef GO_PLAN_BACKEND_H
+#define GO_PLAN_BACKEND_H
+
+#include "plan/plan.h"
+
+typedef struct go_backend go_backend;
+typedef struct go_profile go_profile; /* A machine's measurements; see cost/profile.h. */
+
+/* The machine that a plan is for. */
+typedef struct go_target {
+    const go_backend *backend;
+    const go_profile *profile;
+    int threads;
+    void *user; /* The backend's own. */
+} go_target;
+
+/* What a backend is asked, and where its answers go. */
+typedef struct go_request {
+    const go_target *target;
+    bool plain; /* -O0: offer only the direct algorithm. */
+    /* The sizes of the whole model's weights, and of its largest activation. They say which cache,
+     * if any, still holds a kernel's data when its turn comes. */
+    size_t weight_bytes, activation_bytes;
+    /* Takes a copy of one way to run the body, with its algorithms, scratch and price filled in. */
+    void (*accept)(const struct go_request *request, const go_kernel *kernel);
+    void *user; /* The asker's own. */
+} go_request;
+
+/* Threads that a host lends. `run` calls work(argument, i) once for each i below `count`, on any
+ * threads and perhaps one after another, and returns when all have returned. */
+typedef struct go_lent_threads {
+    void *user;
+    void (*run)(void *user, int count, void (*work)(void *argument, int index), void *argument);
+} go_lent_threads;
+
+typedef struct go_weights go_weights;       /* Packed weights, shared by a model's plans. */
+typedef struct go_executable go_executable; /* A plan made ready. Threads may share it. */
+typedef struct go_runner go_runner;         /* Threads and memory, for one run at a time. */
+
+struct go_backend {
+    const char *name;
+
+    /* Whether a fused program may hold this map or reduce, from operands of type `from` (the last
+     * operand's, for where) to a result of type `to`. Any other gets a stage to itself. */
+    bool (*fuses)(const go_target *target, go_op op, go_dtype from, go_dtype to);
+
+    /* Calls request->accept for each way that it has of running `body`, or not at all. Only the
+     * stages of `body` are set. A backend that runs models accepts every body of one stage that
+     * holds one primitive or is a copy, whatever the accesses. The search asks about a chain only
+     * if each of its stages was accepted alone, and about every shorter chain that it starts with,
+     * whether or not that was accepted. The same question always gets the same answer. */
+    void (*offer)(const go_request *request, const go_kernel *body);
+
+    /* The names of its algorithms, ending with NULL. */
+    const char *const *algorithms;
+
+    /* All that these make dies with `arena`. The weights must outlive the executables, as must the
+     * plans. compile() computes and packs the weights, and may be called from several threads. */
+    go_weights *(*new_weights)(go_arena *arena, const go_target *target);
+    go_executable *(*compile)(go_arena *arena, const go_target *target, const go_plan *plan,
+                              go_weights *weights);
+    go_runner *(*new_runner)(go_arena *arena, const go_target *target, const go_lent_threads *lent);
+
+    /* Runs steps `first` up to `end`; a whole run is all of them. A runner takes any executable of
+     * its target, and allocates only when one needs more memory than any before it. With `step_ns`,
+     * each step is timed into step_ns[step]. */
+    void (*run)(go_runner *runner, const go_executable *executable, const void *const *inputs,
+                void *const *outputs, int first, int end, double *step_ns);
+
+    /* Copies out the first `size_bytes` of the runner's arena at `offset_bytes`, for checking. */
+    void (*read_arena)(go_runner *runner, size_t offset_bytes, size_t size_bytes, void *to);
+};
+
+#endif

@@ -1,0 +1,38 @@
+/* The search, from a graph of primitives to the cheapest plan for a target. */
+#ifndef GO_REWRITE_SEARCH_H
+#define GO_REWRITE_SEARCH_H
+
+#include "plan/backend.h"
+
+/* A name, applied at one source node, or with GO_NONE at all. */
+typedef struct go_named_at {
+    const char *name;
+    int source;
+} go_named_at;
+
+typedef struct go_rule go_rule; /* See rewrite/rule.h. */
+
+/* All zeros is the full search. */
+typedef struct go_search_options {
+    bool plain;                  /* -O0: no rules, and no kernel that spans two source nodes. */
+    bool exact;                  /* Nothing that changes rounding beyond the order of a sum. */
+    const go_named_at *disabled; /* Rules, rule families, fusion steps and algorithms. */
+    int n_disabled;
+    const go_named_at *forced; /* Alternatives, named as go_search_alternatives() names them. */
+    int n_forced;
+    const go_rule *rules; /* Beside the built-in ones. */
+    int n_rules;
+} go_search_options;
+
+typedef struct go_search go_search;
+
+/* Saturates, offers kernels and extracts. The graph's dimensions must be known; it gains nodes, and
+ * must outlive the search. An opaque node becomes a kernel that costs nothing and cannot run. Fails
+ * with GRAPHOPT_ERR_USAGE on a name in `options` that means nothing. */
+go_search *go_search_run(go_arena *arena, go_graph *graph, const go_target *target,
+                         const go_search_options *options);
+
+/* The extracted plan, built in `arena`. The search and the graph may then be freed. */
+go_plan *go_search_plan(go_arena *arena, const go_search *search);
+
+#endif
