@@ -31,6 +31,7 @@ include lib/plan/Makefile.inc
 include lib/cost/Makefile.inc
 include lib/rewrite/Makefile.inc
 include lib/backends/cpu/Makefile.inc
+include lib/backends/cuda/Makefile.inc
 include lib/session/Makefile.inc
 include lib/report/Makefile.inc
 include lib/api/Makefile.inc

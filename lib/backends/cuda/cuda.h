@@ -1,0 +1,54 @@
+/* The CUDA backend. Planning and printing source need no toolkit and no GPU. Running loads the
+ * driver and NVRTC when they are first needed, and fails with GRAPHOPT_ERR_DEVICE, naming the
+ * cause, where it cannot. Nothing ever falls back to the CPU backend. */
+#ifndef GO_BACKENDS_CUDA_H
+#define GO_BACKENDS_CUDA_H
+
+#include "plan/backend.h"
+
+/* Its run() takes host memory, as every backend's does. */
+extern const go_backend go_cuda_backend;
+
+/* The profiles that come from data sheets: "h100" and so on, ending with NULL. */
+extern const char *const go_cuda_profile_names[];
+const go_profile *go_cuda_builtin_profile(go_arena *arena, const char *name); /* Or NULL. */
+
+/* An unmeasured profile from what GPU `ordinal` says of itself, and a measured one. */
+const go_profile *go_cuda_device_profile(go_arena *arena, int ordinal);
+const go_profile *go_cuda_calibrate(go_arena *arena, int ordinal);
+
+/* A target that plans with `profile` and runs on GPU `ordinal`, which is not touched before
+ * new_weights(). With `tf32`, contractions may round their operands for the tensor cores. */
+go_target go_cuda_target(go_arena *arena, const go_profile *profile, int ordinal, bool tf32);
+
+/* "float32" or "tf32", for the summary. */
+const char *go_cuda_math_name(const go_target *target);
+
+/* The algorithm of a stage that has no kernel: its operands are copied to the host, and its result
+ * back. It is marked `general`, and its price includes the copies. */
+#define GO_CUDA_HOST_ALGORITHM "host-with-copies"
+
+/* Writes the source of each distinct generated kernel to FOLDER/NAME.cu, making the folder if need
+ * be. Returns how many files it wrote. */
+int go_cuda_dump(const go_target *target, const go_plan *plan, const char *folder);
+
+/* One thing that was looked for: the driver, a library, or a GPU ("cuda:0"). */
+typedef struct go_cuda_finding {
+    const char *name;
+    bool is_device, usable;
+    const char *detail; /* What it is, or why it cannot be used. */
+} go_cuda_finding;
+typedef GO_VEC(go_cuda_finding) go_cuda_findings;
+
+/* Never fails for want of a GPU: that is a finding. */
+go_cuda_findings go_cuda_survey(go_arena *arena);
+
+/* A whole run whose inputs and outputs are device memory in the primary context. It is queued on
+ * `stream`, a CUstream or NULL, and may still be going when this returns. */
+void go_cuda_run_on_stream(go_runner *runner, const go_executable *executable,
+                           const void *const *inputs, void *const *outputs, void *stream);
+
+/* What the copies to and from the device took, in the last run that was given `step_ns`. */
+void go_cuda_copy_times(const go_runner *runner, double *upload_ns, double *download_ns);
+
+#endif
