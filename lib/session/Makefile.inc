@@ -1,0 +1,5 @@
+lib_libinternal_la_SOURCES += \
+	lib/session/check.h \
+	lib/session/session.h \
+	lib/session/shapes.h \
+	lib/session/target.h

@@ -1,0 +1,28 @@
+/* Comparing a model's plan with the reference interpreter, and finding what is to blame. */
+#ifndef GO_SESSION_CHECK_H
+#define GO_SESSION_CHECK_H
+
+#include "session/session.h"
+
+/* Errors are as go_tensor_error() gives them. */
+typedef struct go_verdict {
+    bool agrees; /* Every output is within the tolerance. */
+    int n_outputs;
+    const double *output_error;
+    int n_kernels, n_compared; /* The kernels that ran, and those whose value could be compared. */
+    double worst_kernel_error;
+    /* Unless it agrees: the first kernel whose value is wrong, or NULL if none could be blamed...
+     */
+    const go_plan *plan;
+    const go_step *bad_step;
+    double bad_error;
+    /* ...and the rule, fusion step or algorithm without which it agrees, or NULL. */
+    const char *guilty;
+} go_verdict;
+
+/* Checks the plans that a session with these options would run. The result lies in `arena`. */
+go_verdict go_check(go_arena *arena, const go_onnx_model *model, const go_tensor *feeds,
+                    int n_feeds, const go_target *target, const go_engine_options *options,
+                    double tolerance);
+
+#endif

@@ -1,0 +1,22 @@
+/* Where the name of a device becomes a target. Nothing falls back to another device. */
+#ifndef GO_SESSION_TARGET_H
+#define GO_SESSION_TARGET_H
+
+#include "plan/backend.h"
+
+/* All zeros is this machine's CPU, on the cores that the process may use. */
+typedef struct go_target_options {
+    const char *device;  /* "cpu", "cuda" or "cuda:N". NULL is the profile's own, or else "cpu". */
+    const char *profile; /* The file or name of a machine profile. NULL is this machine's. */
+    /* Where this machine's profile is kept once it has been measured. With NULL, no file is read or
+     * written. */
+    const char *cache_folder;
+    int threads;
+    bool tf32; /* On a GPU, contractions may round their operands for the tensor cores. */
+} go_target_options;
+
+/* Fails with GRAPHOPT_ERR_USAGE on a name that means nothing, and with GRAPHOPT_ERR_DEVICE if the
+ * device is needed for its profile and is not there. */
+const go_target *go_target_open(go_arena *arena, const go_target_options *options);
+
+#endif
