@@ -3,11 +3,15 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/lib -I$(builddir)/lib -I$(srcdir)/tests \
 	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(CGRAPH_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
-	-Wno-missing-field-initializers -Wno-clobbered
+	-Wno-missing-field-initializers -Wno-clobbered -fno-semantic-interposition
+if SHARED
+# Compile each file once: the static library is made from the same objects as the shared one.
+AM_LIBTOOLFLAGS = --tag=disable-static
+endif
 
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE
+EXTRA_DIST = LICENSE README.md bootstrap .clang-format .clang-tidy
 bin_PROGRAMS =
 noinst_PROGRAMS =
 EXTRA_PROGRAMS =
@@ -37,3 +41,19 @@ include lib/report/Makefile.inc
 include lib/api/Makefile.inc
 include tools/Makefile.inc
 include tests/support/Makefile.inc
+
+# The tests of the vector kernels, which are also cross-compiled and run under emulation.
+KERNEL_TESTS = $(filter tests/cpu/% tests/backends/cpu/% tests/base/%,$(check_PROGRAMS))
+check-kernels: $(BUILT_SOURCES)
+	$(MAKE) $(AM_MAKEFLAGS) check-TESTS check_PROGRAMS="$(KERNEL_TESTS)" TESTS="$(KERNEL_TESTS)"
+
+# clang-format and clang-tidy, on all the C there is, or on FILES="lib/graph tests/graph/dim.c".
+FILES = lib tools tests
+LINTED = cd $(srcdir) && find $(FILES) -name
+lint: $(BUILT_SOURCES)
+	$(LINTED) '*.[ch]' | xargs clang-format --dry-run --Werror
+	$(LINTED) '*.c' | xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(LINT_FLAGS)
+LINT_FLAGS = -fno-caret-diagnostics -I$(abs_builddir) -I$(abs_builddir)/lib \
+	-I$(abs_srcdir)/lib -I$(abs_srcdir)/tests -I$(abs_srcdir)/tools $(AM_CPPFLAGS) $(AM_CFLAGS)
+
+.PHONY: check-kernels lint

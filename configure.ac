@@ -11,6 +11,7 @@ AM_SILENT_RULES([yes])
 AC_PROG_CC
 AM_PROG_AR
 LT_INIT([pic-only])
+AC_CHECK_TOOL([OBJCOPY], [objcopy])
 PKG_PROG_PKG_CONFIG
 
 dnl GO_NEED(PREFIX, MODULE, DEBIAN-PACKAGE)
@@ -19,8 +20,16 @@ AC_DEFUN([GO_NEED], [PKG_CHECK_MODULES([$1], [$2], [],
 
 GO_NEED([PROTOBUF_C], [libprotobuf-c], [libprotobuf-c-dev])
 GO_NEED([JANSSON], [jansson], [libjansson-dev])
-GO_NEED([CGRAPH], [libcgraph], [libgraphviz-dev])
-GO_NEED([CHECK], [check], [check])
+PKG_CHECK_MODULES([CHECK], [check], [],
+    [AC_MSG_WARN([check is missing; "make check" needs the package check])])
+
+AC_ARG_WITH([graphviz],
+    [AS_HELP_STRING([--without-graphviz], [leave out diagrams, so that programs can link statically])])
+AS_IF([test "$with_graphviz" != no], [
+    GO_NEED([CGRAPH], [libcgraph], [libgraphviz-dev])
+    AC_DEFINE([HAVE_GRAPHVIZ], [1], [Whether diagrams can be drawn.])
+    AC_SUBST([CGRAPH_MODULE], [libcgraph])])
+AM_CONDITIONAL([GRAPHVIZ], [test "$with_graphviz" != no])
 
 AC_PATH_PROG([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"],
@@ -32,6 +41,8 @@ AS_IF([test ! -f "$ONNX_PROTO"],
     [AC_MSG_ERROR([$ONNX_PROTO is missing; install the package libonnx-dev, or give --with-onnx-proto=FILE])])
 AC_SUBST([ONNX_PROTO])
 
+AM_CONDITIONAL([SHARED], [test "$enable_shared" = yes])
+AM_CONDITIONAL([STATIC], [test "$enable_static" = yes])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 
