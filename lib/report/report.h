@@ -1,0 +1,62 @@
+/* A plan, with the names and measurements that make it readable, and the forms that it is shown in.
+ * Every string that these functions return lies in the arena that they are given. */
+#ifndef GO_REPORT_REPORT_H
+#define GO_REPORT_REPORT_H
+
+#include "onnx/import/lower.h"
+#include "plan/backend.h"
+
+/* A node of the model. A plan's source sets number these. */
+typedef struct go_report_node {
+    const char *label;
+    const char *op;    /* "Conv", or "" where it is not known. */
+    const char *scope; /* Where it lies in the model's own terms: "encoder/layers.3/mlp", or "". */
+} go_report_node;
+
+typedef struct go_report {
+    go_arena *arena;
+    const char *name; /* The model's, for titles. */
+    const go_plan *plan;
+    const go_target *target;
+    GO_VEC(go_report_node) nodes;
+    go_onnx_names inputs, outputs; /* The names of the plan's. */
+    const go_onnx_model *model;    /* NULL for a plan that was read from a file. */
+    const go_lowered *lowered;     /* Likewise. */
+    go_onnx_names notes;           /* Whatever was assumed, is slow or cannot run. */
+    const double *step_ns;         /* The measured time of each step, or NULL... */
+    double measured_ns;            /* ...and of a whole run. */
+} go_report;
+
+/* These borrow what they are given. `types` are those that the model was lowered with. */
+go_report *go_report_new(go_arena *arena, const char *name, const go_onnx_model *model,
+                         const go_lowered *lowered, const go_type *types, int n_types,
+                         const go_plan *plan, const go_target *target);
+
+/* For a plan with no model. The caller adds the `nodes`, `inputs` and `outputs` that it knows of,
+ * and the others are shown by number. */
+go_report *go_report_of_plan(go_arena *arena, const char *name, const go_plan *plan,
+                             const go_target *target);
+
+void go_report_note(go_report *report, const char *format, ...) GO_PRINTF(2);
+
+/* One screen of text. With `colour`, it has a terminal's escape sequences. */
+const char *go_report_summary(go_arena *arena, const go_report *report, bool colour);
+
+/* The object that doc/cli.md describes. */
+const char *go_report_json(go_arena *arena, const go_report *report);
+
+/* All zeros is the whole graph, with repeated blocks folded. */
+typedef struct go_diagram_options {
+    bool unfold;
+    const char *focus; /* Draw only the kernel of the node that has this label... */
+    int radius;        /* ...and those within so many edges of it. */
+} go_diagram_options;
+
+/* DOT text: the model's nodes grouped by kernel, which needs `model`, and the kernels. `options`
+ * may be NULL. They fail with GRAPHOPT_ERR_UNSUPPORTED in a build without Graphviz. */
+const char *go_report_input_dot(go_arena *arena, const go_report *report,
+                                const go_diagram_options *options);
+const char *go_report_plan_dot(go_arena *arena, const go_report *report,
+                               const go_diagram_options *options);
+
+#endif
