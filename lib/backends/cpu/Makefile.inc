@@ -1,0 +1,36 @@
+lib_libinternal_la_SOURCES += \
+	lib/backends/cpu/body.h \
+	lib/backends/cpu/cpu.h \
+	lib/backends/cpu/family.h \
+	lib/backends/cpu/isa.c lib/backends/cpu/isa.h \
+	lib/backends/cpu/program.h \
+	lib/backends/cpu/terms.h
+
+# These are compiled once for each instruction set.
+cpu_isa_sources = \
+	lib/backends/cpu/vec.h \
+	lib/backends/cpu/vec_avx2.h \
+	lib/backends/cpu/vec_avx512.h \
+	lib/backends/cpu/vec_c.h \
+	lib/backends/cpu/vec_neon.h
+
+lib_libinternal_la_SOURCES += $(cpu_isa_sources)
+cpu_isa_libraries =
+
+if X86_64
+cpu_isa_libraries += lib/libavx2.la lib/libavx512.la
+lib_libavx2_la_SOURCES = $(cpu_isa_sources)
+lib_libavx2_la_CFLAGS = $(AM_CFLAGS) -DGO_FOR_AVX2 -mavx2 -mfma
+lib_libavx512_la_SOURCES = $(cpu_isa_sources)
+lib_libavx512_la_CFLAGS = $(AM_CFLAGS) -DGO_FOR_AVX512 -mfma -mavx512f -mavx512dq -mavx512bw \
+	-mavx512vl
+endif
+
+if AARCH64
+cpu_isa_libraries += lib/libneon.la
+lib_libneon_la_SOURCES = $(cpu_isa_sources)
+lib_libneon_la_CFLAGS = $(AM_CFLAGS) -DGO_FOR_NEON
+endif
+
+noinst_LTLIBRARIES += $(cpu_isa_libraries)
+lib_libinternal_la_LIBADD += $(cpu_isa_libraries)

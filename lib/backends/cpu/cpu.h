@@ -1,0 +1,43 @@
+/* The CPU backend, as the rest of the library sees it. */
+#ifndef GO_CPU_CPU_H
+#define GO_CPU_CPU_H
+
+#include "backends/cpu/isa.h"
+#include "base/text.h"
+#include "cost/profile.h"
+#include "plan/backend.h"
+
+/* Raise it when a change to the kernels or their prices makes old profiles wrong. */
+#define GO_CPU_KERNEL_VERSION 1
+
+#define GO_CPU_MAX_THREADS 1024
+
+extern const go_backend go_cpu_backend;
+
+/* The cores that this process may use: its affinity mask, cut to its cgroup's quota. */
+int go_cpu_default_threads(void);
+
+go_short_text go_cpu_processor(void); /* This processor's name. */
+
+/* A target that prices kernels from `profile`, which it borrows, and runs them with
+ * go_isa_chosen(). A NULL profile means go_cpu_estimate() of that set. 0 threads means the
+ * profile's number, or with no profile the default. Fails if the profile is another backend's or
+ * kernel version's. */
+go_target go_cpu_target(go_arena *arena, const go_profile *profile, int threads);
+
+/* A profile of a typical machine with this instruction set. It is the same everywhere. */
+go_profile *go_cpu_estimate(go_arena *arena, go_isa isa, int threads);
+
+/* Measures this machine: within 3 seconds for GO_PROFILE_QUICK, and 30 for GO_PROFILE_FULL. Reports
+ * through go_progress(), and sets `busy` if other work got in the way. Writes no file. 0 threads
+ * means the default, here and below. */
+go_profile *go_cpu_calibrate(go_arena *arena, int threads, go_profile_grade grade);
+
+/* Whether `profile` is a complete measurement of this processor, with this instruction set, these
+ * kernels and these threads. */
+bool go_cpu_profile_is_current(const go_profile *profile, int threads);
+
+/* A file name, without a folder, for caching this machine's profile. */
+go_short_text go_cpu_profile_file_name(int threads);
+
+#endif

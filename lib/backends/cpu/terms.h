@@ -1,0 +1,44 @@
+/* The units of work that CPU kernels are priced in. A kernel counts how many of each its busiest
+ * thread does, and the profile holds the time of one, as the measure NAME_ns.
+ *
+ * The number is a guess in cycles. Calibration starts from it and moves it as far as the probes
+ * give reason to. "Vector" means one of the target's instruction set. */
+#ifndef GO_CPU_TERMS_H
+#define GO_CPU_TERMS_H
+
+// clang-format off
+#define GO_CPU_PROGRAM_TERMS(X)                                                                    \
+    X(STEP, step, 30)               /* Starting one step of a program on a block. */               \
+    X(STEP_ROW, step_row, 3)        /* Starting a row of a step. */                                \
+    X(LIGHT, light, 1.5)            /* A vector of a step that its loads and stores bound. */      \
+    X(HEAVY, heavy, 0.6)            /* One vector instruction of exp, erf and the like. */         \
+    X(FOLD, fold, 12)               /* Reducing a vector to one number. */                         \
+    X(SCALAR, scalar, 1.5)          /* An element that is moved or converted alone. */             \
+    X(LIBM, libm, 40)               /* An element that goes through the C library. */
+
+#define GO_CPU_MOVE_TERMS(X)                                                                       \
+    X(COPY_RUN, copy_run, 15)       /* Starting a contiguous run of a copy. */                     \
+    X(COPY, copy, 1.5)              /* A vector of such a run. */                                  \
+    X(TRANSPOSE, transpose, 6)      /* A vector of a transposed copy. */                           \
+    X(POOL_TAP, pool_tap, 1.2)      /* A vector of one tap of a pooling window. */                 \
+    X(POOL_PIXEL, pool_pixel, 25)                                                                  \
+    X(DEPTHWISE_TAP, depthwise_tap, 0.7)                                                           \
+    X(DEPTHWISE_OUT, depthwise_out, 3) /* A vector of results. */                                  \
+    X(DEPTHWISE_ROW, depthwise_row, 40) /* Starting a row of one vector of channels. */            \
+    X(GENERAL, general, 30)         /* An element of one primitive on the general path. */         \
+    X(GENERAL_FLOP, general_flop, 3)
+
+#define GO_CPU_CONTRACTION_TERMS(X)                                                                \
+    X(FMA, fma, 0.55)               /* A vector multiply-add of the matmul micro-kernel. */
+
+#define GO_CPU_TERMS(X) GO_CPU_PROGRAM_TERMS(X) GO_CPU_MOVE_TERMS(X) GO_CPU_CONTRACTION_TERMS(X)
+
+typedef enum go_cpu_term {
+#define GO_CPU_TERM_ENUMERATOR(NAME, name, cycles) GO_TERM_##NAME,
+    GO_CPU_TERMS(GO_CPU_TERM_ENUMERATOR)
+#undef GO_CPU_TERM_ENUMERATOR
+    GO_N_TERMS
+} go_cpu_term;
+// clang-format on
+
+#endif

@@ -1,0 +1,17 @@
+/* Checking CPU kernels against the reference. Build the body with backends/cpu/body.h. */
+#ifndef GO_TESTS_CPU_H
+#define GO_TESTS_CPU_H
+
+#include "backends/cpu/body.h"
+#include "support/test.h"
+
+/* Runs every offer for the body, on each instruction set that this processor has, with one thread
+ * and with three, and compares the results with go_stage_reference(): they may differ by
+ * `tolerance` of the largest. Nothing but the result may be written. Each time, some offer's
+ * go_kernel_algorithm() must contain `algorithm`. */
+void go_test_cpu_body(const go_body *body, const char *algorithm, double tolerance);
+
+/* The price of the cheapest offer on the estimated AVX2 machine, or INFINITY if there is none. */
+double go_test_cpu_price(const go_body *body, int threads);
+
+#endif
