@@ -1,0 +1,1 @@
+lib_libinternal_la_SOURCES += lib/graph/access.c lib/graph/access.h

@@ -1,0 +1,2 @@
+lib_libinternal_la_SOURCES += \
+	lib/rewrite/egraph.c lib/rewrite/egraph.h

@@ -1,0 +1,80 @@
+#include "plan/kernel.h"
+
+#include <stdio.h>
+#include <string.h>
+
+const char *go_stage_kind(const go_stage *stage)
+{
+    if (stage->anchor != GO_OP_NONE)
+        return go_ops[stage->anchor].name;
+    if (stage->row_axes != 0)
+        return "row";
+    return stage->n_instrs == 1 && stage->instr[0].op == GO_OP_INPUT ? "reorder" : "map";
+}
+
+static void join(go_short_text *text, const char *word)
+{
+    const size_t length = strlen(text->str);
+    (void)snprintf(text->str + length, sizeof text->str - length, "%s%s", length ? "+" : "", word);
+}
+
+go_short_text go_kernel_kind(const go_kernel *kernel)
+{
+    go_short_text text = { "" };
+    for (int i = 0; i < kernel->n_stages; i++)
+        join(&text, go_stage_kind(kernel->stage[i]));
+    return text;
+}
+
+go_short_text go_kernel_algorithm(const go_kernel *kernel)
+{
+    go_short_text text = { "" };
+    for (int i = 0; i < kernel->n_stages; i++)
+        join(&text, kernel->algorithm[i].name);
+    return text;
+}
+
+static uint64_t hash_words(uint64_t hash, go_attrs words)
+{
+    return words.count ? go_hash(hash, words.at, (size_t)words.count * sizeof *words.at) : hash;
+}
+
+static uint64_t hash_type(uint64_t hash, const go_type *type)
+{
+    hash = hash_words(hash, GO_ATTRS(type->dtype, type->rank));
+    return hash_words(hash, (go_attrs){ type->dim, type->rank });
+}
+
+static uint64_t hash_operand(uint64_t hash, const go_operand *operand)
+{
+    const go_access *access = &operand->access;
+    hash = hash_words(hash, GO_ATTRS(operand->buffer == GO_HANDED_ON, operand->constant));
+    hash = go_hash(hash_type(hash, &operand->type), access->first, (size_t)access->rank + 1);
+    return go_hash(hash, access->factor, access->first[access->rank] * sizeof *access->factor);
+}
+
+static uint64_t hash_stage(uint64_t hash, const go_stage *stage)
+{
+    hash = hash_words(hash, GO_ATTRS(stage->anchor, stage->row_axes, stage->n_operands));
+    hash = hash_type(hash_words(hash, stage->attrs), &stage->domain);
+    for (int i = 0; i < stage->n_operands; i++)
+        hash = hash_operand(hash, &stage->operand[i]);
+    for (const go_instr *in = stage->instr; in < stage->instr + stage->n_instrs; in++) {
+        hash = hash_words(hash, GO_ATTRS(in->op, in->dtype, in->arg[0], in->arg[1], in->arg[2]));
+        hash = go_hash(hash, &in->value, sizeof in->value);
+    }
+    return hash_operand(hash, &stage->out);
+}
+
+uint64_t go_kernel_fingerprint(const go_kernel *kernel)
+{
+    uint64_t hash = go_hash(0, kernel->schedule, sizeof kernel->schedule);
+    for (int i = 0; i < kernel->n_stages; i++) {
+        const go_algorithm *algorithm = &kernel->algorithm[i];
+        hash = hash_stage(hash, kernel->stage[i]);
+        hash = go_hash(hash, algorithm->param, sizeof algorithm->param);
+        if (algorithm->name)
+            hash = go_hash(hash, algorithm->name, strlen(algorithm->name));
+    }
+    return hash;
+}

@@ -1,0 +1,69 @@
+/* What a stage means: each instruction is run over the whole domain by its reference primitive. */
+#include "plan/kernel.h"
+
+static go_tensor load(go_arena *arena, const go_operand *operand, const void *base)
+{
+    go_tensor tensor = go_tensor_new(arena, &operand->type);
+    go_access_read(&operand->access, go_dtype_bytes(tensor.type.dtype), base, tensor.data);
+    return tensor;
+}
+
+static go_tensor apply(go_arena *arena, go_op op, go_attrs attrs, const go_tensor *in, int n_in,
+                       const go_type *type)
+{
+    go_tensor out = go_tensor_new(arena, type);
+    go_ops[op].reference(op, attrs, in, n_in, &out);
+    return out;
+}
+
+static go_tensor broadcast(go_arena *arena, const go_tensor *small, const go_type *type)
+{
+    go_operand operand = { .type = *type, .access = go_access_dense(&small->type, GO_ROW_MAJOR) };
+    go_access_view(&operand.access, GO_OP_EXPAND, (go_attrs){ type->dim, type->rank });
+    return load(arena, &operand, small->data);
+}
+
+static go_tensor run(go_arena *arena, const go_stage *stage, const go_instr *instr,
+                     const go_tensor *value, const void *const *base)
+{
+    go_type type = stage->domain;
+    type.dtype = instr->dtype;
+    go_tensor in[GO_MAX_OPERANDS];
+    if (instr->op == GO_OP_INPUT)
+        return load(arena, &stage->operand[instr->arg[0]], base[instr->arg[0]]);
+    if (instr->op == GO_OP_CONST) {
+        in[0] = go_tensor_new(arena, &(go_type){ .dtype = instr->dtype });
+        go_tensor_set_real(&in[0], 0, instr->value);
+        return broadcast(arena, &in[0], &type);
+    }
+    if (instr->op == GO_OP_ANCHOR) {
+        for (int i = 0; i < stage->n_anchor_operands; i++)
+            in[i] = load(arena, &stage->operand[i], base[i]);
+        return apply(arena, stage->anchor, stage->attrs, in, stage->n_anchor_operands, &type);
+    }
+    if (go_ops[instr->op].kind == GO_REDUCE) {
+        go_type reduced = type;
+        for (int axis = 0; axis < type.rank; axis++)
+            if (stage->row_axes >> axis & 1)
+                reduced.dim[axis] = 1;
+        in[0] =
+            apply(arena, instr->op, GO_ATTRS(stage->row_axes), &value[instr->arg[0]], 1, &reduced);
+        return broadcast(arena, &in[0], &type);
+    }
+    const int n_in = go_ops[instr->op].n_inputs;
+    for (int i = 0; i < n_in; i++)
+        in[i] = value[instr->arg[i]];
+    return apply(arena, instr->op, instr->op == GO_OP_CAST ? GO_ATTRS(instr->dtype) : GO_NO_ATTRS,
+                 in, n_in, &type);
+}
+
+void go_stage_reference(const go_stage *stage, const void *const *operand_base, void *out_base)
+{
+    go_arena *arena = go_arena_new();
+    go_tensor *value = GO_NEW(arena, go_tensor, stage->n_instrs);
+    for (int i = 0; i < stage->n_instrs; i++)
+        value[i] = run(arena, stage, &stage->instr[i], value, operand_base);
+    const go_tensor *result = &value[stage->n_instrs - 1];
+    go_access_write(&stage->out.access, go_dtype_bytes(result->type.dtype), out_base, result->data);
+    go_arena_free(arena);
+}
