@@ -4,7 +4,8 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/family.h \
 	lib/backends/cpu/isa.c lib/backends/cpu/isa.h \
 	lib/backends/cpu/program.h \
-	lib/backends/cpu/terms.h
+	lib/backends/cpu/terms.h \
+	lib/backends/cpu/window.h
 
 # These are compiled once for each instruction set.
 cpu_isa_sources = \

@@ -62,8 +62,8 @@ typedef struct go_cpu_setup {
     go_isa isa;
     int lanes, threads;
     const go_plan *plan;
-    go_weights *weights;
-    const void **plain; /* For each buffer; see go_cpu_use_plain(). */
+    struct go_cpu_loader *loader; /* See weights.h. */
+    const void **plain;           /* For each buffer; see go_cpu_use_plain(). */
     /* prepare() raises these to what a run needs. */
     size_t thread_bytes, shared_bytes, slot_bytes;
 } go_cpu_setup;
