@@ -8,12 +8,23 @@
  *   - every domain in use has an opset, and no function calls itself, even through others.
  *
  * `origin` is the message that a part was read from, or NULL. The writer takes from it whatever
- * these structs leave out (documentation, metadata, newer fields), so copy a part to keep those. */
+ * these structs leave out (documentation, metadata, newer fields), so copy a part to keep those.
+ * It also takes a tensor's data, a value's type and a plain attribute's value from there, so clear
+ * `origin` when changing one of them. */
 #ifndef GO_ONNX_MODEL_H
 #define GO_ONNX_MODEL_H
 
 #include "base/file.h"
+#include "base/table.h"
 #include "graph/type.h"
+
+/* Limits, which doc/limits.md states for users. */
+enum {
+    GO_ONNX_MAX_NESTING = 64,     /* Subgraphs and function calls within one another. */
+    GO_ONNX_MAX_NODES = 1 << 22,  /* With every function call written out. */
+    GO_ONNX_MAX_ATTRS = 1 << 10,  /* Of one node. */
+    GO_ONNX_MAX_OPSETS = 1 << 10, /* Of the model or of one function. */
+};
 
 typedef struct go_onnx_graph go_onnx_graph;
 typedef GO_VEC(const char *) go_onnx_names;
@@ -42,6 +53,7 @@ typedef struct go_onnx_value {
     go_dtype dtype;
     int rank; /* -1 if it is not stated. */
     go_onnx_dim dim[GO_MAX_RANK];
+    int place; /* Of one in `defaults`: where it stands among all the declared inputs. */
     const void *origin;
 } go_onnx_value;
 typedef GO_VEC(go_onnx_value) go_onnx_values;
@@ -93,8 +105,8 @@ struct go_onnx_graph {
     const char *name;
     GO_VEC(go_onnx_node) nodes;
     GO_VEC(go_onnx_tensor) initializers;
-    /* In the main graph, an input that has an initializer is in `defaults` and not in `inputs`.
-     * From IR version 4 on, a caller may override those. */
+    /* An input that has an initializer is in `defaults` and not in `inputs`. From IR version 4 on,
+     * a caller may override those of the main graph. */
     go_onnx_values inputs, defaults, outputs, value_info;
     const void *origin;
 };
@@ -119,8 +131,9 @@ typedef struct go_onnx_model {
     go_onnx_opsets opsets;
     go_onnx_graph graph;
     GO_VEC(go_onnx_function) functions;
-    go_bytes file;          /* The bytes that it was read from; empty if it was built. */
-    go_onnx_names external; /* The real paths of its external data files, each once. */
+    go_table function_index; /* Private to go_onnx_find_function(). */
+    go_bytes file;           /* The bytes that it was read from; empty if it was built. */
+    go_onnx_names external;  /* The real paths of its external data files, each once. */
     const void *origin;
 } go_onnx_model;
 
@@ -135,6 +148,7 @@ go_onnx_model *go_onnx_parse(go_arena *arena, go_bytes bytes, const char *folder
 const go_onnx_attr *go_onnx_find_attr(const go_onnx_node *node, const char *name);
 const go_onnx_function *go_onnx_find_function(const go_onnx_model *model, const go_onnx_node *call);
 int64_t go_onnx_opset_version(const go_onnx_opsets *opsets, const char *domain);
+const char *go_onnx_node_metadata(go_arena *arena, const go_onnx_node *node, const char *key);
 
 /* The nodes of a graph and of all its subgraphs. */
 int go_onnx_count_nodes(const go_onnx_graph *graph);
@@ -172,5 +186,8 @@ void go_onnx_check(go_onnx_model *model);
  * `path`; in memory, it fails. Files are replaced whole or not at all. */
 void go_onnx_save(const go_onnx_model *model, const char *path);
 go_bytes go_onnx_serialize(go_arena *arena, const go_onnx_model *model);
+
+/* go_onnx_save(), with the size past which the weights go to the second file. */
+void go_onnx_save_within(const go_onnx_model *model, const char *path, size_t most_bytes);
 
 #endif

@@ -1,5 +1,6 @@
 lib_libinternal_la_SOURCES += \
 	lib/session/check.h \
+	lib/session/export.h \
 	lib/session/session.h \
 	lib/session/shapes.h \
 	lib/session/target.h

@@ -1,2 +1,3 @@
 check_LTLIBRARIES = tests/libsupport.la
 tests_libsupport_la_SOURCES = tests/support/test.c tests/support/test.h
+tests_libsupport_la_SOURCES += tests/support/model_text.c tests/support/model_text.h
