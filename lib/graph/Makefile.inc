@@ -1,1 +1,22 @@
 lib_libinternal_la_SOURCES += lib/graph/access.c lib/graph/access.h
+lib_libinternal_la_SOURCES += \
+	lib/graph/dim.c lib/graph/dim.h \
+	lib/graph/element.c lib/graph/element.h \
+	lib/graph/evaluate.c lib/graph/evaluate.h \
+	lib/graph/graph.c lib/graph/graph.h \
+	lib/graph/op.c lib/graph/op.h \
+	lib/graph/ops/family.h \
+	lib/graph/ops/map.c \
+	lib/graph/ops/matmul.c \
+	lib/graph/ops/move.c \
+	lib/graph/ops/reduce.c \
+	lib/graph/ops/strided.c \
+	lib/graph/ops/view.c \
+	lib/graph/ops/window.c \
+	lib/graph/set.c \
+	lib/graph/symbolic.c lib/graph/symbolic.h \
+	lib/graph/type.c lib/graph/type.h
+
+check_PROGRAMS += tests/graph/dim
+check_PROGRAMS += tests/graph/graph
+check_PROGRAMS += tests/graph/reference

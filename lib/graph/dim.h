@@ -20,6 +20,9 @@ static inline bool go_dim_known(go_dim dim)
 
 go_dims *go_dims_new(go_arena *arena);
 
+/* Whether `dim` is a handle that this table gave out. `dims` may be NULL. */
+bool go_dim_exists(const go_dims *dims, go_dim dim);
+
 /* A symbol stands for a size, so it is never negative. One name is one symbol. */
 go_dim go_dim_symbol(go_dims *dims, const char *name);
 go_dim go_dim_unknown(go_dims *dims); /* A new symbol with no name, equal only to itself. */

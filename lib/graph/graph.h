@@ -39,6 +39,10 @@ typedef struct go_node {
     uint64_t fingerprint;
     go_set sources; /* The source nodes whose work this does. */
     int rule;       /* The rule that made it, as the search numbers them; GO_NONE if imported. */
+    /* Private to the graph. */
+    bool borrowed;
+    const go_tensor *value;
+    go_ints room_for_sources;
 } go_node;
 
 typedef struct go_graph {
@@ -51,8 +55,6 @@ typedef struct go_graph {
     go_set sources;
     int rule;
     go_table interned;
-    go_table values; /* Private to go_graph_value(). */
-    GO_VEC(go_tensor *) computed;
 } go_graph;
 
 go_graph *go_graph_new(go_arena *arena);
@@ -82,7 +84,7 @@ go_id go_opaque(go_graph *graph, const go_type *type, int source, int which, con
 
 /* Infers the type, and returns the node, which may be an old one. A view or cast that changes
  * nothing, and a concat of one operand, return their operand. A result that is known to have no
- * elements is a const. */
+ * elements is a const, and so is shape arithmetic from which the symbols drop out. */
 go_id go_emit(go_graph *graph, go_op op, go_attrs attrs, const go_id *in, int n_in);
 
 /* Short forms of go_emit(). */

@@ -108,6 +108,9 @@ typedef struct go_op_info {
 
 extern const go_op_info go_ops[GO_N_OPS];
 
+/* Widens `shape` to cover `other`, as a map does. Returns false if they are known not to fit. */
+bool go_broadcast(go_dims *dims, go_type *shape, const go_type *other);
+
 go_op go_op_named(const char *name); /* GO_OP_NONE if there is none. */
 
 /* The arithmetic that the plain algorithm does, with a multiply-add as 2. For known dimensions. */
