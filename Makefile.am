@@ -41,6 +41,7 @@ include lib/report/Makefile.inc
 include lib/api/Makefile.inc
 include tools/Makefile.inc
 include tests/support/Makefile.inc
+include tests/fuzz/Makefile.inc
 
 # The tests of the vector kernels, which are also cross-compiled and run under emulation.
 KERNEL_TESTS = $(filter tests/cpu/% tests/backends/cpu/% tests/base/%,$(check_PROGRAMS))

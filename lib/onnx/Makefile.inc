@@ -22,3 +22,6 @@ lib/onnx/onnx.pb-c.c: lib/onnx/onnx.pb-c.h
 
 # BUILT_SOURCES does nothing for a target that is asked for by name.
 $(lib_libinternal_la_OBJECTS): | lib/onnx/onnx.pb-c.h
+
+check_PROGRAMS += tests/onnx/model tests/onnx/read tests/onnx/tensor_file
+EXTRA_DIST += tests/onnx/bytes.h

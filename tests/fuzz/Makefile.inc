@@ -1,0 +1,38 @@
+# `make fuzz` runs each libFuzzer target for FUZZ_SECONDS; `make fuzz-model` runs one. They are built
+# apart from the library, with clang. Corpora and any failing input are kept under fuzz/.
+EXTRA_DIST += tests/fuzz/fuzz.h tests/fuzz/model.c tests/fuzz/tensor.c
+
+FUZZ_CC = clang
+FUZZ_SECONDS = 1200
+FUZZ_SEEDS = /usr/share/libonnx-testdata/data/node
+# Arenas look for the macro, which older clangs do not define.
+FUZZ_FLAGS = -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+	-D__SANITIZE_ADDRESS__=1
+FUZZ_OBJECTS = $(patsubst %.c,fuzz/%.o,lib/onnx/onnx.pb-c.c \
+	$(filter lib/base/% lib/graph/% lib/onnx/%,$(filter %.c,$(lib_libinternal_la_SOURCES))))
+
+fuzz/%.o: %.c | lib/onnx/onnx.pb-c.h
+	$(AM_V_CC)$(MKDIR_P) $(@D) && $(FUZZ_CC) -I. $(AM_CPPFLAGS) -std=c11 $(FUZZ_FLAGS) -MMD -MP -c -o $@ $<
+-include $(wildcard $(FUZZ_OBJECTS:.o=.d))
+
+fuzz/model fuzz/tensor: fuzz/%: fuzz/tests/fuzz/%.o $(FUZZ_OBJECTS)
+	$(AM_V_CCLD)$(FUZZ_CC) $(FUZZ_FLAGS) -o $@ $^ $(PROTOBUF_C_LIBS) -lm
+
+fuzz/model-corpus:
+	@test -d $(FUZZ_SEEDS) || { echo "the seeds are missing; install libonnx-testdata" >&2; exit 1; }
+	$(AM_V_GEN)$(MKDIR_P) $@ && for test in $(FUZZ_SEEDS)/*; do \
+	    cp "$$test/model.onnx" "$@/$${test##*/}" || exit; done
+
+fuzz/tensor-corpus:
+	$(AM_V_GEN)$(MKDIR_P) $@ && printf '\010\002\020\003\112\002ab' >$@/pb && \
+	    printf "\223NUMPY\001\000\070\000{'descr': '>i2', 'fortran_order': True, 'shape': (2, 1)}abcd" >$@/npy
+
+fuzz-model fuzz-tensor: fuzz-%: fuzz/% fuzz/%-corpus
+	fuzz/$* fuzz/$*-corpus -artifact_prefix=fuzz/$*- -max_len=8192 -timeout=25 \
+	    -max_total_time=$(FUZZ_SECONDS) -print_final_stats=1
+
+fuzz: fuzz-model fuzz-tensor
+.PHONY: fuzz fuzz-model fuzz-tensor
+
+distclean-local:
+	rm -rf fuzz
