@@ -1,7 +1,7 @@
 # One non-recursive build. Each folder lists its own files in a Makefile.inc.
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/lib -I$(builddir)/lib -I$(srcdir)/tests \
-	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(CGRAPH_CFLAGS)
+	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(CGRAPH_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
 	-Wno-missing-field-initializers -Wno-clobbered -fno-semantic-interposition
 if SHARED
@@ -22,7 +22,8 @@ TESTS = $(check_PROGRAMS)
 noinst_LTLIBRARIES = lib/libinternal.la
 lib_libinternal_la_SOURCES =
 nodist_lib_libinternal_la_SOURCES =
-lib_libinternal_la_LIBADD = $(PROTOBUF_C_LIBS) $(JANSSON_LIBS) $(CGRAPH_LIBS) -lm
+DEPENDENCY_LIBS = $(PROTOBUF_C_LIBS) $(JANSSON_LIBS) $(CGRAPH_LIBS) -lm
+lib_libinternal_la_LIBADD = $(DEPENDENCY_LIBS)
 
 # What a test program links, unless it says otherwise.
 LDADD = tests/libsupport.la lib/libinternal.la $(CHECK_LIBS)
@@ -40,6 +41,7 @@ include lib/session/Makefile.inc
 include lib/report/Makefile.inc
 include lib/api/Makefile.inc
 include tools/Makefile.inc
+include tools/examples/Makefile.inc
 include tests/support/Makefile.inc
 include tests/fuzz/Makefile.inc
 

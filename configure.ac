@@ -20,6 +20,7 @@ AC_DEFUN([GO_NEED], [PKG_CHECK_MODULES([$1], [$2], [],
 
 GO_NEED([PROTOBUF_C], [libprotobuf-c], [libprotobuf-c-dev])
 GO_NEED([JANSSON], [jansson], [libjansson-dev])
+GO_NEED([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
 PKG_CHECK_MODULES([CHECK], [check], [],
     [AC_MSG_WARN([check is missing; "make check" needs the package check])])
 
@@ -46,5 +47,5 @@ AM_CONDITIONAL([STATIC], [test "$enable_static" = yes])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile lib/api/graphopt.pc])
 AC_OUTPUT

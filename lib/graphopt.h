@@ -109,7 +109,7 @@ typedef struct graphopt_host {
  *   target=FILE|NAME         the machine profile to plan for; the default is this machine's
  *   cache=FOLDER             where measurements of this machine are kept; empty for nowhere; the
  *                            default is $XDG_CACHE_HOME/graphopt
- *   shape=INPUT=1x3x224x224  * fixes an input's shape, in a plan or a rewritten model
+ *   shape=INPUT=1x3x224x224  * fixes an input's shape, in a plan
  *   dim=SYMBOL=8             * fixes a symbolic dimension likewise
  *   search=0                 no search: one kernel for each operator
  *   exact=1                  nothing that changes rounding beyond the order of a sum
@@ -140,11 +140,12 @@ graphopt_status graphopt_model_save(graphopt_model *model, const char *path);
 graphopt_status graphopt_model_serialize(graphopt_model *model, graphopt_bytes **out);
 
 /* An equal model in standard operators, with what can be simplified simplified. Symbolic dimensions
- * that the options do not fix are kept. */
+ * are kept. Of the options, it takes search, exact and disable. */
 graphopt_status graphopt_model_rewrite(graphopt_model *model, graphopt_options options,
                                        graphopt_model **out);
 
-/* The declaration of an input that a run must give, or of an output; NULL past the last. */
+/* The declaration of an input that a run must give, or of an output; NULL past the last. One
+ * that was built has them once it is finished. */
 const graphopt_tensor *graphopt_model_input(const graphopt_model *model, int index);
 const graphopt_tensor *graphopt_model_output(const graphopt_model *model, int index);
 
@@ -235,7 +236,7 @@ graphopt_status graphopt_plan_new(graphopt_model *model, graphopt_options option
 
 /* A plan file holds the kernels and the weights, and loads with no search. Every later release
  * reads it, on any machine. Loading maps the file, and refuses one that is damaged or newer. Of the
- * options, it takes device, threads, target, cache, exact and tf32. */
+ * options, it takes device, threads, target, cache and tf32. */
 graphopt_status graphopt_plan_save(graphopt_plan *plan, const char *path);
 graphopt_status graphopt_plan_load(const graphopt_host *host, const char *path,
                                    graphopt_options options, graphopt_plan **out);

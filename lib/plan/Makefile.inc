@@ -1,5 +1,8 @@
 lib_libinternal_la_SOURCES += \
 	lib/plan/backend.h \
+	lib/plan/bind.c \
+	lib/plan/file.h lib/plan/file_format.h lib/plan/file_read.c lib/plan/file_write.c \
+	lib/plan/verify.c \
 	lib/plan/kernel.c lib/plan/kernel.h \
 	lib/plan/plan.h \
 	lib/plan/reference.c

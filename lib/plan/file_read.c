@@ -1,0 +1,361 @@
+/* Every count and index is checked as it is read; verify.c then checks what the stages mean. */
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/number.h"
+#include "plan/file_format.h"
+
+/* Past any real size or stride, and small enough that the sum of a few cannot overflow. */
+#define LARGEST (INT64_C(1) << 48)
+
+typedef struct reader {
+    go_arena *arena;
+    const uint8_t *at, *end; /* What is left of the description. */
+    go_bytes weights;        /* The file without its checksum... */
+    int64_t weights_end;     /* ...and how much of it has been accounted for. */
+    bool mapped;
+    go_saved_plan *saved;
+    go_plan *plan;
+} reader;
+
+static const uint8_t *take(reader *in, int64_t size_bytes)
+{
+    GO_REQUIRE(size_bytes <= in->end - in->at, "its description ends too soon");
+    in->at += size_bytes;
+    return in->at - size_bytes;
+}
+
+static int64_t get_int(reader *in, int64_t least, int64_t most, const char *what)
+{
+    uint64_t bits = 0;
+    for (int shift = 0, more = 1; more; shift += 7) {
+        GO_REQUIRE(shift < 64, "%s has too many digits", what);
+        const uint8_t byte = *take(in, 1);
+        bits |= (uint64_t)(byte & 0x7f) << shift;
+        more = byte & 0x80;
+    }
+    const int64_t value = (int64_t)((bits >> 1) ^ -(bits & 1));
+    GO_REQUIRE(value >= least && value <= most, "%s is %lld, which is out of range", what,
+               (long long)value);
+    return value;
+}
+
+/* The length of a list. Each item takes at least a byte, which bounds what is allocated. */
+static int get_count(reader *in, const char *what)
+{
+    return (int)get_int(in, 0, go_min(in->end - in->at, INT_MAX / 2), what);
+}
+
+static double get_real(reader *in)
+{
+    double value;
+    memcpy(&value, take(in, sizeof value), sizeof value);
+    return value;
+}
+
+static double get_figure(reader *in)
+{
+    const double value = get_real(in);
+    GO_REQUIRE(value >= 0 && value < 1e30, "a predicted figure is out of range");
+    return value;
+}
+
+static const char *get_string(reader *in)
+{
+    const int length = get_count(in, "a name's length");
+    return memcpy(GO_NEW(in->arena, char, length + 1), take(in, length), (size_t)length);
+}
+
+/* The name of a rule, a layout or an algorithm, which reports print as it is. */
+static const char *get_word(reader *in)
+{
+    const char *word = get_string(in);
+    for (const char *at = word; *at; at++)
+        GO_REQUIRE(*at >= ' ' && *at <= '~' && at - word < 200, "'%s' is not a plain word",
+                   go_name_text(word).str);
+    return word;
+}
+
+static void get_hints(reader *in, int *param)
+{
+    const int count = get_count(in, "the number of hints");
+    for (int i = 0; i < count; i++) {
+        const int value = (int)get_int(in, INT_MIN, INT_MAX, "a hint");
+        if (i < GO_MAX_PARAMS)
+            param[i] = value;
+    }
+}
+
+static go_dtype get_dtype(reader *in)
+{
+    const go_dtype dtype = (go_dtype)get_int(in, 1, UINT8_MAX, "an element type");
+    GO_REQUIRE(go_dtype_bytes(dtype), "it has the unknown element type %d", (int)dtype);
+    return dtype;
+}
+
+static go_type get_type(reader *in)
+{
+    go_type type = { .dtype = get_dtype(in) };
+    type.rank = (int)get_int(in, 0, GO_MAX_RANK, "a rank");
+    for (int axis = 0; axis < type.rank; axis++)
+        type.dim[axis] = get_int(in, 0, LARGEST, "a dimension");
+    GO_REQUIRE(go_type_count(&type) <= LARGEST, "a tensor is too large");
+    return type;
+}
+
+static go_op get_op(reader *in)
+{
+    const char *name = get_string(in);
+    const go_op op = *name ? go_op_named(name) : GO_OP_NONE;
+    GO_REQUIRE(op != GO_OP_NONE || !*name, "it has the unknown primitive '%s'",
+               go_name_text(name).str);
+    return op;
+}
+
+static go_operand get_operand(reader *in)
+{
+    const int buffer = (int)get_int(in, -1, in->plan->buffers.count - 1, "an operand's buffer");
+    go_operand operand = {
+        .buffer = buffer < 0 ? GO_HANDED_ON : buffer,
+        .constant = buffer >= 0 && in->plan->buffers.at[buffer].kind == GO_BUFFER_CONSTANT,
+        .type = { .dtype = get_dtype(in) },
+    };
+    go_access *access = &operand.access;
+    access->offset = get_int(in, 0, LARGEST, "an operand's offset");
+    access->rank = operand.type.rank = (int)get_int(in, 0, GO_MAX_RANK, "a rank");
+    for (int axis = 0; axis < access->rank; axis++) {
+        const int first = access->first[axis];
+        access->first[axis + 1] =
+            first + get_int(in, 0, GO_MAX_FACTORS - first, "the number of factors");
+        operand.type.dim[axis] = 1;
+        for (int i = first; i < access->first[axis + 1]; i++) {
+            access->factor[i].size = get_int(in, 0, LARGEST, "a factor's size");
+            access->factor[i].stride = get_int(in, -LARGEST, LARGEST, "a stride");
+            GO_REQUIRE(access->factor[i].size != 1, "a factor has size 1");
+            operand.type.dim[axis] = go_checked_mul(operand.type.dim[axis], access->factor[i].size);
+        }
+    }
+    GO_REQUIRE(go_type_count(&operand.type) <= LARGEST, "an operand is too large");
+    return operand;
+}
+
+static go_instr get_instruction(reader *in)
+{
+    go_instr instr = { .op = get_op(in) };
+    instr.dtype = get_dtype(in);
+    if (instr.op == GO_OP_CONST) {
+        instr.value = get_real(in);
+    } else if (instr.op != GO_OP_ANCHOR) {
+        const int wanted = instr.op == GO_OP_INPUT ? 1 : go_ops[instr.op].n_inputs;
+        const int count = (int)get_int(in, 1, GO_COUNT(instr.arg), "the number of arguments");
+        GO_REQUIRE(count == wanted, "'%s' has %d arguments", go_ops[instr.op].name, count);
+        for (int i = 0; i < count; i++)
+            instr.arg[i] = (int)get_int(in, 0, INT_MAX, "an argument");
+    }
+    return instr;
+}
+
+static const go_stage *get_stage(reader *in, go_algorithm *hint)
+{
+    go_stage *stage = GO_NEW(in->arena, go_stage, 1);
+    stage->anchor = get_op(in);
+    stage->attrs.count = get_count(in, "the number of attributes");
+    int64_t *attrs = GO_NEW(in->arena, int64_t, stage->attrs.count);
+    for (int i = 0; i < stage->attrs.count; i++) {
+        attrs[i] = get_int(in, INT64_MIN, INT64_MAX, "an attribute");
+        GO_REQUIRE(go_dim_known(attrs[i]), "an attribute is out of range");
+    }
+    stage->attrs.at = attrs;
+    stage->domain = get_type(in);
+    stage->row_axes = (uint32_t)get_int(in, 0, (1 << stage->domain.rank) - 1, "a set of axes");
+    stage->n_anchor_operands = (int)get_int(in, 0, GO_MAX_OPERANDS, "the number of operands");
+    stage->n_operands =
+        (int)get_int(in, stage->n_anchor_operands, GO_MAX_OPERANDS, "the number of operands");
+    go_operand *operands = GO_NEW(in->arena, go_operand, stage->n_operands);
+    for (int i = 0; i < stage->n_operands; i++)
+        operands[i] = get_operand(in);
+    stage->operand = operands;
+    stage->out = get_operand(in);
+    stage->n_instrs = (int)get_int(in, 1, GO_MAX_INSTRS, "a program's length");
+    go_instr *program = GO_NEW(in->arena, go_instr, stage->n_instrs);
+    for (int i = 0; i < stage->n_instrs; i++)
+        program[i] = get_instruction(in);
+    stage->instr = program;
+    hint->name = get_word(in);
+    get_hints(in, hint->param);
+    return stage;
+}
+
+static go_step get_step(reader *in)
+{
+    go_step step = { .value = GO_NONE };
+    step.kernel.n_stages = (int)get_int(in, 1, GO_MAX_STAGES, "the number of stages");
+    for (int i = 0; i < step.kernel.n_stages; i++)
+        step.kernel.stage[i] = get_stage(in, &step.kernel.algorithm[i]);
+    get_hints(in, step.kernel.schedule);
+    step.type = get_type(in);
+    step.layout = get_word(in);
+    step.sources.count = get_count(in, "the number of source nodes");
+    int *sources = GO_NEW(in->arena, int, step.sources.count);
+    for (int i = 0; i < step.sources.count; i++)
+        sources[i] = (int)get_int(in, i ? sources[i - 1] + 1 : 0, in->saved->n_nodes - 1, "a node");
+    step.sources.at = sources;
+    step.n_rules = get_count(in, "the number of rules");
+    const char **rules = GO_NEW(in->arena, const char *, step.n_rules);
+    for (int i = 0; i < step.n_rules; i++)
+        rules[i] = get_word(in);
+    step.rules = rules;
+    return step;
+}
+
+static const char *const *get_ports(reader *in, go_type **types, int *count)
+{
+    *count = get_count(in, "the number of inputs or outputs");
+    *types = GO_NEW(in->arena, go_type, *count);
+    const char **names = GO_NEW(in->arena, const char *, *count);
+    for (int i = 0; i < *count; i++) {
+        names[i] = get_string(in);
+        (*types)[i] = get_type(in);
+    }
+    return names;
+}
+
+static go_buffer get_weight(reader *in)
+{
+    const go_type type = get_type(in);
+    const size_t size_bytes = go_type_bytes(&type);
+    const int64_t start = go_round_up(in->weights_end, GO_PLAN_ALIGNMENT);
+    in->weights_end = start + (int64_t)size_bytes;
+    GO_REQUIRE(in->weights_end <= (int64_t)in->weights.size, "a weight lies past its end");
+    const uint8_t *data = in->weights.at + start;
+    for (size_t i = 0; type.dtype == GO_BOOL && i < size_bytes; i++)
+        GO_REQUIRE(data[i] <= 1, "a bool is neither 0 nor 1");
+    in->plan->weight_bytes += size_bytes;
+    return (go_buffer){ .kind = GO_BUFFER_CONSTANT,
+                        .index = go_const_borrowed(in->plan->constants, &type, data, in->mapped),
+                        .size_bytes = size_bytes };
+}
+
+static go_buffer get_buffer(reader *in)
+{
+    go_plan *plan = in->plan;
+    const int64_t kind = get_int(in, 0, GO_COUNT(go_saved_buffer_kinds) - 1, "a buffer's kind");
+    go_buffer buffer = { .kind = go_saved_buffer_kinds[kind] };
+    if (buffer.kind == GO_BUFFER_CONSTANT)
+        return get_weight(in);
+    if (buffer.kind == GO_BUFFER_ARENA) {
+        buffer.offset_bytes = (size_t)get_int(in, 0, LARGEST, "a buffer's offset");
+        buffer.size_bytes = (size_t)get_int(in, 0, LARGEST, "a buffer's size");
+        GO_REQUIRE(buffer.offset_bytes % GO_PLAN_ALIGNMENT == 0, "a buffer is not aligned");
+        const int64_t end = (int64_t)(buffer.offset_bytes + buffer.size_bytes);
+        plan->arena_bytes =
+            (size_t)go_max((int64_t)plan->arena_bytes, go_round_up(end, GO_CACHE_LINE_BYTES));
+        return buffer;
+    }
+    const bool input = buffer.kind == GO_BUFFER_INPUT;
+    const int count = input ? plan->inputs.count : plan->outputs.count;
+    buffer.index = (int)get_int(in, 0, count - 1, "a buffer's input or output");
+    buffer.size_bytes = go_type_bytes(&(input ? plan->inputs.at : plan->outputs.at)[buffer.index]);
+    return buffer;
+}
+
+static go_edge get_edge(reader *in)
+{
+    const go_plan *plan = in->plan;
+    const int last = plan->steps.count - 1;
+    go_edge edge = { .from = (int)get_int(in, -plan->inputs.count, last, "an edge's start") };
+    edge.to = (int)get_int(in, -plan->outputs.count, last, "an edge's end");
+    GO_REQUIRE(edge.to < 0 || edge.from < edge.to, "an edge runs backwards");
+    edge.type = get_type(in);
+    return edge;
+}
+
+static void get_description(reader *in)
+{
+    go_saved_plan *saved = in->saved;
+    go_plan *plan = in->plan;
+    saved->name = get_string(in);
+    saved->device = get_word(in);
+    plan->predicted_ns = get_figure(in);
+    plan->baseline_ns = get_figure(in);
+    plan->gap = get_figure(in);
+    saved->n_nodes = get_count(in, "the number of nodes");
+    go_saved_node *nodes = GO_NEW(in->arena, go_saved_node, saved->n_nodes);
+    for (int i = 0; i < saved->n_nodes; i++) {
+        nodes[i].label = get_string(in);
+        nodes[i].op = get_string(in);
+        nodes[i].scope = get_string(in);
+    }
+    saved->nodes = nodes;
+    saved->inputs = get_ports(in, &plan->inputs.at, &plan->inputs.count);
+    saved->outputs = get_ports(in, &plan->outputs.at, &plan->outputs.count);
+    plan->inputs.capacity = plan->inputs.count;
+    plan->outputs.capacity = plan->outputs.count;
+    for (int left = get_count(in, "the number of buffers"); left > 0; left--)
+        GO_PUSH(in->arena, &plan->buffers, get_buffer(in));
+    for (int left = get_count(in, "the number of kernels"); left > 0; left--)
+        GO_PUSH(in->arena, &plan->steps, get_step(in));
+    for (int left = get_count(in, "the number of edges"); left > 0; left--)
+        GO_PUSH(in->arena, &plan->edges, get_edge(in));
+    GO_REQUIRE(in->at == in->end && in->weights_end == (int64_t)in->weights.size,
+               "it has bytes that belong to nothing");
+}
+
+static go_plan_header get_header(go_bytes file)
+{
+    go_plan_header header;
+    GO_REQUIRE(file.size >= sizeof header.magic &&
+                   !memcmp(file.at, GO_PLAN_MAGIC, sizeof header.magic),
+               "it is not a plan file");
+    GO_REQUIRE(file.size >= sizeof header + sizeof(uint64_t), "it is cut short, at %zu bytes",
+               file.size);
+    memcpy(&header, file.at, sizeof header);
+    GO_REQUIRE(header.version >= 1, "it is damaged: its version is 0");
+    GO_REQUIRE(header.version <= GO_PLAN_VERSION,
+               "it has version %llu, and this graphopt reads up to %d; use a newer graphopt",
+               (unsigned long long)header.version, GO_PLAN_VERSION);
+    GO_REQUIRE(header.file_bytes == file.size, "it is %s: it has %zu bytes, and should have %llu",
+               file.size < header.file_bytes ? "cut short" : "damaged", file.size,
+               (unsigned long long)header.file_bytes);
+    GO_REQUIRE(header.description_bytes <= file.size - sizeof header - sizeof(uint64_t),
+               "it is damaged: its description lies past its end");
+    return header;
+}
+
+go_saved_plan *go_plan_read(go_arena *arena, go_bytes file, bool mapped)
+{
+    const go_plan_header header = get_header(file);
+    go_saved_plan *saved = GO_NEW(arena, go_saved_plan, 1);
+    const go_bytes summed = { file.at, file.size - sizeof saved->checksum };
+    memcpy(&saved->checksum, summed.at + summed.size, sizeof saved->checksum);
+    GO_REQUIRE(XXH3_64bits(summed.at, summed.size) == saved->checksum,
+               "it is damaged: its checksum does not match; save it again");
+
+    go_plan *plan = GO_NEW(arena, go_plan, 1);
+    plan->constants = go_graph_new(arena);
+    saved->plan = plan;
+    const size_t description_end = sizeof header + header.description_bytes;
+    get_description(&(reader){ .arena = arena,
+                               .at = file.at + sizeof header,
+                               .end = file.at + description_end,
+                               .weights = summed,
+                               .weights_end = (int64_t)description_end,
+                               .mapped = mapped,
+                               .saved = saved,
+                               .plan = plan });
+    go_plan_verify(plan);
+    return saved;
+}
+
+bool go_is_plan_file(const char *path)
+{
+    char start[sizeof GO_PLAN_MAGIC - 1];
+    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0)
+        return false;
+    const bool whole = pread(file, start, sizeof start, 0) == sizeof start;
+    close(file);
+    return whole && !memcmp(start, GO_PLAN_MAGIC, sizeof start);
+}

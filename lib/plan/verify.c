@@ -1,0 +1,161 @@
+/* Checks what kernel.h promises of a stage, for a plan that the search did not make. */
+#include <math.h>
+
+#include "base/number.h"
+#include "plan/file.h"
+
+go_reach go_access_reach(const go_access *access)
+{
+    go_reach reach = { access->offset, access->offset };
+    for (int i = 0; i < access->first[access->rank]; i++) {
+        const int64_t span = go_checked_mul(access->factor[i].size - 1, access->factor[i].stride);
+        int64_t *end = span < 0 ? &reach.least : &reach.most;
+        *end = go_checked_add(*end, span);
+    }
+    return reach;
+}
+
+static void verify_inside(const go_operand *operand, int64_t n_elements)
+{
+    if (go_type_count(&operand->type) == 0)
+        return;
+    const go_reach reach = go_access_reach(&operand->access);
+    GO_REQUIRE(reach.least >= 0 && reach.most < n_elements,
+               "an operand reaches outside its buffer");
+}
+
+/* `handed` is what the stage before hands on, or NULL. */
+static void verify_operand(const go_plan *plan, const go_operand *operand, const go_operand *handed)
+{
+    if (operand->buffer == GO_HANDED_ON) {
+        GO_REQUIRE(handed && handed->type.dtype == operand->type.dtype,
+                   "a stage reads a value that none hands on");
+        verify_inside(operand, go_access_footprint(&handed->access));
+        return;
+    }
+    const go_buffer *buffer = &plan->buffers.at[operand->buffer];
+    const go_type *whole = buffer->kind == GO_BUFFER_INPUT    ? &plan->inputs.at[buffer->index]
+                           : buffer->kind == GO_BUFFER_OUTPUT ? &plan->outputs.at[buffer->index]
+                           : buffer->kind == GO_BUFFER_CONSTANT
+                               ? go_type_of(plan->constants, buffer->index)
+                               : &operand->type;
+    GO_REQUIRE(whole->dtype == operand->type.dtype, "an operand's type is not its buffer's");
+    verify_inside(operand, (int64_t)(buffer->size_bytes / go_dtype_bytes(whole->dtype)));
+}
+
+static void verify_result(const go_plan *plan, const go_stage *stage, bool last)
+{
+    const go_operand *out = &stage->out;
+    GO_REQUIRE((out->buffer == GO_HANDED_ON) != last, "a chain is broken");
+    if (last) {
+        const go_buffer_kind kind = plan->buffers.at[out->buffer].kind;
+        GO_REQUIRE(kind == GO_BUFFER_ARENA || kind == GO_BUFFER_OUTPUT,
+                   "a stage writes to an input or a weight");
+    }
+    verify_operand(plan, out, out);
+    for (int axis = 0; axis < out->access.rank; axis++)
+        for (int i = out->access.first[axis]; i < out->access.first[axis + 1]; i++)
+            GO_REQUIRE(out->access.factor[i].stride || stage->row_axes >> axis & 1,
+                       "a stage writes one element many times");
+}
+
+static void verify_shape(const go_stage *stage, const go_operand *operand)
+{
+    GO_REQUIRE(go_same_shape(&operand->type, &stage->domain), "an operand has the wrong shape");
+    for (int axis = 0; stage->anchor == GO_OP_NONE && axis < operand->access.rank; axis++)
+        GO_REQUIRE(operand->access.first[axis + 1] - operand->access.first[axis] <= 1,
+                   "an axis has several factors in a stage with no anchor");
+}
+
+/* The element type of the anchor's result. */
+static go_dtype verify_anchor(go_dims *dims, const go_stage *stage)
+{
+    const go_op_info *op = &go_ops[stage->anchor];
+    if (stage->anchor == GO_OP_NONE) {
+        GO_REQUIRE(!stage->n_anchor_operands, "a stage has operands for no anchor");
+        return GO_NO_DTYPE;
+    }
+    GO_REQUIRE(op->kind == GO_OTHER && stage->anchor != GO_OP_CONCAT &&
+                   stage->anchor != GO_OP_OPAQUE && !stage->row_axes,
+               "'%s' cannot be an anchor here", op->name);
+    GO_REQUIRE(op->n_inputs < 0 ? stage->n_anchor_operands > 0
+                                : stage->n_anchor_operands == op->n_inputs,
+               "'%s' has %d operands", op->name, stage->n_anchor_operands);
+    go_type in[GO_MAX_OPERANDS];
+    for (int i = 0; i < stage->n_anchor_operands; i++)
+        in[i] = stage->operand[i].type;
+    const go_type result =
+        op->infer(dims, stage->anchor, stage->attrs, in, stage->n_anchor_operands);
+    GO_REQUIRE(go_same_shape(&result, &stage->domain), "'%s' has the wrong shape", op->name);
+    return result.dtype;
+}
+
+static bool is_exact(double value, go_dtype dtype)
+{
+    double held;
+    go_tensor one = { { .dtype = dtype }, &held };
+    go_tensor_set_real(&one, 0, value);
+    return isnan(value) ? go_dtype_is_float(dtype) : go_tensor_real(&one, 0) == value;
+}
+
+/* The element type that instruction `at` must have. */
+static go_dtype verify_instruction(go_dims *dims, const go_stage *stage, int at, go_dtype anchor)
+{
+    const go_instr *instr = &stage->instr[at];
+    GO_REQUIRE((instr->op == GO_OP_ANCHOR) == (at == 0 && stage->anchor != GO_OP_NONE),
+               "a program does not start with its anchor");
+    if (instr->op == GO_OP_ANCHOR)
+        return anchor;
+    if (instr->op == GO_OP_CONST)
+        return is_exact(instr->value, instr->dtype) ? instr->dtype : GO_NO_DTYPE;
+    if (instr->op == GO_OP_INPUT) {
+        GO_REQUIRE(instr->arg[0] >= stage->n_anchor_operands && instr->arg[0] < stage->n_operands,
+                   "a program reads an operand that it does not have");
+        return stage->operand[instr->arg[0]].type.dtype;
+    }
+    const go_op_info *op = &go_ops[instr->op];
+    GO_REQUIRE(op->kind == GO_MAP || (op->kind == GO_REDUCE && stage->row_axes),
+               "'%s' cannot be in this program", op->name);
+    go_type in[GO_COUNT(instr->arg)];
+    for (int i = 0; i < op->n_inputs; i++) {
+        GO_REQUIRE(instr->arg[i] < at, "a program reads a value before it is made");
+        in[i] = (go_type){ .dtype = stage->instr[instr->arg[i]].dtype, .rank = 1, .dim = { 2 } };
+    }
+    const int64_t attribute = instr->op == GO_OP_CAST ? instr->dtype : 1;
+    const go_attrs attrs = { &attribute, instr->op == GO_OP_CAST || op->kind == GO_REDUCE };
+    return op->infer(dims, instr->op, attrs, in, op->n_inputs).dtype;
+}
+
+static void verify_stage(const go_plan *plan, const go_stage *stage, const go_operand *handed,
+                         bool last)
+{
+    go_dims *dims = plan->constants->dims;
+    GO_REQUIRE(go_type_count(&stage->domain) > 0, "a stage computes nothing");
+    bool takes_handed = false;
+    for (int i = 0; i < stage->n_operands; i++) {
+        verify_operand(plan, &stage->operand[i], handed);
+        takes_handed |= stage->operand[i].buffer == GO_HANDED_ON;
+        if (i >= stage->n_anchor_operands)
+            verify_shape(stage, &stage->operand[i]);
+    }
+    GO_REQUIRE(takes_handed || !handed, "a chain is broken");
+    verify_shape(stage, &stage->out);
+    verify_result(plan, stage, last);
+
+    const go_dtype anchor = verify_anchor(dims, stage);
+    for (int i = 0; i < stage->n_instrs; i++)
+        GO_REQUIRE(verify_instruction(dims, stage, i, anchor) == stage->instr[i].dtype,
+                   "a step of a program has the wrong type");
+    GO_REQUIRE(stage->instr[stage->n_instrs - 1].dtype == stage->out.type.dtype,
+               "a program's result has the wrong type");
+}
+
+void go_plan_verify(const go_plan *plan)
+{
+    for (int step = 0; step < plan->steps.count; step++) {
+        const go_kernel *kernel = &plan->steps.at[step].kernel;
+        for (int i = 0; i < kernel->n_stages; i++)
+            verify_stage(plan, kernel->stage[i], i ? &kernel->stage[i - 1]->out : NULL,
+                         i == kernel->n_stages - 1);
+    }
+}

@@ -1,0 +1,162 @@
+#include "session/settings.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_THREADS = 1024, MOST_PLANS = 1 << 16 };
+
+typedef GO_VEC(go_named_shape) shape_list;
+typedef GO_VEC(go_named_at) name_list;
+
+typedef struct parser {
+    go_arena *arena;
+    const go_onnx_model *model;
+    go_settings *settings;
+    shape_list shapes, dims;
+    name_list disabled, forced;
+    const char *key, *value;
+} parser;
+
+static _Noreturn void wrong_value(const parser *in, const char *wanted)
+{
+    go_fail(GRAPHOPT_ERR_USAGE, "'%s' takes %s, not '%s'", in->key, wanted,
+            go_name_text(in->value).str);
+}
+
+/* Reads digits, and moves past them. Returns -1 if there are none, or too many. */
+static int64_t take_number(const char **text)
+{
+    if (**text < '0' || **text > '9')
+        return -1;
+    char *end;
+    errno = 0;
+    const long long number = strtoll(*text, &end, 10);
+    *text = end;
+    return errno ? -1 : number;
+}
+
+static int count_up_to(const parser *in, int most)
+{
+    const char *at = in->value;
+    const int64_t number = take_number(&at);
+    if (*at || number < 1 || number > most)
+        wrong_value(in, go_format(in->arena, "a number from 1 to %d", most));
+    return (int)number;
+}
+
+static bool truth(const parser *in)
+{
+    if (strcmp(in->value, "0") && strcmp(in->value, "1"))
+        wrong_value(in, "0 or 1");
+    return *in->value == '1';
+}
+
+/* "NAME=1x3x224x224". The name may itself hold '='. */
+static go_named_shape named_shape(const parser *in, int least_rank, int most_rank, const char *form)
+{
+    const char *at = strrchr(in->value, '=');
+    if (!at || at == in->value)
+        wrong_value(in, form);
+    go_named_shape shape = { .name =
+                                 go_format(in->arena, "%.*s", (int)(at - in->value), in->value) };
+    for (at++; *at; shape.rank++) {
+        if (shape.rank == most_rank || (shape.rank && *at++ != 'x'))
+            wrong_value(in, form);
+        shape.dim[shape.rank] = take_number(&at);
+        if (shape.dim[shape.rank] < 0)
+            wrong_value(in, form);
+    }
+    if (shape.rank < least_rank)
+        wrong_value(in, form);
+    return shape;
+}
+
+int go_node_labelled(const go_onnx_model *model, const char *label)
+{
+    for (int i = 0; i < model->graph.nodes.count; i++)
+        if (!strcmp(model->graph.nodes.at[i].label, label))
+            return i;
+    go_fail(GRAPHOPT_ERR_USAGE, "the model has no node '%s'", go_name_text(label).str);
+}
+
+/* "NAME" or "NAME@NODE". */
+static go_named_at named_at(const parser *in)
+{
+    const int length = (int)strcspn(in->value, "@");
+    const char *node = in->value[length] ? in->value + length + 1 : NULL;
+    if (!length)
+        wrong_value(in, "NAME or NAME@NODE");
+    if (node && !in->model)
+        go_fail(GRAPHOPT_ERR_USAGE, "'%s' needs a model to search", in->key);
+    return (go_named_at){ go_format(in->arena, "%.*s", length, in->value),
+                          node ? go_node_labelled(in->model, node) : GO_NONE };
+}
+
+static void set(parser *in)
+{
+    go_target_options *target = &in->settings->target;
+    go_engine_options *engine = &in->settings->engine;
+    if (!strcmp(in->key, "device"))
+        target->device = in->value;
+    else if (!strcmp(in->key, "threads"))
+        target->threads = count_up_to(in, MOST_THREADS);
+    else if (!strcmp(in->key, "target"))
+        target->profile = in->value;
+    else if (!strcmp(in->key, "cache"))
+        target->cache_folder = *in->value ? in->value : NULL;
+    else if (!strcmp(in->key, "tf32"))
+        target->tf32 = truth(in);
+    else if (!strcmp(in->key, "shape"))
+        GO_PUSH(in->arena, &in->shapes, named_shape(in, 0, GO_MAX_RANK, "NAME=1x3x224x224"));
+    else if (!strcmp(in->key, "dim"))
+        GO_PUSH(in->arena, &in->dims, named_shape(in, 1, 1, "SYMBOL=8"));
+    else if (!strcmp(in->key, "search"))
+        engine->search.plain = !truth(in);
+    else if (!strcmp(in->key, "exact"))
+        engine->search.exact = truth(in);
+    else if (!strcmp(in->key, "disable"))
+        GO_PUSH(in->arena, &in->disabled, named_at(in));
+    else if (!strcmp(in->key, "force"))
+        GO_PUSH(in->arena, &in->forced, named_at(in));
+    else if (!strcmp(in->key, "tune"))
+        engine->tune = truth(in);
+    else if (!strcmp(in->key, "plans"))
+        engine->most_plans = count_up_to(in, MOST_PLANS);
+    else
+        go_fail(GRAPHOPT_ERR_USAGE, "there is no option '%s'", go_name_text(in->key).str);
+}
+
+/* As the XDG specification says, a relative path counts as none. */
+static const char *default_cache_folder(go_arena *arena)
+{
+    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (cache && *cache == '/')
+        return go_format(arena, "%s/graphopt", cache);
+    return home && *home == '/' ? go_format(arena, "%s/.cache/graphopt", home) : NULL;
+}
+
+go_settings *go_settings_parse(go_arena *arena, const char *const *options, int count,
+                               const go_onnx_model *model)
+{
+    go_settings *settings = GO_NEW(arena, go_settings, 1);
+    settings->target.cache_folder = default_cache_folder(arena);
+    parser in = { .arena = arena, .model = model, .settings = settings };
+    for (int i = 0; i < count; i++) {
+        char *key = go_strdup(arena, options[i]), *equals = strchr(key, '=');
+        if (!equals)
+            go_fail(GRAPHOPT_ERR_USAGE, "an option is KEY=VALUE, not '%s'", go_name_text(key).str);
+        *equals = '\0';
+        in.key = key;
+        in.value = equals + 1;
+        set(&in);
+    }
+    settings->engine.cache_folder = settings->target.cache_folder;
+    settings->engine.search.disabled = in.disabled.at;
+    settings->engine.search.n_disabled = in.disabled.count;
+    settings->engine.search.forced = in.forced.at;
+    settings->engine.search.n_forced = in.forced.count;
+    settings->shapes =
+        (go_shape_options){ in.shapes.at, in.dims.at, in.shapes.count, in.dims.count };
+    return settings;
+}

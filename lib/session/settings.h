@@ -1,0 +1,22 @@
+/* Options given as text, by the command's flags or by the public API. */
+#ifndef GO_SESSION_SETTINGS_H
+#define GO_SESSION_SETTINGS_H
+
+#include "session/session.h"
+
+typedef struct go_settings {
+    go_target_options target;
+    go_engine_options engine;
+    go_shape_options shapes;
+} go_settings;
+
+/* Reads "KEY=VALUE" strings, whose keys graphopt.h lists, with "force=CHOICE@NODE" besides. `model`
+ * gives nodes' names their meaning, and may be NULL. Fails with GRAPHOPT_ERR_USAGE. All of the
+ * result lies in `arena`. */
+go_settings *go_settings_parse(go_arena *arena, const char *const *options, int count,
+                               const go_onnx_model *model);
+
+/* The number of the node of the main graph that has this label. Fails with GRAPHOPT_ERR_USAGE. */
+int go_node_labelled(const go_onnx_model *model, const char *label);
+
+#endif
