@@ -6,10 +6,13 @@ lib_libinternal_la_SOURCES += \
 	lib/graph/graph.c lib/graph/graph.h \
 	lib/graph/op.c lib/graph/op.h \
 	lib/graph/ops/family.h \
+	lib/graph/ops/generate.c \
+	lib/graph/ops/index.c \
 	lib/graph/ops/map.c \
 	lib/graph/ops/matmul.c \
 	lib/graph/ops/move.c \
 	lib/graph/ops/reduce.c \
+	lib/graph/ops/select.c \
 	lib/graph/ops/strided.c \
 	lib/graph/ops/view.c \
 	lib/graph/ops/window.c \

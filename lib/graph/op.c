@@ -38,6 +38,15 @@ const go_op_info go_ops[GO_N_OPS] = {
     OTHER(CONCAT, "concat", -1, concat)
     OTHER(PAD, "pad", 2, pad)
     OTHER(GATHER, "gather", 2, gather)
+    OTHER(GATHER_ELEMENTS, "gather_elements", 2, gather_elements)
+    OTHER(GATHER_ND, "gather_nd", 2, gather_nd)
+    OTHER(SCATTER_ELEMENTS, "scatter_elements", 3, scatter_elements)
+    OTHER(SCATTER_ND, "scatter_nd", 3, scatter_nd)
+    OTHER(FIND_TRUE, "find_true", 1, find_true)
+    OTHER(UNIQUE, "unique", 1, unique)
+    OTHER(IOTA, "iota", 1, iota)
+    OTHER(BIT_CAST, "bit_cast", 1, bit_cast)
+    [GO_OP_RANDOM] = { "random", GO_OTHER, 1, false, true, go_random_infer, go_random_reference },
 };
 // clang-format on
 

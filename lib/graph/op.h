@@ -49,7 +49,25 @@
     X(CONV_TRANSPOSE, conv_transpose) X(MAX_POOL, max_pool) X(AVG_POOL, avg_pool)                  \
     X(CONCAT, concat) X(PAD, pad) X(GATHER, gather)
 
-#define GO_OPS(X) GO_MAP_OPS(X) GO_VIEW_OPS(X) GO_REDUCE_OPS(X) GO_OTHER_OPS(X)
+/* Indices are int64, and may count from the end.
+ * gather_elements   x, and indices of x's rank; attribute: the axis that they run along
+ * gather_nd         x, and indices whose last axis holds coordinates; attribute: the batch axes
+ * scatter_elements  x, indices and updates of one shape; a go_scatter_mode, and the axis
+ * scatter_nd        x, indices as for gather_nd, and updates; a go_scatter_mode
+ * find_true         bool [n]; gives int64 [n + 1]: the true places, zeros, and last their count
+ * unique            x [n, ...]; attribute: whether distinct rows are sorted, or stay in order. Gives
+ *                   int64 [3n + 1]: for n places each, the first row of each kind, each row's kind,
+ *                   and the size of each kind; and last the number of kinds
+ * iota              an int64 scalar; attribute: a count. Gives that many numbers upwards from it
+ * random            a scalar, for its type alone; attributes: normal or uniform in [0, 1), whether
+ *                   every run draws the same, a seed, and the result's dimensions
+ * bit_cast          attribute: a type of the same size */
+#define GO_INDEX_OPS(X)                                                                            \
+    X(GATHER_ELEMENTS, gather_elements) X(GATHER_ND, gather_nd)                                    \
+    X(SCATTER_ELEMENTS, scatter_elements) X(SCATTER_ND, scatter_nd) X(FIND_TRUE, find_true)        \
+    X(UNIQUE, unique) X(IOTA, iota) X(RANDOM, random) X(BIT_CAST, bit_cast)
+
+#define GO_OPS(X) GO_MAP_OPS(X) GO_VIEW_OPS(X) GO_REDUCE_OPS(X) GO_OTHER_OPS(X) GO_INDEX_OPS(X)
 
 typedef enum go_op {
     GO_OP_NONE,
@@ -90,6 +108,14 @@ typedef struct go_window {
 } go_window;
 
 typedef enum go_pad_mode { GO_PAD_CONSTANT, GO_PAD_REFLECT, GO_PAD_EDGE, GO_PAD_WRAP } go_pad_mode;
+
+typedef enum go_scatter_mode {
+    GO_SCATTER_SET,
+    GO_SCATTER_ADD,
+    GO_SCATTER_MUL,
+    GO_SCATTER_MAX,
+    GO_SCATTER_MIN
+} go_scatter_mode;
 
 typedef enum go_op_kind { GO_LEAF, GO_MAP, GO_VIEW, GO_REDUCE, GO_OTHER } go_op_kind;
 

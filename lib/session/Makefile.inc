@@ -1,8 +1,10 @@
-lib_libinternal_la_SOURCES += \
-	lib/session/check.h \
-	lib/session/export.h \
-	lib/session/session.h \
-	lib/session/shapes.h \
-	lib/session/target.h
-
+lib_libinternal_la_SOURCES += lib/session/call.c lib/session/level.h
+lib_libinternal_la_SOURCES += lib/session/check.h
+lib_libinternal_la_SOURCES += lib/session/engine.c lib/session/engine.h
+lib_libinternal_la_SOURCES += lib/session/export.h
+lib_libinternal_la_SOURCES += lib/session/planner.c
+lib_libinternal_la_SOURCES += lib/session/session.c lib/session/session.h
 lib_libinternal_la_SOURCES += lib/session/settings.c lib/session/settings.h
+lib_libinternal_la_SOURCES += lib/session/shapes.c lib/session/shapes.h
+lib_libinternal_la_SOURCES += lib/session/target.c lib/session/target.h
+lib_libinternal_la_SOURCES += lib/session/widen.c lib/session/widen.h

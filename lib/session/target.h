@@ -8,8 +8,8 @@
 typedef struct go_target_options {
     const char *device;  /* "cpu", "cuda" or "cuda:N". NULL is the profile's own, or else "cpu". */
     const char *profile; /* The file or name of a machine profile. NULL is this machine's. */
-    /* Where this machine's profile is kept once it has been measured. With NULL, no file is read or
-     * written. */
+    /* Where this machine's profile is kept once it has been measured. With NULL, nothing is
+     * measured, and plans are priced from an estimate. */
     const char *cache_folder;
     int threads;
     bool tf32; /* On a GPU, contractions may round their operands for the tensor cores. */

@@ -29,6 +29,15 @@ GO_FAMILY(pool);
 GO_FAMILY(concat);
 GO_FAMILY(pad);
 GO_FAMILY(gather);
+GO_FAMILY(gather_elements);
+GO_FAMILY(gather_nd);
+GO_FAMILY(scatter_elements);
+GO_FAMILY(scatter_nd);
+GO_FAMILY(find_true);
+GO_FAMILY(unique);
+GO_FAMILY(iota);
+GO_FAMILY(random);
+GO_FAMILY(bit_cast);
 
 /* Checks for inference. Each fails with a message that names the primitive. */
 void go_need_attrs(go_op op, go_attrs attrs, int count);

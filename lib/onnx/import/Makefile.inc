@@ -1,3 +1,16 @@
 lib_libinternal_la_SOURCES += \
-	lib/onnx/import/import.h \
-	lib/onnx/import/lower.h
+	lib/onnx/import/activation.c \
+	lib/onnx/import/build.c \
+	lib/onnx/import/constant.c \
+	lib/onnx/import/control.c \
+	lib/onnx/import/driver.c lib/onnx/import/driver.h \
+	lib/onnx/import/elementwise.c \
+	lib/onnx/import/index.c \
+	lib/onnx/import/lower.c lib/onnx/import/lower.h \
+	lib/onnx/import/node.c lib/onnx/import/import.h \
+	lib/onnx/import/quantise.c \
+	lib/onnx/import/refusal.c lib/onnx/import/refusal.h \
+	lib/onnx/import/sequence.c \
+	lib/onnx/import/shape.c \
+	lib/onnx/import/stage.c lib/onnx/import/stage.h \
+	lib/onnx/import/table.c

@@ -108,7 +108,7 @@ go_id go_op2(go_import *im, go_op op, go_id a, go_id b);
 go_id go_like(go_import *im, go_id x, double value);            /* A scalar of x's element type. */
 go_id go_op_by(go_import *im, go_op op, go_id x, double value); /* x OP go_like(x, value) */
 go_id go_dims_const(go_import *im, const go_dim *dim, int count); /* int64[count]; symbols too. */
-go_id go_iota(go_import *im, go_dim count);                       /* int64 0, 1, ...; asks. */
+go_id go_iota(go_import *im, go_dim count);                       /* int64 0, 1, ... */
 go_id go_squeeze(go_import *im, go_id x, uint32_t axes);          /* Drops axes of size 1. */
 go_id go_unsqueeze(go_import *im, go_id x, uint32_t axes);        /* `axes` are the result's. */
 go_id go_slice_of(go_import *im, go_id x, int axis, go_dim start, go_dim count);

@@ -1,0 +1,226 @@
+/* Operators that pick or place elements by the values of a tensor. */
+#include "onnx/import/import.h"
+
+static go_id indices_at(go_import *im, int i)
+{
+    const go_dtype dtype = go_in_type(im, i)->dtype;
+    GO_REQUIRE(!go_dtype_is_float(dtype) && dtype != GO_BOOL, "the indices are %s, not integers",
+               go_dtype_name(dtype));
+    return go_cast(im->graph, go_in(im, i), GO_I64);
+}
+
+static go_id gather(go_import *im, go_id x, go_id indices, int axis)
+{
+    return go_emit(im->graph, GO_OP_GATHER, GO_ATTRS(axis), (go_id[]){ x, indices }, 2);
+}
+
+/* Whether constant indices are evenly spaced and inside the axis, and if so the slice of them. */
+static bool as_slice(go_import *im, go_id indices, go_dim size, go_slice *slice)
+{
+    enum { LONGEST = 1 << 16 };
+    const go_node *node = go_node_of(im->graph, indices);
+    const int64_t count = node->constant ? go_type_count(&node->type) : 0;
+    if (count < 1 || count > LONGEST)
+        return false;
+    const int64_t *at = go_graph_value(im->graph, indices)->data;
+    const int64_t limit = go_dim_known(size) ? size : INT32_MAX;
+    for (int64_t i = 0; i < count; i++)
+        if (at[i] < -limit || at[i] >= limit || (at[i] < 0) != (at[0] < 0) ||
+            (i > 1 && at[i] - at[i - 1] != at[1] - at[0]))
+            return false;
+    slice->start = at[0] < 0 ? go_dim_add(im->dims, size, at[0]) : at[0];
+    slice->step = count > 1 ? at[1] - at[0] : 1;
+    slice->count = count;
+    return slice->step != 0;
+}
+
+static void import_gather(go_import *im)
+{
+    const go_id x = go_in(im, 0), indices = indices_at(im, 1);
+    const go_type *type = go_in_type(im, 0), *picks = go_in_type(im, 1);
+    const int axis = go_axis(go_attr_int(im, "axis", 0), type->rank);
+    go_type result = { .rank = type->rank + picks->rank - 1 };
+    if (result.rank > GO_MAX_RANK)
+        go_unsupported(im, "more than %d axes", GO_MAX_RANK);
+    go_slice slice = { axis };
+    if (!as_slice(im, indices, type->dim[axis], &slice)) {
+        go_out(im, 0, gather(im, x, indices, axis));
+        return;
+    }
+    for (int i = 0; i < result.rank; i++)
+        result.dim[i] = i < axis                 ? type->dim[i]
+                        : i < axis + picks->rank ? picks->dim[i - axis]
+                                                 : type->dim[i - picks->rank + 1];
+    go_out(im, 0,
+           go_reshape(im->graph, go_slice_axis(im->graph, x, slice), result.dim, result.rank));
+}
+
+static int axis_attr(go_import *im, int64_t otherwise)
+{
+    return go_axis(go_attr_int(im, "axis", otherwise), go_in_type(im, 0)->rank);
+}
+
+static void import_gather_elements(go_import *im)
+{
+    const go_id in[] = { go_in(im, 0), indices_at(im, 1) };
+    go_out(im, 0, go_emit(im->graph, GO_OP_GATHER_ELEMENTS, GO_ATTRS(axis_attr(im, 0)), in, 2));
+}
+
+static void import_gather_nd(go_import *im)
+{
+    const go_id in[] = { go_in(im, 0), indices_at(im, 1) };
+    go_ask_known(im, go_in_type(im, 1)->dim[go_axis(-1, go_in_type(im, 1)->rank)]);
+    go_out(im, 0,
+           go_emit(im->graph, GO_OP_GATHER_ND, GO_ATTRS(go_attr_int(im, "batch_dims", 0)), in, 2));
+}
+
+static int64_t reduction(go_import *im)
+{
+    return go_attr_choice(im, "reduction", GO_CHOICES("none", "add", "mul", "max", "min"));
+}
+
+static void import_scatter_elements(go_import *im)
+{
+    const go_id in[] = { go_in(im, 0), indices_at(im, 1), go_in(im, 2) };
+    go_out(im, 0,
+           go_emit(im->graph, GO_OP_SCATTER_ELEMENTS, GO_ATTRS(reduction(im), axis_attr(im, 0)), in,
+                   3));
+}
+
+static void import_scatter_nd(go_import *im)
+{
+    const go_id in[] = { go_in(im, 0), indices_at(im, 1), go_in(im, 2) };
+    go_ask_known(im, go_in_type(im, 1)->dim[go_axis(-1, go_in_type(im, 1)->rank)]);
+    go_out(im, 0, go_emit(im->graph, GO_OP_SCATTER_ND, GO_ATTRS(reduction(im)), in, 3));
+}
+
+static go_id dim_scalar(go_import *im, go_dim dim)
+{
+    return go_const(im->graph, &(go_type){ GO_I64 }, &dim);
+}
+
+static go_id iota_along(go_import *im, const go_type *type, int axis)
+{
+    return go_along_axis(im, go_iota(im, type->dim[axis]), axis, type->rank);
+}
+
+/* Writes an update into a cache, at a place along one axis for each item of the batch. */
+static void import_tensor_scatter(go_import *im)
+{
+    const go_type *cache = go_in_type(im, 0), *update = go_in_type(im, 1);
+    const int axis = axis_attr(im, -2);
+    GO_REQUIRE(axis > 0 && update->rank == cache->rank,
+               "it needs an axis after the batch, and an update of the cache's rank");
+    go_id places = iota_along(im, update, axis);
+    if (go_has_in(im, 2))
+        places =
+            go_op2(im, GO_OP_ADD, places, go_along_axis(im, indices_at(im, 2), 0, cache->rank));
+    if (go_attr_choice(im, "mode", GO_CHOICES("linear", "circular")))
+        places = go_op2(im, GO_OP_MOD, places, dim_scalar(im, cache->dim[axis]));
+    const go_id in[] = { go_in(im, 0), go_expand(im->graph, places, update->dim, update->rank),
+                         go_in(im, 1) };
+    go_out(im, 0,
+           go_emit(im->graph, GO_OP_SCATTER_ELEMENTS, GO_ATTRS(GO_SCATTER_SET, axis), in, 3));
+}
+
+static void import_reverse_sequence(go_import *im)
+{
+    const go_type *type = go_in_type(im, 0);
+    const int time = go_axis(go_attr_int(im, "time_axis", 0), type->rank);
+    const int batch = go_axis(go_attr_int(im, "batch_axis", 1), type->rank);
+    const go_id now = iota_along(im, type, time);
+    const go_id length = go_along_axis(im, indices_at(im, 1), batch, type->rank);
+    const go_id mirror = go_op2(im, GO_OP_SUB, go_op_by(im, GO_OP_SUB, length, 1), now);
+    const go_id from = go_where(im->graph, go_op2(im, GO_OP_LT, now, length), mirror, now);
+    const go_id in[] = { go_in(im, 0), go_expand(im->graph, from, type->dim, type->rank) };
+    go_out(im, 0, go_emit(im->graph, GO_OP_GATHER_ELEMENTS, GO_ATTRS(time), in, 2));
+}
+
+static go_id flat(go_import *im, go_id x)
+{
+    const go_type *type = go_type_of(im->graph, x);
+    return go_reshape(im->graph, x, (go_dim[]){ go_dim_product(im, type, 0, type->rank) }, 1);
+}
+
+static void import_one_hot(go_import *im)
+{
+    const int rank = go_in_type(im, 0)->rank + 1, axis = go_axis(go_attr_int(im, "axis", -1), rank);
+    const int64_t depth = go_ask_int(im, 1);
+    go_id index = go_unsqueeze(im, go_cast(im->graph, go_in(im, 0), GO_I64), 1U << axis);
+    index = go_where(im->graph, go_op_by(im, GO_OP_LT, index, 0),
+                     go_op2(im, GO_OP_ADD, index, dim_scalar(im, depth)), index);
+    const go_id hot =
+        go_op2(im, GO_OP_EQ, index, go_along_axis(im, go_iota(im, depth), axis, rank));
+    const go_id values = flat(im, go_in(im, 2)), on = go_slice_of(im, values, 0, 1, 1);
+    go_out(im, 0, go_where(im->graph, hot, on, go_slice_of(im, values, 0, 0, 1)));
+}
+
+/* A result whose length depends on data is padded, and ends with that length. */
+static int64_t ask_last(go_import *im, go_id padded)
+{
+    const go_dim size = go_ask_type(im, padded)->dim[0];
+    return go_tensor_int(go_ask(im, go_slice_of(im, padded, 0, size - 1, 1)), 0);
+}
+
+/* Where a tensor, taken as a vector, is not zero. */
+static go_id true_places(go_import *im, go_id x)
+{
+    const go_id mask = go_cast(im->graph, flat(im, x), GO_BOOL);
+    const go_id padded = go_emit(im->graph, GO_OP_FIND_TRUE, GO_NO_ATTRS, &mask, 1);
+    return go_slice_of(im, padded, 0, 0, ask_last(im, padded));
+}
+
+static void import_non_zero(go_import *im)
+{
+    const go_type *type = go_in_type(im, 0);
+    const go_id places = true_places(im, go_in(im, 0));
+    go_dim sizes[GO_MAX_RANK], strides[GO_MAX_RANK];
+    for (int i = 0; i < type->rank; i++) {
+        sizes[i] = type->dim[i];
+        strides[i] = go_dim_product(im, type, i + 1, type->rank);
+    }
+    const go_id stride = go_along_axis(im, go_dims_const(im, strides, type->rank), 0, 2);
+    const go_id size = go_along_axis(im, go_dims_const(im, sizes, type->rank), 0, 2);
+    go_out(im, 0, go_op2(im, GO_OP_MOD, go_op2(im, GO_OP_DIV, places, stride), size));
+}
+
+static void import_compress(go_import *im)
+{
+    const bool along = go_has_attr(im, "axis");
+    const go_id places = true_places(im, go_in(im, 1));
+    go_out(im, 0,
+           gather(im, along ? go_in(im, 0) : flat(im, go_in(im, 0)), places,
+                  along ? axis_attr(im, 0) : 0));
+}
+
+static void import_unique(go_import *im)
+{
+    const bool along = go_has_attr(im, "axis");
+    const int axis = along ? axis_attr(im, 0) : 0;
+    const go_id x = along ? go_in(im, 0) : flat(im, go_in(im, 0)),
+                rows = go_move_axis(im, x, axis, 0);
+    const go_id found =
+        go_emit(im->graph, GO_OP_UNIQUE, GO_ATTRS(go_attr_int(im, "sorted", 1) != 0), &rows, 1);
+    const int64_t count = ask_last(im, found), n = go_type_of(im->graph, rows)->dim[0];
+    const go_id firsts = go_slice_of(im, found, 0, 0, count);
+    go_out(im, 0, gather(im, x, firsts, axis));
+    go_out(im, 1, firsts);
+    go_out(im, 2, go_slice_of(im, found, 0, n, n));
+    go_out(im, 3, go_slice_of(im, found, 0, 2 * n, count));
+}
+
+GO_IMPORTERS(index) = {
+    { "Compress", import_compress },
+    { "Gather", import_gather },
+    { "GatherElements", import_gather_elements },
+    { "GatherND", import_gather_nd },
+    { "NonZero", import_non_zero },
+    { "OneHot", import_one_hot },
+    { "ReverseSequence", import_reverse_sequence },
+    { "Scatter", import_scatter_elements },
+    { "ScatterElements", import_scatter_elements },
+    { "ScatterND", import_scatter_nd },
+    { "TensorScatter", import_tensor_scatter },
+    { "Unique", import_unique },
+    { NULL },
+};

@@ -1,0 +1,362 @@
+#include "onnx/import/stage.h"
+
+#include <string.h>
+
+#include "onnx/import/driver.h"
+#include "onnx/import/refusal.h"
+
+typedef struct binding {
+    const char *name;
+    go_value value;
+} binding;
+
+typedef struct question {
+    int node, number;
+} question;
+
+typedef struct answer {
+    question to;
+    go_value value; /* What was asked for; or, for a call, the sequence of its results. */
+} answer;
+
+/* Values are those of `store`, whose graph holds the recipes of constants, and an input that stands
+ * for each slot. So a weight that crosses from one stage to the next is still a constant there. */
+struct go_rest {
+    const go_onnx_model *model;
+    const go_onnx_graph *graph;
+    go_context context;
+    int source; /* The node of the main graph that holds `graph`, or GO_NONE. */
+    go_store store;
+    go_ints slots; /* For each input of the store's graph. */
+    int n_slots;
+    GO_VEC(binding) bindings;
+    GO_VEC(answer) answers;
+    go_ints nodes, outputs; /* Those of `graph` that are still to do. */
+};
+
+typedef struct go_staging {
+    go_arena *arena; /* The part's. */
+    go_part *part;
+    const go_rest *rest;
+    const go_tensor *slots;
+    go_table slot_of; /* By go_id. */
+    go_table read_of; /* By the go_id of an input. */
+    GO_VEC(answer) answers;
+    go_table answer_to;
+} go_staging;
+
+static go_rest *rest_new(go_arena *arena, const go_onnx_model *model, const go_onnx_graph *graph,
+                         go_context context, int source)
+{
+    go_rest *rest = GO_NEW(arena, go_rest, 1);
+    context.attrs.at = GO_COPY(arena, context.attrs.at, context.attrs.count);
+    *rest = (go_rest){ model, graph, context, source, { go_graph_new(arena) } };
+    return rest;
+}
+
+static go_id stand_for(go_rest *rest, int slot)
+{
+    GO_PUSH(rest->store.graph->arena, &rest->slots, slot);
+    return go_input(rest->store.graph, &(go_type){ GO_F32 });
+}
+
+/* All of a graph, with its feeds in the first slots. */
+static go_rest *rest_of_graph(go_arena *arena, const go_onnx_model *model,
+                              const go_onnx_graph *graph, go_context context, int source)
+{
+    go_rest *rest = rest_new(arena, model, graph, context, source);
+    for (int i = 0; i < go_feed_count(graph); i++) {
+        const binding feed = { go_feed(graph, i)->name, stand_for(rest, rest->n_slots++) };
+        GO_PUSH(arena, &rest->bindings, feed);
+    }
+    const bool *live = go_live_nodes(arena, graph);
+    for (int i = 0; i < graph->nodes.count; i++)
+        if (live[i])
+            GO_PUSH(arena, &rest->nodes, i);
+    for (int i = 0; i < graph->outputs.count; i++)
+        GO_PUSH(arena, &rest->outputs, i);
+    return rest;
+}
+
+const go_rest *go_rest_of_model(go_arena *arena, const go_onnx_model *model)
+{
+    return rest_of_graph(arena, model, &model->graph, (go_context){ &model->opsets }, GO_NONE);
+}
+
+static int add_write(go_staging *staging, go_id id, int output)
+{
+    go_part *part = staging->part;
+    go_output(part->graph, id);
+    GO_PUSH(staging->arena, &part->writes,
+            (go_write){ part->n_slots, output, *go_type_of(part->graph, id) });
+    return part->n_slots++;
+}
+
+/* The slot that will hold a tensor once this stage has run. */
+static int slot_for(go_driver *driver, go_id id)
+{
+    go_staging *staging = driver->staging;
+    int *slot = go_table_at(driver->arena, &staging->slot_of, &id, sizeof id);
+    if (*slot < 0)
+        *slot = add_write(staging, id, GO_NONE);
+    return *slot;
+}
+
+/* Moves values from one store to another. Unless `to_rest` is NULL, what is not constant goes
+ * through a slot: the run's own, or with `captured` one of a body's, which is filled from it. */
+typedef struct mover {
+    go_driver *driver;
+    go_store *to;
+    const go_store *from;
+    go_id *copies;
+    go_rest *to_rest;
+    go_ints *captured;
+} mover;
+
+static mover mover_new(go_driver *driver, go_store *to, const go_store *from)
+{
+    mover m = { driver, to, from, GO_NEW(driver->arena, go_id, from->graph->nodes.count) };
+    for (int i = 0; i < from->graph->nodes.count; i++)
+        m.copies[i] = GO_NONE;
+    return m;
+}
+
+static go_id move_tensor(mover *m, go_id id)
+{
+    if (go_node_of(m->from->graph, id)->constant)
+        return go_graph_copy(m->to->graph, m->from->graph, id, m->copies);
+    if (m->copies[id] == GO_NONE && m->to_rest) {
+        int slot = slot_for(m->driver, id);
+        if (m->captured) {
+            GO_PUSH(m->driver->staging->arena, m->captured, slot);
+            slot = m->to_rest->n_slots++;
+        }
+        m->copies[id] = stand_for(m->to_rest, slot);
+    }
+    return m->copies[id];
+}
+
+static go_value move(mover *m, go_value value)
+{
+    if (!go_is_sequence(value))
+        return value < 0 ? value : move_tensor(m, value);
+    const go_ints items = go_sequence_items(m->from, value);
+    go_id *moved = GO_NEW(m->driver->arena, go_id, items.count);
+    for (int i = 0; i < items.count; i++)
+        moved[i] = move_tensor(m, items.at[i]);
+    return go_sequence_new(m->to, moved, items.count);
+}
+
+static void record(go_driver *driver, question to, go_value value)
+{
+    go_staging *staging = driver->staging;
+    *go_table_at(driver->arena, &staging->answer_to, &to, sizeof to) = staging->answers.count;
+    GO_PUSH(driver->arena, &staging->answers, (answer){ to, value });
+}
+
+/* GO_NONE if the question is new. Where there are no stages, nothing is ever answered. */
+static go_value recall(go_driver *driver, question asked)
+{
+    if (!driver->staging)
+        go_needs_run(driver);
+    const int place = go_table_get(&driver->staging->answer_to, &asked, sizeof asked);
+    return place < 0 ? GO_NONE : driver->staging->answers.at[place].value;
+}
+
+const go_tensor *go_part_value(go_driver *driver, int number, go_id value)
+{
+    const question asked = { driver->node, number };
+    const go_value answered = recall(driver, asked);
+    const go_id id = answered == GO_NONE ? value : answered;
+    go_staging *staging = driver->staging;
+    const int place = go_table_get(&staging->read_of, &id, sizeof id);
+    go_read *read = place < 0 ? NULL : &staging->part->reads.at[place];
+    const go_tensor *tensor = read ? &staging->slots[read->slot] : NULL;
+    if (!tensor || !tensor->data) {
+        record(driver, asked, id);
+        go_needs_run(driver);
+    }
+    if (!read->bytes)
+        read->bytes = go_copy(staging->arena, tensor->data, go_type_bytes(&tensor->type));
+    return tensor;
+}
+
+static const go_rest *body_of(go_import *im, go_call *call)
+{
+    go_driver *driver = im->state->driver;
+    go_arena *arena = driver->staging->arena;
+    go_rest *body = rest_of_graph(arena, driver->model, call->graph, im->state->scope->context,
+                                  im->graph->sources.at[0]);
+    const go_onnx_names *captures = &call->node->captures;
+    go_value *values = GO_NEW(im->arena, go_value, captures->count);
+    for (int i = 0; i < captures->count; i++)
+        values[i] = go_look_up(driver, im->state->scope, captures->at[i]);
+    mover m = mover_new(driver, &body->store, &driver->store);
+    m.to_rest = body;
+    m.captured = &call->captured;
+    for (int i = 0; i < captures->count; i++) {
+        const binding captured = { captures->at[i], move(&m, values[i]) };
+        GO_PUSH(arena, &body->bindings, captured);
+    }
+    return body;
+}
+
+go_ints go_part_call(go_import *im, go_call call, const go_id *in, int n_in, int n_out)
+{
+    go_driver *driver = im->state->driver;
+    const question asked = { driver->node, driver->n_questions++ };
+    const go_value answered = recall(driver, asked);
+    if (answered != GO_NONE)
+        return go_sequence_items(&driver->store, answered);
+
+    go_staging *staging = driver->staging;
+    go_arena *arena = staging->arena;
+    go_onnx_node *node = GO_COPY(arena, im->state->node, 1);
+    node->attrs.at = GO_COPY(arena, node->attrs.at, node->attrs.count);
+    call.node = node;
+    for (int i = 0; i < n_in; i++) {
+        const int slot = in[i] == GO_NONE ? GO_NONE : slot_for(driver, in[i]);
+        GO_PUSH(arena, &call.in, slot);
+    }
+    if (call.graph)
+        call.body = body_of(im, &call);
+    /* Until the next stage, each result is a node that nothing reads, which names its slot. */
+    go_id *results = GO_NEW(im->arena, go_id, n_out);
+    for (int i = 0; i < n_out; i++) {
+        results[i] = go_opaque(im->graph, &(go_type){ GO_F32 }, driver->node, i, NULL, 0);
+        *go_table_at(im->arena, &staging->slot_of, &results[i], sizeof *results) =
+            staging->part->n_slots;
+        GO_PUSH(arena, &call.out, staging->part->n_slots++);
+    }
+    GO_PUSH(arena, &staging->part->calls, call);
+    record(driver, asked, go_sequence_new(&driver->store, results, n_out));
+    go_needs_run(driver);
+}
+
+/* Brings what the last stage left into this one's graph and scope. */
+static void resume(go_driver *driver)
+{
+    go_staging *staging = driver->staging;
+    const go_rest *rest = staging->rest;
+    go_part *part = staging->part;
+    mover m = mover_new(driver, &driver->store, &rest->store);
+    for (int i = 0; i < rest->slots.count; i++) {
+        const go_read read = { rest->slots.at[i], staging->slots[rest->slots.at[i]].type };
+        if (read.type.dtype != GO_NO_DTYPE) {
+            const go_id id = go_input(part->graph, &read.type);
+            m.copies[rest->store.graph->inputs.at[i]] = id;
+            *go_table_at(driver->arena, &staging->slot_of, &id, sizeof id) = read.slot;
+            *go_table_at(driver->arena, &staging->read_of, &id, sizeof id) = part->reads.count;
+        }
+        GO_PUSH(staging->arena, &part->reads, read);
+    }
+    for (int i = 0; i < rest->bindings.count; i++)
+        go_bind(driver, driver->top, rest->bindings.at[i].name,
+                move(&m, rest->bindings.at[i].value));
+    for (int i = 0; i < rest->answers.count; i++)
+        record(driver, rest->answers.at[i].to, move(&m, rest->answers.at[i].value));
+}
+
+static void carry_names(mover *m, go_table *seen, const go_onnx_names *names)
+{
+    go_driver *driver = m->driver;
+    for (int i = 0; i < names->count; i++) {
+        const char *name = names->at[i];
+        const go_value value = go_table_get(&driver->top->values, name, strlen(name));
+        int *carried = go_table_at(driver->arena, seen, name, strlen(name));
+        if (value == GO_NONE || value == GO_WAITING || *carried > 0)
+            continue;
+        *carried = 1;
+        const binding kept = { name, move(m, value) };
+        GO_PUSH(driver->staging->arena, &m->to_rest->bindings, kept);
+    }
+}
+
+/* Gives `next` all that its nodes will need of this stage. */
+static void carry(go_driver *driver, go_rest *next, const bool *waits)
+{
+    const go_staging *staging = driver->staging;
+    mover m = mover_new(driver, &next->store, &driver->store);
+    m.to_rest = next;
+    go_table seen = { 0 };
+    for (int i = 0; i < next->nodes.count; i++) {
+        const go_onnx_node *node = &next->graph->nodes.at[next->nodes.at[i]];
+        carry_names(&m, &seen, &node->inputs);
+        carry_names(&m, &seen, &node->captures);
+    }
+    for (int i = 0; i < staging->answers.count; i++) {
+        const answer *old = &staging->answers.at[i];
+        if (waits[old->to.node]) {
+            const answer kept = { old->to, move(&m, old->value) };
+            GO_PUSH(staging->arena, &next->answers, kept);
+        }
+    }
+    next->n_slots = staging->part->n_slots;
+}
+
+/* Lowers the nodes that need not wait, and returns which must. */
+static const bool *lower_nodes(go_driver *driver, go_rest *next)
+{
+    const go_rest *rest = driver->staging->rest;
+    go_refusal refusal = { .arena = driver->arena };
+    bool *waits = GO_NEW(driver->arena, bool, rest->graph->nodes.count);
+    for (int i = 0; i < rest->nodes.count; i++) {
+        const int at = rest->nodes.at[i];
+        const go_onnx_node *node = &rest->graph->nodes.at[at];
+        const go_fate fate = go_lower_top_node(driver, at, rest->source < 0 ? at : rest->source);
+        if (fate == GO_LOWERED)
+            continue;
+        if (fate == GO_UNSUPPORTED)
+            go_refuse(&refusal, driver->why, driver->inner);
+        waits[at] = true;
+        GO_PUSH(driver->staging->arena, &next->nodes, at);
+        for (int j = 0; j < node->outputs.count; j++)
+            go_bind(driver, driver->top, node->outputs.at[j], GO_WAITING);
+    }
+    driver->store.graph->sources = (go_set){ 0 };
+    go_refusal_raise(&refusal);
+    return waits;
+}
+
+static void write_outputs(go_driver *driver, go_rest *next)
+{
+    go_staging *staging = driver->staging;
+    const go_rest *rest = staging->rest;
+    for (int i = 0; i < rest->outputs.count; i++) {
+        const int output = rest->outputs.at[i];
+        const char *name = rest->graph->outputs.at[output].name;
+        const go_value value = go_look_up(driver, driver->top, name);
+        if (value == GO_WAITING) {
+            GO_PUSH(staging->arena, &next->outputs, output);
+            continue;
+        }
+        if (value < 0)
+            go_fail(GRAPHOPT_ERR_UNSUPPORTED, "output '%s' is of a type that is not supported",
+                    go_name_text(name).str);
+        const int slot = add_write(staging, value, output);
+        int *known = go_table_at(driver->arena, &staging->slot_of, &value, sizeof value);
+        if (*known < 0)
+            *known = slot;
+    }
+}
+
+go_part go_lower_part(go_arena *arena, go_graph *graph, const go_rest *rest, const go_tensor *slots,
+                      const go_part_options *options)
+{
+    go_part part = { .graph = graph, .n_slots = rest->n_slots };
+    go_staging staging = { arena, &part, rest, slots };
+    go_arena *scratch = go_arena_new();
+    go_driver driver = { scratch, rest->model, options, { graph }, .staging = &staging };
+    driver.top = go_scope_new(scratch, NULL, rest->graph, rest->context);
+    resume(&driver);
+
+    go_rest *next = rest_new(arena, rest->model, rest->graph, rest->context, rest->source);
+    const bool *waits = lower_nodes(&driver, next);
+    write_outputs(&driver, next);
+    if (next->nodes.count) {
+        carry(&driver, next, waits);
+        part.rest = next;
+    }
+    go_arena_free(scratch);
+    return part;
+}

@@ -1,0 +1,77 @@
+/* Lowering in stages, for models whose shapes or branches depend on values.
+ *
+ * A stage is all that can be lowered from what is known. Between stages, a run keeps its tensors in
+ * numbered slots, and the feeds come first. A node that must wait is lowered again from its start
+ * in the next stage, with the answers to the questions that it has asked so far. */
+#ifndef GO_ONNX_STAGE_H
+#define GO_ONNX_STAGE_H
+
+#include "onnx/import/lower.h"
+
+typedef struct go_part_options {
+    const void *user;
+    bool (*hosted)(const void *user, const go_onnx_node *node); /* The host has a kernel for it. */
+    bool fixed_seeds; /* A random operator with no seed draws the same numbers in every run. */
+} go_part_options;
+
+/* What remains to be lowered of a graph. It never changes, and needs nothing but the model. */
+typedef struct go_rest go_rest;
+
+/* A stage holds for any run in which each slot that it reads has this type, and these bytes unless
+ * they are NULL. */
+typedef struct go_read {
+    int slot;
+    go_type type; /* GO_NO_DTYPE for a feed that is not given. */
+    const void *bytes;
+} go_read;
+
+typedef struct go_write {
+    int slot;
+    int output; /* Which output of the source graph it is, or GO_NONE. */
+    go_type type;
+} go_write;
+
+typedef enum go_call_kind {
+    GO_CALL_HOST, /* The host's kernel for `node`. A slot of GO_NONE is an input that is left out.
+                   */
+    GO_CALL_LOOP, /* In: an int64 count, a bool, the state. The body is that of a Loop. */
+    GO_CALL_SCAN  /* In: the state, and tensors to walk along axis 0. The body is that of a Scan. */
+} go_call_kind;
+
+/* Work that is done between two stages. The results of a loop or a scan are its last state, and
+ * then the body's other outputs, stacked. */
+typedef struct go_call {
+    go_call_kind kind;
+    const go_onnx_node *node;
+    const go_onnx_graph *graph;
+    int n_state;
+    bool heeds_condition;      /* A loop stops when its body says so. */
+    const go_rest *body;       /* Its feeds are the inputs of `graph`, and then `captured`. */
+    go_ints in, captured, out; /* Slots. */
+} go_call;
+
+/* The stack of no turns, from what the body declares of one turn's part. */
+go_type go_empty_stack(const go_onnx_value *part);
+
+typedef struct go_part {
+    go_graph *graph; /* Its inputs are the reads that have types; its outputs, the writes. */
+    GO_VEC(go_read) reads;
+    GO_VEC(go_write) writes;
+    GO_VEC(go_call) calls; /* To be made after the graph has run. */
+    int n_slots;           /* In use once they are made. */
+    const go_rest *rest;   /* NULL after the last stage. */
+} go_part;
+
+const go_rest *go_rest_of_model(go_arena *arena, const go_onnx_model *model);
+
+/* Lowers the next stage into `graph`, which is empty. The rest of the result lies in `arena`, and
+ * does not need the graph. A slot's data may be NULL, and a node that needs it then waits. Fails
+ * with GRAPHOPT_ERR_UNSUPPORTED, listing all the stage's nodes that cannot run. */
+go_part go_lower_part(go_arena *arena, go_graph *graph, const go_rest *rest, const go_tensor *slots,
+                      const go_part_options *options);
+
+/* Fails likewise if the outputs need operators that nobody can run, or the model's inputs or
+ * outputs are of types that we cannot compute in. It looks only at names and declarations. */
+void go_require_supported(const go_onnx_model *model, const go_part_options *options);
+
+#endif

@@ -1,0 +1,210 @@
+/* Running a model, stage by stage. */
+#include <string.h>
+
+#include "graph/evaluate.h"
+#include "session/level.h"
+
+static void release_stages(go_level *level)
+{
+    while (level->held.count)
+        go_engine_release(level->session->engine, level->held.at[--level->held.count]);
+}
+
+static void session_free(void *object)
+{
+    for (go_level *level = &((go_session *)object)->top; level; level = level->inner)
+        release_stages(level);
+}
+
+go_session *go_session_new(go_arena *arena, go_engine *engine, const go_lent_threads *lent)
+{
+    go_session *session = GO_NEW(arena, go_session, 1);
+    const go_target *target = go_engine_target(engine);
+    *session = (go_session){ arena, engine, .top = { session } };
+    go_arena_defer(arena, session_free, session);
+    if (target)
+        session->runner = target->backend->new_runner(arena, target, lent);
+    return session;
+}
+
+void go_level_reserve(go_level *level, int count)
+{
+    GO_RESERVE(level->session->arena, &level->slots, count);
+    GO_RESERVE(level->session->arena, &level->rooms, count);
+}
+
+void *go_level_make(go_level *level, int slot, const go_type *type, size_t kept_bytes)
+{
+    go_room *room = &level->rooms.at[slot];
+    size_t size_bytes = go_type_bytes(type);
+    if (!room->arena || size_bytes > room->capacity_bytes) {
+        if (kept_bytes && size_bytes < 2 * room->capacity_bytes)
+            size_bytes = 2 * room->capacity_bytes;
+        go_arena *arena = go_arena_new();
+        char *data = go_alloc_data(arena, size_bytes);
+        if (kept_bytes)
+            memcpy(data, room->data, kept_bytes);
+        go_arena_give(arena, level->session->arena);
+        go_arena_free(room->arena);
+        *room = (go_room){ arena, data, size_bytes };
+    }
+    level->slots.at[slot] = (go_tensor){ *type, room->data };
+    return room->data;
+}
+
+static go_compiled *acquire(go_level *level, go_origin origin, const go_rest *rest)
+{
+    go_session *session = level->session;
+    GO_RESERVE(session->arena, &level->held, level->held.count + 1);
+    go_compiled *compiled = go_engine_acquire(session->engine, origin, rest, level->slots.at);
+    level->held.at[level->held.count++] = compiled;
+    go_level_reserve(level, compiled->part.n_slots);
+    return compiled;
+}
+
+static void *place(go_level *level, const go_write *write)
+{
+    const go_run_options *options = level->session->options;
+    void *data = NULL;
+    if (write->output != GO_NONE && level == &level->session->top && options && options->place)
+        data = options->place(options->user, write->output, &write->type);
+    if (data)
+        level->slots.at[write->slot] = (go_tensor){ write->type, data };
+    else
+        data = go_level_make(level, write->slot, &write->type, 0);
+    if (write->output != GO_NONE)
+        level->outputs.at[write->output] = level->slots.at[write->slot];
+    return data;
+}
+
+static void interpret(const go_graph *graph, const void *const *inputs, void *const *outputs)
+{
+    go_arena *scratch = go_arena_new();
+    go_tensor *in = GO_NEW(scratch, go_tensor, graph->inputs.count);
+    go_tensor *out = GO_NEW(scratch, go_tensor, graph->outputs.count);
+    for (int i = 0; i < graph->inputs.count; i++)
+        in[i] = (go_tensor){ *go_type_of(graph, graph->inputs.at[i]), (void *)inputs[i] };
+    go_evaluate(scratch, graph, in, graph->outputs.at, graph->outputs.count, out);
+    for (int i = 0; i < graph->outputs.count; i++)
+        if (go_type_bytes(&out[i].type))
+            memcpy(outputs[i], out[i].data, go_type_bytes(&out[i].type));
+    go_arena_free(scratch);
+}
+
+static void launch(go_session *session, const go_compiled *compiled)
+{
+    const go_run_options *options = session->options;
+    const go_plan *plan = compiled->plan;
+    const bool timed = options && options->timed;
+    if (timed)
+        GO_RESERVE(session->arena, &session->step_ns, plan->steps.count + 1);
+    go_engine_target(session->engine)
+        ->backend->run(session->runner, compiled->executable, session->inputs.at,
+                       session->outputs.at, 0, plan->steps.count,
+                       timed ? session->step_ns.at : NULL);
+    if (timed)
+        options->timed(options->user, plan, session->step_ns.at);
+}
+
+static void execute(go_level *level, const go_compiled *compiled)
+{
+    go_session *session = level->session;
+    const go_part *part = &compiled->part;
+    session->inputs.count = session->outputs.count = 0;
+    for (int i = 0; i < part->reads.count; i++)
+        if (part->reads.at[i].type.dtype != GO_NO_DTYPE)
+            GO_PUSH(session->arena, &session->inputs, level->slots.at[part->reads.at[i].slot].data);
+    for (int i = 0; i < part->writes.count; i++)
+        GO_PUSH(session->arena, &session->outputs, place(level, &part->writes.at[i]));
+
+    if (compiled->plan && session->inspector)
+        session->inspector(session->inspector_user, compiled, session->runner, session->inputs.at,
+                           session->outputs.at);
+    else if (compiled->plan)
+        launch(session, compiled);
+    else if (part->writes.count)
+        interpret(part->graph, session->inputs.at, session->outputs.at);
+}
+
+void go_level_run(go_level *level, go_origin origin, const go_rest *rest, int n_outputs)
+{
+    release_stages(level);
+    GO_RESERVE(level->session->arena, &level->outputs, n_outputs + 1);
+    do {
+        const go_compiled *compiled = acquire(level, origin, rest);
+        execute(level, compiled);
+        for (int i = 0; i < compiled->part.calls.count; i++)
+            go_level_call(level, &compiled->part.calls.at[i], (go_origin){ compiled->serial, i });
+        origin = (go_origin){ compiled->serial, GO_NONE };
+        rest = compiled->part.rest;
+    } while (rest);
+}
+
+static void take_feeds(go_session *session, const go_tensor *feeds, int n_feeds, bool with_data)
+{
+    static int64_t nothing; /* An empty tensor needs no memory, but kernels need an address. */
+    const int count = go_engine_feed_count(session->engine, n_feeds);
+    go_level_reserve(&session->top, count);
+    for (int i = 0; i < count; i++) {
+        go_tensor *slot = &session->top.slots.at[i];
+        *slot = i < n_feeds ? feeds[i] : (go_tensor){ 0 };
+        if (!with_data) {
+            slot->data = NULL;
+        } else if (slot->type.dtype != GO_NO_DTYPE && !slot->data) {
+            if (go_type_count(&slot->type))
+                go_fail(GRAPHOPT_ERR_USAGE, "input %d has no data", i);
+            slot->data = &nothing;
+        }
+    }
+}
+
+/* A caller may feed one run's output to the next. That memory is about to be written, so such a
+ * feed is first copied to its slot's own room. */
+static void shelter_feeds(go_level *level, int n_feeds)
+{
+    for (int i = 0; i < n_feeds; i++) {
+        const go_tensor feed = level->slots.at[i];
+        for (int j = n_feeds; feed.type.dtype && j < level->rooms.capacity; j++) {
+            const go_room *room = &level->rooms.at[j];
+            if ((uintptr_t)feed.data - (uintptr_t)room->data < room->capacity_bytes)
+                memcpy(go_level_make(level, i, &feed.type, 0), feed.data,
+                       go_type_bytes(&feed.type));
+        }
+    }
+}
+
+const go_tensor *go_session_run(go_session *session, const go_tensor *feeds, int n_feeds,
+                                const go_run_options *options)
+{
+    take_feeds(session, feeds, n_feeds, true);
+    shelter_feeds(&session->top, n_feeds);
+    session->options = options;
+    go_level_run(&session->top, (go_origin){ 0, GO_NONE }, go_engine_start(session->engine),
+                 go_engine_output_count(session->engine));
+    return session->top.outputs.at;
+}
+
+go_ready go_session_prepare(go_session *session, const go_tensor *feeds, int n_feeds)
+{
+    take_feeds(session, feeds, n_feeds, false);
+    release_stages(&session->top);
+    const go_compiled *compiled =
+        acquire(&session->top, (go_origin){ 0, GO_NONE }, go_engine_start(session->engine));
+    if (compiled->part.rest || !compiled->plan)
+        return (go_ready){ 0 };
+    return (go_ready){ true, compiled->plan, compiled->executable, session->runner };
+}
+
+go_tensor *go_reference_run(go_arena *arena, const go_onnx_model *model, const go_tensor *feeds,
+                            int n_feeds, const go_engine_options *options)
+{
+    go_arena *scratch = go_arena_new();
+    go_session *session =
+        go_session_new(scratch, go_engine_new(scratch, model, NULL, options), NULL);
+    const int count = model->graph.outputs.count;
+    go_tensor *outputs = GO_COPY(arena, go_session_run(session, feeds, n_feeds, NULL), count);
+    for (int i = 0; i < count; i++)
+        outputs[i].data = go_copy(arena, outputs[i].data, go_type_bytes(&outputs[i].type));
+    go_arena_free(scratch);
+    return outputs;
+}

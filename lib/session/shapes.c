@@ -1,0 +1,173 @@
+#include "session/shapes.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { ASSUMED_BATCH = 1, ASSUMED_SIDE = 224, ASSUMED_OTHER = 128 };
+
+static const char *declared_text(go_arena *arena, const go_onnx_value *value)
+{
+    go_text text = { .arena = arena };
+    go_text_add(&text, "%s", go_dtype_name(value->dtype));
+    for (int i = 0; i < value->rank; i++) {
+        const go_onnx_dim *dim = &value->dim[i];
+        go_text_add(&text, "%s", i ? "," : "[");
+        if (dim->size >= 0)
+            go_text_add(&text, "%" PRId64, dim->size);
+        else
+            go_text_add(&text, "%s", *dim->name ? go_name_text(dim->name).str : "?");
+    }
+    go_text_add(&text, "%s", value->rank > 0 ? "]" : value->rank ? " of any shape" : "[]");
+    return go_text_string(&text);
+}
+
+void go_check_feed(const go_onnx_value *declared, const go_type *given)
+{
+    bool fits = (declared->dtype == GO_NO_DTYPE || declared->dtype == given->dtype) &&
+                (declared->rank < 0 || declared->rank == given->rank);
+    for (int i = 0; fits && i < declared->rank; i++)
+        fits = declared->dim[i].size < 0 || declared->dim[i].size == given->dim[i];
+    GO_REQUIRE(fits, "input '%s' is %s, but the model takes %s", go_name_text(declared->name).str,
+               go_type_text(NULL, given).str, declared_text(go_arena_new(), declared));
+}
+
+int go_feed_named(const go_onnx_model *model, const char *name)
+{
+    const go_onnx_graph *graph = &model->graph;
+    for (int i = 0; i < go_feed_count(graph); i++)
+        if (!strcmp(go_feed(graph, i)->name, name))
+            return i;
+    go_text names = { .arena = go_arena_new() };
+    for (int i = 0; i < graph->inputs.count; i++)
+        go_text_add(&names, "%s'%s'", i ? ", " : "", go_name_text(graph->inputs.at[i].name).str);
+    go_fail(GRAPHOPT_ERR_USAGE, "the model has no input '%s'; it has %s", go_name_text(name).str,
+            graph->inputs.count ? go_text_string(&names) : "none");
+}
+
+/* The sizes that symbols have been given. */
+typedef struct sizes {
+    go_arena *arena;
+    go_table places;
+    GO_VEC(int64_t) values;
+} sizes;
+
+static int64_t size_of(const sizes *known, const char *symbol)
+{
+    const int place = go_table_get(&known->places, symbol, strlen(symbol));
+    return place < 0 ? -1 : known->values.at[place];
+}
+
+static void set_size(sizes *known, const char *symbol, int64_t size)
+{
+    if (!*symbol || size_of(known, symbol) >= 0)
+        return;
+    *go_table_at(known->arena, &known->places, symbol, strlen(symbol)) = known->values.count;
+    GO_PUSH(known->arena, &known->values, size);
+}
+
+static void require_symbol(go_arena *scratch, const go_onnx_graph *graph, const char *symbol)
+{
+    go_text names = { .arena = scratch };
+    sizes listed = { scratch };
+    for (int i = 0; i < go_feed_count(graph); i++)
+        for (int axis = 0; axis < go_feed(graph, i)->rank; axis++) {
+            const char *name = go_feed(graph, i)->dim[axis].name;
+            if (*name && !strcmp(name, symbol))
+                return;
+            if (*name && size_of(&listed, name) < 0)
+                go_text_add(&names, "%s'%s'", names.length ? ", " : "", go_name_text(name).str);
+            set_size(&listed, name, 0);
+        }
+    go_fail(GRAPHOPT_ERR_USAGE, "the model's inputs have no dimension '%s'; they have %s",
+            go_name_text(symbol).str, names.length ? go_text_string(&names) : "none with a name");
+}
+
+static go_type given_type(sizes *known, const go_onnx_value *feed, const go_named_shape *shape)
+{
+    go_type type = { feed->dtype, shape->rank };
+    memcpy(type.dim, shape->dim, sizeof type.dim);
+    go_check_feed(feed, &type);
+    for (int i = 0; i < feed->rank; i++)
+        set_size(known, feed->dim[i].name, type.dim[i]);
+    return type;
+}
+
+/* Four axes of floats, with one to four channels either before or after the sides. */
+static bool is_image_side(const go_onnx_value *feed, int axis)
+{
+    if (feed->rank != 4 || !(go_dtype_is_float(feed->dtype) || feed->dtype == GO_U8))
+        return false;
+    const int64_t second = feed->dim[1].size, last = feed->dim[3].size;
+    return last >= 1 && last <= 4 ? axis == 1 || axis == 2 : second <= 4 && axis >= 2;
+}
+
+static int64_t assume(sizes *known, const go_onnx_value *feed, int axis, go_text *assumed)
+{
+    const int64_t size = axis == 0                   ? ASSUMED_BATCH
+                         : is_image_side(feed, axis) ? ASSUMED_SIDE
+                                                     : ASSUMED_OTHER;
+    const char *name = feed->dim[axis].name;
+    set_size(known, name, size);
+    if (!assumed)
+        return size;
+    go_text_add(assumed, "%s%s", assumed->length ? ", " : "",
+                go_name_text(*name ? name : feed->name).str);
+    if (!*name)
+        go_text_add(assumed, "[%d]", axis);
+    go_text_add(assumed, "=%" PRId64, size);
+    return size;
+}
+
+static go_type open_type(sizes *known, const go_onnx_value *feed, go_dims *symbols,
+                         go_text *assumed)
+{
+    if (feed->rank < 0)
+        go_fail(GRAPHOPT_ERR_USAGE,
+                "the model does not say how many axes input '%s' has; give its shape",
+                go_name_text(feed->name).str);
+    go_type type = symbols ? go_declared_type(symbols, feed) : (go_type){ feed->dtype, feed->rank };
+    for (int i = 0; i < feed->rank; i++) {
+        const go_onnx_dim *dim = &feed->dim[i];
+        const int64_t size = dim->size >= 0 ? dim->size : size_of(known, dim->name);
+        if (size >= 0)
+            type.dim[i] = size;
+        else if (!symbols)
+            type.dim[i] = assume(known, feed, i, assumed);
+    }
+    return type;
+}
+
+go_type *go_feed_types(go_arena *arena, const go_onnx_model *model, const go_shape_options *options,
+                       go_dims *symbols, go_text *assumed)
+{
+    const go_onnx_graph *graph = &model->graph;
+    go_type *types = GO_NEW(arena, go_type, go_feed_count(graph));
+    sizes known = { go_arena_new() };
+    for (int i = options ? options->n_dims - 1 : -1; i >= 0; i--) {
+        require_symbol(known.arena, graph, options->dims[i].name);
+        set_size(&known, options->dims[i].name, options->dims[i].dim[0]);
+    }
+    for (int i = 0; options && i < options->n_shapes; i++) {
+        const int feed = go_feed_named(model, options->shapes[i].name);
+        types[feed] = given_type(&known, go_feed(graph, feed), &options->shapes[i]);
+    }
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const go_onnx_value *feed = &graph->inputs.at[i];
+        /* With symbols, what reads an input of unknown rank is left as it is. */
+        if (!types[i].dtype && go_dtype_bytes(feed->dtype) && (feed->rank >= 0 || !symbols))
+            types[i] = open_type(&known, feed, symbols, assumed);
+    }
+    go_arena_free(known.arena);
+    return types;
+}
+
+go_tensor *go_generate_feeds(go_arena *arena, const go_type *types, int count)
+{
+    go_tensor *feeds = GO_NEW(arena, go_tensor, count);
+    for (int i = 0; i < count; i++)
+        if (go_dtype_bytes(types[i].dtype)) {
+            feeds[i] = go_tensor_new(arena, &types[i]);
+            go_tensor_randomise(&feeds[i], (uint64_t)i + 1);
+        }
+    return feeds;
+}

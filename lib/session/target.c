@@ -1,0 +1,94 @@
+#include "session/target.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "backends/cpu/cpu.h"
+#include "base/file.h"
+
+/* NULL if the file is missing or damaged. */
+static const go_profile *try_load(go_arena *arena, const char *path)
+{
+    const go_profile *volatile profile = NULL;
+    go_frame frame;
+    GO_TRY (&frame, NULL)
+        profile = go_profile_load(arena, path);
+    const graphopt_status status = go_leave(&frame);
+    if (status != GRAPHOPT_OK && status != GRAPHOPT_ERR_INVALID)
+        go_fail(status, "%s", go_last_error());
+    return profile;
+}
+
+static void try_save(const go_profile *profile, const char *folder, const char *path)
+{
+    go_frame frame;
+    GO_TRY (&frame, NULL) {
+        go_make_folders(folder);
+        go_profile_save(profile, path);
+    }
+    if (go_leave(&frame) != GRAPHOPT_OK)
+        go_log("the measurements are not kept: %s", go_last_error());
+}
+
+static const go_profile *own_cpu_profile(go_arena *arena, const go_target_options *options)
+{
+    const int threads = options->threads ? options->threads : go_cpu_default_threads();
+    if (!options->cache_folder)
+        return go_cpu_estimate(arena, go_isa_chosen(), threads);
+    const char *path =
+        go_format(arena, "%s/%s", options->cache_folder, go_cpu_profile_file_name(threads).str);
+    const go_profile *profile = try_load(arena, path);
+    if (profile && go_cpu_profile_is_current(profile, threads))
+        return profile;
+    go_log("measuring this machine, once; 'graphopt calibrate' makes a fuller profile");
+    profile = go_cpu_calibrate(arena, threads, GO_PROFILE_QUICK);
+    try_save(profile, options->cache_folder, path);
+    return profile;
+}
+
+/* An instruction set's name stands for a typical machine that has it. */
+static const go_profile *named_profile(go_arena *arena, const go_target_options *options)
+{
+    const char *name = options->profile;
+    if (access(name, F_OK) == 0 || strpbrk(name, "/."))
+        return go_profile_load(arena, name);
+    if (go_isa_named(name) != GO_N_ISAS)
+        return go_cpu_estimate(arena, go_isa_named(name),
+                               options->threads ? options->threads : go_cpu_default_threads());
+    go_text names = { .arena = arena };
+    for (int isa = 0; isa < GO_N_ISAS; isa++)
+        go_text_add(&names, "%s%s", isa ? ", " : "", go_isas[isa].name);
+    go_fail(GRAPHOPT_ERR_USAGE, "the target '%s' is neither a file nor one of: %s",
+            go_name_text(name).str, go_text_string(&names));
+}
+
+/* The GPU that a device's name means, or -1 for the CPU. */
+static int gpu_ordinal(const char *device)
+{
+    if (!strcmp(device, "cpu"))
+        return -1;
+    if (!strcmp(device, "cuda"))
+        return 0;
+    const char *number = strncmp(device, "cuda:", 5) == 0 ? device + 5 : "";
+    if (!*number || strlen(number) > 6 || number[strspn(number, "0123456789")])
+        go_fail(GRAPHOPT_ERR_USAGE, "there is no device '%s'; use 'cpu', 'cuda' or 'cuda:N'",
+                go_name_text(device).str);
+    return (int)strtol(number, NULL, 10);
+}
+
+const go_target *go_target_open(go_arena *arena, const go_target_options *options)
+{
+    const go_profile *profile = options->profile ? named_profile(arena, options) : NULL;
+    const char *device = options->device ? options->device : profile ? profile->backend : "cpu";
+    const int gpu = gpu_ordinal(device);
+    if (profile && strcmp(profile->backend, gpu < 0 ? "cpu" : "cuda") != 0)
+        go_fail(GRAPHOPT_ERR_USAGE, "the target '%s' is not a profile for the device '%s'",
+                go_name_text(options->profile).str, device);
+    if (gpu >= 0)
+        go_fail(GRAPHOPT_ERR_DEVICE, "the device '%s' is not in this build", device);
+    go_target *target = GO_NEW(arena, go_target, 1);
+    *target =
+        go_cpu_target(arena, profile ? profile : own_cpu_profile(arena, options), options->threads);
+    return target;
+}

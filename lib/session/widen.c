@@ -1,0 +1,66 @@
+#include "session/widen.h"
+
+static bool is_half(go_dtype dtype)
+{
+    return dtype == GO_F16 || dtype == GO_BF16;
+}
+
+typedef struct widening {
+    const go_graph *from;
+    go_graph *to;
+    go_id *wide;  /* What stands for each value... */
+    go_id *exact; /* ...and, where that is not made by rounding, the value in its own type. */
+} widening;
+
+static go_id narrowed(const widening *w, go_id id)
+{
+    return w->exact[id] != GO_NONE ? w->exact[id]
+           : is_half(go_type_of(w->from, id)->dtype)
+               ? go_cast(w->to, w->wide[id], go_type_of(w->from, id)->dtype)
+               : w->wide[id];
+}
+
+static void widen_node(widening *w, go_arena *scratch, go_id id)
+{
+    const go_node *node = go_node_of(w->from, id);
+    w->to->sources = node->sources;
+    const bool reads_bits = node->op == GO_OP_BIT_CAST || node->op == GO_OP_OPAQUE;
+    go_id *in = GO_NEW(scratch, go_id, node->n_in), made;
+    for (int i = 0; i < node->n_in; i++)
+        in[i] = reads_bits ? narrowed(w, node->in[i]) : w->wide[node->in[i]];
+    if (go_ops[node->op].kind == GO_LEAF)
+        made = go_graph_copy(w->to, w->from, id, w->exact);
+    else if (node->op == GO_OP_OPAQUE)
+        made = go_opaque(w->to, &node->type, (int)node->attrs.at[0], (int)node->attrs.at[1], in,
+                         node->n_in);
+    else
+        made = go_emit(w->to, node->op, node->attrs, in, node->n_in);
+    const bool half = is_half(go_type_of(w->to, made)->dtype);
+    w->exact[id] = half ? made : GO_NONE;
+    w->wide[id] = half ? go_cast(w->to, made, GO_F32) : made;
+}
+
+go_graph *go_widen(go_arena *arena, go_graph *graph)
+{
+    const int count = graph->nodes.count;
+    bool needed = false;
+    for (go_id id = 0; id < count; id++)
+        needed |= is_half(go_type_of(graph, id)->dtype);
+    if (!needed)
+        return graph;
+
+    go_arena *scratch = go_arena_new();
+    widening w = { graph, go_graph_new(arena), GO_NEW(scratch, go_id, count),
+                   GO_NEW(scratch, go_id, count) };
+    for (go_id id = 0; id < count; id++) {
+        w.exact[id] = GO_NONE;
+        widen_node(&w, scratch, id);
+    }
+    for (int i = 0; i < graph->outputs.count; i++) {
+        w.to->sources = go_node_of(graph, graph->outputs.at[i])->sources;
+        go_output(w.to, narrowed(&w, graph->outputs.at[i]));
+    }
+    w.to->sources = (go_set){ 0 };
+    go_arena_free(scratch);
+    return w.to;
+}

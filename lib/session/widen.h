@@ -1,0 +1,11 @@
+/* Half precision is stored at a model's edges, and computed in float32. */
+#ifndef GO_SESSION_WIDEN_H
+#define GO_SESSION_WIDEN_H
+
+#include "graph/graph.h"
+
+/* A graph with the same inputs and outputs, in which float16 and bfloat16 values are float32. A
+ * cast to a half type still rounds. Returns `graph` itself if it has no such value. */
+go_graph *go_widen(go_arena *arena, go_graph *graph);
+
+#endif
