@@ -29,7 +29,17 @@
     X(GENERAL_FLOP, general_flop, 3)
 
 #define GO_CPU_CONTRACTION_TERMS(X)                                                                \
-    X(FMA, fma, 0.55)               /* A vector multiply-add of the matmul micro-kernel. */
+    X(FMA, fma, 0.52)               /* A vector multiply-add of the matmul micro-kernel. */        \
+    X(STARVED, starved, 0.3)        /* One that a small tile had no time to load operands for. */  \
+    X(TILE_SUM, tile_sum, 1.5)      /* Starting, finishing and storing a vector of sums. */        \
+    X(TAP_ROW, tap_row, 1)          /* A row of a tile moving on to its next run of A. */          \
+    X(STRIP, strip, 120)            /* Starting a panel on a block of rows. */                     \
+    X(POINTER, pointer, 3)          /* An entry in a block's table of rows. */                     \
+    X(PACK, pack, 5)                /* A vector of B that is packed during the run. */             \
+    X(COLD_LINE, cold_line, 6)      /* A cache line that nothing could fetch ahead of its use. */  \
+    X(WINOGRAD_SPILL, winograd_spill, 5) /* A line of its transforms that has left L2. */          \
+    X(WINOGRAD_IN, winograd_in, 5)  /* A vector that Winograd's input transform makes. */          \
+    X(WINOGRAD_OUT, winograd_out, 4) /* One that its output transform takes. */
 
 #define GO_CPU_TERMS(X) GO_CPU_PROGRAM_TERMS(X) GO_CPU_MOVE_TERMS(X) GO_CPU_CONTRACTION_TERMS(X)
 

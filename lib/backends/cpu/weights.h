@@ -26,6 +26,7 @@ typedef struct go_cpu_packing {
                  void *packed);
     int64_t param[GO_CPU_PACKING_PARAMS];
     size_t size_bytes;
+    const void *context; /* For `pack`. It says nothing that `param` and the access do not. */
 } go_cpu_packing;
 
 /* Where the packed operand will be once go_cpu_loader_finish() returns. The address is aligned to

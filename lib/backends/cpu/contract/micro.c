@@ -1,0 +1,187 @@
+#include "backends/cpu/contract/micro.h"
+
+#include <math.h>
+
+#include "backends/cpu/vec.h"
+
+enum {
+    MOST_ROWS = 9,
+    MOST_VECTORS = GO_PANEL_VECTORS(VEC_REGISTERS),
+    LINE_FLOATS = GO_CACHE_LINE_BYTES / sizeof(float),
+    /* With few registers a step is short, and the loop's own instructions need spreading. */
+    STEPS_PER_TURN = VEC_REGISTERS >= 32 ? 1 : 2,
+    B_LEAD_BYTES = 1024,
+};
+
+typedef vec tile_sums[MOST_ROWS][MOST_VECTORS];
+
+VEC_INLINE void fetch_into_l2(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2);
+}
+
+/* Only a row's last vector can be partly filled. */
+VEC_INLINE vec load_of_row(const float *row, int v, int vectors, int64_t last_lanes)
+{
+    return v < vectors - 1 ? vec_load(row + v * VEC_LANES)
+                           : vec_load_part(row + v * VEC_LANES, last_lanes);
+}
+
+VEC_INLINE void step(int rows, int vectors, tile_sums sum, const float *const *a, int64_t k,
+                     const float *b)
+{
+    vec weight[MOST_VECTORS];
+    VEC_UNROLL
+    for (int v = 0; v < vectors; v++) {
+        weight[v] = vec_load(b + v * VEC_LANES);
+        /* A wide panel outruns the hardware's own fetching from L2. */
+        if (VEC_LANES == LINE_FLOATS && vectors > 2)
+            __builtin_prefetch((const void *)((uintptr_t)(b + v * VEC_LANES) + B_LEAD_BYTES));
+    }
+    VEC_UNROLL
+    for (int r = 0; r < rows; r++) {
+        const vec x = vec_splat(a[r][k]);
+        VEC_UNROLL
+        for (int v = 0; v < vectors; v++)
+            sum[r][v] = vec_fma(x, weight[v], sum[r][v]);
+    }
+}
+
+VEC_INLINE void accumulate(int rows, int vectors, tile_sums sum, const go_strip *s, int64_t row,
+                           uintptr_t ahead, uintptr_t ahead_step)
+{
+    const float *b = s->b;
+    for (int64_t tap = 0; tap < s->taps; tap++) {
+        const float *a[MOST_ROWS];
+        VEC_UNROLL
+        for (int r = 0; r < rows; r++)
+            a[r] = s->a[tap * s->a_step + row + r];
+        int64_t k = s->offset[tap] + s->shift;
+        const int64_t end = k + s->depth;
+        if (s->depth % STEPS_PER_TURN) {
+            step(rows, vectors, sum, a, k++, b);
+            b += vectors * VEC_LANES;
+        }
+        for (; k != end; k += STEPS_PER_TURN) {
+            __asm__("" : "+r"(k)); /* One index for all rows, and not a pointer to move for each. */
+            fetch_into_l2(ahead);
+            ahead += ahead_step;
+            VEC_UNROLL
+            for (int i = 0; i < STEPS_PER_TURN; i++) {
+                step(rows, vectors, sum, a, k + i, b);
+                b += vectors * VEC_LANES;
+            }
+        }
+    }
+}
+
+#define EACH_SUM(r, v)                                                                             \
+    VEC_UNROLL for (int r = 0; r < rows; r++) VEC_UNROLL for (int v = 0; v < vectors; v++)
+
+VEC_INLINE void tile(int rows, int vectors, const go_strip *s, int64_t row, uintptr_t ahead,
+                     uintptr_t ahead_step)
+{
+    const int64_t last_lanes = s->n_columns - (vectors - 1) * VEC_LANES;
+    tile_sums sum;
+    if (s->start.at) {
+        EACH_SUM(r, v)
+            sum[r][v] = load_of_row(s->start.at + (row + r) * s->start.stride, v, vectors, last_lanes);
+    } else {
+        EACH_SUM(r, v)
+            sum[r][v] = vec_zero();
+    }
+
+    accumulate(rows, vectors, sum, s, row, ahead, ahead_step);
+
+    if (s->residual.at) {
+        EACH_SUM(r, v)
+            sum[r][v] += load_of_row(s->residual.at + (row + r) * s->residual.stride, v, vectors, last_lanes);
+    }
+    if (s->low > -INFINITY) {
+        EACH_SUM(r, v)
+            sum[r][v] = vec_at_least(sum[r][v], vec_splat(s->low));
+    }
+    if (s->high < INFINITY) {
+        EACH_SUM(r, v)
+            sum[r][v] = vec_at_most(sum[r][v], vec_splat(s->high));
+    }
+    const int64_t c_stride = s->c.stride;
+    float *c = s->c.at + row * c_stride;
+    EACH_SUM(r, v) {
+        if (v < vectors - 1)
+            vec_store(c + r * c_stride + v * VEC_LANES, sum[r][v]);
+        else
+            vec_store_part(c + r * c_stride + v * VEC_LANES, sum[r][v], last_lanes);
+    }
+}
+
+// clang-format off
+#define UP_TO_6(X, vectors)                                                                        \
+    X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+#define UP_TO_8(X, vectors) UP_TO_6(X, vectors) X(7, vectors) X(8, vectors)
+#define UP_TO_9(X, vectors) UP_TO_8(X, vectors) X(9, vectors)
+#if VEC_REGISTERS >= 32
+#define TILES(X) UP_TO_9(X, 1) UP_TO_9(X, 2) UP_TO_9(X, 3) UP_TO_6(X, 4)
+#else
+#define TILES(X) UP_TO_8(X, 1) UP_TO_6(X, 2)
+#endif
+// clang-format on
+
+#define DEFINE_TILE(rows, vectors)                                                                 \
+    static void tile_##rows##x##vectors(const go_strip *s, int64_t row, uintptr_t ahead,           \
+                                        uintptr_t ahead_step)                                      \
+    {                                                                                              \
+        tile(rows, vectors, s, row, ahead, ahead_step);                                            \
+    }
+TILES(DEFINE_TILE)
+
+#define LIST_TILE(rows, vectors) [(vectors) - 1][(rows) - 1] = tile_##rows##x##vectors,
+static void (*const tiles[MOST_VECTORS][MOST_ROWS])(const go_strip *, int64_t, uintptr_t,
+                                                    uintptr_t) = { TILES(LIST_TILE) };
+
+/* The bytes to move on by in each turn of the inner loop, so that what is due arrives evenly. */
+static uintptr_t pace(go_ahead *ahead, int64_t turns)
+{
+    float urgent = 0, other = 0;
+    for (int i = 0; i < GO_N_SPANS; i++)
+        if (ahead->span[i].at < ahead->span[i].end)
+            *(i < GO_N_URGENT ? &urgent : &other) += (float)(ahead->span[i].end - ahead->span[i].at);
+    /* A tile serves one span and may run past its end, hence the margin. */
+    const float due = urgent + 1.25F * other / (float)go_max(ahead->strips_left--, 1);
+    const float step_bytes = due / (float)go_max(turns, 1);
+    return step_bytes < GO_CACHE_LINE_BYTES ? (uintptr_t)step_bytes + 1 : GO_CACHE_LINE_BYTES;
+}
+
+static void fetch_rows(go_rows first, int64_t rows, int64_t columns)
+{
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t column = 0; column < columns; column += LINE_FLOATS)
+            fetch_into_l2((uintptr_t)(first.at + r * first.stride + column));
+}
+
+void GO_ISA_NAME(go_strip_run)(const go_strip *strip, go_ahead *ahead)
+{
+    const int vectors = (int)(strip->n_columns + VEC_LANES - 1) / VEC_LANES;
+    const int n_rows = (int)strip->n_rows, most_rows = GO_TILE_ROWS(VEC_REGISTERS, vectors);
+    const int n_tiles = (n_rows + most_rows - 1) / most_rows;
+    const int short_rows = n_rows / n_tiles, n_tall = n_rows % n_tiles;
+    const int64_t turns = strip->taps * (strip->depth / STEPS_PER_TURN);
+    const uintptr_t step_bytes = pace(ahead, turns * n_tiles);
+
+    go_span *span = ahead->span, *const no_span = ahead->span + GO_N_SPANS;
+    for (int i = 0, row = 0; i < n_tiles; i++) {
+        const int rows = short_rows + (i < n_tall);
+        for (int j = 0; j < GO_COUNT(strip->far); j++)
+            if (strip->far[j].at)
+                fetch_rows(go_rows_from(strip->far[j], row, 0), rows, strip->n_columns);
+        while (span != no_span && span->at >= span->end)
+            span++;
+        if (span == no_span) {
+            tiles[vectors - 1][rows - 1](strip, row, (uintptr_t)strip, 0);
+        } else {
+            tiles[vectors - 1][rows - 1](strip, row, span->at, step_bytes);
+            span->at += step_bytes * (uintptr_t)turns;
+        }
+        row += rows;
+    }
+}

@@ -1,0 +1,182 @@
+#include "backends/cpu/contract/transform.h"
+
+#include "backends/cpu/vec.h"
+
+/* F(4, 3) interpolates at 0, +-A, +-B and infinity. These two are exact in binary, and lose several
+ * times less than 1 and 2 do. F(2, 3) interpolates at 0, +-1 and infinity. */
+#define A 0.625F
+#define B 1.5F
+#define AA (A * A)
+#define BB (B * B)
+
+typedef vec line[GO_MAX_TILE_SIDE];
+
+VEC_INLINE vec plus_times(vec x, float factor, vec y)
+{
+    return vec_fma(vec_splat(factor), y, x);
+}
+
+VEC_INLINE void weights_line(int size, const vec *g, vec *u)
+{
+    if (size == 2) {
+        const vec even = (g[0] + g[2]) * 0.5F;
+        u[0] = g[0];
+        u[1] = plus_times(even, 0.5F, g[1]);
+        u[2] = plus_times(even, -0.5F, g[1]);
+        u[3] = g[2];
+        return;
+    }
+    const vec even_a = plus_times(g[0], AA, g[2]), even_b = plus_times(g[0], BB, g[2]);
+    u[0] = g[0] * (1 / (AA * BB));
+    u[1] = plus_times(even_a, A, g[1]) * (1 / (2 * AA * (AA - BB)));
+    u[2] = plus_times(even_a, -A, g[1]) * (1 / (2 * AA * (AA - BB)));
+    u[3] = plus_times(even_b, B, g[1]) * (1 / (2 * BB * (BB - AA)));
+    u[4] = plus_times(even_b, -B, g[1]) * (1 / (2 * BB * (BB - AA)));
+    u[5] = g[2];
+}
+
+VEC_INLINE void input_line(int size, const vec *d, vec *v)
+{
+    if (size == 2) {
+        v[0] = d[0] - d[2];
+        v[1] = d[1] + d[2];
+        v[2] = d[2] - d[1];
+        v[3] = d[3] - d[1];
+        return;
+    }
+    const vec even_a = plus_times(d[4], -BB, d[2]), odd_a = plus_times(d[3], -BB, d[1]);
+    const vec even_b = plus_times(d[4], -AA, d[2]), odd_b = plus_times(d[3], -AA, d[1]);
+    v[0] = plus_times(plus_times(d[4], -(AA + BB), d[2]), AA * BB, d[0]);
+    v[1] = plus_times(even_a, A, odd_a);
+    v[2] = plus_times(even_a, -A, odd_a);
+    v[3] = plus_times(even_b, B, odd_b);
+    v[4] = plus_times(even_b, -B, odd_b);
+    v[5] = plus_times(plus_times(d[5], -(AA + BB), d[3]), AA * BB, d[1]);
+}
+
+VEC_INLINE void output_line(int size, const vec *m, vec *y)
+{
+    const vec sum_a = m[1] + m[2], difference_a = m[1] - m[2];
+    if (size == 2) {
+        y[0] = m[0] + sum_a;
+        y[1] = m[3] + difference_a;
+        return;
+    }
+    const vec sum_b = m[3] + m[4], difference_b = m[3] - m[4];
+    y[0] = m[0] + sum_a + sum_b;
+    y[1] = plus_times(difference_a * A, B, difference_b);
+    y[2] = plus_times(sum_a * AA, BB, sum_b);
+    y[3] = plus_times(plus_times(m[5], AA * A, difference_a), BB * B, difference_b);
+}
+
+#define EACH(i, count) VEC_UNROLL for (int i = 0; i < (count); i++)
+
+VEC_INLINE void weights(int size, const float *taps, int64_t floats, float *points)
+{
+    const int side = size + 2;
+    for (int64_t at = 0; at < floats; at += VEC_LANES) {
+        line column[3], in, out;
+        EACH(x, 3) {
+            EACH(y, 3)
+                in[y] = vec_load(taps + (3 * y + x) * floats + at);
+            weights_line(size, in, column[x]);
+        }
+        EACH(y, side) {
+            EACH(x, 3)
+                in[x] = column[x][y];
+            weights_line(size, in, out);
+            EACH(x, side)
+                vec_store(points + (side * y + x) * floats + at, out[x]);
+        }
+    }
+}
+
+VEC_INLINE void input_vector(int size, const float *const *pixel, int64_t channel, int64_t lanes, go_rows points)
+{
+    const int side = size + 2;
+    line column[GO_MAX_TILE_SIDE], in, out;
+    EACH(x, side) {
+        EACH(y, side) {
+            const float *from = pixel[side * y + x] + channel;
+            in[y] = lanes == VEC_LANES ? vec_load(from) : vec_load_part(from, lanes);
+        }
+        input_line(size, in, column[x]);
+    }
+    float *to = points.at + channel;
+    EACH(y, side) {
+        EACH(x, side)
+            in[x] = column[x][y];
+        input_line(size, in, out);
+        EACH(x, side) {
+            vec_store(to, out[x]);
+            to += points.stride;
+            __asm__("" : "+r"(to)); /* Cheaper than the spilled table of offsets that gcc would make. */
+        }
+    }
+}
+
+VEC_INLINE void input(int size, const float *const *pixel, int64_t channels, go_rows points)
+{
+    int64_t channel = 0;
+    for (; channel + VEC_LANES <= channels; channel += VEC_LANES)
+        input_vector(size, pixel, channel, VEC_LANES, points);
+    if (channel < channels)
+        input_vector(size, pixel, channel, channels % VEC_LANES, points);
+}
+
+VEC_INLINE void output_vector(int size, go_rows points, const go_tile_output *to, int64_t column, int64_t lanes)
+{
+    const int side = size + 2;
+    line row[GO_MAX_TILE_SIDE], in, out;
+    const float *from = points.at + column;
+    EACH(y, side) {
+        EACH(x, side) {
+            in[x] = vec_load(from);
+            from += points.stride;
+            __asm__("" : "+r"(from));
+        }
+        output_line(size, in, row[y]);
+    }
+    const vec bias = to->bias ? vec_load_part(to->bias + column, lanes) : vec_zero();
+    const vec low = vec_splat(to->low), high = vec_splat(to->high);
+    EACH(x, size) {
+        if (x >= to->width)
+            break;
+        EACH(y, side)
+            in[y] = row[y][x];
+        output_line(size, in, out);
+        EACH(y, size) {
+            if (y >= to->height)
+                break;
+            vec result = out[y] + bias;
+            if (to->residual.at)
+                result += vec_load_part(to->residual.at + y * to->residual.y_stride + x * to->residual.x_stride + column, lanes);
+            vec_store_part(to->out.at + y * to->out.y_stride + x * to->out.x_stride + column, vec_clamp(result, low, high), lanes);
+        }
+    }
+}
+
+VEC_INLINE void output(int size, go_rows points, const go_tile_output *to)
+{
+    const go_tile_output own = *to; /* Which no store can change. */
+    for (int64_t column = 0; column < own.n_columns; column += VEC_LANES)
+        output_vector(size, points, &own, column, go_min(own.n_columns - column, VEC_LANES));
+}
+
+#define DEFINE_TRANSFORMS(size)                                                                    \
+    static void weights_##size(const float *taps, int64_t floats, float *points)                   \
+    {                                                                                              \
+        weights(size, taps, floats, points);                                                       \
+    }                                                                                              \
+    static void input_##size(const float *const *pixel, int64_t channels, go_rows points)          \
+    {                                                                                              \
+        input(size, pixel, channels, points);                                                      \
+    }                                                                                              \
+    static void output_##size(go_rows points, const go_tile_output *to)                            \
+    {                                                                                              \
+        output(size, points, to);                                                                  \
+    }                                                                                              \
+    const go_transforms GO_ISA_NAME(go_transforms_##size) = { weights_##size, input_##size, output_##size };
+
+DEFINE_TRANSFORMS(2)
+DEFINE_TRANSFORMS(4)

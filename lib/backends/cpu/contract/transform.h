@@ -1,0 +1,36 @@
+/* The transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3). A tile of size x size outputs comes
+ * from (size + 2) x (size + 2) inputs, by as many products: one for each "point". */
+#ifndef GO_CPU_TRANSFORM_H
+#define GO_CPU_TRANSFORM_H
+
+#include "backends/cpu/contract/micro.h"
+
+#define GO_MAX_TILE_SIDE 6
+#define GO_MAX_POINTS (GO_MAX_TILE_SIDE * GO_MAX_TILE_SIDE)
+
+/* Rows of pixels, each with its channels side by side; or none, if `at` is NULL. */
+typedef struct go_pixels {
+    float *at;
+    int64_t y_stride, x_stride;
+} go_pixels;
+
+/* out = clamp(tile + bias + residual), for the top left `height` x `width` of a tile. */
+typedef struct go_tile_output {
+    int64_t height, width, n_columns;
+    const float *bias; /* Or NULL. */
+    go_pixels residual, out;
+    float low, high;
+} go_tile_output;
+
+typedef struct go_transforms {
+    /* From 9 taps of `floats` each, a whole number of vectors, to as many for each point. */
+    void (*weights)(const float *taps, int64_t floats, float *points);
+    /* From a tile's pixels, row by row, to whole vectors of channels for each point. */
+    void (*input)(const float *const *pixel, int64_t channels, go_rows points);
+    void (*output)(go_rows points, const go_tile_output *to);
+} go_transforms;
+
+GO_ISA_DECLARE(extern const go_transforms, go_transforms_2);
+GO_ISA_DECLARE(extern const go_transforms, go_transforms_4);
+
+#endif

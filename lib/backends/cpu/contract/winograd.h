@@ -1,0 +1,31 @@
+/* 3x3 convolution with a stride of 1 by Winograd's algorithm, from channels-last input.
+ *
+ * A thread transforms a block of tiles into its scratch. Then, for a chunk of panels at a time, it
+ * multiplies at every point and transforms the products back. */
+#ifndef GO_CPU_WINOGRAD_H
+#define GO_CPU_WINOGRAD_H
+
+#include "backends/cpu/contract/contraction.h"
+
+/* The algorithm's parameters. */
+typedef struct go_winograd_cut {
+    int size; /* Of a tile's side: 2 or 4. */
+    int vectors, n_blocks, chunk_panels;
+} go_winograd_cut;
+
+/* What follows from a cut. */
+typedef struct go_winograd_shape {
+    int64_t points, tiles_y, tiles_x, tiles, tile_rows, block_tiles;
+    go_panels panels;
+    int64_t input_stride;                /* From one point to the next. */
+    int64_t input_floats, product_floats; /* Of a block; of a block and one panel. */
+    int64_t result_floats;               /* Of a block and one panel, as a program takes them. */
+} go_winograd_shape;
+
+bool go_winograd_fits(const go_stage *stage, go_product *product);
+go_winograd_shape go_winograd_shape_of(const go_product *product, go_winograd_cut cut, go_isa isa);
+
+const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel);
+void go_winograd_run(const void *prepared, const go_cpu_worker *caller);
+
+#endif
