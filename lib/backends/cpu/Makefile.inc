@@ -18,6 +18,8 @@ cpu_isa_sources = \
 lib_libinternal_la_SOURCES += $(cpu_isa_sources)
 cpu_isa_libraries =
 
+include lib/backends/cpu/contract/Makefile.inc
+
 if X86_64
 cpu_isa_libraries += lib/libavx2.la lib/libavx512.la
 lib_libavx2_la_SOURCES = $(cpu_isa_sources)

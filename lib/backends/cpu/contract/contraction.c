@@ -40,8 +40,8 @@ struct go_contraction {
 /* What a thread's earlier blocks have left. */
 typedef struct memo {
     go_ahead ahead;
-    int64_t row, n_rows;      /* The block that the table is for. */
-    int64_t form;             /* That block's B... */
+    int64_t row, n_rows;       /* The block that the table is for. */
+    int64_t form;              /* That block's B... */
     bool b_near, results_near; /* ...and what was fetched for it. */
     int64_t aimed_row;
     int64_t held[]; /* The panel in each slot for B. */
@@ -66,10 +66,12 @@ static layout lay_out(const go_stage *stage, const go_product *p, go_tiling tili
     const int64_t pointers = tiling.block_rows * (p->gather == GO_GATHER_INDIRECT ? p->taps : 1);
     at.memo = go_scratch_take(used, 1, sizeof(memo) + (size_t)at.b_slots * sizeof(int64_t));
     at.table = go_scratch_take(used, pointers, sizeof(float *));
-    at.sums = go_scratch_take(used, open * tiling.block_rows * tiling.vectors * lanes, sizeof(float));
+    at.sums =
+        go_scratch_take(used, open * tiling.block_rows * tiling.vectors * lanes, sizeof(float));
     at.b = go_scratch_take(used, at.b_slots * panel_floats(p, tiling, lanes), sizeof(float));
     if (p->gather == GO_GATHER_STAGED)
-        at.staged = go_scratch_take(used, go_staging_of(p, tiling.block_rows).floats, sizeof(float));
+        at.staged =
+            go_scratch_take(used, go_staging_of(p, tiling.block_rows).floats, sizeof(float));
     return at;
 }
 
@@ -90,8 +92,10 @@ static panel_place place_of(const go_contraction *c, int64_t panel)
 {
     const go_product *p = &c->product;
     const int64_t group = panel / c->panels.count, index = panel % c->panels.count;
-    const int64_t start = go_panel_start(&c->panels, index), end = go_panel_start(&c->panels, index + 1);
-    return (panel_place){ group, group * p->columns + start, go_min(end, p->columns) - start, end - start,
+    const int64_t start = go_panel_start(&c->panels, index),
+                  end = go_panel_start(&c->panels, index + 1);
+    return (panel_place){ group, group * p->columns + start, go_min(end, p->columns) - start,
+                          end - start,
                           (group * c->panels.vectors * c->panels.lanes + start) * p->b.depth };
 }
 
@@ -108,7 +112,9 @@ static void pack_weights(const go_cpu_packing *packing, const go_operand *operan
     for (int64_t batch = 0, form = 0; form < p->n_b_forms; batch++) {
         if (go_nest_locate(&p->b_forms, batch) != form)
             continue;
-        const char *b = (const char *)base + (operand->access.offset + go_nest_locate(&p->b_batches, batch)) * (int64_t)sizeof(float);
+        const char *b =
+            (const char *)base + (operand->access.offset + go_nest_locate(&p->b_batches, batch)) *
+                                     (int64_t)sizeof(float);
         for (int64_t panel = 0; panel < go_contraction_panels(c); panel++) {
             const panel_place place = place_of(c, panel);
             c->pack(&p->b, b, place.column, place.n_columns,
@@ -126,7 +132,8 @@ static void load_operands(go_cpu_setup *setup, go_contraction *c)
         return;
     const go_cpu_packing packing = {
         .pack = pack_weights,
-        .param = { c->stage->anchor, setup->lanes, c->panels.count, c->product.groups, c->product.b.to.count },
+        .param = { c->stage->anchor, setup->lanes, c->panels.count, c->product.groups,
+                   c->product.b.to.count },
         .size_bytes = (size_t)(c->product.n_b_forms * form_floats(c)) * sizeof(float),
         .context = c,
     };
@@ -184,8 +191,9 @@ static void choose_fetches(const go_cpu_setup *setup, go_contraction *c)
     c->b_stays = form_floats(c) <= room / 3;
     c->fetches_in = c->stage->operand[0].buffer != GO_HANDED_ON && p->gather != GO_GATHER_STAGED &&
                     end - first <= go_min(room / 5, 2 * rows * p->groups * p->b.depth);
-    c->fetches_results = p->batches * p->rows >= setup->threads * rows && rows * columns <= room / 8 &&
-                         c->finish.out_stride <= columns && c->finish.head.residual_stride <= columns;
+    c->fetches_results = p->batches * p->rows >= setup->threads * rows &&
+                         rows * columns <= room / 8 && c->finish.out_stride <= columns &&
+                         c->finish.head.residual_stride <= columns;
 }
 
 const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *stage,
@@ -194,7 +202,8 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
     go_contraction *c = GO_NEW(setup->arena, go_contraction, 1);
     c->stage = stage;
     GO_REQUIRE(go_product_of(stage, &c->product), "the plan's algorithm does not fit its kernel");
-    tiling.vectors = (int)go_within(tiling.vectors, 1, GO_PANEL_VECTORS(go_isas[setup->isa].registers));
+    tiling.vectors =
+        (int)go_within(tiling.vectors, 1, GO_PANEL_VECTORS(go_isas[setup->isa].registers));
     tiling.chunk_panels = (int)go_max(tiling.chunk_panels, 1);
     tiling.sum_steps = (int)go_max(tiling.sum_steps, 1);
     c->tiling = tiling;
@@ -248,6 +257,7 @@ static void aim_at_next_block(const job *j, const float *a)
     const go_block *block = j->block;
     go_ahead *ahead = &j->memo->ahead;
     *ahead = (go_ahead){ .strips_left = go_contraction_panels(c) * c->stretches.count };
+    ahead->span[GO_AHEAD_IN] = block->ahead;
     if (!block->next_n_rows)
         return;
     if (c->fetches_in) {
@@ -278,7 +288,8 @@ static void enter_block(const job *j)
     else if (p->gather == GO_GATHER_INDIRECT)
         go_gather_indirect(p, a, c->zeros, row, n_rows, table);
     else
-        go_gather_staged(p, &c->staging, a, row, n_rows, go_scratch_at(j->worker, c->at.staged), table);
+        go_gather_staged(p, &c->staging, a, row, n_rows, go_scratch_at(j->worker, c->at.staged),
+                         table);
 
     memo *m = j->memo;
     m->b_near = c->b_stays && m->form == form;
@@ -290,7 +301,8 @@ static void enter_block(const job *j)
 }
 
 /* A panel of B, or NULL if it has yet to be packed. */
-static float *find_panel(const job *j, int64_t form, int64_t panel, const panel_place *place, bool packing)
+static float *find_panel(const job *j, int64_t form, int64_t panel, const panel_place *place,
+                         bool packing)
 {
     const go_contraction *c = j->c;
     if (c->b)
@@ -379,20 +391,23 @@ static void run_chunk(const job *j, int64_t first, int64_t end)
     const go_contraction *c = j->c;
     const stretch *stretches = c->stretches.at;
     const int count = c->stretches.count;
-    const int64_t sums_floats = count > 1 ? c->tiling.block_rows * c->tiling.vectors * c->panels.lanes : 0;
+    const int64_t sums_floats =
+        count > 1 ? c->tiling.block_rows * c->tiling.vectors * c->panels.lanes : 0;
     float *sums = go_scratch_at(j->worker, c->at.sums);
     for (int i = 0; i < count; i++)
         for (int64_t panel = first; panel < end; panel++) {
-            j->memo->ahead.span[GO_AHEAD_B] = panel + 1 < end ? span_of_b(j, panel + 1, &stretches[i])
-                                              : i + 1 < count ? span_of_b(j, first, &stretches[i + 1])
-                                                              : span_of_b(j, end, stretches);
+            j->memo->ahead.span[GO_AHEAD_B] =
+                panel + 1 < end ? span_of_b(j, panel + 1, &stretches[i])
+                : i + 1 < count ? span_of_b(j, first, &stretches[i + 1])
+                                : span_of_b(j, end, stretches);
             run_strip(j, panel, &stretches[i], sums + (panel - first) * sums_floats);
         }
 }
 
 void go_contraction_run(const go_contraction *c, const go_block *block, const go_cpu_worker *worker)
 {
-    const job j = { c, block, worker, go_scratch_at(worker, c->at.memo), go_finish_places_of(&c->finish, worker) };
+    const job j = { c, block, worker, go_scratch_at(worker, c->at.memo),
+                    go_finish_places_of(&c->finish, worker) };
     if (j.memo->row != block->row || j.memo->n_rows != block->n_rows || block->a)
         enter_block(&j);
     for (int64_t panel = block->panel; panel < block->end_panel; panel += c->tiling.chunk_panels)

@@ -15,11 +15,18 @@ typedef struct go_tiling {
 } go_tiling;
 
 /* A tiling as the first parameters of an algorithm that is named after its product. */
-go_algorithm go_tiling_algorithm(const go_stage *stage, const go_product *product, go_tiling tiling);
+go_algorithm go_tiling_algorithm(const go_stage *stage, const go_product *product,
+                                 go_tiling tiling);
 go_tiling go_tiling_of(const go_algorithm *algorithm);
 
 /* The steps of the sum that suit this machine's L2. */
 int go_sum_steps(const go_cpu_machine *machine, const go_product *product, int vectors);
+
+/* The share of a cycle through `bytes` that misses L2. */
+double go_l2_missed(const go_cpu_machine *machine, double bytes);
+
+/* The part of B that a thread starts on, which nothing has fetched. */
+double go_first_stretch_bytes(const go_cpu_machine *machine, const go_product *product);
 
 /* Adds the micro-kernel's terms for `count` strips of this size, each across all of `panels`. */
 void go_count_strips(go_cpu_work *work, const go_cpu_machine *machine, const go_panels *panels,
@@ -57,6 +64,7 @@ typedef struct go_block {
     /* In a chain: the address that A's access counts from, and where row `row` goes. */
     const float *a;
     go_rows out;
+    go_span ahead; /* What an earlier stage will read next. */
 } go_block;
 
 /* A thread calls this in each launch, before its first block. */
@@ -66,7 +74,8 @@ void go_contraction_run(const go_contraction *contraction, const go_block *block
                         const go_cpu_worker *worker);
 
 /* Where block `index` starts, of `n_blocks` that are made of whole and nearly equal tiles. */
-static inline int64_t go_block_start(int64_t rows, int64_t tile_rows, int64_t n_blocks, int64_t index)
+static inline int64_t go_block_start(int64_t rows, int64_t tile_rows, int64_t n_blocks,
+                                     int64_t index)
 {
     const int64_t tiles = go_max(go_ceil_div(rows, tile_rows), n_blocks);
     const int64_t tile = tiles * index / n_blocks;

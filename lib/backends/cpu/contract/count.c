@@ -7,10 +7,12 @@ enum { FEW_ROWS = 4, LEAST_SUMS_IN_FLIGHT = 8 };
 
 go_algorithm go_tiling_algorithm(const go_stage *stage, const go_product *product, go_tiling tiling)
 {
-    const char *name = product->gather == GO_GATHER_STAGED ? "staged"
-                       : product->rows <= FEW_ROWS && stage->anchor == GO_OP_MATMUL ? "few-rows" : "direct";
+    const char *name = product->gather == GO_GATHER_STAGED                          ? "staged"
+                       : product->rows <= FEW_ROWS && stage->anchor == GO_OP_MATMUL ? "few-rows"
+                                                                                    : "direct";
     return (go_algorithm){ .name = name,
-                           .param = { tiling.vectors, tiling.block_rows, tiling.chunk_panels, tiling.sum_steps },
+                           .param = { tiling.vectors, tiling.block_rows, tiling.chunk_panels,
+                                      tiling.sum_steps },
                            .may_overwrite = go_finish_may_overwrite(stage) };
 }
 
@@ -24,17 +26,32 @@ go_tiling go_tiling_of(const go_algorithm *algorithm)
 int go_sum_steps(const go_cpu_machine *machine, const go_product *product, int vectors)
 {
     const double row_bytes = (double)vectors * machine->lanes * sizeof(float);
-    const int64_t most = go_within((int64_t)(machine->cache_bytes[GO_L2] / 6 / row_bytes), 64, 1024);
+    const int64_t most =
+        go_within((int64_t)(machine->cache_bytes[GO_L2] / 6 / row_bytes), 64, 1024);
     return (int)go_min(product->b.depth, most);
+}
+
+double go_l2_missed(const go_cpu_machine *machine, double bytes)
+{
+    return fmin(fmax(bytes / machine->cache_bytes[GO_L2] - 0.7, 0), 1);
+}
+
+double go_first_stretch_bytes(const go_cpu_machine *machine, const go_product *product)
+{
+    const int vectors = GO_PANEL_VECTORS(go_isas[machine->isa].registers);
+    return (double)go_sum_steps(machine, product, vectors) *
+           (double)go_min(product->columns, vectors * machine->lanes) * sizeof(float);
 }
 
 static void count_panel(go_cpu_work *work, const go_cpu_machine *machine, int64_t vectors,
                         double rows, double taps, double steps, double count)
 {
     const int most_rows = GO_TILE_ROWS(go_isas[machine->isa].registers, vectors);
-    const double tiles = ceil(rows / most_rows), tile_rows = rows / tiles, sums = tile_rows * (double)vectors;
+    const double tiles = ceil(rows / most_rows), tile_rows = rows / tiles,
+                 sums = tile_rows * (double)vectors;
     /* In the time of one multiply-add: a step's loads, B's way from L2, and the adder's latency. */
-    const double needed = fmax(fmax(2 * (tile_rows + (double)vectors), 5 * (double)vectors), LEAST_SUMS_IN_FLIGHT);
+    const double needed =
+        fmax(fmax(2 * (tile_rows + (double)vectors), 5 * (double)vectors), LEAST_SUMS_IN_FLIGHT);
     work->count[GO_TERM_FMA] += count * tiles * steps * sums;
     work->count[GO_TERM_STARVED] += count * tiles * steps * fmax(needed - sums, 0);
     work->count[GO_TERM_TILE_SUM] += count * tiles * sums;
@@ -45,13 +62,15 @@ static void count_panel(go_cpu_work *work, const go_cpu_machine *machine, int64_
 void go_count_strips(go_cpu_work *work, const go_cpu_machine *machine, const go_panels *panels,
                      double rows, double taps, double steps, double count)
 {
-    const int64_t narrow = panels->vectors / panels->count, n_wide = panels->vectors % panels->count;
+    const int64_t narrow = panels->vectors / panels->count,
+                  n_wide = panels->vectors % panels->count;
     count_panel(work, machine, narrow, rows, taps, steps, count * (double)(panels->count - n_wide));
     if (n_wide)
         count_panel(work, machine, narrow + 1, rows, taps, steps, count * (double)n_wide);
 }
 
-static void count_packing(go_cpu_work *work, const go_product *p, const go_panels *panels, double times)
+static void count_packing(go_cpu_work *work, const go_product *p, const go_panels *panels,
+                          double times)
 {
     const double vectors = times * (double)p->groups * (double)panels->vectors * (double)p->b.depth;
     if (go_nest_run(&p->b.columns) >= go_min(p->columns, panels->lanes) && p->columns > 1)
@@ -63,11 +82,12 @@ static void count_packing(go_cpu_work *work, const go_product *p, const go_panel
 }
 
 void go_count_contraction(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
-                          const go_product *p, go_tiling tiling, int64_t n_blocks, double block_users,
-                          double b_users)
+                          const go_product *p, go_tiling tiling, int64_t n_blocks,
+                          double block_users, double b_users)
 {
     const go_panels panels = go_panels_of(p->columns, machine->lanes, tiling.vectors);
-    const double blocks = (double)p->batches * (double)n_blocks, rows = (double)p->rows / (double)n_blocks;
+    const double blocks = (double)p->batches * (double)n_blocks,
+                 rows = (double)p->rows / (double)n_blocks;
     const double stretches = (double)go_ceil_div(p->b.depth, tiling.sum_steps);
     go_count_strips(work, machine, &panels, rows, fmax((double)p->taps / stretches, 1),
                     (double)p->b.depth / stretches, blocks * stretches * (double)p->groups);
@@ -77,12 +97,14 @@ void go_count_contraction(go_cpu_work *work, const go_cpu_machine *machine, cons
     if (p->gather == GO_GATHER_STAGED) {
         const go_staging staging = go_staging_of(p, tiling.block_rows);
         const double floats = blocks * block_users * (double)staging.floats;
-        const int64_t run = go_max(go_max(staging.step[0], staging.extent[0]) / staging.extent[2], 1);
+        const int64_t run =
+            go_max(go_max(staging.step[0], staging.extent[0]) / staging.extent[2], 1);
         work->count[GO_TERM_COPY] += floats / machine->lanes;
         work->count[GO_TERM_COPY_RUN] += 3 * floats / (double)run;
     } else if (p->depth < 4 && p->taps > 64) {
         /* Each step reads a line of its own, which the next tile seldom finds still in L1. */
-        work->count[GO_TERM_COLD_LINE] += blocks * (double)(p->groups * panels.count) * (double)p->taps * rows / 8;
+        work->count[GO_TERM_COLD_LINE] +=
+            blocks * (double)(p->groups * panels.count) * (double)p->taps * rows / 8;
     }
     if (!stage->operand[1].constant)
         count_packing(work, p, &panels, (double)p->batches * b_users);

@@ -60,16 +60,18 @@ static void count_traffic(const question *q, const cut *c, double block_users, d
             b_bytes * (double)p->n_b_forms * fmax(passes - b_users, 0);
 
     const double window = (double)(p->sweep[0].kernel * p->sweep[1].kernel * p->sweep[2].kernel);
-    const double in_bytes = fmin(q->a_bytes, (double)c->tiling.block_rows * (double)(p->groups * p->b.depth) * sizeof(float) / fmax(window / 2, 1));
+    const double in_bytes =
+        fmin(q->a_bytes, (double)c->tiling.block_rows * (double)(p->groups * p->b.depth) *
+                             sizeof(float) / fmax(window / 2, 1));
     const double reads = in_bytes > l2_bytes / 2 ? chunks : block_users;
     work->reread_bytes[GO_L3] += blocks * in_bytes * (reads - 1);
 
     /* Nothing runs ahead of a thread's first block, nor of one that is too large to wait in L2. */
     const double out_bytes = c->tiling.block_rows * columns * sizeof(float);
-    const double first_b_bytes = (double)c->tiling.sum_steps * c->tiling.vectors * machine->lanes * sizeof(float);
-    const double cold_bytes = threads * fmin(first_b_bytes, b_bytes) +
-                              in_bytes * (in_bytes > l2_bytes / 5 ? blocks * reads : threads) +
-                              out_bytes * (out_bytes > l2_bytes / 8 ? blocks : fmin(blocks, threads));
+    const double cold_bytes =
+        threads * go_first_stretch_bytes(machine, p) +
+        in_bytes * (in_bytes > l2_bytes / 5 ? blocks * reads : threads) +
+        out_bytes * (out_bytes > l2_bytes / 8 ? blocks : fmin(blocks, threads));
     work->count[GO_TERM_COLD_LINE] += cold_bytes / GO_CACHE_LINE_BYTES;
 }
 
@@ -77,11 +79,14 @@ static void consider(const question *q, const go_cpu_work *common, cut c, candid
 {
     const go_cpu_machine *machine = q->query->machine;
     const go_product *p = &q->product;
-    const int64_t panels = p->groups * go_panels_of(p->columns, machine->lanes, c.tiling.vectors).count;
-    const int64_t chunks = go_ceil_div(panels, c.tiling.chunk_panels), blocks = p->batches * c.n_blocks;
+    const int64_t panels =
+        p->groups * go_panels_of(p->columns, machine->lanes, c.tiling.vectors).count;
+    const int64_t chunks = go_ceil_div(panels, c.tiling.chunk_panels),
+                  blocks = p->batches * c.n_blocks;
     const double threads = c.alone ? 1 : machine->threads;
     const double block_users = fmin((double)chunks, fmax(threads / (double)blocks, 1));
-    const double b_users = fmin((double)c.n_blocks, fmax(threads / (double)p->n_b_forms / block_users, 1));
+    const double b_users =
+        fmin((double)c.n_blocks, fmax(threads / (double)p->n_b_forms / block_users, 1));
     c.tiling.chunk_panels = (int)go_ceil_div(panels, chunks);
 
     go_cpu_work work = *common;
@@ -115,8 +120,10 @@ static void consider_blocks(const question *q, const go_cpu_work *common, int ve
     /* A block that L2 cannot hold is read again for each chunk, so wide ones may pay. */
     const double sums_bytes = (double)rows * vectors * machine->lanes * sizeof(float);
     if ((double)rows * (double)p->b.depth * sizeof(float) > machine->cache_bytes[GO_L2] / 2)
-        for (c.tiling.chunk_panels = 2; c.tiling.chunk_panels <= 32 &&
-             c.tiling.chunk_panels * sums_bytes <= machine->cache_bytes[GO_L2] / 4; c.tiling.chunk_panels *= 2)
+        for (c.tiling.chunk_panels = 2;
+             c.tiling.chunk_panels <= 32 &&
+             c.tiling.chunk_panels * sums_bytes <= machine->cache_bytes[GO_L2] / 4;
+             c.tiling.chunk_panels *= 2)
             consider(q, common, c, best);
 }
 
@@ -129,7 +136,8 @@ static void offer_with(const question *q, const go_kernel *body, int vectors)
                     go_min(p->columns, vectors * machine->lanes));
 
     candidate best = { .cost_ns = INFINITY };
-    const int64_t tile_rows = tile_rows_of(p, machine->isa, vectors), tiles = go_ceil_div(p->rows, tile_rows);
+    const int64_t tile_rows = tile_rows_of(p, machine->isa, vectors),
+                  tiles = go_ceil_div(p->rows, tile_rows);
     int64_t tried = 0;
     for (int64_t block_tiles = 96; block_tiles >= 1; block_tiles = block_tiles * 2 / 3) {
         int64_t n_blocks = go_ceil_div(tiles, block_tiles);
@@ -144,7 +152,9 @@ static void offer_with(const question *q, const go_kernel *body, int vectors)
     kernel.algorithm[0] = go_tiling_algorithm(q->stage, p, best.cut.tiling);
     kernel.algorithm[0].param[BLOCKS_PARAM] = (int)best.cut.n_blocks;
     kernel.algorithm[0].param[ALONE_PARAM] = best.cut.alone;
-    kernel.scratch_bytes = (size_t)machine->threads * go_contraction_scratch_bytes(q->stage, p, best.cut.tiling, machine->lanes);
+    kernel.scratch_bytes =
+        (size_t)machine->threads *
+        go_contraction_scratch_bytes(q->stage, p, best.cut.tiling, machine->lanes);
     if (isfinite(best.cost_ns))
         go_cpu_accept(q->query, &kernel, &best.work);
 }
@@ -156,7 +166,8 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     question q;
     q.query = query;
     q.stage = body->stage[0];
-    if (!go_product_of(q.stage, &q.product) || !go_cpu_program_fits(q.stage) || q.product.rows > INT32_MAX)
+    if (!go_product_of(q.stage, &q.product) || !go_cpu_program_fits(q.stage) ||
+        q.product.rows > INT32_MAX)
         return;
     q.common = (go_cpu_work){ 0 };
     go_cpu_count_stage(&q.common, q.stage);
@@ -182,12 +193,14 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
     go_product p;
     GO_REQUIRE(go_product_of(kernel->stage[0], &p), "the plan's algorithm does not fit its kernel");
     go_tiling tiling = go_tiling_of(algorithm);
-    tiling.vectors = (int)go_within(tiling.vectors, 1, GO_PANEL_VECTORS(go_isas[setup->isa].registers));
+    tiling.vectors =
+        (int)go_within(tiling.vectors, 1, GO_PANEL_VECTORS(go_isas[setup->isa].registers));
 
     prepared *d = GO_NEW(setup->arena, prepared, 1);
     d->rows = p.rows;
     d->tile_rows = tile_rows_of(&p, setup->isa, tiling.vectors);
-    d->n_blocks = go_within(algorithm->param[BLOCKS_PARAM], go_ceil_div(p.rows, MOST_BLOCK_ROWS), p.rows);
+    d->n_blocks =
+        go_within(algorithm->param[BLOCKS_PARAM], go_ceil_div(p.rows, MOST_BLOCK_ROWS), p.rows);
     d->all_blocks = p.batches * d->n_blocks;
     tiling.block_rows = (int)go_block_most(p.rows, d->tile_rows, d->n_blocks);
     size_t scratch_bytes = 0;
@@ -203,7 +216,8 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
 
 static int64_t first_row(const prepared *d, int64_t block)
 {
-    return block / d->n_blocks * d->rows + go_block_start(d->rows, d->tile_rows, d->n_blocks, block % d->n_blocks);
+    return block / d->n_blocks * d->rows +
+           go_block_start(d->rows, d->tile_rows, d->n_blocks, block % d->n_blocks);
 }
 
 static void begin(const void *argument, int64_t index, const go_cpu_worker *worker)
@@ -240,26 +254,30 @@ static void run(const void *argument, const go_cpu_worker *caller)
 
 static bool probe(go_body *body, int index)
 {
-    /* A matmul has no window: `side` is then its rows, and `batches` says that B is not a weight. */
+    /* A matmul has no window: `side` is then its rows, and `batches` says that B is not a weight.
+     */
     static const struct {
         int64_t side, channels, columns, kernel, stride, batches;
     } shapes[] = {
-        { 96, 512, 384 },    { 1500, 32, 192 },      { 600, 256, 32 },     { 24, 64, 64, 3, 1 },
-        { 96, 64, 96, 0, 0, 8 }, { 96, 3, 64, 5, 2 }, { 1200, 128, 16 },  { 16, 512, 512 },
-        { 40, 160, 320, 1, 1 }, { 128, 3, 32, 3, 2 }, { 32, 96, 128, 3, 2 }, { 200, 2048, 128 },
-        { 4000, 16, 96 },    { 2, 1024, 512 },       { 20, 32, 20, 0, 0, 96 }, { 40, 16, 32, 3, 1 },
+        { 96, 512, 384 },     { 1500, 32, 192 },       { 600, 256, 32 },
+        { 24, 64, 64, 3, 1 }, { 96, 64, 96, 0, 0, 8 }, { 96, 3, 64, 5, 2 },
+        { 1200, 128, 16 },    { 16, 512, 512 },        { 40, 160, 320, 1, 1 },
+        { 128, 3, 32, 3, 2 }, { 32, 96, 128, 3, 2 },   { 200, 2048, 128 },
+        { 4000, 16, 96 },     { 2, 1024, 512 },        { 20, 32, 20, 0, 0, 96 },
+        { 40, 16, 32, 3, 1 },
     };
     if (index >= GO_COUNT(shapes))
         return false;
     const int64_t side = shapes[index].side, channels = shapes[index].channels;
-    const int64_t columns = shapes[index].columns, kernel = shapes[index].kernel, batches = shapes[index].batches;
+    const int64_t columns = shapes[index].columns, kernel = shapes[index].kernel,
+                  batches = shapes[index].batches;
     int x;
     if (kernel) {
         const go_window window = go_body_window(kernel, shapes[index].stride, kernel / 2, 1);
-        const go_operand in[] = {
-            go_body_input(body, GO_SHAPE(1, channels, side, side), channels > 4 ? GO_CHANNELS_LAST : GO_ROW_MAJOR),
-            go_body_weight(body, GO_SHAPE(columns, channels, kernel, kernel))
-        };
+        const go_operand in[] = { go_body_input(body, GO_SHAPE(1, channels, side, side),
+                                                channels > 4 ? GO_CHANNELS_LAST : GO_ROW_MAJOR),
+                                  go_body_weight(body,
+                                                 GO_SHAPE(columns, channels, kernel, kernel)) };
         x = go_body_anchor(body, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);
     } else {
         const go_operand in[] = {

@@ -6,7 +6,8 @@ static int64_t plain_stride(const go_operand *operand, uint32_t column_axes)
 {
     const go_access matrix = go_cpu_matrix(&operand->access, column_axes);
     int64_t row_stride, column_stride;
-    const bool plain = operand->type.dtype == GO_F32 && go_access_stride(&matrix, 0, 1, &row_stride) &&
+    const bool plain = operand->type.dtype == GO_F32 &&
+                       go_access_stride(&matrix, 0, 1, &row_stride) &&
                        go_access_stride(&matrix, 1, 2, &column_stride) && column_stride == 1;
     return plain ? row_stride : 0;
 }
@@ -35,7 +36,8 @@ go_finish_places go_finish_places_of(const go_finish *finish, const go_cpu_worke
     if (head->bias >= 0)
         places.bias.at = go_cpu_floats(worker, &stage->operand[head->bias]);
     if (head->residual >= 0)
-        places.residual = (go_rows){ go_cpu_floats(worker, &stage->operand[head->residual]), head->residual_stride };
+        places.residual = (go_rows){ go_cpu_floats(worker, &stage->operand[head->residual]),
+                                     head->residual_stride };
     if (stage->out.buffer != GO_HANDED_ON && (head->complete || finish->out_stride))
         places.out = (go_rows){ go_cpu_floats(worker, &stage->out), finish->out_stride };
     return places;

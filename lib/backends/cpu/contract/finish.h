@@ -29,7 +29,8 @@ void go_finish_aim(const go_finish_places *places, int64_t row, int64_t n_rows, 
 /* Whether a result that is stored only after its own operands are read may take their place. */
 bool go_finish_may_overwrite(const go_stage *stage);
 
-/* Takes room for `count` items in a thread's scratch, of which `used_bytes` are taken, and returns where. */
+/* Takes room for `count` items in a thread's scratch, of which `used_bytes` are taken, and returns
+ * where. */
 static inline size_t go_scratch_take(size_t *used_bytes, int64_t count, size_t item_bytes)
 {
     const size_t at = *used_bytes;

@@ -74,7 +74,8 @@ static void copy_padded(const level *axis, int n_axes, const float *from, float 
     const int64_t first = go_min(go_max(-axis->start, 0), axis->extent);
     const int64_t end = go_max(go_min(axis->size - axis->start, axis->extent), first);
     memset(to, 0, (size_t)(first * axis->to_step) * sizeof *to);
-    memset(to + end * axis->to_step, 0, (size_t)((axis->extent - end) * axis->to_step) * sizeof *to);
+    memset(to + end * axis->to_step, 0,
+           (size_t)((axis->extent - end) * axis->to_step) * sizeof *to);
     from = go_moved(from, axis->start * axis->from_step);
     if (n_axes == 1 && axis->from_step == 1 && end > first) {
         memcpy(to + first, go_moved(from, first), (size_t)(end - first) * sizeof *to);
@@ -84,7 +85,8 @@ static void copy_padded(const level *axis, int n_axes, const float *from, float 
         if (n_axes == 1)
             to[i] = *go_moved(from, i * axis->from_step);
         else
-            copy_padded(axis + 1, n_axes - 1, go_moved(from, i * axis->from_step), to + i * axis->to_step);
+            copy_padded(axis + 1, n_axes - 1, go_moved(from, i * axis->from_step),
+                        to + i * axis->to_step);
 }
 
 /* An axis with no padding joins the one outside it, if the input has no gap between them. */
@@ -93,8 +95,9 @@ static void add_level(level *axis, int *n_axes, level next)
     level *outer = *n_axes ? &axis[*n_axes - 1] : NULL;
     if (outer && next.start == 0 && next.extent == next.size &&
         (next.size == 1 || outer->from_step == next.size * next.from_step))
-        *outer = (level){ outer->extent * next.size, outer->start * next.size, outer->size * next.size,
-                          next.size == 1 ? outer->from_step : next.from_step, next.to_step };
+        *outer =
+            (level){ outer->extent * next.size, outer->start * next.size, outer->size * next.size,
+                     next.size == 1 ? outer->from_step : next.from_step, next.to_step };
     else
         axis[(*n_axes)++] = next;
 }
@@ -111,7 +114,8 @@ void go_gather_staged(const go_product *p, const go_staging *staging, const floa
     for (int i = 0; i < GO_MAX_SPATIAL; i++) {
         const go_sweep *s = &p->sweep[i];
         const int64_t start = (i == 0 ? line * s->stride : 0) - s->pad;
-        add_level(axis, &n_axes, (level){ staging->extent[i], start, s->in, s->step, staging->step[i] });
+        add_level(axis, &n_axes,
+                  (level){ staging->extent[i], start, s->in, s->step, staging->step[i] });
     }
     if (staging->channels_last)
         add_level(axis, &n_axes, channels);

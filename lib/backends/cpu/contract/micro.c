@@ -84,30 +84,32 @@ VEC_INLINE void tile(int rows, int vectors, const go_strip *s, int64_t row, uint
     const int64_t last_lanes = s->n_columns - (vectors - 1) * VEC_LANES;
     tile_sums sum;
     if (s->start.at) {
-        EACH_SUM(r, v)
-            sum[r][v] = load_of_row(s->start.at + (row + r) * s->start.stride, v, vectors, last_lanes);
+        EACH_SUM (r, v)
+            sum[r][v] =
+                load_of_row(s->start.at + (row + r) * s->start.stride, v, vectors, last_lanes);
     } else {
-        EACH_SUM(r, v)
+        EACH_SUM (r, v)
             sum[r][v] = vec_zero();
     }
 
     accumulate(rows, vectors, sum, s, row, ahead, ahead_step);
 
     if (s->residual.at) {
-        EACH_SUM(r, v)
-            sum[r][v] += load_of_row(s->residual.at + (row + r) * s->residual.stride, v, vectors, last_lanes);
+        EACH_SUM (r, v)
+            sum[r][v] += load_of_row(s->residual.at + (row + r) * s->residual.stride, v, vectors,
+                                     last_lanes);
     }
     if (s->low > -INFINITY) {
-        EACH_SUM(r, v)
+        EACH_SUM (r, v)
             sum[r][v] = vec_at_least(sum[r][v], vec_splat(s->low));
     }
     if (s->high < INFINITY) {
-        EACH_SUM(r, v)
+        EACH_SUM (r, v)
             sum[r][v] = vec_at_most(sum[r][v], vec_splat(s->high));
     }
     const int64_t c_stride = s->c.stride;
     float *c = s->c.at + row * c_stride;
-    EACH_SUM(r, v) {
+    EACH_SUM (r, v) {
         if (v < vectors - 1)
             vec_store(c + r * c_stride + v * VEC_LANES, sum[r][v]);
         else
@@ -135,7 +137,7 @@ VEC_INLINE void tile(int rows, int vectors, const go_strip *s, int64_t row, uint
     }
 TILES(DEFINE_TILE)
 
-#define LIST_TILE(rows, vectors) [(vectors) - 1][(rows) - 1] = tile_##rows##x##vectors,
+#define LIST_TILE(rows, vectors) [(vectors)-1][(rows)-1] = tile_##rows##x##vectors,
 static void (*const tiles[MOST_VECTORS][MOST_ROWS])(const go_strip *, int64_t, uintptr_t,
                                                     uintptr_t) = { TILES(LIST_TILE) };
 
@@ -145,7 +147,8 @@ static uintptr_t pace(go_ahead *ahead, int64_t turns)
     float urgent = 0, other = 0;
     for (int i = 0; i < GO_N_SPANS; i++)
         if (ahead->span[i].at < ahead->span[i].end)
-            *(i < GO_N_URGENT ? &urgent : &other) += (float)(ahead->span[i].end - ahead->span[i].at);
+            *(i < GO_N_URGENT ? &urgent : &other) +=
+                (float)(ahead->span[i].end - ahead->span[i].at);
     /* A tile serves one span and may run past its end, hence the margin. */
     const float due = urgent + 1.25F * other / (float)go_max(ahead->strips_left--, 1);
     const float step_bytes = due / (float)go_max(turns, 1);

@@ -38,7 +38,15 @@ static inline go_span go_span_of(const float *base, int64_t first, int64_t count
 
 /* Earlier spans go first. The urgent ones are wanted by the end of the next strip, and the others
  * by the end of `strips_left` strips. */
-enum { GO_AHEAD_B, GO_AHEAD_A, GO_N_URGENT, GO_AHEAD_RESIDUAL = GO_N_URGENT, GO_AHEAD_OUT, GO_AHEAD_IN, GO_N_SPANS };
+enum {
+    GO_AHEAD_B,
+    GO_AHEAD_A,
+    GO_N_URGENT,
+    GO_AHEAD_RESIDUAL = GO_N_URGENT,
+    GO_AHEAD_OUT,
+    GO_AHEAD_IN,
+    GO_N_SPANS
+};
 
 typedef struct go_ahead {
     go_span span[GO_N_SPANS];

@@ -47,8 +47,9 @@ static void pack_transposing(const part *p)
                     square[i] = read_floats(p->base, p->from[k] + p->column[j + i], VEC_LANES);
             } else {
                 for (int i = 0; i < VEC_LANES; i++)
-                    square[i] = i < columns ? read_floats(p->base, p->from[k] + p->column[j + i], steps)
-                                            : vec_zero();
+                    square[i] = i < columns
+                                    ? read_floats(p->base, p->from[k] + p->column[j + i], steps)
+                                    : vec_zero();
             }
             vec_transpose(square);
             VEC_UNROLL
@@ -64,7 +65,8 @@ static void pack_one_by_one(const part *p)
         float *row = p->panel + p->to[k] * p->width;
         vec_store(row + p->width - VEC_LANES, vec_zero());
         for (int64_t j = 0; j < p->n_columns; j++)
-            memcpy(row + j, p->base + (p->from[k] + p->column[j]) * (int64_t)sizeof(float), sizeof(float));
+            memcpy(row + j, p->base + (p->from[k] + p->column[j]) * (int64_t)sizeof(float),
+                   sizeof(float));
     }
 }
 

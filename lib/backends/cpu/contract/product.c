@@ -110,7 +110,8 @@ static bool staging_is_small(const go_product *p)
 {
     double floats = (double)p->channels;
     for (int i = 0; i < GO_MAX_SPATIAL; i++)
-        floats *= (double)reach_of(&p->sweep[i], i == 0 ? go_min(2, p->sweep[i].out) : p->sweep[i].out);
+        floats *=
+            (double)reach_of(&p->sweep[i], i == 0 ? go_min(2, p->sweep[i].out) : p->sweep[i].out);
     return floats <= MOST_STAGED_FLOATS;
 }
 
@@ -123,8 +124,13 @@ static bool find_sweeps(const go_stage *stage, go_product *p, bool *padded)
         *s = (go_sweep){ 1, 1, 1, 1, 1, 0, 0 };
         if (i >= window->rank)
             continue;
-        *s = (go_sweep){ x->type.dim[2 + i], stage->domain.dim[2 + i], window->kernel[i],
-                         window->stride[i], window->dilation[i], window->pad_before[i], 0 };
+        *s = (go_sweep){ x->type.dim[2 + i],
+                         stage->domain.dim[2 + i],
+                         window->kernel[i],
+                         window->stride[i],
+                         window->dilation[i],
+                         window->pad_before[i],
+                         0 };
         if (!go_access_stride(&x->access, 2 + i, 3 + i, &s->step) ||
             go_max(go_max(s->stride, s->dilation), s->pad) > INT16_MAX)
             return false;
@@ -196,12 +202,13 @@ bool go_product_of(const go_stage *stage, go_product *product)
     return product->gather != GO_GATHER_INDIRECT || product->taps <= MOST_TAPS;
 }
 
-void go_product_reach(const go_product *p, int64_t row, int64_t n_rows, int64_t *first, int64_t *end)
+void go_product_reach(const go_product *p, int64_t row, int64_t n_rows, int64_t *first,
+                      int64_t *end)
 {
     int64_t before = 0;
     for (int i = 0; i < GO_MAX_SPATIAL; i++)
         before += p->sweep[i].pad * p->sweep[i].step;
     *first = go_nest_locate(&p->a_rows, row) - before;
-    *end = go_nest_locate(&p->a_rows, row + n_rows - 1) - before + (p->groups - 1) * p->a_group_step +
-           go_nest_locate(&p->a_sum, p->b.depth - 1) + 1;
+    *end = go_nest_locate(&p->a_rows, row + n_rows - 1) - before +
+           (p->groups - 1) * p->a_group_step + go_nest_locate(&p->a_sum, p->b.depth - 1) + 1;
 }

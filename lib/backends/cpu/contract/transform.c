@@ -76,41 +76,44 @@ VEC_INLINE void weights(int size, const float *taps, int64_t floats, float *poin
     const int side = size + 2;
     for (int64_t at = 0; at < floats; at += VEC_LANES) {
         line column[3], in, out;
-        EACH(x, 3) {
-            EACH(y, 3)
+        EACH (x, 3) {
+            EACH (y, 3)
                 in[y] = vec_load(taps + (3 * y + x) * floats + at);
             weights_line(size, in, column[x]);
         }
-        EACH(y, side) {
-            EACH(x, 3)
+        EACH (y, side) {
+            EACH (x, 3)
                 in[x] = column[x][y];
             weights_line(size, in, out);
-            EACH(x, side)
+            EACH (x, side)
                 vec_store(points + (side * y + x) * floats + at, out[x]);
         }
     }
 }
 
-VEC_INLINE void input_vector(int size, const float *const *pixel, int64_t channel, int64_t lanes, go_rows points)
+VEC_INLINE void input_vector(int size, const float *const *pixel, int64_t channel, int64_t lanes,
+                             go_rows points)
 {
     const int side = size + 2;
     line column[GO_MAX_TILE_SIDE], in, out;
-    EACH(x, side) {
-        EACH(y, side) {
+    EACH (x, side) {
+        EACH (y, side) {
             const float *from = pixel[side * y + x] + channel;
             in[y] = lanes == VEC_LANES ? vec_load(from) : vec_load_part(from, lanes);
         }
         input_line(size, in, column[x]);
     }
     float *to = points.at + channel;
-    EACH(y, side) {
-        EACH(x, side)
+    EACH (y, side) {
+        EACH (x, side)
             in[x] = column[x][y];
         input_line(size, in, out);
-        EACH(x, side) {
+        EACH (x, side) {
             vec_store(to, out[x]);
             to += points.stride;
-            __asm__("" : "+r"(to)); /* Cheaper than the spilled table of offsets that gcc would make. */
+            __asm__(
+                ""
+                : "+r"(to)); /* Cheaper than the spilled table of offsets that gcc would make. */
         }
     }
 }
@@ -124,13 +127,14 @@ VEC_INLINE void input(int size, const float *const *pixel, int64_t channels, go_
         input_vector(size, pixel, channel, channels % VEC_LANES, points);
 }
 
-VEC_INLINE void output_vector(int size, go_rows points, const go_tile_output *to, int64_t column, int64_t lanes)
+VEC_INLINE void output_vector(int size, go_rows points, const go_tile_output *to, int64_t column,
+                              int64_t lanes)
 {
     const int side = size + 2;
     line row[GO_MAX_TILE_SIDE], in, out;
     const float *from = points.at + column;
-    EACH(y, side) {
-        EACH(x, side) {
+    EACH (y, side) {
+        EACH (x, side) {
             in[x] = vec_load(from);
             from += points.stride;
             __asm__("" : "+r"(from));
@@ -139,19 +143,22 @@ VEC_INLINE void output_vector(int size, go_rows points, const go_tile_output *to
     }
     const vec bias = to->bias ? vec_load_part(to->bias + column, lanes) : vec_zero();
     const vec low = vec_splat(to->low), high = vec_splat(to->high);
-    EACH(x, size) {
+    EACH (x, size) {
         if (x >= to->width)
             break;
-        EACH(y, side)
+        EACH (y, side)
             in[y] = row[y][x];
         output_line(size, in, out);
-        EACH(y, size) {
+        EACH (y, size) {
             if (y >= to->height)
                 break;
             vec result = out[y] + bias;
             if (to->residual.at)
-                result += vec_load_part(to->residual.at + y * to->residual.y_stride + x * to->residual.x_stride + column, lanes);
-            vec_store_part(to->out.at + y * to->out.y_stride + x * to->out.x_stride + column, vec_clamp(result, low, high), lanes);
+                result += vec_load_part(to->residual.at + y * to->residual.y_stride +
+                                            x * to->residual.x_stride + column,
+                                        lanes);
+            vec_store_part(to->out.at + y * to->out.y_stride + x * to->out.x_stride + column,
+                           vec_clamp(result, low, high), lanes);
         }
     }
 }
@@ -176,7 +183,8 @@ VEC_INLINE void output(int size, go_rows points, const go_tile_output *to)
     {                                                                                              \
         output(size, points, to);                                                                  \
     }                                                                                              \
-    const go_transforms GO_ISA_NAME(go_transforms_##size) = { weights_##size, input_##size, output_##size };
+    const go_transforms GO_ISA_NAME(go_transforms_##size) = { weights_##size, input_##size,        \
+                                                              output_##size };
 
 DEFINE_TRANSFORMS(2)
 DEFINE_TRANSFORMS(4)

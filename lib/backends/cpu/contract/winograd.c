@@ -48,10 +48,12 @@ go_winograd_shape go_winograd_shape_of(const go_product *p, go_winograd_cut cut,
                             .tiles_x = go_ceil_div(p->sweep[1].out, cut.size),
                             .panels = go_panels_of(p->columns, lanes, cut.vectors) };
     s.tiles = p->rows / (p->sweep[0].out * p->sweep[1].out) * s.tiles_y * s.tiles_x;
-    s.tile_rows = GO_TILE_ROWS(go_isas[isa].registers, go_ceil_div(s.panels.vectors, s.panels.count));
+    s.tile_rows =
+        GO_TILE_ROWS(go_isas[isa].registers, go_ceil_div(s.panels.vectors, s.panels.count));
     s.block_tiles = go_block_most(s.tiles, s.tile_rows, go_within(cut.n_blocks, 1, s.tiles));
     /* An odd number of lines, so that the points do not fight over one set of a cache. */
-    s.input_stride = (go_ceil_div(s.block_tiles * go_round_up(p->channels, lanes), line) | 1) * line;
+    s.input_stride =
+        (go_ceil_div(s.block_tiles * go_round_up(p->channels, lanes), line) | 1) * line;
     s.input_floats = s.points * s.input_stride;
     s.product_floats = s.block_tiles * s.points * cut.vectors * lanes;
     s.result_floats = go_min(s.block_tiles, s.tiles_x) * cut.size * cut.size * cut.vectors * lanes;
@@ -71,18 +73,24 @@ static int64_t columns_of(const winograd *w, int64_t panel)
 /* Weights lie by panel, then by point, then by channel. */
 static int64_t weights_at(const winograd *w, int64_t panel, int64_t point)
 {
-    return (go_panel_start(&w->shape.panels, panel) * w->shape.points + point * width_of(w, panel)) * w->product.channels;
+    return (go_panel_start(&w->shape.panels, panel) * w->shape.points +
+            point * width_of(w, panel)) *
+           w->product.channels;
 }
 
-static void pack_weights(const go_cpu_packing *packing, const go_operand *operand, const void *base, void *packed)
+static void pack_weights(const go_cpu_packing *packing, const go_operand *operand, const void *base,
+                         void *packed)
 {
     const winograd *w = packing->context;
     const char *first = (const char *)base + operand->access.offset * (int64_t)sizeof(float);
     go_arena *arena = go_arena_new();
-    float *taps = go_alloc_data(arena, (size_t)(w->product.b.depth * width_of(w, 0)) * sizeof(float));
+    float *taps =
+        go_alloc_data(arena, (size_t)(w->product.b.depth * width_of(w, 0)) * sizeof(float));
     for (int64_t panel = 0; panel < w->shape.panels.count; panel++) {
-        w->pack(&w->product.b, first, go_panel_start(&w->shape.panels, panel), columns_of(w, panel), taps);
-        w->transforms->weights(taps, w->product.channels * width_of(w, panel), (float *)packed + weights_at(w, panel, 0));
+        w->pack(&w->product.b, first, go_panel_start(&w->shape.panels, panel), columns_of(w, panel),
+                taps);
+        w->transforms->weights(taps, w->product.channels * width_of(w, panel),
+                               (float *)packed + weights_at(w, panel, 0));
     }
     go_arena_free(arena);
 }
@@ -98,16 +106,21 @@ static void choose_fetches(const go_cpu_setup *setup, winograd *w)
     w->inputs_stay = own + w->cut.chunk_panels * weights_at(w, 1, 0) <= room;
     w->fetches_in = pixels * p->sweep[1].step <= room / 4 && p->sweep[1].step <= 2 * p->channels;
     w->fetches_results = w->cut.n_blocks >= setup->threads && pixels * p->columns <= room / 4 &&
-                         w->finish.out_stride <= p->columns && w->finish.head.residual_stride <= p->columns;
+                         w->finish.out_stride <= p->columns &&
+                         w->finish.head.residual_stride <= p->columns;
 }
 
 const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
 {
     winograd *w = GO_NEW(setup->arena, winograd, 1);
     const go_stage *stage = w->stage = kernel->stage[0];
-    GO_REQUIRE(go_winograd_fits(stage, &w->product), "the plan's algorithm does not fit its kernel");
+    GO_REQUIRE(go_winograd_fits(stage, &w->product),
+               "the plan's algorithm does not fit its kernel");
     const int *param = kernel->algorithm[0].param;
-    w->cut = (go_winograd_cut){ param[0] == 2 ? 2 : 4, (int)go_within(param[1], 1, GO_PANEL_VECTORS(go_isas[setup->isa].registers)), param[2], param[3] };
+    w->cut = (go_winograd_cut){ param[0] == 2 ? 2 : 4,
+                                (int)go_within(param[1], 1,
+                                               GO_PANEL_VECTORS(go_isas[setup->isa].registers)),
+                                param[2], param[3] };
     w->shape = go_winograd_shape_of(&w->product, w->cut, setup->isa);
     const go_winograd_shape *s = &w->shape;
     w->cut.n_blocks = (int)go_within(w->cut.n_blocks, 1, s->tiles);
@@ -115,7 +128,8 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     w->chunks = go_ceil_div(s->panels.count, w->cut.chunk_panels);
     w->threads = setup->threads;
 
-    w->transforms = w->cut.size == 2 ? GO_ISA_PICK(setup->isa, go_transforms_2) : GO_ISA_PICK(setup->isa, go_transforms_4);
+    w->transforms = w->cut.size == 2 ? GO_ISA_PICK(setup->isa, go_transforms_2)
+                                     : GO_ISA_PICK(setup->isa, go_transforms_4);
     w->run_strip = GO_ISA_PICK(setup->isa, go_strip_run);
     w->pack = GO_ISA_PICK(setup->isa, go_panel_pack);
     w->finish = go_finish_new(setup, stage, w->product.column_axes);
@@ -123,7 +137,8 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     go_cpu_use_plain(setup, &stage->operand[0]);
     const go_cpu_packing packing = { .pack = pack_weights,
                                      .param = { w->cut.size, setup->lanes, s->panels.count },
-                                     .size_bytes = (size_t)weights_at(w, s->panels.count, 0) * sizeof(float),
+                                     .size_bytes =
+                                         (size_t)weights_at(w, s->panels.count, 0) * sizeof(float),
                                      .context = w };
     w->weights = go_cpu_load_packed(setup->loader, &stage->operand[1], &packing);
     choose_fetches(setup, w);
@@ -147,7 +162,8 @@ typedef struct corner {
 static corner corner_of(const winograd *w, int64_t tile)
 {
     const int64_t line = tile / w->shape.tiles_x;
-    return (corner){ line / w->shape.tiles_y, line % w->shape.tiles_y * w->cut.size, tile % w->shape.tiles_x * w->cut.size };
+    return (corner){ line / w->shape.tiles_y, line % w->shape.tiles_y * w->cut.size,
+                     tile % w->shape.tiles_x * w->cut.size };
 }
 
 static void move_on(const winograd *w, corner *at)
@@ -167,10 +183,12 @@ static int64_t row_of(const winograd *w, corner at)
 
 static int64_t first_tile(const winograd *w, int64_t block)
 {
-    return go_block_start(w->shape.tiles, w->shape.tile_rows, w->cut.n_blocks, go_min(block, w->cut.n_blocks));
+    return go_block_start(w->shape.tiles, w->shape.tile_rows, w->cut.n_blocks,
+                          go_min(block, w->cut.n_blocks));
 }
 
-static void transform_inputs(const winograd *w, int64_t tile, int64_t n_tiles, const go_cpu_worker *worker)
+static void transform_inputs(const winograd *w, int64_t tile, int64_t n_tiles,
+                             const go_cpu_worker *worker)
 {
     const go_product *p = &w->product;
     const go_sweep *down = &p->sweep[0], *across = &p->sweep[1];
@@ -185,7 +203,8 @@ static void transform_inputs(const winograd *w, int64_t tile, int64_t n_tiles, c
             for (int64_t x = at.x - across->pad; x < at.x - across->pad + w->cut.size + 2; x++)
                 *next++ = (uint64_t)x < width ? in + line + x * across->step : w->zeros;
         }
-        w->transforms->input(pixel, p->channels, (go_rows){ (float *)table[i], w->shape.input_stride });
+        w->transforms->input(pixel, p->channels,
+                             (go_rows){ (float *)table[i], w->shape.input_stride });
     }
 }
 
@@ -197,62 +216,77 @@ static int64_t row_after(const winograd *w, int64_t tile)
 
 /* While a block multiplies, the lines of the result that it starts are fetched, and the lines of
  * the input that the next block starts. */
-static void aim(const winograd *w, int64_t block, const go_finish_places *places, const go_cpu_worker *worker)
+static void aim(const winograd *w, int64_t block, const go_finish_places *places,
+                const go_cpu_worker *worker)
 {
     go_ahead *ahead = &((memo *)go_scratch_at(worker, w->memo_at))->ahead;
     *ahead = (go_ahead){ .strips_left = w->shape.points * w->shape.panels.count };
-    const int64_t row = row_after(w, first_tile(w, block)), next = row_after(w, first_tile(w, block + 1));
+    const int64_t row = row_after(w, first_tile(w, block)),
+                  next = row_after(w, first_tile(w, block + 1));
     const int64_t end = row_after(w, first_tile(w, block + 2));
     if (w->fetches_results)
         go_finish_aim(places, row, next - row, ahead);
     if (w->fetches_in && end > next) {
         int64_t first, last;
         go_product_reach(&w->product, next, end - next, &first, &last);
-        ahead->span[GO_AHEAD_IN] = go_span_of(go_cpu_floats(worker, &w->stage->operand[0]), first, last - first);
+        ahead->span[GO_AHEAD_IN] =
+            go_span_of(go_cpu_floats(worker, &w->stage->operand[0]), first, last - first);
     }
 }
 
 static go_span weights_span(const winograd *w, int64_t panel, int64_t point)
 {
-    return go_span_of(w->weights, weights_at(w, panel, point), w->product.channels * width_of(w, panel));
+    return go_span_of(w->weights, weights_at(w, panel, point),
+                      w->product.channels * width_of(w, panel));
 }
 
-static void multiply(const winograd *w, int64_t n_tiles, int64_t first, int64_t end, const go_cpu_worker *worker)
+static void multiply(const winograd *w, int64_t n_tiles, int64_t first, int64_t end,
+                     const go_cpu_worker *worker)
 {
     const go_winograd_shape *s = &w->shape;
     memo *m = go_scratch_at(worker, w->memo_at);
     float *products = go_scratch_at(worker, w->products_at);
     static const int64_t no_offset;
-    go_strip strip = { .n_rows = n_tiles, .a = go_scratch_at(worker, w->table_at), .offset = &no_offset, .taps = 1,
-                       .depth = w->product.channels, .low = -INFINITY, .high = INFINITY };
+    go_strip strip = { .n_rows = n_tiles,
+                       .a = go_scratch_at(worker, w->table_at),
+                       .offset = &no_offset,
+                       .taps = 1,
+                       .depth = w->product.channels,
+                       .low = -INFINITY,
+                       .high = INFINITY };
     for (int64_t point = 0; point < s->points; point++)
         for (int64_t panel = first; panel < end; panel++) {
             const bool last = point + 1 == s->points;
             if (!m->weights_near)
                 m->ahead.span[GO_AHEAD_B] = panel + 1 < end ? weights_span(w, panel + 1, point)
                                             : !last         ? weights_span(w, first, point + 1)
-                                                            : weights_span(w, end % s->panels.count, 0);
+                                                    : weights_span(w, end % s->panels.count, 0);
             if (!w->inputs_stay) {
                 const int64_t share = go_ceil_div(s->input_stride, end - first);
-                m->ahead.span[GO_AHEAD_A] = go_span_of(strip.a[0], (last ? 0 : point + 1) * s->input_stride + (panel - first) * share, share);
+                m->ahead.span[GO_AHEAD_A] = go_span_of(
+                    strip.a[0], (last ? 0 : point + 1) * s->input_stride + (panel - first) * share,
+                    share);
             }
             const int64_t width = width_of(w, panel);
             strip.n_columns = width;
             strip.shift = point * s->input_stride;
             strip.b = w->weights + weights_at(w, panel, point);
-            strip.c = (go_rows){ products + (panel - first) * s->product_floats + point * width, s->points * width };
+            strip.c = (go_rows){ products + (panel - first) * s->product_floats + point * width,
+                                 s->points * width };
             w->run_strip(&strip, &m->ahead);
         }
 }
 
 static go_pixels pixels_of(const winograd *w, go_rows rows, int64_t row, int64_t column)
 {
-    return (go_pixels){ go_rows_from(rows, row, column).at, rows.stride * w->product.sweep[1].out, rows.stride };
+    return (go_pixels){ go_rows_from(rows, row, column).at, rows.stride * w->product.sweep[1].out,
+                        rows.stride };
 }
 
 /* Tiles that lie side by side. */
-static void transform_outputs(const winograd *w, const go_finish_places *places, corner at, int64_t n_tiles,
-                              int64_t panel, float *products, const go_cpu_worker *worker)
+static void transform_outputs(const winograd *w, const go_finish_places *places, corner at,
+                              int64_t n_tiles, int64_t panel, float *products,
+                              const go_cpu_worker *worker)
 {
     const int64_t size = w->cut.size, width = width_of(w, panel), row = row_of(w, at);
     const int64_t column = go_panel_start(&w->shape.panels, panel);
@@ -282,7 +316,8 @@ static void begin(const void *argument, int64_t index, const go_cpu_worker *work
     (void)index;
     const winograd *w = argument;
     *(memo *)go_scratch_at(worker, w->memo_at) = (memo){ .block = -1 };
-    const float **table = go_scratch_at(worker, w->table_at), *inputs = go_scratch_at(worker, w->inputs_at);
+    const float **table = go_scratch_at(worker, w->table_at),
+                *inputs = go_scratch_at(worker, w->inputs_at);
     for (int64_t i = 0; i < w->shape.block_tiles; i++)
         table[i] = inputs + i * go_round_up(w->product.channels, w->shape.panels.lanes);
 }
@@ -302,7 +337,8 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
         aim(w, block, &places, worker);
     }
 
-    const int64_t first = go_share(s->panels.count, w->chunks, chunk), end = go_share(s->panels.count, w->chunks, chunk + 1);
+    const int64_t first = go_share(s->panels.count, w->chunks, chunk),
+                  end = go_share(s->panels.count, w->chunks, chunk + 1);
     multiply(w, n_tiles, first, end, worker);
     float *products = go_scratch_at(worker, w->products_at);
     for (int64_t panel = first; panel < end; panel++, products += s->product_floats)

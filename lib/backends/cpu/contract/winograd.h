@@ -17,9 +17,9 @@ typedef struct go_winograd_cut {
 typedef struct go_winograd_shape {
     int64_t points, tiles_y, tiles_x, tiles, tile_rows, block_tiles;
     go_panels panels;
-    int64_t input_stride;                /* From one point to the next. */
+    int64_t input_stride;                 /* From one point to the next. */
     int64_t input_floats, product_floats; /* Of a block; of a block and one panel. */
-    int64_t result_floats;               /* Of a block and one panel, as a program takes them. */
+    int64_t result_floats;                /* Of a block and one panel, as a program takes them. */
 } go_winograd_shape;
 
 bool go_winograd_fits(const go_stage *stage, go_product *product);

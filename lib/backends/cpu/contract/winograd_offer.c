@@ -1,5 +1,5 @@
-/* Pricing Winograd's algorithm. It multiplies less, but its weights are 1.8 or 4 times as large, and
- * a block's transforms must wait somewhere. */
+/* Pricing Winograd's algorithm. It multiplies less, but its weights are 1.8 or 4 times as large,
+ * and a block's transforms must wait somewhere. */
 #include <math.h>
 
 #include "backends/cpu/body.h"
@@ -20,17 +20,12 @@ typedef struct question {
     go_cpu_work common;
 } question;
 
-/* The share of a cycle through `bytes` that misses L2. */
-static double missed(const go_cpu_machine *machine, double bytes)
-{
-    return fmin(fmax(bytes / machine->cache_bytes[GO_L2] - 0.7, 0), 1);
-}
-
 static void count_traffic(const question *q, go_winograd_cut cut, const go_winograd_shape *s,
                           double block_users, go_cpu_work *work)
 {
     const go_cpu_machine *machine = q->query->machine;
-    const double channels = (double)q->product.channels, points = (double)s->points, tiles = (double)s->tiles;
+    const double channels = (double)q->product.channels, points = (double)s->points,
+                 tiles = (double)s->tiles;
     const double columns = (double)(s->panels.vectors * s->panels.lanes);
     const double chunks = (double)go_ceil_div(s->panels.count, cut.chunk_panels);
     const double weight_bytes = points * channels * columns * sizeof(float);
@@ -38,17 +33,25 @@ static void count_traffic(const question *q, go_winograd_cut cut, const go_winog
     const double product_bytes = (double)(cut.chunk_panels * s->product_floats) * sizeof(float);
     const double users = fmin(cut.n_blocks, machine->threads / block_users);
 
-    work->weight_bytes += weight_bytes * users - 9 * channels * (double)q->product.columns * sizeof(float);
-    work->reread_bytes[go_max(go_cpu_level_of(machine, 2 * weight_bytes / machine->threads), GO_L3)] +=
-        weight_bytes * (cut.n_blocks - users) * missed(machine, weight_bytes + input_bytes + product_bytes);
+    work->weight_bytes +=
+        weight_bytes * users - 9 * channels * (double)q->product.columns * sizeof(float);
+    work->reread_bytes[go_max(go_cpu_level_of(machine, 2 * weight_bytes / machine->threads),
+                              GO_L3)] +=
+        weight_bytes * (cut.n_blocks - users) *
+        go_l2_missed(machine, weight_bytes + input_bytes + product_bytes);
 
-    /* What the weights push out of L2 comes back behind the products, but not behind a transform. */
-    const double pushed_out = missed(machine, input_bytes + product_bytes + weight_bytes / chunks);
+    /* What the weights push out of L2 comes back behind the products, but not behind a transform.
+     */
+    const double pushed_out =
+        go_l2_missed(machine, input_bytes + product_bytes + weight_bytes / chunks);
     const double all_inputs = points * tiles * channels * sizeof(float);
     const double all_products = points * tiles * columns * sizeof(float);
     work->reread_bytes[GO_L3] += pushed_out * (all_inputs * chunks + all_products);
-    work->count[GO_TERM_WINOGRAD_SPILL] += pushed_out * (all_inputs * block_users + all_products) / GO_CACHE_LINE_BYTES;
-    work->count[GO_TERM_COLD_LINE] += machine->threads * (double)(s->block_tiles * cut.size * cut.size) * channels * sizeof(float) / GO_CACHE_LINE_BYTES;
+    work->count[GO_TERM_WINOGRAD_SPILL] +=
+        pushed_out * (all_inputs * block_users + all_products) / GO_CACHE_LINE_BYTES;
+    work->count[GO_TERM_COLD_LINE] += machine->threads *
+                                      (double)(s->block_tiles * cut.size * cut.size) * channels *
+                                      sizeof(float) / GO_CACHE_LINE_BYTES;
 }
 
 static void consider(const question *q, go_winograd_cut cut, candidate *best)
@@ -56,17 +59,20 @@ static void consider(const question *q, go_winograd_cut cut, candidate *best)
     const go_cpu_machine *machine = q->query->machine;
     const go_winograd_shape s = go_winograd_shape_of(&q->product, cut, machine->isa);
     const int64_t chunks = go_ceil_div(s.panels.count, cut.chunk_panels);
-    const int64_t scratch_floats = s.input_floats + cut.chunk_panels * s.product_floats + s.result_floats;
+    const int64_t scratch_floats =
+        s.input_floats + cut.chunk_panels * s.product_floats + s.result_floats;
     if (scratch_floats > MOST_SCRATCH_FLOATS)
         return;
-    const double block_users = fmin((double)chunks, fmax((double)machine->threads / cut.n_blocks, 1));
+    const double block_users =
+        fmin((double)chunks, fmax((double)machine->threads / cut.n_blocks, 1));
     const double points = (double)s.points * (double)s.tiles;
     const double weight = cut.size == 4 ? 1 : 0.75; /* F(2x2) has less arithmetic for each point. */
 
     go_cpu_work work = q->common;
-    go_count_strips(&work, machine, &s.panels, (double)s.tiles / cut.n_blocks, 1, (double)q->product.channels,
-                    (double)s.points * cut.n_blocks);
-    work.count[GO_TERM_WINOGRAD_IN] += weight * block_users * points * (double)go_ceil_div(q->product.channels, machine->lanes);
+    go_count_strips(&work, machine, &s.panels, (double)s.tiles / cut.n_blocks, 1,
+                    (double)q->product.channels, (double)s.points * cut.n_blocks);
+    work.count[GO_TERM_WINOGRAD_IN] +=
+        weight * block_users * points * (double)go_ceil_div(q->product.channels, machine->lanes);
     work.count[GO_TERM_WINOGRAD_OUT] += weight * points * (double)s.panels.vectors;
     work.count[GO_TERM_POINTER] += block_users * points;
     count_traffic(q, cut, &s, block_users, &work);
@@ -101,7 +107,8 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     const go_stage *stage = body->stage[0];
     question q;
     q.query = query;
-    if (body->n_stages != 1 || query->request->plain || !go_winograd_fits(stage, &q.product) || !go_cpu_program_fits(stage))
+    if (body->n_stages != 1 || query->request->plain || !go_winograd_fits(stage, &q.product) ||
+        !go_cpu_program_fits(stage))
         return;
     const int widest = GO_PANEL_VECTORS(go_isas[query->machine->isa].registers);
     q.common = (go_cpu_work){ 0 };
@@ -120,7 +127,8 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
             .changes_rounding = true,
             .may_overwrite = go_finish_may_overwrite(stage),
         };
-        kernel.scratch_bytes = (size_t)best.scratch_floats * sizeof(float) * (size_t)query->machine->threads;
+        kernel.scratch_bytes =
+            (size_t)best.scratch_floats * sizeof(float) * (size_t)query->machine->threads;
         if (isfinite(best.cost_ns))
             go_cpu_accept(query, &kernel, &best.work);
     }
@@ -130,13 +138,16 @@ static bool probe(go_body *body, int index)
 {
     static const struct {
         int64_t images, side, channels, columns;
-    } shapes[] = { { 1, 48, 64, 64 }, { 1, 40, 96, 32 }, { 1, 48, 16, 96 }, { 2, 24, 160, 128 }, { 1, 16, 192, 256 }, { 1, 96, 32, 32 } };
+    } shapes[] = { { 1, 48, 64, 64 },   { 1, 40, 96, 32 },   { 1, 48, 16, 96 },
+                   { 2, 24, 160, 128 }, { 1, 16, 192, 256 }, { 1, 96, 32, 32 } };
     if (index >= GO_COUNT(shapes))
         return false;
     const int64_t side = shapes[index].side, channels = shapes[index].channels;
     const go_window window = go_body_window(3, 1, 1, 1);
-    const go_operand in[] = { go_body_input(body, GO_SHAPE(shapes[index].images, channels, side, side), GO_CHANNELS_LAST),
-                              go_body_weight(body, GO_SHAPE(shapes[index].columns, channels, 3, 3)) };
+    const go_operand in[] = {
+        go_body_input(body, GO_SHAPE(shapes[index].images, channels, side, side), GO_CHANNELS_LAST),
+        go_body_weight(body, GO_SHAPE(shapes[index].columns, channels, 3, 3))
+    };
     go_body_unary(body, GO_OP_RELU, go_body_anchor(body, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2));
     go_body_store(body, GO_CHANNELS_LAST);
     return true;

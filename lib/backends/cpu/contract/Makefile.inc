@@ -1,0 +1,19 @@
+lib_libinternal_la_SOURCES += \
+	lib/backends/cpu/contract/chain.c \
+	lib/backends/cpu/contract/contraction.c lib/backends/cpu/contract/contraction.h \
+	lib/backends/cpu/contract/count.c \
+	lib/backends/cpu/contract/direct.c \
+	lib/backends/cpu/contract/families.h \
+	lib/backends/cpu/contract/finish.c lib/backends/cpu/contract/finish.h \
+	lib/backends/cpu/contract/gather.c \
+	lib/backends/cpu/contract/link.c lib/backends/cpu/contract/link.h \
+	lib/backends/cpu/contract/nest.h \
+	lib/backends/cpu/contract/product.c lib/backends/cpu/contract/product.h \
+	lib/backends/cpu/contract/winograd.c lib/backends/cpu/contract/winograd.h \
+	lib/backends/cpu/contract/winograd_offer.c \
+	lib/backends/cpu/weights.c lib/backends/cpu/weights.h
+
+cpu_isa_sources += \
+	lib/backends/cpu/contract/micro.c lib/backends/cpu/contract/micro.h \
+	lib/backends/cpu/contract/pack.c \
+	lib/backends/cpu/contract/transform.c lib/backends/cpu/contract/transform.h
