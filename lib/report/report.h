@@ -11,6 +11,7 @@ typedef struct go_report_node {
     const char *label;
     const char *op;    /* "Conv", or "" where it is not known. */
     const char *scope; /* Where it lies in the model's own terms: "encoder/layers.3/mlp", or "". */
+    bool constant;     /* It is computed before any run, as weights and shape arithmetic are. */
 } go_report_node;
 
 typedef struct go_report {
@@ -39,11 +40,23 @@ go_report *go_report_of_plan(go_arena *arena, const char *name, const go_plan *p
 
 void go_report_note(go_report *report, const char *format, ...) GO_PRINTF(2);
 
+/* The node that has this label, or makes the value of this name, or else the only one whose label
+ * ends so. Fails with GRAPHOPT_ERR_USAGE, suggesting the nearest labels. */
+int go_report_find_node(const go_report *report, const char *name);
+
+/* The same for a model that has no plan yet. */
+int go_find_model_node(const go_onnx_model *model, const char *name);
+
 /* One screen of text. With `colour`, it has a terminal's escape sequences. */
 const char *go_report_summary(go_arena *arena, const go_report *report, bool colour);
 
 /* The object that doc/cli.md describes. */
 const char *go_report_json(go_arena *arena, const go_report *report);
+
+/* For a report that has measurements: a table of its kernels and of the worst predictions, and one
+ * run in Chrome's trace format. */
+const char *go_report_timings(go_arena *arena, const go_report *report, bool colour);
+const char *go_report_trace(go_arena *arena, const go_report *report);
 
 /* All zeros is the whole graph, with repeated blocks folded. */
 typedef struct go_diagram_options {

@@ -1,0 +1,212 @@
+/* input.dot: the model's own nodes, grouped and coloured by the kernel that each went into. */
+#include <string.h>
+
+#include "report/diagram.h"
+#include "report/format.h"
+#include "report/step.h"
+
+/* Neighbouring kernels get different colours, which carry no other meaning. */
+static const struct tint {
+    const char *fill, *rule;
+} tints[] = {
+    { "#dbeafb", "#4477aa" }, { "#fdecc8", "#b5851b" }, { "#d8f0e3", "#2f8a5b" },
+    { "#f7dfeb", "#aa3377" }, { "#e6e1f7", "#6a56b8" },
+};
+#define GREY "#e4e7eb"
+
+typedef struct sheet {
+    go_diagram *diagram;
+    const int *step_of; /* For each node, the step that covers it. */
+    go_ints *housed;    /* For each step, the nodes that are at home with it. */
+    int *box;           /* For each node, its box or that of its like, or 0. */
+} sheet;
+
+static const char *tooltip_of(const sheet *s, int node)
+{
+    const go_report *report = s->diagram->report;
+    const go_onnx_node *source = &report->model->graph.nodes.at[node];
+    go_text text = { .arena = s->diagram->arena };
+    go_text_add(&text, "%s\n", go_name_text(source->label).str);
+    if (report->lowered->fate[node] == GO_DEAD)
+        go_text_add(&text, "Dead: no output needs it\n");
+    else if (s->step_of[node] == GO_NONE)
+        go_text_add(&text, "Free: no kernel is needed for it\n");
+    else
+        go_text_add(&text, "In kernel %d\n", s->step_of[node]);
+    for (int i = 0; i < source->inputs.count; i++)
+        if (*source->inputs.at[i])
+            go_text_add(&text, "\nReads %s", go_name_text(source->inputs.at[i]).str);
+    return go_text_string(&text);
+}
+
+/* With no tint, the node is greyed. */
+static void draw_node(sheet *s, int node, int cluster, const struct tint *tint)
+{
+    go_diagram *diagram = s->diagram;
+    go_arena *arena = diagram->arena;
+    const go_report_node *named = &diagram->report->nodes.at[node];
+    const char *name = go_diagram_name(diagram, diagram->home[node], named);
+    const char *op =
+        go_bold_markup(arena, go_tail_text(named->op, 32).str, 11, tint ? GO_INK : GO_FAINT_INK);
+    const bool dead = diagram->report->lowered->fate[node] == GO_DEAD;
+    s->box[node] = go_draw(
+        diagram->drawing,
+        (go_mark){ GO_BOX, cluster,
+                   .label = *name ? go_format(arena, "%s<br/>%s", op,
+                                              go_markup(arena, name, 8, GO_FAINT_INK))
+                                  : op,
+                   .tooltip = tooltip_of(s, node),
+                   .look = GO_LOOK("shape", "box", "style",
+                                   dead ? "rounded,dashed" : "rounded,filled", "fillcolor",
+                                   tint ? "white" : GREY, "color", tint ? tint->rule : GO_RULE_INK,
+                                   "penwidth", node == diagram->focus_node ? "3" : "1", "height",
+                                   "0.3", "margin", "0.1,0.04") });
+}
+
+static int draw_kernel(sheet *s, int step, const struct tint *tint)
+{
+    go_diagram *diagram = s->diagram;
+    go_arena *arena = diagram->arena;
+    const go_kernel *kernel = &diagram->report->plan->steps.at[step].kernel;
+    const char *tooltip =
+        go_format(arena, "Kernel %d: %s, %s", step, go_kernel_algorithm(kernel).str,
+                  go_time_text(go_report_step_ns(diagram->report, step)).str);
+    return go_draw(
+        diagram->drawing,
+        (go_mark){ GO_CLUSTER, go_diagram_cluster(diagram, step),
+                   .label = go_bold_markup(arena, go_kernel_title(arena, kernel), 9, tint->rule),
+                   .tooltip = tooltip,
+                   .look = GO_LOOK("style", "rounded,filled", "fillcolor", tint->fill, "color",
+                                   tint->fill, "margin", "7") });
+}
+
+static void draw_step(sheet *s, int step, const struct tint *tint)
+{
+    int cluster = 0;
+    for (int i = 0; i < s->housed[step].count; i++) {
+        const int node = s->housed[step].at[i];
+        if (s->step_of[node] == GO_NONE) {
+            draw_node(s, node, go_diagram_cluster(s->diagram, step), NULL);
+            continue;
+        }
+        if (!cluster)
+            cluster = draw_kernel(s, step, tint);
+        draw_node(s, node, cluster, tint);
+    }
+}
+
+/* The nodes of a hidden block stand for those in the same places of the first. */
+static void alias_step(sheet *s, int step, int like)
+{
+    const go_ints *shown = &s->housed[like];
+    for (int i = 0; i < s->housed[step].count && shown->count; i++)
+        s->box[s->housed[step].at[i]] = s->box[shown->at[i < shown->count ? i : shown->count - 1]];
+}
+
+static void draw_constants(sheet *s)
+{
+    go_diagram *diagram = s->diagram;
+    go_arena *arena = diagram->arena;
+    go_tally ops = { .arena = arena };
+    go_text labels = { .arena = arena };
+    int count = 0;
+    for (int i = 0; i < diagram->report->nodes.count; i++) {
+        const go_report_node *node = &diagram->report->nodes.at[i];
+        if (node->constant) {
+            go_tally_add(&ops, go_tail_text(node->op, 32).str, 1);
+            go_text_add(&labels, "%s\n", go_name_text(node->label).str);
+            count++;
+        }
+    }
+    if (!count)
+        return;
+    const char *title = go_format(arena, "%s folded", go_count_text(count, "constant node").str);
+    go_draw(diagram->drawing,
+            (go_mark){ GO_BOX,
+                       .label = go_format(
+                           arena, "%s<br/>%s", go_bold_markup(arena, title, 10, GO_FAINT_INK),
+                           go_markup(arena, go_tally_text(&ops, ", ", 44), 8, GO_FAINT_INK)),
+                       .tooltip = go_text_string(&labels),
+                       .look = GO_LOOK("shape", "note", "style", "filled", "fillcolor", GREY) });
+}
+
+/* An arrow from whatever makes `value` to box `to`, whose node is at home with step `home`. */
+static void link_value(sheet *s, const char *value, int to, int home)
+{
+    go_diagram *diagram = s->diagram;
+    const go_report *report = diagram->report;
+    const int maker = go_diagram_maker(diagram, value);
+    if (maker == GO_NONE || (maker >= 0 && report->nodes.at[maker].constant))
+        return;
+    const int from = maker >= 0 ? s->box[maker] : to ? go_diagram_input(diagram, -2 - maker) : 0;
+    const int maker_home = maker >= 0 ? diagram->home[maker] : GO_NONE;
+    const bool focused = diagram->focus_step != GO_NONE;
+    if ((focused ? !from && !to : !from || !to) ||
+        go_joins_repeats(&diagram->outline, maker_home, home))
+        return;
+    const bool in_fold = maker_home != GO_NONE && home != GO_NONE &&
+                         diagram->outline.fold_of[home] == diagram->outline.fold_of[maker_home];
+    if (!focused && in_fold && diagram->outline.shown_as[home] != home)
+        return; /* The first block has its own. */
+    const go_id id = go_lowered_value(report->lowered, value);
+    const bool inside_kernel = maker >= 0 && maker_home == home && home != GO_NONE;
+    go_diagram_link(diagram, from, to, value,
+                    id == GO_NONE || inside_kernel ? NULL : go_type_of(report->lowered->graph, id));
+}
+
+static void link_nodes(sheet *s)
+{
+    go_diagram *diagram = s->diagram;
+    const go_onnx_graph *graph = &diagram->report->model->graph;
+    for (int i = 0; i < graph->nodes.count; i++) {
+        const go_onnx_node *node = &graph->nodes.at[i];
+        if (diagram->report->nodes.at[i].constant)
+            continue;
+        for (int k = 0; k < node->inputs.count; k++)
+            link_value(s, node->inputs.at[k], s->box[i], diagram->home[i]);
+        for (int k = 0; k < node->captures.count; k++)
+            link_value(s, node->captures.at[k], s->box[i], diagram->home[i]);
+    }
+    for (int i = 0; i < graph->outputs.count; i++) {
+        const int maker = go_diagram_maker(diagram, graph->outputs.at[i].name);
+        if (diagram->focus_step == GO_NONE || (maker >= 0 && s->box[maker]))
+            link_value(s, graph->outputs.at[i].name, go_diagram_output(diagram, i), GO_NONE);
+    }
+}
+
+const char *go_report_input_dot(go_arena *arena, const go_report *report,
+                                const go_diagram_options *options)
+{
+    if (!report->model)
+        go_fail(GRAPHOPT_ERR_USAGE, "a plan file does not hold the model's graph; draw the model");
+    go_arena *scratch = go_arena_new();
+    const int n_steps = report->plan->steps.count;
+    const char *subtitle =
+        go_format(scratch, "%s, grouped into %s", go_count_text(report->nodes.count, "node").str,
+                  go_count_text(n_steps, "kernel").str);
+    sheet s = { go_diagram_new(scratch, report, options, subtitle,
+                               GO_LOOK(tints[0].fill, "one kernel  ", GREY, "free or folded  ",
+                                       "white", "dead, if dashed")),
+                go_steps_of_nodes(scratch, report), GO_NEW(scratch, go_ints, n_steps),
+                GO_NEW(scratch, int, report->nodes.count) };
+    const bool whole = s.diagram->focus_step == GO_NONE;
+    for (int i = 0; i < report->nodes.count; i++) {
+        if (s.diagram->home[i] != GO_NONE)
+            GO_PUSH(scratch, &s.housed[s.diagram->home[i]], i);
+        else if (whole && !report->nodes.at[i].constant)
+            draw_node(&s, i, 0, NULL);
+    }
+    for (int i = 0, n_drawn = 0; i < n_steps; i++) {
+        const int shown = s.diagram->outline.shown_as[i];
+        if (shown == i && s.housed[i].count)
+            draw_step(&s, i, &tints[n_drawn++ % GO_COUNT(tints)]);
+        else if (shown != GO_NONE)
+            alias_step(&s, i, shown);
+    }
+    if (whole)
+        draw_constants(&s);
+    link_nodes(&s);
+    const char *dot = go_diagram_finish(arena, s.diagram);
+    go_arena_free(scratch);
+    return dot;
+}

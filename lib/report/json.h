@@ -1,0 +1,33 @@
+/* JSON through Jansson, in terms of arenas and go_fail(). */
+#ifndef GO_REPORT_JSON_H
+#define GO_REPORT_JSON_H
+
+#include <jansson.h>
+
+#include "report/report.h"
+
+/* An empty object, and the object in a file. They die with the arena. `what` is the kind of file
+ * that is expected, for the message. */
+json_t *go_json_new(go_arena *arena);
+json_t *go_json_load(go_arena *arena, const char *path, const char *what);
+
+/* Gives `value` to an object, or with a NULL key to the end of an array, and returns it. */
+json_t *go_json_put(json_t *parent, const char *key, json_t *value);
+
+/* A string that is not UTF-8 is escaped as in messages. A number that is not finite is null. */
+void go_json_put_string(json_t *parent, const char *key, const char *value);
+void go_json_put_strings(json_t *parent, const char *key, const char *const *values, int count);
+void go_json_put_real(json_t *parent, const char *key, double value);
+void go_json_put_int(json_t *parent, const char *key, int64_t value);
+void go_json_put_ms(json_t *parent, const char *key, double time_ns);
+void go_json_put_shape(json_t *parent, const char *key, const go_type *type);
+
+/* Indented, and ending with a new line. */
+const char *go_json_text(go_arena *arena, const json_t *value);
+
+/* What go_report_json() prints, and one of its kernels, for callers that add to them. */
+json_t *go_report_object(go_arena *arena, const go_report *report);
+json_t *go_json_put_step(go_arena *arena, json_t *parent, const char *key, const go_report *report,
+                         int step);
+
+#endif
