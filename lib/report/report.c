@@ -32,9 +32,16 @@ static const char *scope_in_name(go_arena *arena, const char *name)
     return go_text_string(&scope);
 }
 
+/* PyTorch's newer exporter lists the scopes apart: "['', 'encoder', 'encoder.mlp', 'linear_3']". */
 static const char *scope_of(go_arena *arena, const go_onnx_node *node)
 {
-    return scope_in_name(arena, node->name);
+    const char *list = go_onnx_node_metadata(arena, node, "pkg.torch.onnx.name_scopes");
+    const char *end = NULL;
+    for (const char *at = list; at && (at = strstr(at, "', '")); at++)
+        end = at;
+    const char *quote = end ? memrchr(list, '\'', (size_t)(end - list)) : NULL;
+    return quote ? go_format(arena, "%.*s", (int)(end - quote - 1), quote + 1)
+                 : scope_in_name(arena, node->name);
 }
 
 static bool is_constant(const go_lowered *lowered, const go_onnx_node *node)
