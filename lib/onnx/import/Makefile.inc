@@ -14,3 +14,13 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/import/shape.c \
 	lib/onnx/import/stage.c lib/onnx/import/stage.h \
 	lib/onnx/import/table.c
+	lib/onnx/import/import.h \
+	lib/onnx/import/lower.h
+
+lib_libinternal_la_SOURCES += \
+	lib/onnx/import/norm.c \
+	lib/onnx/import/numeric.c lib/onnx/import/numeric.h \
+	lib/onnx/import/product.c \
+	lib/onnx/import/reduce.c \
+	lib/onnx/import/resize.c \
+	lib/onnx/import/window.c lib/onnx/import/window.h

@@ -1,0 +1,160 @@
+#include "onnx/import/numeric.h"
+
+#include <inttypes.h>
+
+go_id go_in_wide(go_import *im, int i)
+{
+    const go_dtype dtype = go_in_type(im, i)->dtype;
+    return go_cast(im->graph, go_in(im, i), dtype == GO_F16 || dtype == GO_BF16 ? GO_F32 : dtype);
+}
+
+void go_out_narrow(go_import *im, int i, go_id value)
+{
+    go_out(im, i, go_convert(im, value, go_in(im, 0)));
+}
+
+const go_type *go_in_ranked(go_import *im, int i, int least, int most)
+{
+    const go_type *type = go_in_type(im, i);
+    const int bound = type->rank < least ? least : most;
+    GO_REQUIRE(type->rank >= least && type->rank <= most, "input %d is %s, but must have rank %d%s",
+               i, go_type_text(im->dims, type).str, bound,
+               least == most ? "" : (bound == least ? " or more" : " or less"));
+    return type;
+}
+
+go_id go_in_like(go_import *im, int i, int rank, go_id like)
+{
+    go_in_ranked(im, i, rank, rank);
+    return go_convert(im, go_in(im, i), like);
+}
+
+go_id go_in_vector(go_import *im, int i, go_dim size, go_id like)
+{
+    const go_type *type = go_in_ranked(im, i, 1, 1);
+    GO_REQUIRE(go_dim_unify(im->dims, type->dim[0], size), "input %d is %s, but must have size %s",
+               i, go_type_text(im->dims, type).str, go_dim_text(im->dims, size).str);
+    return go_convert(im, go_in(im, i), like);
+}
+
+int64_t go_attr_size(const go_import *im, const char *name, int64_t otherwise, int64_t least)
+{
+    const int64_t value =
+        otherwise < least ? go_attr_required(im, name) : go_attr_int(im, name, otherwise);
+    GO_REQUIRE(value >= least && value <= INT32_MAX, "'%s' is %" PRId64 ", which is out of range",
+               name, value);
+    return value;
+}
+
+void go_need_table(go_import *im, double count)
+{
+    if (!(count <= 1 << 26))
+        go_unsupported(im, "a table of %.3g elements", count);
+}
+
+go_id go_convert(go_import *im, go_id x, go_id like)
+{
+    return go_cast(im->graph, x, go_type_of(im->graph, like)->dtype);
+}
+
+go_id go_gather(go_import *im, go_id x, go_id indices, int axis)
+{
+    const go_id in[] = { x, go_cast(im->graph, indices, GO_I64) };
+    return go_emit(im->graph, GO_OP_GATHER, GO_ATTRS(axis), in, 2);
+}
+
+go_id go_index_of(go_import *im, go_id x, int axis, go_dim index)
+{
+    return go_squeeze(im, go_slice_of(im, x, axis, index, 1), 1U << axis);
+}
+
+go_id go_join(go_import *im, go_id a, go_id b, int axis)
+{
+    return go_concat(im->graph, (go_id[]){ a, b }, 2, axis);
+}
+
+go_id go_pad_axis(go_import *im, go_id x, int axis, go_dim before, go_dim after, double value)
+{
+    if (!before && !after)
+        return x;
+    const int rank = go_type_of(im->graph, x)->rank;
+    int64_t attrs[1 + 2 * GO_MAX_RANK] = { GO_PAD_CONSTANT };
+    attrs[1 + axis] = before;
+    attrs[1 + rank + axis] = after;
+    const go_id in[] = { x, go_like(im, x, value) };
+    return go_emit(im->graph, GO_OP_PAD, (go_attrs){ attrs, 1 + 2 * rank }, in, 2);
+}
+
+go_id go_clamp(go_import *im, go_id x, double low, double high)
+{
+    return go_op_by(im, GO_OP_MIN, go_op_by(im, GO_OP_MAX, x, low), high);
+}
+
+go_id go_mask(go_import *im, go_id keep, go_id x, double value)
+{
+    return go_where(im->graph, keep, x, go_like(im, x, value));
+}
+
+go_id go_accumulate(go_import *im, go_id sum, go_id x)
+{
+    return sum == GO_NONE ? x : go_op2(im, GO_OP_ADD, sum, x);
+}
+
+go_id go_positions(go_import *im, go_dim count, go_id like, int axis, int rank)
+{
+    go_need_table(im, (double)go_ask_known(im, count));
+    return go_along_axis(im, go_convert(im, go_iota(im, count), like), axis, rank);
+}
+
+uint32_t go_axis_range(int first, int end)
+{
+    return (1U << end) - (1U << first);
+}
+
+go_id go_softmax(go_import *im, go_id x, uint32_t axes)
+{
+    const go_id largest = go_reduce(im->graph, GO_OP_REDUCE_MAX, x, axes);
+    const go_id powers = go_op1(im, GO_OP_EXP, go_op2(im, GO_OP_SUB, x, largest));
+    return go_op2(im, GO_OP_DIV, powers, go_reduce(im->graph, GO_OP_REDUCE_SUM, powers, axes));
+}
+
+go_id go_log_softmax(go_import *im, go_id x, uint32_t axes)
+{
+    const go_id shifted = go_op2(im, GO_OP_SUB, x, go_reduce(im->graph, GO_OP_REDUCE_MAX, x, axes));
+    const go_id sum = go_reduce(im->graph, GO_OP_REDUCE_SUM, go_op1(im, GO_OP_EXP, shifted), axes);
+    return go_op2(im, GO_OP_SUB, shifted, go_op1(im, GO_OP_LOG, sum));
+}
+
+go_id go_arg_extreme(go_import *im, go_op reduce, go_id x, int axis, bool last)
+{
+    const go_type *type = go_type_of(im->graph, x);
+    const int64_t size = go_ask_known(im, type->dim[axis]);
+    GO_REQUIRE(size > 0, "axis %d is empty", axis);
+    go_id hit = go_op2(im, GO_OP_EQ, x, go_reduce(im->graph, reduce, x, 1U << axis));
+    if (go_dtype_is_float(type->dtype))
+        hit = go_op2(im, GO_OP_OR, hit, go_op1(im, GO_OP_ISNAN, x));
+    /* Places that float32 holds exactly stay in it, so that this is one float32 row kernel. */
+    const go_id like = go_scalar(im->graph, size < 1 << 24 ? GO_F32 : GO_I64, 0);
+    const go_id places = go_mask(im, hit, go_positions(im, size, like, axis, type->rank),
+                                 last ? 0 : (double)size - 1);
+    const go_op pick = last ? GO_OP_REDUCE_MAX : GO_OP_REDUCE_MIN;
+    return go_cast(im->graph, go_reduce(im->graph, pick, places, 1U << axis), GO_I64);
+}
+
+go_id go_take_along(go_import *im, go_id x, go_id indices, int axis)
+{
+    const go_type *type = go_ask_type(im, x);
+    indices = go_cast(im->graph, indices, GO_I64);
+    const int64_t stride = go_dim_product(im, type, axis + 1, type->rank);
+    go_id base = go_like(im, indices, 0);
+    for (int i = 0; i < type->rank; i++) {
+        if (i == axis || type->dim[i] == 1)
+            continue;
+        const double step = (double)go_dim_product(im, type, i + 1, type->rank);
+        const go_id places = go_positions(im, type->dim[i], indices, i, type->rank);
+        base = go_op2(im, GO_OP_ADD, base, go_op_by(im, GO_OP_MUL, places, step));
+    }
+    const go_id flat =
+        go_op2(im, GO_OP_ADD, go_op_by(im, GO_OP_MUL, indices, (double)stride), base);
+    return go_gather(im, GO_RESHAPE(im, x, go_dim_product(im, type, 0, type->rank)), flat, 0);
+}

@@ -1,0 +1,119 @@
+/* Matrix products, and the products of quantised tensors. */
+#include "onnx/import/window.h"
+
+/* A vector counts as a matrix of one row on the left, or of one column on the right. */
+static go_id matmul(go_import *im, go_id a, go_id b)
+{
+    const bool row = go_type_of(im->graph, a)->rank == 1;
+    const bool column = go_type_of(im->graph, b)->rank == 1;
+    a = row ? go_unsqueeze(im, a, 1) : a;
+    b = column ? go_unsqueeze(im, b, 2) : b;
+    const go_id y = go_op2(im, GO_OP_MATMUL, a, b);
+    const int rank = go_type_of(im->graph, y)->rank;
+    return go_squeeze(im, y, (uint32_t)row << (rank - 2) | (uint32_t)column << (rank - 1));
+}
+
+static void import_matmul(go_import *im)
+{
+    const go_id a = go_in_wide(im, 0), b = go_in_wide(im, 1);
+    go_out_narrow(im, 0, matmul(im, a, b));
+}
+
+static go_id gemm_operand(go_import *im, int i, const char *transposed)
+{
+    go_in_ranked(im, i, 2, 2);
+    const go_id x = go_in_wide(im, i);
+    return go_attr_int(im, transposed, 0) ? GO_TRANSPOSE(im, x, 1, 0) : x;
+}
+
+static go_id scaled(go_import *im, go_id x, double factor)
+{
+    return factor == 1 ? x : go_op_by(im, GO_OP_MUL, x, factor);
+}
+
+static void import_gemm(go_import *im)
+{
+    const double alpha = go_attr_real(im, "alpha", 1), beta = go_attr_real(im, "beta", 1);
+    const go_id a = gemm_operand(im, 0, "transA"), b = gemm_operand(im, 1, "transB");
+    go_id y = go_op2(im, GO_OP_MATMUL, a, b);
+    const go_type *type = go_type_of(im->graph, y);
+    if (!go_dtype_is_float(type->dtype) && (alpha != 1 || beta != 1))
+        y = go_cast(im->graph, y, GO_F64);
+    y = scaled(im, y, alpha);
+    if (go_has_in(im, 2) && beta != 0) {
+        const go_type *bias = go_in_ranked(im, 2, 0, 2);
+        for (int i = 0; i < bias->rank; i++)
+            GO_REQUIRE(!go_dim_known(bias->dim[i]) || bias->dim[i] == 1 ||
+                           type->dim[2 - bias->rank + i] != 1,
+                       "C is %s, which is larger than the product",
+                       go_type_text(im->dims, bias).str);
+        y = go_op2(im, GO_OP_ADD, y, scaled(im, go_convert(im, go_in(im, 2), y), beta));
+    }
+    go_out_narrow(im, 0, y);
+}
+
+/* Input `i` as `dtype`. A vector lies along `axis` of `x`, which may count from the end. */
+static go_id parameter(go_import *im, int i, go_id x, int axis, go_dtype dtype)
+{
+    const go_id value = go_cast(im->graph, go_in(im, i), dtype);
+    const go_type *type = go_in_type(im, i);
+    const int rank = go_type_of(im->graph, x)->rank;
+    if (type->rank != 1)
+        return value;
+    return type->dim[0] == 1 ? go_squeeze(im, value, 1)
+                             : go_along_axis(im, value, go_axis(axis, rank), rank);
+}
+
+/* Input `i` less its zero point, input `zero`. */
+static go_id centred(go_import *im, int i, int zero, int axis, go_dtype dtype)
+{
+    const go_id x = go_cast(im->graph, go_in(im, i), dtype);
+    return go_has_in(im, zero) ? go_op2(im, GO_OP_SUB, x, parameter(im, zero, x, axis, dtype)) : x;
+}
+
+/* The int32 product of two 8-bit inputs with zero points. Sums that stay under 2^24 are exact in
+ * float32, which has the tuned kernels. A convolution stays in integers, as some algorithms for it
+ * round. */
+static go_id integer_product(go_import *im, int a, int a_zero, int b, int b_zero)
+{
+    if (im->variant == GO_OP_CONV) {
+        const go_id x = centred(im, a, a_zero, 1, GO_I32);
+        return go_convolve(im, x, centred(im, b, b_zero, 0, GO_I32));
+    }
+    const go_type *type = go_in_ranked(im, a, 1, GO_MAX_RANK);
+    const go_dim depth = type->dim[type->rank - 1];
+    const bool exact = go_dim_known(depth) && depth <= (1 << 24) / (255 * 255);
+    const go_id left = centred(im, a, a_zero, -2, exact ? GO_F32 : GO_I32);
+    const go_id right = centred(im, b, b_zero, -1, exact ? GO_F32 : GO_I32);
+    return go_cast(im->graph, matmul(im, left, right), GO_I32);
+}
+
+static void import_integer_product(go_import *im)
+{
+    go_out(im, 0, integer_product(im, 0, 2, 1, 3));
+}
+
+static void import_qlinear(go_import *im)
+{
+    const bool conv = im->variant == GO_OP_CONV;
+    const go_id sums = go_add_bias(im, integer_product(im, 0, 2, 3, 5), 8);
+    const go_id a_scale = parameter(im, 1, sums, conv ? 1 : -2, GO_F32);
+    const go_id b_scale = parameter(im, 4, sums, conv ? 1 : -1, GO_F32);
+    const go_id y_scale = parameter(im, 6, sums, conv ? 1 : -2, GO_F32);
+    const go_id factor = go_op2(im, GO_OP_DIV, go_op2(im, GO_OP_MUL, a_scale, b_scale), y_scale);
+    go_id y = go_op1(im, GO_OP_ROUND, go_op2(im, GO_OP_MUL, go_convert(im, sums, factor), factor));
+    y = go_op2(im, GO_OP_ADD, y, parameter(im, 7, sums, conv ? 1 : -2, GO_F32));
+    const go_dtype dtype = go_in_type(im, 7)->dtype;
+    const double low = dtype == GO_I8 ? INT8_MIN : 0;
+    go_out(im, 0, go_cast(im->graph, go_clamp(im, y, low, low + UINT8_MAX), dtype));
+}
+
+GO_IMPORTERS(product) = {
+    { "ConvInteger", import_integer_product, GO_OP_CONV },
+    { "Gemm", import_gemm },
+    { "MatMul", import_matmul },
+    { "MatMulInteger", import_integer_product, GO_OP_MATMUL },
+    { "QLinearConv", import_qlinear, GO_OP_CONV },
+    { "QLinearMatMul", import_qlinear, GO_OP_MATMUL },
+    { NULL },
+};
