@@ -4,5 +4,6 @@ lib_libinternal_la_SOURCES += \
 	lib/plan/file.h lib/plan/file_format.h lib/plan/file_read.c lib/plan/file_write.c \
 	lib/plan/verify.c \
 	lib/plan/kernel.c lib/plan/kernel.h \
+	lib/plan/memory.c lib/plan/memory.h \
 	lib/plan/plan.h \
 	lib/plan/reference.c

@@ -1,0 +1,114 @@
+#include "plan/memory.h"
+
+#include <string.h>
+
+#include "base/number.h"
+
+typedef struct life {
+    int last_step, writers;
+    bool placed;
+} life;
+
+static int64_t padded_bytes(const go_buffer *buffer)
+{
+    return go_checked_add((int64_t)buffer->size_bytes, GO_CACHE_LINE_BYTES - 1) /
+           GO_CACHE_LINE_BYTES * GO_CACHE_LINE_BYTES;
+}
+
+static life *find_lives(go_arena *arena, const go_plan *plan)
+{
+    life *lives = GO_NEW(arena, life, plan->buffers.count);
+    for (int s = 0; s < plan->steps.count; s++) {
+        const go_kernel *kernel = &plan->steps.at[s].kernel;
+        for (int i = 0; i < kernel->n_stages; i++) {
+            const go_stage *stage = kernel->stage[i];
+            for (int k = 0; k <= stage->n_operands; k++) {
+                const int buffer = k < stage->n_operands ? stage->operand[k].buffer : stage->out.buffer;
+                if (buffer < 0)
+                    continue;
+                lives[buffer].last_step = s;
+                lives[buffer].writers += k == stage->n_operands;
+            }
+        }
+    }
+    return lives;
+}
+
+/* Whether the kernel reads `buffer`, and only at the element that it is about to write. */
+static bool reads_in_step(const go_kernel *kernel, int buffer)
+{
+    const go_stage *last = kernel->stage[kernel->n_stages - 1];
+    bool reads = false;
+    for (int i = 0; i < kernel->n_stages; i++) {
+        const go_stage *stage = kernel->stage[i];
+        for (int k = 0; k < stage->n_operands; k++) {
+            const go_operand *operand = &stage->operand[k];
+            if (operand->buffer != buffer)
+                continue;
+            if (i < kernel->n_stages - 1 || k < stage->n_anchor_operands ||
+                operand->type.dtype != last->out.type.dtype ||
+                !go_access_equal(&operand->access, &last->out.access))
+                return false;
+            reads = true;
+        }
+    }
+    return reads && kernel->algorithm[kernel->n_stages - 1].may_overwrite;
+}
+
+/* Puts `out` in the place of a live buffer that step `s` may overwrite. */
+static bool overwrite(go_plan *plan, const life *lives, go_ints *live, int s, int out)
+{
+    for (int i = 0; i < live->count && lives[out].writers == 1; i++) {
+        const go_buffer *old = &plan->buffers.at[live->at[i]];
+        if (lives[live->at[i]].last_step == s && old->size_bytes == plan->buffers.at[out].size_bytes &&
+            reads_in_step(&plan->steps.at[s].kernel, live->at[i])) {
+            plan->buffers.at[out].offset_bytes = old->offset_bytes;
+            live->at[i] = out;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* First fit: the lowest addresses are used again and again, so they stay in cache. */
+static void allocate(go_arena *arena, go_plan *plan, go_ints *live, int out)
+{
+    const int64_t size = padded_bytes(&plan->buffers.at[out]);
+    int64_t offset = 0;
+    int at = 0;
+    for (; at < live->count; at++) {
+        const go_buffer *next = &plan->buffers.at[live->at[at]];
+        if ((int64_t)next->offset_bytes - offset >= size)
+            break;
+        offset = (int64_t)next->offset_bytes + padded_bytes(next);
+    }
+    GO_PUSH(arena, live, out);
+    memmove(live->at + at + 1, live->at + at, (size_t)(live->count - 1 - at) * sizeof *live->at);
+    live->at[at] = out;
+    plan->buffers.at[out].offset_bytes = (size_t)offset;
+    plan->arena_bytes = (size_t)go_max((int64_t)plan->arena_bytes, go_checked_add(offset, size));
+}
+
+void go_plan_lay_out(go_plan *plan)
+{
+    go_arena *arena = go_arena_new();
+    life *lives = find_lives(arena, plan);
+    go_ints live = { 0 }; /* By offset. */
+    plan->arena_bytes = plan->scratch_bytes = 0;
+    for (int s = 0; s < plan->steps.count; s++) {
+        const go_kernel *kernel = &plan->steps.at[s].kernel;
+        const int out = kernel->stage[kernel->n_stages - 1]->out.buffer;
+        if (kernel->scratch_bytes > plan->scratch_bytes)
+            plan->scratch_bytes = kernel->scratch_bytes;
+        if (plan->buffers.at[out].kind == GO_BUFFER_ARENA && !lives[out].placed &&
+            !overwrite(plan, lives, &live, s, out))
+            allocate(arena, plan, &live, out);
+        lives[out].placed = true;
+        int kept = 0;
+        for (int i = 0; i < live.count; i++)
+            if (lives[live.at[i]].last_step > s)
+                live.at[kept++] = live.at[i];
+        live.count = kept;
+    }
+    go_arena_free(arena);
+}

@@ -1,0 +1,12 @@
+/* Lays a plan's activations out in one arena. */
+#ifndef GO_PLAN_MEMORY_H
+#define GO_PLAN_MEMORY_H
+
+#include "plan/plan.h"
+
+/* From the steps, in order, and each buffer's kind and size: sets the offsets of the arena buffers,
+ * and the plan's arena_bytes and scratch_bytes. A buffer lives from the first step that touches it
+ * to the last. A step writes over an operand that dies there, if its algorithm allows it. */
+void go_plan_lay_out(go_plan *plan);
+
+#endif

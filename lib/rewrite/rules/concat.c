@@ -1,0 +1,95 @@
+/* Rules that let the parts of a concat be written in place. */
+#include "rewrite/rules/rules.h"
+
+#define FAMILY .family = "concat"
+
+enum { MOST_PARTS = 16 };
+
+static go_id map_each_part(const go_match *match)
+{
+    const go_node *concat = go_match_node(match, "c"), *map = go_match_node(match, "f");
+    go_id parts[MOST_PARTS];
+    for (int i = 0; i < concat->n_in; i++) {
+        const go_id part = go_egraph_find(match->egraph, concat->in[i]);
+        parts[i] = go_emit_like(match->graph, map, &part);
+    }
+    return go_emit_like(match->graph, concat, parts);
+}
+
+static bool has_few_parts(const go_match *match)
+{
+    return go_match_node(match, "c")->n_in <= MOST_PARTS;
+}
+
+/* The part that holds the whole slice, sliced. */
+static go_id slice_one_part(const go_match *match)
+{
+    const go_node *concat = go_match_node(match, "c");
+    go_slice slice = *(const go_slice *)go_match_node(match, "s")->attrs.at;
+    if (slice.axis != concat->attrs.at[0] || !go_dim_known(slice.start) ||
+        !go_dim_known(slice.count))
+        return GO_NONE;
+    for (int i = 0; i < concat->n_in; i++) {
+        const go_dim size = go_type_of(match->graph, concat->in[i])->dim[slice.axis];
+        const int64_t last = slice.start + slice.step * (slice.count - 1);
+        if (!go_dim_known(size) || slice.start < 0 || last < 0)
+            break;
+        if (slice.start < size && last < size)
+            return go_slice_axis(match->graph, go_egraph_find(match->egraph, concat->in[i]), slice);
+        slice.start -= size;
+    }
+    return GO_NONE;
+}
+
+/* A value has one home. Where one concat starts with all the parts of another, as in a dense
+ * block, it takes that other as its first part, and they share their memory. */
+static void nest_concats(go_sweep *sweep)
+{
+    const go_term *term = sweep->term;
+    go_table trie = { 0 }; /* From a list of parts and one more part, to the longer list. */
+    go_ints concat_of = { 0 }, concats = { 0 };
+    for (int i = 0; i < term->order.count; i++)
+        if (go_term_node(term, term->order.at[i])->op == GO_OP_CONCAT &&
+            go_term_arity(term, term->order.at[i]) > 0)
+            GO_PUSH(sweep->arena, &concats, term->order.at[i]);
+
+    for (int pass = 0; pass < 2 * concats.count; pass++) {
+        const go_id value = concats.at[pass % concats.count];
+        const go_node *node = go_term_node(term, value);
+        int list = -1 - (int)node->attrs.at[0], shared = 0;
+        go_id prefix = GO_NONE;
+        for (int i = 0; i < node->n_in; i++) {
+            if (i > 0 && concat_of.at[list] != GO_NONE) {
+                prefix = concat_of.at[list];
+                shared = i;
+            }
+            const int key[] = { list, term->in[value][i] };
+            int *longer = go_table_at(sweep->arena, &trie, key, sizeof key);
+            if (*longer < 0) {
+                *longer = concat_of.count;
+                GO_PUSH(sweep->arena, &concat_of, GO_NONE);
+            }
+            list = *longer;
+        }
+        concat_of.at[list] = value;
+        if (pass < concats.count || prefix == GO_NONE ||
+            !go_sweep_allows(sweep, term->choice[value]))
+            continue;
+        go_id *parts = GO_COPY(sweep->arena, term->in[value] + shared - 1, node->n_in - shared + 1);
+        parts[0] = prefix;
+        const go_id nested =
+            go_concat(sweep->graph, parts, node->n_in - shared + 1, (int)node->attrs.at[0]);
+        go_sweep_credit(sweep, &term->choice[value], 1);
+        go_sweep_equate(sweep, value, nested);
+    }
+}
+
+const go_rule go_concat_rules[] = {
+    { "map-into-concat", FAMILY, .from = "(map:f (concat:c ...))", .guard = has_few_parts,
+      .to = "(concat:c (map:f ?a) (map:f ?b) ...)", .build = map_each_part },
+    { "slice-of-concat", FAMILY, .from = "(slice:s (concat:c ...))", .to = "(slice ?part)",
+      .build = slice_one_part },
+    { "nest-concats", FAMILY, .from = "(concat ?a ?b ?c) beside (concat ?a ?b)",
+      .to = "(concat (concat ?a ?b) ?c)", .sweep = nest_concats },
+    { NULL },
+};

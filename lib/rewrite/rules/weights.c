@@ -1,0 +1,159 @@
+/* Scales and biases move into the weights of a contraction; BatchNormalization is one of each.
+ * These rules touch only the results of contractions, which are inexact already. Elsewhere, a model
+ * may count on exact steps: floor(x / 255), or (x + c) - c to round. */
+#include <math.h>
+
+#include "rewrite/rules/rules.h"
+
+#define FAMILY .family = "weights", .changes_rounding = true
+
+/* Scalars are cheap to read. A scale far from 1 could overflow or flush a weight. */
+static bool is_tame(const go_match *match, const char *name)
+{
+    double value;
+    return !go_graph_scalar(match->graph, go_match_id(match, name), &value) ||
+           (fabs(value) > 0x1p-24 && fabs(value) < 0x1p24);
+}
+
+static bool scales_along(const go_match *match, const go_type *scaled, int axis)
+{
+    const go_type *s = go_match_type(match, "!s");
+    axis += axis < 0 ? scaled->rank : 0;
+    const int own = axis - (scaled->rank - s->rank);
+    return go_varies_only_along(s, scaled->rank, axis) && is_tame(match, "!s") &&
+           (own < 0 || s->dim[own] == 1 || s->dim[own] == scaled->dim[axis]);
+}
+
+static bool per_output_channel(const go_match *match)
+{
+    return scales_along(match, go_match_type(match, "c"), 1);
+}
+
+static bool per_output_column(const go_match *match)
+{
+    return scales_along(match, go_match_type(match, "c"), -1);
+}
+
+static bool per_output_row(const go_match *match)
+{
+    return scales_along(match, go_match_type(match, "c"), -2);
+}
+
+static bool per_input_channel(const go_match *match)
+{
+    return scales_along(match, go_match_type(match, "?x"), 1);
+}
+
+static bool per_input_column(const go_match *match)
+{
+    return scales_along(match, go_match_type(match, "?x"), -1);
+}
+
+/* The weights times a scale with one value, or one for each position along their axis 0 or 1.
+ * Axis 1 counts within a group, and each group has its own part of axis 0. */
+static go_id scaled_filters(const go_match *match, int axis)
+{
+    go_graph *graph = match->graph;
+    const go_type *w = go_match_type(match, "!w");
+    const int64_t groups = ((const go_window *)go_match_node(match, "c")->attrs.at)->groups;
+    const go_dim split[] = { groups, w->dim[0] / groups, w->dim[1],
+                             go_type_count(w) / w->dim[0] / w->dim[1] };
+    go_dim spread[] = { 1, 1, 1, 1 };
+    if (!go_is_scalar(go_match_type(match, "!s"))) {
+        spread[0] = groups;
+        spread[1 + axis] = split[1 + axis];
+    }
+    const go_id scaled =
+        go_binary(graph, GO_OP_MUL, go_reshape(graph, go_match_id(match, "!w"), split, 4),
+                  go_reshape(graph, go_match_id(match, "!s"), spread, 4));
+    const go_id in[] = { go_match_id(match, "?x"), go_reshape(graph, scaled, w->dim, w->rank) };
+    return go_emit_like(graph, go_match_node(match, "c"), in);
+}
+
+static go_id scale_axis_0(const go_match *match)
+{
+    return scaled_filters(match, 0);
+}
+
+static go_id scale_axis_1(const go_match *match)
+{
+    return scaled_filters(match, 1);
+}
+
+static go_id scale_rows(const go_match *match)
+{
+    go_graph *graph = match->graph;
+    const go_dim column[] = { go_type_count(go_match_type(match, "!s")), 1 };
+    const go_id scale = go_reshape(graph, go_match_id(match, "!s"), column, 2);
+    return go_binary(graph, GO_OP_MATMUL, go_match_id(match, "?x"),
+                     go_binary(graph, GO_OP_MUL, go_match_id(match, "!w"), scale));
+}
+
+static bool follows_contraction(const go_match *match)
+{
+    return go_biased_contraction_in(match->egraph, go_match_id(match, "?y")) != GO_NONE;
+}
+
+static bool divides_contraction(const go_match *match)
+{
+    return follows_contraction(match) && is_tame(match, "!s");
+}
+
+/* Two constants combine into one that is no larger than the larger of them. */
+static bool combine(const go_match *match, const char *first, const char *second)
+{
+    const go_type *a = go_match_type(match, first), *b = go_match_type(match, second);
+    bool a_wider = false, b_wider = false;
+    for (int i = 1; i <= a->rank || i <= b->rank; i++) {
+        const go_dim x = i <= a->rank ? a->dim[a->rank - i] : 1;
+        const go_dim y = i <= b->rank ? b->dim[b->rank - i] : 1;
+        a_wider |= x > y;
+        b_wider |= y > x;
+    }
+    return !(a_wider && b_wider) &&
+           go_contraction_in(match->egraph, go_match_id(match, "?y")) != GO_NONE;
+}
+
+static bool bias_takes_scale(const go_match *match)
+{
+    return combine(match, "!b", "!s") && is_tame(match, "!s");
+}
+
+static bool biases_merge(const go_match *match)
+{
+    return combine(match, "!b", "!c") && !go_is_scalar(go_match_type(match, "!b"));
+}
+
+static bool scale_is_scalar(const go_match *match)
+{
+    return go_is_scalar(go_match_type(match, "!s")) && is_tame(match, "!s");
+}
+
+const go_rule go_weight_rules[] = {
+    { "scale-into-conv", FAMILY, .from = "(mul (conv:c ?x !w) !s)", .guard = per_output_channel,
+      .to = "(conv:c ?x (mul !w !s))", .build = scale_axis_0 },
+    { "scale-into-conv-transpose", FAMILY, .from = "(mul (conv_transpose:c ?x !w) !s)",
+      .guard = per_output_channel, .to = "(conv_transpose:c ?x (mul !w !s))",
+      .build = scale_axis_1 },
+    { "scale-into-matmul", FAMILY, .from = "(mul (matmul:c ?x !w) !s)", .guard = per_output_column,
+      .to = "(matmul ?x (mul !w !s))" },
+    { "scale-into-left-matmul", FAMILY, .from = "(mul (matmul:c !w ?x) !s)",
+      .guard = per_output_row, .to = "(matmul (mul !w !s) ?x)" },
+    { "input-scale-into-conv", FAMILY, .from = "(conv:c (mul ?x !s) !w)",
+      .guard = per_input_channel, .to = "(conv:c ?x (mul !w !s))", .build = scale_axis_1 },
+    { "input-scale-into-matmul", FAMILY, .from = "(matmul (mul ?x !s) !w)",
+      .guard = per_input_column, .to = "(matmul ?x (mul !w !s))", .build = scale_rows },
+    { "scale-through-bias", FAMILY, .from = "(mul (add ?y !b) !s)", .guard = bias_takes_scale,
+      .to = "(add (mul ?y !s) (mul !b !s))" },
+    { "merge-biases", FAMILY, .from = "(add (add ?y !b) !c)", .guard = biases_merge,
+      .to = "(add ?y (add !b !c))" },
+    { "sub-as-bias", FAMILY, .from = "(sub ?y !b)", .guard = follows_contraction,
+      .to = "(add ?y (neg !b))" },
+    { "div-as-scale", FAMILY, .from = "(div ?y !s)", .guard = divides_contraction,
+      .to = "(mul ?y (div 1 !s))" },
+    { "left-scale-after-matmul", FAMILY, .from = "(matmul (mul ?a !s) ?b)",
+      .guard = scale_is_scalar, .to = "(mul (matmul ?a ?b) !s)" },
+    { "right-scale-after-matmul", FAMILY, .from = "(matmul ?a (mul ?b !s))",
+      .guard = scale_is_scalar, .to = "(mul (matmul ?a ?b) !s)" },
+    { NULL },
+};
