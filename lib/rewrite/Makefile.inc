@@ -3,6 +3,14 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/egraph.c lib/rewrite/egraph.h \
 	lib/rewrite/eliminate.c lib/rewrite/eliminate.h \
 	lib/rewrite/extract.c lib/rewrite/extract.h \
+	lib/rewrite/fusion/chain.c lib/rewrite/fusion/chain.h \
+	lib/rewrite/fusion/layout.c lib/rewrite/fusion/layout.h \
+	lib/rewrite/fusion/offer.c \
+	lib/rewrite/fusion/region.c lib/rewrite/fusion/region.h \
+	lib/rewrite/fusion/route.c lib/rewrite/fusion/route.h \
+	lib/rewrite/fusion/sketch.c lib/rewrite/fusion/sketch.h \
+	lib/rewrite/fusion/space.c lib/rewrite/fusion/space.h \
+	lib/rewrite/fusion/stage.c lib/rewrite/fusion/stage.h \
 	lib/rewrite/match.c lib/rewrite/match.h \
 	lib/rewrite/pattern.c lib/rewrite/pattern.h \
 	lib/rewrite/rule.h \
@@ -15,7 +23,10 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/rules/views.c \
 	lib/rewrite/rules/weights.c \
 	lib/rewrite/saturate.c lib/rewrite/saturate.h \
-	lib/rewrite/search.h \
+	lib/rewrite/schedule.c \
+	lib/rewrite/search.c lib/rewrite/search.h \
+	lib/rewrite/selection.c lib/rewrite/selection.h \
+	lib/rewrite/state.h \
 	lib/rewrite/term.c lib/rewrite/term.h
 
 check_PROGRAMS += \

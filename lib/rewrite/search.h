@@ -35,4 +35,14 @@ go_search *go_search_run(go_arena *arena, go_graph *graph, const go_target *targ
 /* The extracted plan, built in `arena`. The search and the graph may then be freed. */
 go_plan *go_search_plan(go_arena *arena, const go_search *search);
 
+/* What a kernel costs, in nanoseconds; INFINITY rules it out. Its buffers mean nothing. */
+typedef double go_pricer(void *user, const go_kernel *kernel);
+
+/* The cheapest plan among the same kernels at other prices, or NULL if there is none. That is how
+ * tuning finds a plan's closest rivals, and how it extracts with measured times. */
+go_plan *go_search_plan_at(go_arena *arena, const go_search *search, go_pricer *price, void *user);
+
+/* The names that --disable takes besides rules, their families and algorithms. Ends with NULL. */
+const char *go_fusion_step_name(int index);
+
 #endif

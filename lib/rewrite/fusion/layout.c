@@ -1,0 +1,119 @@
+#include "rewrite/fusion/layout.h"
+
+#include "rewrite/saturate.h"
+
+static bool has_window(go_op op)
+{
+    return op == GO_OP_CONV || op == GO_OP_CONV_TRANSPOSE || op == GO_OP_MAX_POOL || op == GO_OP_AVG_POOL;
+}
+
+/* Whether operand `i` has its axes where the node has them. */
+static bool keeps_axes(const go_term *term, go_id value, int i)
+{
+    const go_node *node = go_term_node(term, value), *in = go_term_node(term, term->in[value][i]);
+    const go_op_kind kind = go_ops[node->op].kind;
+    if (in->constant || in->type.rank != node->type.rank)
+        return false;
+    return kind == GO_MAP || kind == GO_REDUCE || node->op == GO_OP_CONCAT ||
+           node->op == GO_OP_SLICE || node->op == GO_OP_EXPAND ||
+           (i == 0 && (has_window(node->op) || node->op == GO_OP_PAD || node->op == GO_OP_GATHER));
+}
+
+static go_id find(go_id *group, go_id value)
+{
+    while (group[value] != value)
+        value = group[value] = group[group[value]];
+    return value;
+}
+
+static void find_spatial(go_arena *arena, const go_layouts *layouts)
+{
+    const go_term *term = layouts->term;
+    go_id *group = GO_NEW(arena, go_id, term->egraph->nodes.count);
+    for (int r = 0; r < term->order.count; r++) {
+        const go_id value = term->order.at[r];
+        group[value] = value;
+        for (int i = 0; i < go_term_arity(term, value); i++)
+            if (keeps_axes(term, value, i))
+                group[find(group, value)] = find(group, term->in[value][i]);
+    }
+    for (int r = 0; r < term->order.count; r++) {
+        const go_node *node = go_term_node(term, term->order.at[r]);
+        if (has_window(node->op) && !node->constant)
+            layouts->of[find(group, term->order.at[r])].spatial = true;
+    }
+    for (int r = 0; r < term->order.count; r++)
+        layouts->of[term->order.at[r]].spatial = layouts->of[find(group, term->order.at[r])].spatial;
+}
+
+/* The last concat of a value gets it. What the caller owns, or cannot be made twice, stays put. */
+static void find_homes(const go_layouts *layouts)
+{
+    const go_term *term = layouts->term;
+    for (int r = term->order.count - 1; r >= 0; r--) {
+        const go_id concat = term->order.at[r];
+        const go_node *node = go_term_node(term, concat);
+        if (node->op != GO_OP_CONCAT ||
+            go_options_disable(layouts->space->options, go_fusion_step_names[GO_STEP_IN_PLACE], node->sources))
+            continue;
+        int64_t start = 0;
+        for (int i = 0; i < go_term_arity(term, concat); i++) {
+            const go_id value = term->in[concat][i];
+            const go_node *part = go_term_node(term, value);
+            go_layout *layout = &layouts->of[value];
+            if (layout->home == GO_NONE && !part->constant && part->op != GO_OP_INPUT &&
+                !go_ops[part->op].unique && !term->is_output[value])
+                *layout = (go_layout){ layout->spatial, concat, i, start };
+            start += part->type.dim[node->attrs.at[0]];
+        }
+        go_layout_of(layouts, concat); /* Outermost first, so that finding places never nests. */
+    }
+}
+
+go_layouts go_layouts_find(go_arena *arena, go_space *space, const go_term *term, bool in_place)
+{
+    const go_layouts layouts = { space, term, GO_NEW(arena, go_layout, term->egraph->nodes.count) };
+    for (go_id value = 0; value < term->egraph->nodes.count; value++)
+        layouts.of[value].home = GO_NONE;
+    if (!go_options_disable(space->options, go_fusion_step_names[GO_STEP_CHANNELS_LAST], (go_set){ 0 }))
+        find_spatial(arena, &layouts);
+    if (in_place)
+        find_homes(&layouts);
+    return layouts;
+}
+
+go_access go_concat_slot(const go_node *concat, go_access access, int64_t start, const go_type *part)
+{
+    const int64_t axis = concat->attrs.at[0];
+    go_access_view(&access, GO_OP_SLICE, GO_ATTRS_OF(&((go_slice){ axis, start, 1, part->dim[axis] })));
+    return access;
+}
+
+const go_layout *go_layout_of(const go_layouts *layouts, go_id value)
+{
+    go_layout *layout = &layouts->of[value];
+    if (layout->n_orders > 0)
+        return layout;
+    go_space *space = layouts->space;
+    const go_type *type = go_type_of(space->egraph->graph, value);
+    const go_layout *home = layout->home == GO_NONE ? NULL : go_layout_of(layouts, layout->home);
+    for (go_order order = 0; order < (home ? (go_order)home->n_orders : GO_N_ORDERS); order++) {
+        go_place place = { value, value, order, go_access_dense(type, order) };
+        if (home) {
+            const go_place *outer = &space->places.at[home->place[order]];
+            place.owner = outer->owner;
+            place.access = go_concat_slot(go_term_node(layouts->term, layout->home), outer->access, layout->start, type);
+        } else if (order != GO_ROW_MAJOR &&
+                   (!layout->spatial || go_access_equal(&place.access, &space->places.at[layout->place[0]].access))) {
+            break;
+        }
+        layout->place[layout->n_orders++] = go_space_place(space, &place);
+    }
+    return layout;
+}
+
+int go_place_in(const go_layouts *layouts, go_id value, go_order order)
+{
+    const go_layout *layout = go_layout_of(layouts, value);
+    return layout->place[(int)order < layout->n_orders ? order : GO_ROW_MAJOR];
+}

@@ -1,0 +1,113 @@
+/* The kernel half of the e-graph: every way on offer to compute each value in each layout.
+ *
+ * A place is a value in one layout. It has two classes, "made here" and "available here", so that a
+ * reorder is shared by its readers and closes no cycle. A candidate is an e-node of one of them.
+ * Its bodies are a payload and not child classes, so work that is done twice is paid for twice. */
+#ifndef GO_REWRITE_FUSION_SPACE_H
+#define GO_REWRITE_FUSION_SPACE_H
+
+#include "rewrite/extract.h"
+#include "rewrite/fusion/sketch.h"
+
+/* The value lies in the buffer of `owner` in `order`. The owner is the value itself, or a concat
+ * that it is written into; or -1 - i, for graph output i when that needs a copy of its own. */
+typedef struct go_place {
+    go_id value, owner;
+    go_order order;
+    go_access access;
+} go_place;
+
+static inline int go_made(int place)
+{
+    return 2 * place;
+}
+
+static inline int go_available(int place)
+{
+    return 2 * place + 1;
+}
+
+/* Stages whose buffers are numbered from 0, the result, and all that the backend offered for them.
+ * Equal layers share one body, so the backend is asked once. */
+typedef struct go_body {
+    int id, n_stages, n_buffers;
+    const go_stage *stage[GO_MAX_STAGES];
+    GO_VEC(go_kernel) offers;
+} go_body;
+
+/* The steps of fusion, and the choices of layout. --disable takes their names. */
+typedef enum go_fusion_step {
+    GO_STEP_EPILOGUE,
+    GO_STEP_PROLOGUE,
+    GO_STEP_MAP,
+    GO_STEP_ROW,
+    GO_STEP_VIEW,
+    GO_STEP_CHAIN,
+    GO_STEP_IN_PLACE,
+    GO_STEP_CHANNELS_LAST,
+    GO_N_FUSION_STEPS
+} go_fusion_step;
+
+extern const char *const go_fusion_step_names[GO_N_FUSION_STEPS];
+
+/* What a launch computes. The layouts of one sketch share it. */
+typedef struct go_work {
+    go_ints nodes;
+    go_set sources;
+    unsigned steps; /* A bit for each go_fusion_step. */
+} go_work;
+
+typedef struct go_launch {
+    const go_body *body;
+    const int *place; /* For each buffer of the body. */
+    const go_work *work;
+} go_launch;
+
+/* It has no launch if it is free, and a concat has one for each part that it copies. */
+typedef struct go_candidate {
+    const go_launch *launch;
+    int n_launches;
+} go_candidate;
+
+typedef struct go_space {
+    go_arena *arena;
+    const go_egraph *egraph;
+    const go_search_options *options;
+    go_request request;
+    GO_VEC(go_place) places;
+    GO_VEC(go_body *) bodies;
+    GO_VEC(go_candidate) candidates;
+    go_problem problem; /* Option i is candidate i, not yet priced. Root i is output i. */
+    go_table place_index, body_index, candidate_index;
+    GO_VEC(int64_t) key;
+} go_space;
+
+/* `request` has the target and the sizes. */
+go_space *go_space_new(go_arena *arena, const go_egraph *egraph, const go_request *request,
+                       const go_search_options *options);
+
+int go_space_place(go_space *space, const go_place *place);
+
+/* The body of one stage, which is copied. */
+const go_body *go_space_body(go_space *space, const go_stage *stage, int n_buffers);
+
+/* The body of `first`, and then of `second`, a single stage. Buffer i of `second` becomes buffer
+ * renumber[i], which may be GO_HANDED_ON. */
+const go_body *go_space_chain(go_space *space, const go_body *first, const go_body *second,
+                              const int *renumber);
+
+/* Whether the options let this kernel do this work. */
+bool go_space_allows(const go_space *space, const go_kernel *kernel, const go_work *work);
+
+/* The cheapest kernel that they allow, or NULL. */
+const go_kernel *go_space_best(const go_space *space, const go_launch *launch);
+
+/* Adds a candidate, unless it is there already. Besides `needs`, it needs what its launches read. */
+void go_space_add(go_space *space, int owner, const go_launch *launch, int n_launches,
+                  const int *needs, int n_needs);
+
+/* Offers kernels for all that the term's outputs need. With `in_place`, the parts of a concat are
+ * made inside it. */
+void go_space_offer(go_space *space, const go_target *target, const go_term *term, bool in_place);
+
+#endif

@@ -1,0 +1,64 @@
+#include "rewrite/fusion/stage.h"
+
+#include "rewrite/fusion/route.h"
+
+static bool axes_join(const go_access *access, int count, int axis)
+{
+    int64_t stride;
+    for (int i = 0; i < count; i++)
+        if (!go_access_stride(&access[i], axis - 1, axis + 1, &stride))
+            return false;
+    return true;
+}
+
+/* An access that stands still along the rows, and only there. */
+static go_access row_marker(const go_type *domain, uint32_t row_axes)
+{
+    go_type reduced = *domain;
+    for (int axis = 0; axis < domain->rank; axis++)
+        if (row_axes >> axis & 1)
+            reduced.dim[axis] = 1;
+    go_access marker = go_access_dense(&reduced, GO_ROW_MAJOR);
+    go_access_view(&marker, GO_OP_EXPAND, go_dims_of(domain));
+    return marker;
+}
+
+bool go_stage_normalise(go_stage *stage, go_operand *operand)
+{
+    /* The operands, the result, and the marker. */
+    go_access access[GO_MAX_OPERANDS + 2];
+    const int out = stage->n_operands, count = out + 1;
+    int widest = out;
+    access[out] = stage->out.access;
+    access[count] = row_marker(&stage->domain, stage->row_axes);
+    for (int i = 0; i < out; i++) {
+        access[i] = operand[i].access;
+        if (go_access_footprint(&access[i]) > go_access_footprint(&access[widest]))
+            widest = i;
+    }
+    go_type fine = stage->domain, domain = { fine.dtype };
+    if (!go_access_refine(access, count + 1, &fine))
+        return false;
+    go_sort_axes(access, count + 1, &fine, &access[widest]);
+
+    stage->row_axes = 0;
+    for (int axis = 0; axis < fine.rank; axis++) {
+        const bool in_row = go_axis_stride(&access[count], axis) == 0;
+        if (axis > 0 && in_row == (go_axis_stride(&access[count], axis - 1) == 0) &&
+            axes_join(access, count, axis)) {
+            domain.dim[domain.rank - 1] *= fine.dim[axis];
+        } else {
+            stage->row_axes |= (uint32_t)in_row << domain.rank;
+            domain.dim[domain.rank++] = fine.dim[axis];
+        }
+    }
+    stage->domain = domain;
+    for (int i = 0; i < count; i++) {
+        go_operand *to = i == out ? &stage->out : &operand[i];
+        domain.dtype = to->type.dtype;
+        to->type = domain;
+        to->access = access[i];
+        go_access_view(&to->access, GO_OP_RESHAPE, go_dims_of(&domain));
+    }
+    return true;
+}

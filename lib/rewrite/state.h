@@ -1,0 +1,19 @@
+/* What a search holds. Only lib/rewrite sees inside it. */
+#ifndef GO_REWRITE_STATE_H
+#define GO_REWRITE_STATE_H
+
+#include "rewrite/selection.h"
+
+struct go_search {
+    go_search_options options, plain_options;
+    go_target target;
+    go_egraph *egraph;
+    bool saturated;
+    int n_sources;
+    const go_term *written;
+    go_space *space, *plain_space; /* One and the same at -O0. */
+    go_selection selection;
+    double baseline_ns;
+};
+
+#endif
