@@ -23,7 +23,8 @@ static life *find_lives(go_arena *arena, const go_plan *plan)
         for (int i = 0; i < kernel->n_stages; i++) {
             const go_stage *stage = kernel->stage[i];
             for (int k = 0; k <= stage->n_operands; k++) {
-                const int buffer = k < stage->n_operands ? stage->operand[k].buffer : stage->out.buffer;
+                const int buffer =
+                    k < stage->n_operands ? stage->operand[k].buffer : stage->out.buffer;
                 if (buffer < 0)
                     continue;
                 lives[buffer].last_step = s;
@@ -60,7 +61,8 @@ static bool overwrite(go_plan *plan, const life *lives, go_ints *live, int s, in
 {
     for (int i = 0; i < live->count && lives[out].writers == 1; i++) {
         const go_buffer *old = &plan->buffers.at[live->at[i]];
-        if (lives[live->at[i]].last_step == s && old->size_bytes == plan->buffers.at[out].size_bytes &&
+        if (lives[live->at[i]].last_step == s &&
+            old->size_bytes == plan->buffers.at[out].size_bytes &&
             reads_in_step(&plan->steps.at[s].kernel, live->at[i])) {
             plan->buffers.at[out].offset_bytes = old->offset_bytes;
             live->at[i] = out;

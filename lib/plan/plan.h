@@ -21,10 +21,11 @@ typedef struct go_buffer {
 /* A kernel in its place, with where it came from. */
 typedef struct go_step {
     go_kernel kernel;
-    go_type type;             /* Of the value that it makes... */
-    const char *layout;       /* ...and how that is stored: "row-major" or "channels-last". */
-    go_id value;              /* That value's node in the graph that was searched. */
-    go_set sources;           /* The source nodes whose work it does. */
+    go_type type;       /* Of the value that it makes... */
+    const char *layout; /* ...and how that is stored: "row-major" or "channels-last". */
+    go_id value;        /* That value's oldest node in the graph that was searched. */
+    go_operand whole;   /* Where it all lies now. No buffer (-1) while a concat lacks parts. */
+    go_set sources;     /* The source nodes whose work it does. */
     const char *const *rules; /* The rewrites and fusion steps that led to it. */
     int n_rules;
 } go_step;

@@ -22,7 +22,8 @@ static int *buffer_slot(scheduler *s, go_id owner, go_order order)
 
 static int add_buffer(scheduler *s, go_buffer_kind kind, int index, go_id value)
 {
-    const go_buffer buffer = { kind, index, .size_bytes = go_type_bytes(go_type_of(s->graph, value)) };
+    const go_buffer buffer = { kind, index,
+                               .size_bytes = go_type_bytes(go_type_of(s->graph, value)) };
     GO_PUSH(s->arena, &s->plan->buffers, buffer);
     if (kind == GO_BUFFER_CONSTANT)
         s->plan->weight_bytes += buffer.size_bytes;
@@ -34,8 +35,9 @@ static int buffer_of(scheduler *s, int place)
     const go_place *p = &s->space->places.at[place];
     int *slot = buffer_slot(s, p->owner, p->order);
     if (*slot < 0 && go_node_of(s->graph, p->owner)->constant)
-        *slot = add_buffer(s, GO_BUFFER_CONSTANT,
-                           go_graph_copy(s->plan->constants, s->graph, p->owner, s->copies), p->owner);
+        *slot =
+            add_buffer(s, GO_BUFFER_CONSTANT,
+                       go_graph_copy(s->plan->constants, s->graph, p->owner, s->copies), p->owner);
     if (*slot < 0)
         *slot = add_buffer(s, GO_BUFFER_ARENA, 0, p->owner);
     return *slot;
@@ -55,7 +57,8 @@ static void add_caller_buffers(scheduler *s)
         *buffer_slot(s, input, GO_ROW_MAJOR) = buffer;
     }
     for (int i = 0; i < s->graph->outputs.count; i++) {
-        const go_place *place = &s->space->places.at[chosen(s, s->space->problem.roots.at[i])->needs[0] / 2];
+        const go_place *place =
+            &s->space->places.at[chosen(s, s->space->problem.roots.at[i])->needs[0] / 2];
         GO_PUSH(s->arena, &s->plan->outputs, *go_type_of(s->graph, place->value));
         const int buffer = add_buffer(s, GO_BUFFER_OUTPUT, i, place->value);
         *buffer_slot(s, place->owner, GO_ROW_MAJOR) = buffer;
@@ -85,22 +88,25 @@ static void name_rules(scheduler *s, const go_launch *launch, go_step *step)
         steps |= 1U << GO_STEP_IN_PLACE;
     go_set rules = { 0 };
     for (int i = 0; i < launch->work->nodes.count; i++)
-        rules = go_set_union(s->scratch, rules, s->space->egraph->nodes.at[launch->work->nodes.at[i]].rules);
+        rules = go_set_union(s->scratch, rules,
+                             s->space->egraph->nodes.at[launch->work->nodes.at[i]].rules);
     const char **names = GO_NEW(s->arena, const char *, rules.count + GO_N_FUSION_STEPS);
     for (int i = 0; i < rules.count; i++)
-        names[step->n_rules++] = go_strdup(s->arena, go_options_rule(s->space->options, rules.at[i])->name);
+        names[step->n_rules++] =
+            go_strdup(s->arena, go_options_rule(s->space->options, rules.at[i])->name);
     for (int i = 0; i < GO_N_FUSION_STEPS; i++)
         if (steps >> i & 1)
             names[step->n_rules++] = go_fusion_step_names[i];
     step->rules = names;
 }
 
-static void add_step(scheduler *s, const go_launch *launch)
+static void add_step(scheduler *s, const go_launch *launch, bool completes)
 {
     const go_place *place = &s->space->places.at[launch->place[0]];
     const go_set sources = launch->work->sources;
     double cost_ns;
-    go_step step = { .kernel = *go_select_kernel(s->space, &s->selection->conditions, launch, &cost_ns),
+    go_step step = { .kernel =
+                         *go_select_kernel(s->space, &s->selection->conditions, launch, &cost_ns),
                      .type = *go_type_of(s->graph, place->value),
                      .layout = go_order_name(place->order),
                      .value = place->value,
@@ -108,6 +114,8 @@ static void add_step(scheduler *s, const go_launch *launch)
     step.kernel.price.cost_ns = cost_ns;
     for (int i = 0; i < step.kernel.n_stages; i++)
         step.kernel.stage[i] = bind_stage(s, step.kernel.stage[i], launch->place);
+    step.whole = (go_operand){ completes ? buffer_of(s, launch->place[0]) : -1, false, step.type,
+                               place->access };
     name_rules(s, launch, &step);
     GO_PUSH(s->arena, &s->plan->steps, step);
 }
@@ -118,7 +126,8 @@ static void add_edges(scheduler *s, const int *needs, int n_needs, int to)
         const go_set makers = s->makers[needs[k]];
         for (int i = 0; i < makers.count; i++) {
             const int from = makers.at[i];
-            const go_type *type = from < 0 ? &s->plan->inputs.at[-1 - from] : &s->plan->steps.at[from].type;
+            const go_type *type =
+                from < 0 ? &s->plan->inputs.at[-1 - from] : &s->plan->steps.at[from].type;
             GO_PUSH(s->arena, &s->plan->edges, (go_edge){ from, to, *type });
         }
     }
@@ -146,7 +155,7 @@ static void add_class(scheduler *s, int owner)
         const int n_read = candidate->launch[i].body->n_buffers - 1;
         *makers = go_set_union(s->scratch, *makers, go_set_of(s->scratch, s->plan->steps.count));
         add_edges(s, option->needs + read, n_read, s->plan->steps.count);
-        add_step(s, &candidate->launch[i]);
+        add_step(s, &candidate->launch[i], i == candidate->n_launches - 1);
         read += n_read;
     }
 }
@@ -155,7 +164,8 @@ go_plan *go_selection_plan(go_arena *arena, const go_selection *selection)
 {
     const go_space *space = selection->space;
     const go_solution *solution = &selection->solution;
-    scheduler s = { arena, go_arena_new(), selection, space, space->egraph->graph, GO_NEW(arena, go_plan, 1) };
+    scheduler s = { arena, go_arena_new(),       selection,
+                    space, space->egraph->graph, GO_NEW(arena, go_plan, 1) };
     s.plan->constants = go_graph_new(arena);
     s.makers = GO_NEW(s.scratch, go_set, space->problem.n_classes);
     s.copies = GO_NEW(s.scratch, go_id, s.graph->nodes.count);

@@ -18,7 +18,8 @@ static bool can_disable(const go_search *search, const char *name)
     }
     for (int i = 0; i < GO_N_FUSION_STEPS; i++)
         known |= strcmp(go_fusion_step_names[i], name) == 0;
-    for (const char *const *algorithm = search->target.backend->algorithms; algorithm && *algorithm; algorithm++)
+    for (const char *const *algorithm = search->target.backend->algorithms; algorithm && *algorithm;
+         algorithm++)
         known |= strcmp(*algorithm, name) == 0;
     return known;
 }
@@ -41,7 +42,8 @@ static void take_options(go_arena *arena, go_search *search, const go_search_opt
     for (int i = 0; i < options->n_disabled; i++)
         if (!can_disable(search, options->disabled[i].name))
             go_fail(GRAPHOPT_ERR_USAGE,
-                    "there is no rule, fusion step or algorithm '%s' to disable; 'graphopt rules' lists them",
+                    "there is no rule, fusion step or algorithm '%s' to disable; 'graphopt rules' "
+                    "lists them",
                     go_name_text(options->disabled[i].name).str);
 }
 
@@ -121,11 +123,13 @@ static _Noreturn void fail_for_want_of_a_kernel(go_arena *arena, const go_search
     for (go_id id = search->egraph->nodes.count - 1; id >= 0; id--) {
         const go_node *node = go_node_of(search->egraph->graph, id);
         if (wanted[id] && !made[id] && !node->constant)
-            what = go_format(arena, "'%s' of %s", go_ops[node->op].name, go_type_text(NULL, &node->type).str);
+            what = go_format(arena, "'%s' of %s", go_ops[node->op].name,
+                             go_type_text(NULL, &node->type).str);
     }
     if (search->options.n_disabled > 0)
         go_fail(GRAPHOPT_ERR_USAGE, "no kernel is left for %s; disable less", what);
-    go_fail(GRAPHOPT_ERR_UNSUPPORTED, "the backend '%s' has no kernel for %s", search->target.backend->name, what);
+    go_fail(GRAPHOPT_ERR_UNSUPPORTED, "the backend '%s' has no kernel for %s",
+            search->target.backend->name, what);
 }
 
 static void check_forced(const go_search *search, const go_selection *selection)
@@ -135,12 +139,16 @@ static void check_forced(const go_search *search, const go_selection *selection)
         const go_named_at *forced = &search->options.forced[f];
         bool met = false;
         for (int i = 0; i < selection->solution.order.count; i++) {
-            const go_candidate *c = &space->candidates.at[selection->solution.choice[selection->solution.order.at[i]]];
+            const go_candidate *c =
+                &space->candidates.at[selection->solution.choice[selection->solution.order.at[i]]];
             for (int k = 0; k < c->n_launches; k++)
-                met |= go_launch_is_for(space, &selection->conditions, &c->launch[k], forced->source);
+                met |=
+                    go_launch_is_for(space, &selection->conditions, &c->launch[k], forced->source);
         }
         if (!met)
-            go_fail(GRAPHOPT_ERR_USAGE, "no plan has the alternative '%s' there; 'graphopt explain' lists a node's alternatives",
+            go_fail(GRAPHOPT_ERR_USAGE,
+                    "no plan has the alternative '%s' there; 'graphopt explain' lists a node's "
+                    "alternatives",
                     go_name_text(forced->name).str);
     }
 }
@@ -156,7 +164,8 @@ go_search *go_search_run(go_arena *arena, go_graph *graph, const go_target *targ
     search->written = go_term_choose(arena, search->egraph, GO_AS_WRITTEN);
     const go_request request = size_up(search);
 
-    search->space = search->plain_space = go_space_new(arena, search->egraph, &request, &search->plain_options);
+    search->space = search->plain_space =
+        go_space_new(arena, search->egraph, &request, &search->plain_options);
     go_space_offer(search->plain_space, &search->target, search->written, false);
     search->selection = go_select(arena, search->plain_space, &conditions);
     search->baseline_ns = search->selection.solution.cost;

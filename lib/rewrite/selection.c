@@ -20,7 +20,8 @@ int go_node_weight(const go_node *node)
                                        : 1;
 }
 
-bool go_launch_is_for(const go_space *space, const go_conditions *conditions, const go_launch *launch, int source)
+bool go_launch_is_for(const go_space *space, const go_conditions *conditions,
+                      const go_launch *launch, int source)
 {
     if (!go_set_has(launch->work->sources, source))
         return false;
@@ -32,11 +33,13 @@ bool go_launch_is_for(const go_space *space, const go_conditions *conditions, co
     return false;
 }
 
-go_short_text go_alternative_name(const go_space *space, const go_launch *launch, const go_kernel *kernel)
+go_short_text go_alternative_name(const go_space *space, const go_launch *launch,
+                                  const go_kernel *kernel)
 {
     go_short_text name;
     (void)snprintf(name.str, sizeof name.str, "%.64s/%.128s/%s/%d", go_kernel_kind(kernel).str,
-                   go_kernel_algorithm(kernel).str, go_order_name(space->places.at[launch->place[0]].order),
+                   go_kernel_algorithm(kernel).str,
+                   go_order_name(space->places.at[launch->place[0]].order),
                    launch->work->sources.count);
     return name;
 }
@@ -44,7 +47,8 @@ go_short_text go_alternative_name(const go_space *space, const go_launch *launch
 static bool obeys(const go_space *space, const go_conditions *conditions, const go_launch *launch,
                   const go_kernel *kernel)
 {
-    for (const go_named_at *f = conditions->forced; f < conditions->forced + conditions->n_forced; f++)
+    for (const go_named_at *f = conditions->forced; f < conditions->forced + conditions->n_forced;
+         f++)
         if (go_launch_is_for(space, conditions, launch, f->source) &&
             strcmp(go_alternative_name(space, launch, kernel).str, f->name) != 0)
             return false;
@@ -58,7 +62,8 @@ const go_kernel *go_select_kernel(const go_space *space, const go_conditions *co
     *cost_ns = INFINITY;
     for (int i = 0; i < launch->body->offers.count; i++) {
         const go_kernel *kernel = &launch->body->offers.at[i];
-        const double cost = conditions->price ? conditions->price(conditions->user, kernel) : kernel->price.cost_ns;
+        const double cost =
+            conditions->price ? conditions->price(conditions->user, kernel) : kernel->price.cost_ns;
         if (cost < *cost_ns && go_space_allows(space, kernel, launch->work) &&
             (conditions->n_forced == 0 || obeys(space, conditions, launch, kernel))) {
             best = kernel;

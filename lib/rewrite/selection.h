@@ -31,10 +31,12 @@ double go_candidate_cost(const go_space *space, const go_conditions *conditions,
 int go_node_weight(const go_node *node);
 
 /* Whether the launch does the main work of a source node, and not just its bias or a view. */
-bool go_launch_is_for(const go_space *space, const go_conditions *conditions, const go_launch *launch, int source);
+bool go_launch_is_for(const go_space *space, const go_conditions *conditions,
+                      const go_launch *launch, int source);
 
 /* As --force takes it: kind, algorithm, layouts read and written, and how many source nodes. */
-go_short_text go_alternative_name(const go_space *space, const go_launch *launch, const go_kernel *kernel);
+go_short_text go_alternative_name(const go_space *space, const go_launch *launch,
+                                  const go_kernel *kernel);
 
 const char *go_order_name(go_order order);
 

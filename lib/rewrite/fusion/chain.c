@@ -29,10 +29,12 @@ static const go_work *work_of(go_space *space, start *chain)
     const bool is_prologue = body->n_stages == 2 && body->stage[0]->anchor == GO_OP_NONE;
     go_work *work = GO_NEW(space->arena, go_work, 1);
     work->sources = go_set_union(space->arena, first->sources, last->sources);
-    work->steps = first->steps | last->steps | 1U << (is_prologue ? GO_STEP_PROLOGUE : GO_STEP_CHAIN);
+    work->steps =
+        first->steps | last->steps | 1U << (is_prologue ? GO_STEP_PROLOGUE : GO_STEP_CHAIN);
     for (int i = 0; i < first->nodes.count + last->nodes.count; i++)
         GO_PUSH(space->arena, &work->nodes,
-                i < first->nodes.count ? first->nodes.at[i] : last->nodes.at[i - first->nodes.count]);
+                i < first->nodes.count ? first->nodes.at[i]
+                                       : last->nodes.at[i - first->nodes.count]);
     return chain->launch.work = work;
 }
 
@@ -63,7 +65,8 @@ static void join(go_space *space, go_arena *arena, starts *ending, const start *
             place[count++] = link->place[b];
     }
     start chain = { { go_space_chain(space, before->launch.body, link->body, renumber), place },
-                    before, link->work };
+                    before,
+                    link->work };
     if (chain.launch.body->offers.count > 0) {
         work_of(space, &chain);
         if (go_space_best(space, &chain.launch))

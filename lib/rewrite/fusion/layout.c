@@ -4,7 +4,8 @@
 
 static bool has_window(go_op op)
 {
-    return op == GO_OP_CONV || op == GO_OP_CONV_TRANSPOSE || op == GO_OP_MAX_POOL || op == GO_OP_AVG_POOL;
+    return op == GO_OP_CONV || op == GO_OP_CONV_TRANSPOSE || op == GO_OP_MAX_POOL ||
+           op == GO_OP_AVG_POOL;
 }
 
 /* Whether operand `i` has its axes where the node has them. */
@@ -43,7 +44,8 @@ static void find_spatial(go_arena *arena, const go_layouts *layouts)
             layouts->of[find(group, term->order.at[r])].spatial = true;
     }
     for (int r = 0; r < term->order.count; r++)
-        layouts->of[term->order.at[r]].spatial = layouts->of[find(group, term->order.at[r])].spatial;
+        layouts->of[term->order.at[r]].spatial =
+            layouts->of[find(group, term->order.at[r])].spatial;
 }
 
 /* The last concat of a value gets it. What the caller owns, or cannot be made twice, stays put. */
@@ -54,7 +56,8 @@ static void find_homes(const go_layouts *layouts)
         const go_id concat = term->order.at[r];
         const go_node *node = go_term_node(term, concat);
         if (node->op != GO_OP_CONCAT ||
-            go_options_disable(layouts->space->options, go_fusion_step_names[GO_STEP_IN_PLACE], node->sources))
+            go_options_disable(layouts->space->options, go_fusion_step_names[GO_STEP_IN_PLACE],
+                               node->sources))
             continue;
         int64_t start = 0;
         for (int i = 0; i < go_term_arity(term, concat); i++) {
@@ -75,17 +78,20 @@ go_layouts go_layouts_find(go_arena *arena, go_space *space, const go_term *term
     const go_layouts layouts = { space, term, GO_NEW(arena, go_layout, term->egraph->nodes.count) };
     for (go_id value = 0; value < term->egraph->nodes.count; value++)
         layouts.of[value].home = GO_NONE;
-    if (!go_options_disable(space->options, go_fusion_step_names[GO_STEP_CHANNELS_LAST], (go_set){ 0 }))
+    if (!go_options_disable(space->options, go_fusion_step_names[GO_STEP_CHANNELS_LAST],
+                            (go_set){ 0 }))
         find_spatial(arena, &layouts);
     if (in_place)
         find_homes(&layouts);
     return layouts;
 }
 
-go_access go_concat_slot(const go_node *concat, go_access access, int64_t start, const go_type *part)
+go_access go_concat_slot(const go_node *concat, go_access access, int64_t start,
+                         const go_type *part)
 {
     const int64_t axis = concat->attrs.at[0];
-    go_access_view(&access, GO_OP_SLICE, GO_ATTRS_OF(&((go_slice){ axis, start, 1, part->dim[axis] })));
+    go_access_view(&access, GO_OP_SLICE,
+                   GO_ATTRS_OF(&((go_slice){ axis, start, 1, part->dim[axis] })));
     return access;
 }
 
@@ -102,9 +108,11 @@ const go_layout *go_layout_of(const go_layouts *layouts, go_id value)
         if (home) {
             const go_place *outer = &space->places.at[home->place[order]];
             place.owner = outer->owner;
-            place.access = go_concat_slot(go_term_node(layouts->term, layout->home), outer->access, layout->start, type);
+            place.access = go_concat_slot(go_term_node(layouts->term, layout->home), outer->access,
+                                          layout->start, type);
         } else if (order != GO_ROW_MAJOR &&
-                   (!layout->spatial || go_access_equal(&place.access, &space->places.at[layout->place[0]].access))) {
+                   (!layout->spatial ||
+                    go_access_equal(&place.access, &space->places.at[layout->place[0]].access))) {
             break;
         }
         layout->place[layout->n_orders++] = go_space_place(space, &place);

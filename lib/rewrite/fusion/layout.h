@@ -28,6 +28,7 @@ const go_layout *go_layout_of(const go_layouts *layouts, go_id value);
 int go_place_in(const go_layouts *layouts, go_id value, go_order order);
 
 /* The part of `access` that operand `part` of a concat fills, from `start` along the axis. */
-go_access go_concat_slot(const go_node *concat, go_access access, int64_t start, const go_type *part);
+go_access go_concat_slot(const go_node *concat, go_access access, int64_t start,
+                         const go_type *part);
 
 #endif

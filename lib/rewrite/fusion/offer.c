@@ -112,22 +112,27 @@ static const go_work *work_of(const offerer *o, const go_id *nodes, int count, b
         of_kind[go_ops[node->op].kind]++;
     }
     if (work->sources.count > 1 && count - of_kind[GO_VIEW] > 1 && !o->fuser.options->plain)
-        work->steps = 1U << (anchored ? GO_STEP_EPILOGUE : of_kind[GO_REDUCE] ? GO_STEP_ROW : GO_STEP_MAP);
+        work->steps = 1U << (anchored             ? GO_STEP_EPILOGUE
+                             : of_kind[GO_REDUCE] ? GO_STEP_ROW
+                                                  : GO_STEP_MAP);
     if (work->sources.count > 1 && of_kind[GO_VIEW] > 0 && count > 1)
         work->steps |= 1U << GO_STEP_VIEW;
     return work;
 }
 
-static bool copy_launch(const offerer *o, const go_type *type, const go_work *work, const reading *from,
-                        const reading *to, go_launch *launch)
+static bool copy_launch(const offerer *o, const go_type *type, const go_work *work,
+                        const reading *from, const reading *to, go_launch *launch)
 {
-    const go_sketch copy = { .domain = *type, .n_loads = 1, .n_instrs = 1,
+    const go_sketch copy = { .domain = *type,
+                             .n_loads = 1,
+                             .n_instrs = 1,
                              .instr = &(go_instr){ GO_OP_INPUT, type->dtype } };
     *launch = link_of(o, &copy, work, from, to).launch;
     return launch->body && go_space_best(o->space, launch);
 }
 
-/* An anchor reads its operand through any views, or has it stored first in the form that it sees. */
+/* An anchor reads its operand through any views, or has it stored first in the form that it sees.
+ */
 static int anchor_readings(const offerer *o, go_load load, reading *readings)
 {
     const go_load loads[] = { go_load_through_views(&o->fuser, load), load };
@@ -149,7 +154,8 @@ static bool is_general(const go_kernel *kernel)
 }
 
 /* Tries one choice of readings with each layout of the result. Returns whether any is tuned. */
-static bool offer_stores(offerer *o, go_id value, go_sketch *sketch, const go_work *work, const reading *in)
+static bool offer_stores(offerer *o, go_id value, go_sketch *sketch, const go_work *work,
+                         const reading *in)
 {
     const bool once = sketch->anchor && go_ops[sketch->anchor->op].unique;
     bool tuned = false;
@@ -157,7 +163,8 @@ static bool offer_stores(offerer *o, go_id value, go_sketch *sketch, const go_wo
         reading out;
         if (!read_in(o, (go_load){ value, sketch->out }, order, &out) ||
             (order == GO_CHANNELS_LAST &&
-             go_options_disable(o->fuser.options, go_fusion_step_names[GO_STEP_CHANNELS_LAST], work->sources)))
+             go_options_disable(o->fuser.options, go_fusion_step_names[GO_STEP_CHANNELS_LAST],
+                                work->sources)))
             continue;
         const go_link link = link_of(o, sketch, work, in, &out);
         const go_kernel *best = link.launch.body ? go_space_best(o->space, &link.launch) : NULL;
@@ -173,7 +180,8 @@ static bool offer_stores(offerer *o, go_id value, go_sketch *sketch, const go_wo
 /* The anchor's operands vary one by one. The program's all take one order. */
 static bool offer_sketch(offerer *o, go_id value, go_sketch *sketch)
 {
-    const go_work *work = work_of(o, sketch->members.at, sketch->members.count, sketch->anchor != NULL);
+    const go_work *work =
+        work_of(o, sketch->members.at, sketch->members.count, sketch->anchor != NULL);
     const int n_anchor = sketch->anchor ? sketch->anchor->n_in : 0;
     reading choices[GO_MAX_OPERANDS][MOST_READINGS], in[GO_MAX_OPERANDS];
     int n_choices[GO_MAX_OPERANDS], combinations = 1, n_orders = 1;
@@ -228,7 +236,8 @@ static void offer_stages(offerer *o, go_id value)
         const double cost_ns = x->best->price.cost_ns;
         if (!is_general(x->best) || cost_ns <= general_margin * x->sketch->best_ns)
             add(o, go_made(launch->place[0]), launch, 1, NULL, 0);
-        if (!is_general(x->best) && cost_ns <= chain_margin * x->sketch->best_ns && !x->sketch->leaves_anchor &&
+        if (!is_general(x->best) && cost_ns <= chain_margin * x->sketch->best_ns &&
+            !x->sketch->leaves_anchor &&
             strcmp(go_stage_kind(launch->body->stage[0]), "reorder") != 0)
             GO_PUSH(o->fuser.arena, &o->links, x->link);
     }
@@ -244,7 +253,8 @@ static go_load plain_load(const offerer *o, go_id value)
 static bool copy_value(const offerer *o, go_id value, go_order order, const go_work *work,
                        const reading *to, go_launch *launch)
 {
-    const go_load loads[] = { go_load_through_views(&o->fuser, plain_load(o, value)), plain_load(o, value) };
+    const go_load loads[] = { go_load_through_views(&o->fuser, plain_load(o, value)),
+                              plain_load(o, value) };
     for (int i = 0; i < GO_COUNT(loads); i++) {
         const bool is_input = go_node_of(o->fuser.graph, loads[i].value)->op == GO_OP_INPUT;
         reading from;
@@ -270,7 +280,8 @@ static void offer_concat(offerer *o, go_id value, go_order order)
         if (o->layouts.of[part].home == value && o->layouts.of[part].part == i) {
             parts[n_parts++] = go_available(go_place_in(&o->layouts, part, order));
         } else if (go_type_count(type) > 0) {
-            const reading to = { place, go_concat_slot(concat, place_at(o, place)->access, start, type) };
+            const reading to = { place,
+                                 go_concat_slot(concat, place_at(o, place)->access, start, type) };
             if (!copy_value(o, part, order, work, &to, &copies[n_copies++]))
                 return;
         }
@@ -288,7 +299,8 @@ static void offer_opaque(offerer *o, go_id value)
                                .instr = &(go_instr){ GO_OP_ANCHOR, node->type.dtype } };
     int *needs = GO_NEW(o->fuser.arena, int, node->n_in);
     for (int i = 0; i < node->n_in; i++)
-        needs[i] = go_available(go_place_in(&o->layouts, plain_load(o, term->in[value][i]).value, GO_ROW_MAJOR));
+        needs[i] = go_available(
+            go_place_in(&o->layouts, plain_load(o, term->in[value][i]).value, GO_ROW_MAJOR));
     reading out;
     read_in(o, (go_load){ value }, GO_ROW_MAJOR, &out);
     const go_link link = link_of(o, &sketch, work_of(o, &term->choice[value], 1, true), NULL, &out);
@@ -323,7 +335,8 @@ static void offer_outputs(offerer *o, const go_work *no_work)
             root = go_available(go_place_in(&o->layouts, value, GO_ROW_MAJOR));
             taken[value] = o->wanted[value] = true;
         } else {
-            const go_place own = { value, -1 - i, GO_ROW_MAJOR, go_access_dense(&node->type, GO_ROW_MAJOR) };
+            const go_place own = { value, -1 - i, GO_ROW_MAJOR,
+                                   go_access_dense(&node->type, GO_ROW_MAJOR) };
             const reading to = { go_space_place(o->space, &own), own.access };
             const bool is_empty = go_type_count(&node->type) == 0;
             go_launch copy;
@@ -357,8 +370,10 @@ void go_space_offer(go_space *space, const go_target *target, const go_term *ter
 {
     go_arena *arena = go_arena_new();
     const int n = space->egraph->nodes.count;
-    offerer o = { { arena, space->egraph->graph, term, target, space->options }, space,
-                  go_layouts_find(arena, space, term, in_place), GO_NEW(arena, bool, n) };
+    offerer o = { { arena, space->egraph->graph, term, target, space->options },
+                  space,
+                  go_layouts_find(arena, space, term, in_place),
+                  GO_NEW(arena, bool, n) };
     const go_work *no_work = work_of(&o, NULL, 0, false);
     offer_outputs(&o, no_work);
     for (int r = term->order.count - 1; r >= 0; r--) {

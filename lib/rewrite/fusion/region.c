@@ -80,7 +80,8 @@ go_region go_region_grow(const go_fuser *fuser, go_id value, int most_members)
     if (!is_sociable(fuser, top))
         return region;
     for (int i = 0; i < region.count; i++) {
-        for (int k = 0; k < go_term_arity(term, region.value[i]) && region.count < most_members; k++) {
+        for (int k = 0; k < go_term_arity(term, region.value[i]) && region.count < most_members;
+             k++) {
             const go_id operand = term->in[region.value[i]][k];
             const go_node *node = go_term_node(term, operand);
             if (go_region_member(&region, UINT64_MAX, operand) >= 0 || !is_sociable(fuser, node) ||

@@ -46,7 +46,8 @@ uint64_t go_region_downstream(const go_region *region, uint64_t mask, uint64_t f
 
 /* `mask` without the members in `cut`. Each takes with it all that follows from it alone, short of
  * member 0 and of `keep`: a second convolution leaves with its bias. */
-uint64_t go_region_cut_branches(const go_region *region, uint64_t mask, uint64_t cut, uint64_t keep);
+uint64_t go_region_cut_branches(const go_region *region, uint64_t mask, uint64_t cut,
+                                uint64_t keep);
 
 /* `mask` without what has a reader outside it, and without small values that would be computed
  * again for each element that they are broadcast to. */

@@ -13,7 +13,9 @@ void go_sort_axes(go_access *access, int count, go_type *shape, const go_access 
     int64_t perm[GO_MAX_RANK] = { 0 };
     for (int axis = 0; axis < shape->rank; axis++) {
         int at = axis;
-        for (; at > 0 && llabs(go_axis_stride(by, (int)perm[at - 1])) < llabs(go_axis_stride(by, axis)); at--)
+        for (; at > 0 &&
+               llabs(go_axis_stride(by, (int)perm[at - 1])) < llabs(go_axis_stride(by, axis));
+             at--)
             perm[at] = perm[at - 1];
         perm[at] = axis;
     }
@@ -37,13 +39,15 @@ static bool undo_views(const go_route *route, go_access *access)
     }
     *access = both[1];
     return go_access_stride(&both[0], 0, shape.rank, &stride) && both[0].offset == 0 &&
-           stride == (go_type_count(&shape) > 1) && go_access_view(access, GO_OP_RESHAPE, route->attrs);
+           stride == (go_type_count(&shape) > 1) &&
+           go_access_view(access, GO_OP_RESHAPE, route->attrs);
 }
 
 bool go_route_follow(const go_route *route, go_access *access)
 {
     for (; route; route = route->next)
-        if (route->probe ? !undo_views(route, access) : !go_access_view(access, route->view, route->attrs))
+        if (route->probe ? !undo_views(route, access)
+                         : !go_access_view(access, route->view, route->attrs))
             return false;
     return true;
 }

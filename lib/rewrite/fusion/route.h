@@ -28,7 +28,9 @@ bool go_route_follow(const go_route *route, go_access *access);
 /* The stride of an axis that has at most one factor. */
 static inline int64_t go_axis_stride(const go_access *access, int axis)
 {
-    return access->first[axis] < access->first[axis + 1] ? access->factor[access->first[axis]].stride : 0;
+    return access->first[axis] < access->first[axis + 1]
+               ? access->factor[access->first[axis]].stride
+               : 0;
 }
 
 /* Transposes `count` refined accesses, and `shape`, so that the strides of `by` fall. */

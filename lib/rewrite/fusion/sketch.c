@@ -32,8 +32,10 @@ typedef struct emitter {
 static go_load through_constant_views(const go_fuser *fuser, go_load load)
 {
     go_load best = load;
-    for (const go_node *node; go_ops[(node = go_node_of(fuser->graph, load.value))->op].kind == GO_VIEW;) {
-        load = (go_load){ node->in[0], go_route_view(fuser->arena, node->op, node->attrs, load.route) };
+    for (const go_node *node;
+         go_ops[(node = go_node_of(fuser->graph, load.value))->op].kind == GO_VIEW;) {
+        load = (go_load){ node->in[0],
+                          go_route_view(fuser->arena, node->op, node->attrs, load.route) };
         if (node->op == GO_OP_EXPAND)
             best = load;
     }
@@ -49,8 +51,9 @@ go_load go_load_through_views(const go_fuser *fuser, go_load load)
             load.value = term->choice[load.value];
         } else if (go_view_fuses(fuser, node)) {
             const go_id operand = term->in[load.value][0];
-            load = (go_load){ operand, go_route_view(fuser->arena, node->op, node->attrs, load.route),
-                              load.sole && term->uses[operand] == 1 };
+            load =
+                (go_load){ operand, go_route_view(fuser->arena, node->op, node->attrs, load.route),
+                           load.sole && term->uses[operand] == 1 };
         } else {
             return load;
         }
@@ -94,7 +97,8 @@ static int emit_load(emitter *e, go_load load)
     go_graph *graph = e->fuser->graph;
     const go_dtype dtype = go_type_of(graph, load.value)->dtype;
     double value;
-    if (go_graph_scalar(graph, load.value, &value) && (go_dtype_is_float(dtype) || fabs(value) < 0x1p53))
+    if (go_graph_scalar(graph, load.value, &value) &&
+        (go_dtype_is_float(dtype) || fabs(value) < 0x1p53))
         return add_instr(e, (go_instr){ GO_OP_CONST, dtype, .value = value });
     if (e->sketch.n_loads == GO_MAX_OPERANDS)
         return fail(e, 0);
@@ -153,7 +157,8 @@ static int emit(emitter *e, go_id value, const go_route *route, int reader)
     if (!go_route_follow(load.route, &signature))
         return fail(e, reader);
     for (int i = 0; i < e->n_visits; i++)
-        if (e->visits[i].value == load.value && go_access_equal(&e->visits[i].signature, &signature))
+        if (e->visits[i].value == load.value &&
+            go_access_equal(&e->visits[i].signature, &signature))
             return e->visits[i].instr;
     const int instr = member < 0 ? emit_load(e, load) : emit_member(e, member, route, &signature);
     if (instr < 0)
@@ -213,7 +218,8 @@ static bool emit_stage(emitter *e)
         if (anchor->n_in > GO_MAX_OPERANDS)
             return fail(e, 0) >= 0;
         for (int i = 0; i < anchor->n_in; i++)
-            e->load[e->sketch.n_loads++] = load_of(e, e->fuser->term->in[e->region->value[e->primary]][i], NULL);
+            e->load[e->sketch.n_loads++] =
+                load_of(e, e->fuser->term->in[e->region->value[e->primary]][i], NULL);
         add_instr(e, (go_instr){ GO_OP_ANCHOR, anchor->type.dtype });
     }
     return emit(e, e->region->value[0], e->sketch.out, 0) >= 0;
@@ -259,7 +265,8 @@ int go_sketch_value(const go_fuser *fuser, go_id value, int effort, go_sketch **
         if (!anchor || (go_region_downstream(&region, all, anchor) & region.reduces))
             continue;
         const uint64_t others = (region.anchors | region.reduces) & ~anchor;
-        sketches[count] = sketch_of(&e, go_region_cut_branches(&region, all, others, anchor), anchor);
+        sketches[count] =
+            sketch_of(&e, go_region_cut_branches(&region, all, others, anchor), anchor);
         count += sketches[count] != NULL;
     }
     if (region.anchors & 1)
@@ -268,7 +275,8 @@ int go_sketch_value(const go_fuser *fuser, go_id value, int effort, go_sketch **
     /* No anchor: with all the maps, and then with those left out that an anchor could take. */
     const bool anchored = count > 0;
     const uint64_t masks[] = { go_region_settle(&region, all & ~region.anchors),
-                               go_region_cut_branches(&region, all, region.anchors, region.reduces) };
+                               go_region_cut_branches(&region, all, region.anchors,
+                                                      region.reduces) };
     const bool is_view = go_ops[go_term_node(fuser->term, value)->op].kind == GO_VIEW;
     for (int i = 0; i < 1 + (masks[0] != masks[1]); i++) {
         go_sketch *sketch = sketches[count] = sketch_of(&e, masks[i], 1);

@@ -27,7 +27,8 @@ static void key_add_access(go_space *space, const go_access *access)
     key_add(space, GO_ATTRS(access->offset, access->rank));
     for (int axis = 0; axis < access->rank; axis++)
         for (int i = access->first[axis]; i < access->first[axis + 1]; i++)
-            key_add(space, GO_ATTRS(access->factor[i].size * (GO_MAX_RANK + 1) + axis, access->factor[i].stride));
+            key_add(space, GO_ATTRS(access->factor[i].size * (GO_MAX_RANK + 1) + axis,
+                                    access->factor[i].stride));
     key_add(space, GO_ATTRS(-1));
 }
 
@@ -113,7 +114,8 @@ const go_body *go_space_body(go_space *space, const go_stage *stage, int n_buffe
             double real;
             int64_t bits;
         } value = { in->value };
-        key_add(space, GO_ATTRS(in->op * 256 + in->dtype, in->arg[0] + 256 * (in->arg[1] + 256 * in->arg[2]), value.bits));
+        key_add(space, GO_ATTRS(in->op * 256 + in->dtype,
+                                in->arg[0] + 256 * (in->arg[1] + 256 * in->arg[2]), value.bits));
     }
     int *slot = key_slot(space, &space->body_index);
     if (*slot >= 0)

@@ -102,7 +102,8 @@ bool go_space_allows(const go_space *space, const go_kernel *kernel, const go_wo
 /* The cheapest kernel that they allow, or NULL. */
 const go_kernel *go_space_best(const go_space *space, const go_launch *launch);
 
-/* Adds a candidate, unless it is there already. Besides `needs`, it needs what its launches read. */
+/* Adds a candidate, unless it is there already. Besides `needs`, it needs what its launches read.
+ */
 void go_space_add(go_space *space, int owner, const go_launch *launch, int n_launches,
                   const int *needs, int n_needs);
 
