@@ -14,8 +14,6 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/import/shape.c \
 	lib/onnx/import/stage.c lib/onnx/import/stage.h \
 	lib/onnx/import/table.c
-	lib/onnx/import/import.h \
-	lib/onnx/import/lower.h
 
 lib_libinternal_la_SOURCES += \
 	lib/onnx/import/norm.c \
