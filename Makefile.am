@@ -41,6 +41,7 @@ include lib/session/Makefile.inc
 include lib/report/Makefile.inc
 include lib/api/Makefile.inc
 include tools/Makefile.inc
+include tools/command/Makefile.inc
 include tools/examples/Makefile.inc
 include tests/support/Makefile.inc
 include tests/fuzz/Makefile.inc

@@ -36,8 +36,7 @@ static const go_profile *own_cpu_profile(go_arena *arena, const go_target_option
     const int threads = options->threads ? options->threads : go_cpu_default_threads();
     if (!options->cache_folder)
         return go_cpu_estimate(arena, go_isa_chosen(), threads);
-    const char *path =
-        go_format(arena, "%s/%s", options->cache_folder, go_cpu_profile_file_name(threads).str);
+    const char *path = go_target_cache_path(arena, options);
     const go_profile *profile = try_load(arena, path);
     if (profile && go_cpu_profile_is_current(profile, threads))
         return profile;
@@ -91,4 +90,22 @@ const go_target *go_target_open(go_arena *arena, const go_target_options *option
     *target =
         go_cpu_target(arena, profile ? profile : own_cpu_profile(arena, options), options->threads);
     return target;
+}
+
+const go_profile *go_target_calibrate(go_arena *arena, const go_target_options *options)
+{
+    if (options->device && gpu_ordinal(options->device) >= 0)
+        go_fail(GRAPHOPT_ERR_DEVICE, "the device '%s' is not in this build", options->device);
+    return go_cpu_calibrate(arena, options->threads, GO_PROFILE_FULL);
+}
+
+const char *go_target_cache_path(go_arena *arena, const go_target_options *options)
+{
+    const int gpu = options->device ? gpu_ordinal(options->device) : -1;
+    if (!options->cache_folder)
+        return NULL;
+    if (gpu >= 0)
+        return go_format(arena, "%s/cuda-%d.json", options->cache_folder, gpu);
+    return go_format(arena, "%s/%s", options->cache_folder,
+                     go_cpu_profile_file_name(options->threads).str);
 }

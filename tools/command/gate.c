@@ -1,0 +1,122 @@
+/* Baselines, and the limits that a row of graphopt bench must keep to. */
+#include <math.h>
+#include <string.h>
+
+#include "bench.h"
+#include "report/format.h"
+
+#define BASELINE_FORMAT "graphopt-baseline"
+#define DEFAULT_MAX_SLOWDOWN 0.10
+enum { BASELINE_VERSION = 1 };
+
+const char *baseline_text(go_arena *arena, const rows *measured)
+{
+    json_t *root = go_json_new(arena);
+    go_json_put_string(root, "format", BASELINE_FORMAT);
+    go_json_put_int(root, "version", BASELINE_VERSION);
+    json_t *entries = go_json_put(root, "rows", json_array());
+    for (int i = 0; i < measured->count; i++) {
+        const row *r = &measured->at[i];
+        json_t *entry = go_json_put(entries, NULL, json_object());
+        go_json_put_string(entry, "model", r->model);
+        go_json_put_string(entry, "shapes", r->shapes);
+        go_json_put_string(entry, "device", r->device);
+        go_json_put_int(entry, "threads", r->threads);
+        go_json_put_ms(entry, "steady_ms", r->time.steady_ns);
+        go_json_put_ms(entry, "yardstick_ms", r->time.yardstick_ns);
+    }
+    return go_json_text(arena, root);
+}
+
+rows read_baseline(go_arena *arena, const char *path)
+{
+    const json_t *root = go_json_load(arena, path, "a baseline");
+    const go_short_text name = go_name_text(path);
+    const char *format = json_string_value(json_object_get(root, "format"));
+    GO_REQUIRE(format && !strcmp(format, BASELINE_FORMAT),
+               "'%s' is not a baseline; make one with '--save-baseline'", name.str);
+    GO_REQUIRE(json_number_value(json_object_get(root, "version")) == BASELINE_VERSION,
+               "'%s' is not of version %d, which is the baseline that this graphopt reads",
+               name.str, BASELINE_VERSION);
+    json_t *entries = json_object_get(root, "rows");
+    GO_REQUIRE(json_is_array(entries), "the baseline '%s' has no list of 'rows'", name.str);
+    rows baseline = { 0 };
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        row r = { 0 };
+        double threads, steady_ms, yardstick_ms;
+        json_error_t error;
+        const int failed =
+            json_unpack_ex(json_array_get(entries, i), &error, 0, "{s:s, s:s, s:s, s:F, s:F, s:F}",
+                           "model", &r.model, "shapes", &r.shapes, "device", &r.device, "threads",
+                           &threads, "steady_ms", &steady_ms, "yardstick_ms", &yardstick_ms);
+        GO_REQUIRE(!failed, "row %zu of the baseline '%s' is damaged: %s", i + 1, name.str,
+                   go_name_text(error.text).str);
+        GO_REQUIRE(steady_ms > 0 && yardstick_ms > 0 && threads >= 0 && threads <= INT16_MAX,
+                   "row %zu of the baseline '%s' has a time or a thread count that cannot be",
+                   i + 1, name.str);
+        r.threads = (int)threads;
+        r.time = (timing){ .steady_ns = 1e6 * steady_ms, .yardstick_ns = 1e6 * yardstick_ms };
+        GO_PUSH(arena, &baseline, r);
+    }
+    return baseline;
+}
+
+/* Names that are not UTF-8 were escaped on their way into the file. */
+static bool same_name(const char *recorded, const char *name)
+{
+    return !strcmp(recorded, name) || !strcmp(recorded, go_name_text(name).str);
+}
+
+/* A checkout may move, so the file's name is enough where only one row has it. */
+static const row *recorded_row(const rows *baseline, const row *r)
+{
+    const row *found = NULL;
+    int n_found = 0;
+    for (int i = 0; i < baseline->count; i++) {
+        const row *old = &baseline->at[i];
+        if (!same_name(old->shapes, r->shapes) || strcmp(old->device, r->device) ||
+            old->threads != r->threads)
+            continue;
+        if (same_name(old->model, r->model))
+            return old;
+        if (same_name(file_name(old->model), file_name(r->model))) {
+            found = old;
+            n_found++;
+        }
+    }
+    return n_found == 1 ? found : NULL;
+}
+
+double prediction_error(const row *measured)
+{
+    return measured->predicted_ns * fmax(measured->drift, 1) / measured->time.steady_ns - 1;
+}
+
+bool judge_row(go_arena *arena, row *judged, const rows *baseline, const options *given)
+{
+    judged->failure = NULL;
+    if (given->baseline) {
+        const row *old = recorded_row(baseline, judged);
+        if (!old) {
+            judged->failure =
+                go_format(arena, "the baseline has no row for these shapes on %s with %s",
+                          judged->device, go_count_text(judged->threads, "thread").str);
+            return false;
+        }
+        /* A slower machine excuses a row. A faster one is not held against it, since the fixed
+         * kernel may gain more than the model does. */
+        judged->baseline_ns = old->time.steady_ns;
+        judged->drift = judged->time.yardstick_ns / old->time.yardstick_ns;
+        judged->slowdown =
+            judged->time.steady_ns / fmax(judged->drift, 1) / old->time.steady_ns - 1;
+        const double limit = given->max_slowdown < 0 ? DEFAULT_MAX_SLOWDOWN : given->max_slowdown;
+        if (judged->slowdown > limit)
+            judged->failure = go_format(arena, "%.1f%% slower than the baseline; the limit is %g%%",
+                                        100 * judged->slowdown, 100 * limit);
+    }
+    const double error = prediction_error(judged);
+    if (!judged->failure && given->max_error >= 0 && fabs(error) > given->max_error)
+        judged->failure = go_format(arena, "the prediction is off by %+.1f%%; the limit is %g%%",
+                                    100 * error, 100 * given->max_error);
+    return judged->failure != NULL;
+}

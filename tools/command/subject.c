@@ -1,0 +1,248 @@
+#include "subject.h"
+
+#include <string.h>
+
+#include "backends/cuda/cuda.h"
+#include "cost/profile.h"
+#include "onnx/tensor_file.h"
+#include "plan/file.h"
+#include "report/format.h"
+#include "report/saved.h"
+#include "report/step.h"
+
+static void add_setting(go_arena *arena, words *list, const char *key, const char *value)
+{
+    if (value)
+        GO_PUSH(arena, list, go_format(arena, "%s=%s", key, value));
+}
+
+/* The command takes more spellings of a node than the library does. */
+static const char *at_node(go_arena *arena, const go_onnx_model *model, const char *name,
+                           const char *node)
+{
+    return go_format(arena, "%s@%s", name,
+                     model->graph.nodes.at[go_find_model_node(model, node)].label);
+}
+
+go_settings *settings_of(go_arena *arena, const options *given, const go_onnx_model *model)
+{
+    words list = { 0 };
+    /* A profile reports on every stage of a run, so no plan may be dropped while it lasts. */
+    add_setting(arena, &list, "plans", "65536");
+    add_setting(arena, &list, "device", given->device);
+    add_setting(arena, &list, "target", given->target);
+    add_setting(arena, &list, "threads",
+                given->threads ? go_format(arena, "%d", given->threads) : NULL);
+    add_setting(arena, &list, "tf32", given->math && !strcmp(given->math, "tf32") ? "1" : NULL);
+    add_setting(arena, &list, "search", given->plain ? "0" : NULL);
+    add_setting(arena, &list, "exact", given->exact ? "1" : NULL);
+    add_setting(arena, &list, "tune", given->tune ? "1" : NULL);
+    for (int i = 0; i < given->shapes.count; i++)
+        add_setting(arena, &list, "shape", given->shapes.at[i]);
+    for (int i = 0; i < given->dims.count; i++)
+        add_setting(arena, &list, "dim", given->dims.at[i]);
+    for (int i = 0; i < given->disabled.count; i++) {
+        const char *word = given->disabled.at[i], *at = strchr(word, '@');
+        add_setting(
+            arena, &list, "disable",
+            at ? at_node(arena, model, go_format(arena, "%.*s", (int)(at - word), word), at + 1)
+               : word);
+    }
+    for (int i = 0; i < given->forced.count; i++) {
+        const char *word = given->forced.at[i], *equals = strrchr(word, '=');
+        if (!equals || !equals[1])
+            fail_usage("'--force' takes NODE=ALTERNATIVE, not '%s'", go_name_text(word).str);
+        add_setting(arena, &list, "force",
+                    at_node(arena, model, equals + 1,
+                            go_format(arena, "%.*s", (int)(equals - word), word)));
+    }
+    return go_settings_parse(arena, list.at, list.count, model);
+}
+
+const go_target *subject_target(subject *s)
+{
+    if (!s->target)
+        s->target = go_target_open(s->arena, &s->settings->target);
+    return s->target;
+}
+
+const char *subject_feed_name(const subject *s, int feed)
+{
+    return s->model ? go_feed(&s->model->graph, feed)->name
+                    : go_report_input_name(s->arena, s->saved, feed);
+}
+
+static int feed_named(const subject *s, const char *name)
+{
+    if (s->model)
+        return go_feed_named(s->model, name);
+    go_text names = { .arena = s->arena };
+    for (int i = 0; i < s->n_feeds; i++) {
+        if (!strcmp(subject_feed_name(s, i), name))
+            return i;
+        go_text_add(&names, " '%s'", go_name_text(subject_feed_name(s, i)).str);
+    }
+    fail_usage("the plan has no input '%s'; it has%s", go_name_text(name).str,
+               s->n_feeds ? go_text_string(&names) : " none");
+}
+
+/* Names and paths may both hold '=', so the longest name that fits wins. A model with one input
+ * needs no name. */
+static int feed_in(const subject *s, const char *word, const char **path)
+{
+    int feed = GO_NONE;
+    *path = word;
+    for (int i = 0; i < s->n_feeds; i++) {
+        const char *name = subject_feed_name(s, i);
+        const size_t length = strlen(name);
+        if (!strncmp(word, name, length) && word[length] == '=' && word + length >= *path) {
+            feed = i;
+            *path = word + length + 1;
+        }
+    }
+    if (feed != GO_NONE)
+        return feed;
+    if (strchr(word, '='))
+        return feed_named(s, go_format(s->arena, "%.*s", (int)strcspn(word, "="), word));
+    if ((s->model ? s->model->graph.inputs.count : s->n_feeds) != 1)
+        fail_usage("'--input' takes NAME=FILE, not '%s'", go_name_text(word).str);
+    return 0;
+}
+
+static void require_planned_type(const subject *s, int feed, const go_type *type)
+{
+    const go_type *planned = &s->saved->plan->inputs.at[feed];
+    GO_REQUIRE(go_same_type(planned, type), "the plan was made for input '%s' of %s, not of %s",
+               go_name_text(subject_feed_name(s, feed)).str, go_type_text(NULL, planned).str,
+               go_type_text(NULL, type).str);
+}
+
+static void read_inputs(subject *s)
+{
+    s->feeds = GO_NEW(s->arena, go_tensor, s->n_feeds);
+    for (int i = 0; i < s->given->inputs.count; i++) {
+        const char *path;
+        const int feed = feed_in(s, s->given->inputs.at[i], &path);
+        if (s->feeds[feed].type.dtype != GO_NO_DTYPE)
+            fail_usage("input '%s' is given twice", go_name_text(subject_feed_name(s, feed)).str);
+        s->feeds[feed] = go_tensor_load(s->arena, path);
+        if (s->model)
+            go_check_feed(go_feed(&s->model->graph, feed), &s->feeds[feed].type);
+        else
+            require_planned_type(s, feed, &s->feeds[feed].type);
+    }
+}
+
+static void open_plan_file(subject *s)
+{
+    const options *given = s->given;
+    if (given->plain || given->exact || given->tune || given->disabled.count ||
+        given->forced.count || given->rule_files.count || given->dims.count || given->output)
+        fail_usage("'%s' is a plan, so its search is over; give these options with the ONNX model",
+                   go_name_text(s->path).str);
+    s->settings = settings_of(s->arena, given, NULL);
+    s->saved = go_report_load_plan(s->arena, s->path, &s->settings->target);
+    s->target = s->saved->target;
+    s->n_feeds = s->saved->plan->inputs.count;
+}
+
+subject *subject_open(go_arena *arena, const options *given, const char *path)
+{
+    subject *s = GO_NEW(arena, subject, 1);
+    *s = (subject){ .arena = arena, .given = given, .path = path, .assumed = "" };
+    if (go_is_plan_file(path)) {
+        open_plan_file(s);
+    } else {
+        s->model = go_onnx_load(arena, path);
+        s->n_feeds = go_feed_count(&s->model->graph);
+        s->settings = settings_of(arena, given, s->model);
+    }
+    read_inputs(s);
+    return s;
+}
+
+static const go_type *planned_types(const subject *s)
+{
+    for (int i = 0; i < s->settings->shapes.n_shapes; i++) {
+        const go_named_shape *shape = &s->settings->shapes.shapes[i];
+        const int feed = feed_named(s, shape->name);
+        go_type type = { s->saved->plan->inputs.at[feed].dtype, shape->rank };
+        memcpy(type.dim, shape->dim, sizeof type.dim);
+        require_planned_type(s, feed, &type);
+    }
+    return s->saved->plan->inputs.at;
+}
+
+const go_type *subject_types(subject *s)
+{
+    if (s->saved)
+        return planned_types(s);
+    go_shape_options fixed = s->settings->shapes;
+    GO_VEC(go_named_shape) shapes = { 0 };
+    for (int i = 0; i < fixed.n_shapes; i++) {
+        if (s->feeds[feed_named(s, fixed.shapes[i].name)].type.dtype != GO_NO_DTYPE)
+            fail_usage("input '%s' has the shape of its file, so leave out '--shape'",
+                       go_name_text(fixed.shapes[i].name).str);
+        GO_PUSH(s->arena, &shapes, fixed.shapes[i]);
+    }
+    for (int i = 0; i < s->n_feeds; i++) {
+        go_named_shape shape = { subject_feed_name(s, i), s->feeds[i].type.rank };
+        memcpy(shape.dim, s->feeds[i].type.dim, sizeof shape.dim);
+        if (s->feeds[i].type.dtype != GO_NO_DTYPE)
+            GO_PUSH(s->arena, &shapes, shape);
+    }
+    go_text assumed = { .arena = s->arena };
+    fixed.shapes = shapes.at;
+    fixed.n_shapes = shapes.count;
+    const go_type *types = go_feed_types(s->arena, s->model, &fixed, NULL, &assumed);
+    s->assumed = go_text_string(&assumed);
+    return types;
+}
+
+const go_tensor *subject_generate_feeds(subject *s)
+{
+    go_tensor *feeds = go_generate_feeds(s->arena, subject_types(s), s->n_feeds);
+    for (int i = 0; i < s->n_feeds; i++)
+        if (s->feeds[i].type.dtype != GO_NO_DTYPE)
+            feeds[i] = s->feeds[i];
+    return feeds;
+}
+
+go_session *subject_session(subject *s)
+{
+    go_engine *engine =
+        s->saved ? go_engine_of_plan(s->arena, s->saved->plan, s->target)
+                 : go_engine_new(s->arena, s->model, subject_target(s), &s->settings->engine);
+    return go_session_new(s->arena, engine, NULL);
+}
+
+void subject_add_notes(const subject *s, go_report *report)
+{
+    const go_profile *profile = report->target->profile;
+    if (*s->assumed)
+        go_report_note(report, ASSUMED_FORMAT, s->assumed);
+    if (report->target->backend == &go_cuda_backend)
+        go_report_note(report, "the arithmetic is %s", go_cuda_math_name(report->target));
+    if (s->saved || !profile)
+        return;
+    if (profile->grade == GO_PROFILE_ESTIMATED)
+        go_report_note(report, "the times come from an estimated profile, not from a measured one");
+    if (profile->busy)
+        go_report_note(report,
+                       "the machine was busy when measured; run 'graphopt calibrate' again");
+}
+
+go_report *subject_plan(subject *s, go_planned *planned)
+{
+    const go_type *types = subject_types(s);
+    go_report *report = s->saved;
+    *planned = (go_planned){ 0 };
+    if (s->model) {
+        *planned = go_plan_model(s->arena, s->model, types, s->n_feeds, subject_target(s),
+                                 &s->settings->engine);
+        report = go_report_new(s->arena, file_name(s->path), s->model, planned->lowered, types,
+                               s->n_feeds, planned->plan, s->target);
+    }
+    subject_add_notes(s, report);
+    return report;
+}
