@@ -1,7 +1,4 @@
 lib_libinternal_la_SOURCES += \
-	lib/report/report.h
-
-lib_libinternal_la_SOURCES += lib/report/saved.c lib/report/saved.h
 	lib/report/diagram.c lib/report/diagram.h \
 	lib/report/drawing.c lib/report/drawing.h \
 	lib/report/format.c lib/report/format.h \
@@ -10,6 +7,7 @@ lib_libinternal_la_SOURCES += lib/report/saved.c lib/report/saved.h
 	lib/report/outline.c lib/report/outline.h \
 	lib/report/plan_diagram.c \
 	lib/report/report.c lib/report/report.h \
+	lib/report/saved.c lib/report/saved.h \
 	lib/report/step.c lib/report/step.h \
 	lib/report/summary.c \
 	lib/report/timings.c
