@@ -11,6 +11,7 @@ lib_libinternal_la_SOURCES += \
 	lib/graph/ops/map.c \
 	lib/graph/ops/matmul.c \
 	lib/graph/ops/move.c \
+	lib/graph/ops/order.c \
 	lib/graph/ops/reduce.c \
 	lib/graph/ops/select.c \
 	lib/graph/ops/strided.c \

@@ -268,6 +268,20 @@ static go_id const_of_numbers(go_graph *graph, const go_type *type, const go_ten
     return go_const(graph, type, converted.data);
 }
 
+/* `in`, with a const in place of each operand that has no elements. */
+static const go_id *without_empty_inputs(go_graph *graph, const go_id *in, int n_in)
+{
+    go_id *changed = NULL;
+    for (int i = 0; i < n_in; i++) {
+        const go_node *operand = go_node_of(graph, in[i]);
+        if (operand->op == GO_OP_CONST || !is_empty(&operand->type))
+            continue;
+        changed = changed ? changed : GO_COPY(graph->arena, in, n_in);
+        changed[i] = go_const(graph, &operand->type, NULL);
+    }
+    return changed ? changed : in;
+}
+
 go_id go_emit(go_graph *graph, go_op op, go_attrs attrs, const go_id *in, int n_in)
 {
     go_node node = { op, n_in, in, attrs };
@@ -276,6 +290,7 @@ go_id go_emit(go_graph *graph, go_op op, go_attrs attrs, const go_id *in, int n_
         return in[0];
     if (is_empty(&node.type))
         return go_const(graph, &node.type, NULL);
+    node.in = in = without_empty_inputs(graph, in, n_in);
     if (go_ops[op].unique)
         return append_unique(graph, node);
     go_id swapped[2];

@@ -83,8 +83,9 @@ go_id go_opaque(go_graph *graph, const go_type *type, int source, int which, con
                 int n_in);
 
 /* Infers the type, and returns the node, which may be an old one. A view or cast that changes
- * nothing, and a concat of one operand, return their operand. A result that is known to have no
- * elements is a const, and so is shape arithmetic from which the symbols drop out. */
+ * nothing, and a concat of one operand, return their operand. A result or an operand that is known
+ * to have no elements becomes a const, and so does shape arithmetic from which the symbols drop
+ * out. */
 go_id go_emit(go_graph *graph, go_op op, go_attrs attrs, const go_id *in, int n_in);
 
 /* Short forms of go_emit(). */

@@ -46,6 +46,11 @@ const go_op_info go_ops[GO_N_OPS] = {
     OTHER(UNIQUE, "unique", 1, unique)
     OTHER(IOTA, "iota", 1, iota)
     OTHER(BIT_CAST, "bit_cast", 1, bit_cast)
+    OTHER(CUM_SUM, "cum_sum", 1, running)
+    OTHER(CUM_PROD, "cum_prod", 1, running)
+    OTHER(TOP_K, "top_k", 1, top_k)
+    OTHER(SUPPRESS, "suppress", 4, suppress)
+    OTHER(DET, "det", 1, det)
     [GO_OP_RANDOM] = { "random", GO_OTHER, 1, false, true, go_random_infer, go_random_reference },
 };
 // clang-format on

@@ -67,7 +67,19 @@
     X(SCATTER_ELEMENTS, scatter_elements) X(SCATTER_ND, scatter_nd) X(FIND_TRUE, find_true)        \
     X(UNIQUE, unique) X(IOTA, iota) X(RANDOM, random) X(BIT_CAST, bit_cast)
 
-#define GO_OPS(X) GO_MAP_OPS(X) GO_VIEW_OPS(X) GO_REDUCE_OPS(X) GO_OTHER_OPS(X) GO_INDEX_OPS(X)
+/* cum_sum, cum_prod  attribute: the axis. Each result includes its own element
+ * top_k              attributes: the axis, k, and whether the largest come first. Gives int64
+ *                    indices. Ties go to the lower index, and NaN is larger than any number
+ * suppress           non-maximum suppression: boxes [batch, n, 4] as two corners, scores [batch,
+ *                    classes, n], the most overlap allowed, and a score to exceed; attribute: the
+ *                    most boxes for each class. Gives int64 rows of batch, class and box, and then
+ *                    at least one row filled with the number of those rows
+ * det                [..., n, n] */
+#define GO_ORDER_OPS(X)                                                                            \
+    X(CUM_SUM, cum_sum) X(CUM_PROD, cum_prod) X(TOP_K, top_k) X(SUPPRESS, suppress) X(DET, det)
+
+#define GO_OPS(X)                                                                                  \
+    GO_MAP_OPS(X) GO_VIEW_OPS(X) GO_REDUCE_OPS(X) GO_OTHER_OPS(X) GO_INDEX_OPS(X) GO_ORDER_OPS(X)
 
 typedef enum go_op {
     GO_OP_NONE,

@@ -1,4 +1,5 @@
-#include <string.h>
+/* Matrix products and determinants. */
+#include <math.h>
 
 #include "graph/ops/family.h"
 
@@ -101,4 +102,45 @@ GO_REFERENCE(matmul)
                 multiply_integers(arena, &p, in, out);
             go_arena_free(arena);
         }
+}
+
+GO_INFER(det)
+{
+    go_need_attrs(op, attrs, 0);
+    GO_REQUIRE(in->rank >= 2 && go_dim_unify(dims, in->dim[in->rank - 1], in->dim[in->rank - 2]),
+               "det: %s is not square", go_type_text(dims, in).str);
+    return leading_axes(in);
+}
+
+/* By elimination with partial pivoting, which overwrites the matrix. */
+static double determinant(double *a, int64_t n)
+{
+    double result = 1;
+    for (int64_t i = 0; i < n && result != 0; i++) {
+        int64_t pivot = i;
+        for (int64_t row = i + 1; row < n; row++)
+            pivot = fabs(a[row * n + i]) > fabs(a[pivot * n + i]) ? row : pivot;
+        for (int64_t j = i; j < n; j++) {
+            const double held = a[i * n + j];
+            a[i * n + j] = a[pivot * n + j];
+            a[pivot * n + j] = held;
+        }
+        result *= pivot == i ? a[i * n + i] : -a[i * n + i];
+        for (int64_t row = i + 1; row < n && result != 0; row++)
+            for (int64_t j = n - 1; j >= i; j--)
+                a[row * n + j] -= a[row * n + i] / a[i * n + i] * a[i * n + j];
+    }
+    return result;
+}
+
+GO_REFERENCE(det)
+{
+    const int64_t n = in->type.dim[in->type.rank - 1], size = n * n;
+    go_arena *arena = go_arena_new();
+    double *matrix = GO_NEW(arena, double, size);
+    for (int64_t i = 0; i < go_type_count(&out->type); i++) {
+        go_load_reals(in, i * size, 1, size, matrix);
+        go_tensor_set_real(out, i, determinant(matrix, n));
+    }
+    go_arena_free(arena);
 }

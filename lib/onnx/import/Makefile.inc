@@ -16,9 +16,15 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/import/table.c
 
 lib_libinternal_la_SOURCES += \
+	lib/onnx/import/attention.c \
+	lib/onnx/import/einsum.c \
 	lib/onnx/import/norm.c \
 	lib/onnx/import/numeric.c lib/onnx/import/numeric.h \
+	lib/onnx/import/order.c \
 	lib/onnx/import/product.c \
+	lib/onnx/import/recurrent.c \
 	lib/onnx/import/reduce.c \
 	lib/onnx/import/resize.c \
+	lib/onnx/import/sample.c \
+	lib/onnx/import/signal.c \
 	lib/onnx/import/window.c lib/onnx/import/window.h

@@ -102,7 +102,6 @@ go_id go_accumulate(go_import *im, go_id sum, go_id x)
 
 go_id go_positions(go_import *im, go_dim count, go_id like, int axis, int rank)
 {
-    go_need_table(im, (double)go_ask_known(im, count));
     return go_along_axis(im, go_convert(im, go_iota(im, count), like), axis, rank);
 }
 
@@ -143,18 +142,5 @@ go_id go_arg_extreme(go_import *im, go_op reduce, go_id x, int axis, bool last)
 
 go_id go_take_along(go_import *im, go_id x, go_id indices, int axis)
 {
-    const go_type *type = go_ask_type(im, x);
-    indices = go_cast(im->graph, indices, GO_I64);
-    const int64_t stride = go_dim_product(im, type, axis + 1, type->rank);
-    go_id base = go_like(im, indices, 0);
-    for (int i = 0; i < type->rank; i++) {
-        if (i == axis || type->dim[i] == 1)
-            continue;
-        const double step = (double)go_dim_product(im, type, i + 1, type->rank);
-        const go_id places = go_positions(im, type->dim[i], indices, i, type->rank);
-        base = go_op2(im, GO_OP_ADD, base, go_op_by(im, GO_OP_MUL, places, step));
-    }
-    const go_id flat =
-        go_op2(im, GO_OP_ADD, go_op_by(im, GO_OP_MUL, indices, (double)stride), base);
-    return go_gather(im, GO_RESHAPE(im, x, go_dim_product(im, type, 0, type->rank)), flat, 0);
+    return go_emit(im->graph, GO_OP_GATHER_ELEMENTS, GO_ATTRS(axis), (go_id[]){ x, indices }, 2);
 }

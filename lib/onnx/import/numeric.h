@@ -44,7 +44,7 @@ go_id go_mask(go_import *im, go_id keep, go_id x, double value);
 /* sum + x, where `sum` may be GO_NONE. */
 go_id go_accumulate(go_import *im, go_id sum, go_id x);
 
-/* 0, 1, ... in the element type of `like`, lying along `axis` of `rank` axes. Asks. */
+/* 0, 1, ... in the element type of `like`, lying along `axis` of `rank` axes. */
 go_id go_positions(go_import *im, go_dim count, go_id like, int axis, int rank);
 
 /* The bits of the axes from `first` up to `end`. */
@@ -57,7 +57,7 @@ go_id go_log_softmax(go_import *im, go_id x, uint32_t axes);
 /* The first or last place along `axis` of the maximum or minimum, as int64. NaN beats all. Asks. */
 go_id go_arg_extreme(go_import *im, go_op reduce, go_id x, int axis, bool last);
 
-/* x[..., indices[..., j, ...], ...], where `indices` has x's shape except along `axis`. Asks. */
+/* x[..., indices[..., j, ...], ...], where `indices` has x's shape except along `axis`. */
 go_id go_take_along(go_import *im, go_id x, go_id indices, int axis);
 
 #endif

@@ -52,6 +52,11 @@ static void import_gemm(go_import *im)
     go_out_narrow(im, 0, y);
 }
 
+static void import_det(go_import *im)
+{
+    go_out(im, 0, go_op1(im, GO_OP_DET, go_in(im, 0)));
+}
+
 /* Input `i` as `dtype`. A vector lies along `axis` of `x`, which may count from the end. */
 static go_id parameter(go_import *im, int i, go_id x, int axis, go_dtype dtype)
 {
@@ -110,6 +115,7 @@ static void import_qlinear(go_import *im)
 
 GO_IMPORTERS(product) = {
     { "ConvInteger", import_integer_product, GO_OP_CONV },
+    { "Det", import_det },
     { "Gemm", import_gemm },
     { "MatMul", import_matmul },
     { "MatMulInteger", import_integer_product, GO_OP_MATMUL },

@@ -84,13 +84,13 @@ static void likelihood_loss(go_import *im, go_id log_probability)
         counted = go_op1(im, GO_OP_NOT, go_op_by(im, GO_OP_EQ, target, ignored));
         target = go_mask(im, counted, target, 0);
     }
-    /* Looking each target up, even with no weights, makes one out of range an error. */
     const go_id by_class =
-        go_has_in(im, 2) ? go_in_vector(im, 2, type->dim[1], log_probability)
-                         : go_expand(im->graph, go_like(im, log_probability, 1), &type->dim[1], 1);
-    const go_id weight = go_mask(im, counted, go_gather(im, by_class, target, 0), 0);
-    const go_id wrapped = go_op_by(im, GO_OP_MOD, target, (double)go_ask_known(im, type->dim[1]));
-    const go_id picked = go_take_along(im, log_probability, go_unsqueeze(im, wrapped, 2), 1);
+        go_has_in(im, 2) ? go_in_vector(im, 2, type->dim[1], log_probability) : GO_NONE;
+    go_id weight =
+        by_class == GO_NONE ? go_like(im, log_probability, 1) : go_gather(im, by_class, target, 0);
+    weight = go_expand(im->graph, go_mask(im, counted, weight, 0), go_in_type(im, 1)->dim,
+                       type->rank - 1);
+    const go_id picked = go_take_along(im, log_probability, go_unsqueeze(im, target, 2), 1);
     const go_id surprise = go_op1(im, GO_OP_NEG, go_squeeze(im, picked, 2));
     go_id loss = go_mask(im, counted, go_op2(im, GO_OP_MUL, surprise, weight), 0);
     enum { MEAN, SUM, NONE };

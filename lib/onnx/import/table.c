@@ -6,14 +6,9 @@
 
 // clang-format off
 #define FAMILIES(X)                                                                                \
-    X(elementwise)                                                                                 \
-    X(shape)                                                                                       \
-    X(constant)                                                                                    \
-    X(activation)                                                                                  \
-    X(index)                                                                                       \
-    X(quantise)                                                                                    \
-    X(control)                                                                                     \
-    X(sequence)
+    X(elementwise) X(shape) X(constant) X(activation) X(index) X(quantise) X(control) X(sequence)  \
+    X(window) X(product) X(norm) X(reduce) X(resize) X(order) X(einsum) X(attention) X(recurrent)  \
+    X(signal) X(sample)
 // clang-format on
 
 #define DECLARE(family) extern const go_importer go_import_##family[];

@@ -229,6 +229,34 @@ static void import_max_pool(go_import *im)
         go_out(im, 1, max_pool_indices(im, &window, x, y));
 }
 
+static void import_max_unpool(go_import *im)
+{
+    const go_type *x = go_in_type(im, 0);
+    const go_window window = read_window(im, x, NULL);
+    go_type y = *x;
+    for (int i = 0; i < window.rank; i++) {
+        const go_dim spread = go_dim_mul(im->dims, x->dim[2 + i], window.stride[i]);
+        const int64_t pads = window.pad_before[i] + window.pad_after[i];
+        y.dim[2 + i] = go_dim_add(im->dims, spread, window.kernel[i] - window.stride[i] - pads);
+    }
+    if (go_has_in(im, 2)) {
+        const go_attrs stated = go_ask_dims(im, 2);
+        GO_REQUIRE(stated.count == y.rank, "the output shape must have %d values", y.rank);
+        for (int i = 0; i < y.rank; i++)
+            if (!go_dim_equal(im->dims, stated.at[i], y.dim[i]))
+                go_unsupported(im, "an output shape of its own, as runtimes disagree on what the "
+                                   "indices then mean");
+    }
+    const go_dim count = go_dim_product(im, x, 0, x->rank),
+                 size = go_dim_product(im, &y, 0, y.rank);
+    const go_id values = GO_RESHAPE(im, go_in(im, 0), count);
+    const go_id in[] = { go_expand(im->graph, go_like(im, values, 0), &size, 1),
+                         GO_RESHAPE(im, go_in(im, 1), count), values };
+    const go_id flat =
+        go_emit(im->graph, GO_OP_SCATTER_ELEMENTS, GO_ATTRS(GO_SCATTER_SET, 0), in, 3);
+    go_out(im, 0, go_reshape(im->graph, flat, y.dim, y.rank));
+}
+
 static void import_average_pool(go_import *im)
 {
     go_window window = pool_window(im);
@@ -346,5 +374,6 @@ GO_IMPORTERS(window) = {
     { "LRN", import_lrn },
     { "LpPool", import_lp_pool },
     { "MaxPool", import_max_pool },
+    { "MaxUnpool", import_max_unpool },
     { NULL },
 };

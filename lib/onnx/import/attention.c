@@ -1,0 +1,158 @@
+/* Attention and rotary embeddings, in the form that exporters spell them out in. */
+#include <math.h>
+
+#include "onnx/import/numeric.h"
+
+enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_LENGTHS };
+enum { RAW_SCORES, MASKED_SCORES, CAPPED_SCORES, PROBABILITIES };
+
+/* Input `i` as [batch, heads, sequence, size]. With rank 3, `heads` names their number. */
+static go_id split_heads(go_import *im, int i, const char *heads)
+{
+    const go_type *type = go_in_ranked(im, i, 3, 4);
+    if (type->rank == 4)
+        return go_in(im, i);
+    const int64_t count = go_attr_size(im, heads, 0, 1);
+    const go_id split = GO_RESHAPE(im, go_in(im, i), type->dim[0], type->dim[1], count,
+                                   go_dim_div(im->dims, type->dim[2], count));
+    return GO_TRANSPOSE(im, split, 0, 2, 1, 3);
+}
+
+/* Back to the rank of input 0. */
+static go_id join_heads(go_import *im, go_id y)
+{
+    const go_type *type = go_type_of(im->graph, y);
+    if (go_in_type(im, 0)->rank == 4)
+        return y;
+    return GO_RESHAPE(im, GO_TRANSPOSE(im, y, 0, 2, 1, 3), type->dim[0], type->dim[2],
+                      go_dim_mul(im->dims, type->dim[1], type->dim[3]));
+}
+
+/* The keys or the values, after those of the past, with a copy for each query head. */
+static go_id memory(go_import *im, int i, go_id query)
+{
+    go_id x = split_heads(im, i, "kv_num_heads");
+    if (go_has_in(im, i - KEY + PAST_KEY))
+        x = go_join(im, go_in(im, i - KEY + PAST_KEY), x, 2);
+    go_out(im, i, x);
+    x = go_convert(im, x, query);
+    const go_dim *dim = go_type_of(im->graph, x)->dim, heads = go_type_of(im->graph, query)->dim[1];
+    if (dim[1] == 1 || go_dim_equal(im->dims, dim[1], heads))
+        return x;
+    const go_dim wide[] = { dim[0], dim[1], go_dim_div(im->dims, heads, dim[1]), dim[2], dim[3] };
+    x = go_expand(im->graph, go_unsqueeze(im, x, 1U << 2), wide, GO_COUNT(wide));
+    return GO_RESHAPE(im, x, dim[0], heads, dim[2], dim[3]);
+}
+
+static go_id bias_of(go_import *im, go_id allowed, go_id scores)
+{
+    return go_mask(im, allowed, go_like(im, scores, 0), -INFINITY);
+}
+
+/* What to add to the scores, or GO_NONE. */
+static go_id attention_bias(go_import *im, go_id scores)
+{
+    const go_dim *dim = go_type_of(im->graph, scores)->dim;
+    const go_id keys = go_iota(im, dim[3]);
+    go_id bias = GO_NONE;
+    if (go_has_in(im, MASK)) {
+        const go_type *mask = go_in_ranked(im, MASK, 1, 4);
+        bias = mask->dtype == GO_BOOL ? bias_of(im, go_in(im, MASK), scores)
+                                      : go_convert(im, go_in(im, MASK), scores);
+        /* A mask that is too short hides the rest, unless it is broadcast. */
+        const go_dim length = mask->dim[mask->rank - 1];
+        if (im->opset >= 24 && length != 1 && !go_dim_equal(im->dims, length, dim[3]))
+            bias = go_pad_axis(im, bias, mask->rank - 1, 0, go_dim_sub(im->dims, dim[3], length),
+                               -INFINITY);
+    }
+    if (go_attr_int(im, "is_causal", 0)) {
+        const go_dim past = go_has_in(im, PAST_KEY) ? go_in_type(im, PAST_KEY)->dim[2] : 0;
+        const go_id now = go_op2(im, GO_OP_ADD, go_positions(im, dim[2], keys, 0, 2),
+                                 go_dims_const(im, &past, 1));
+        bias = go_accumulate(im, bias, bias_of(im, go_op2(im, GO_OP_LE, keys, now), scores));
+    }
+    if (go_has_in(im, KEY_LENGTHS)) {
+        const go_id ends = go_along_axis(im, go_in_vector(im, KEY_LENGTHS, dim[0], keys), 0, 4);
+        bias = go_accumulate(im, bias, bias_of(im, go_op2(im, GO_OP_LT, keys, ends), scores));
+    }
+    return bias;
+}
+
+/* A hidden key stays hidden. */
+static go_id soft_cap(go_import *im, go_id scores)
+{
+    const double cap = go_attr_real(im, "softcap", 0);
+    if (!(cap > 0))
+        return scores;
+    const go_id squashed = go_op1(im, GO_OP_TANH, go_op_by(im, GO_OP_DIV, scores, cap));
+    const go_id hidden = go_op_by(im, GO_OP_EQ, scores, -INFINITY);
+    return go_where(im->graph, hidden, scores, go_op_by(im, GO_OP_MUL, squashed, cap));
+}
+
+static void import_attention(go_import *im)
+{
+    const int64_t shown = go_attr_int(im, "qk_matmul_output_mode", RAW_SCORES);
+    GO_REQUIRE(shown >= RAW_SCORES && shown <= PROBABILITIES,
+               "'qk_matmul_output_mode' must be from 0 to 3");
+    const go_id query =
+        go_convert(im, split_heads(im, QUERY, "q_num_heads"), go_in_wide(im, QUERY));
+    const go_id keys = memory(im, KEY, query), values = memory(im, VALUE, query);
+    const double scale =
+        go_has_attr(im, "scale")
+            ? go_attr_real(im, "scale", 1)
+            : 1 / sqrt((double)go_ask_known(im, go_type_of(im->graph, query)->dim[3]));
+    go_id step[PROBABILITIES + 1];
+    const go_id products = go_op2(im, GO_OP_MATMUL, query, GO_TRANSPOSE(im, keys, 0, 1, 3, 2));
+    step[RAW_SCORES] = go_op_by(im, GO_OP_MUL, products, scale);
+    step[MASKED_SCORES] = go_accumulate(im, attention_bias(im, products), step[RAW_SCORES]);
+    step[CAPPED_SCORES] = soft_cap(im, step[MASKED_SCORES]);
+    step[PROBABILITIES] = go_softmax(im, step[CAPPED_SCORES], 1U << 3);
+    go_out_narrow(im, 0, join_heads(im, go_op2(im, GO_OP_MATMUL, step[PROBABILITIES], values)));
+    go_out_narrow(im, 3, step[shown]);
+}
+
+/* The cosines or the sines, as [batch, 1, sequence, pairs]. */
+static go_id angles(go_import *im, int i, go_id x, go_dim pairs)
+{
+    go_id table = go_in_like(im, i, go_has_in(im, 3) ? 2 : 3, x);
+    if (go_has_in(im, 3)) {
+        go_in_ranked(im, 3, 2, 2);
+        table = go_gather(im, table, go_in(im, 3), 0);
+    }
+    GO_REQUIRE(go_dim_unify(im->dims, go_type_of(im->graph, table)->dim[2], pairs),
+               "input %d must have a value for each of the %s rotated pairs", i,
+               go_dim_text(im->dims, pairs).str);
+    return go_unsqueeze(im, table, 1U << 1);
+}
+
+static void import_rotary_embedding(go_import *im)
+{
+    const go_id x = go_convert(im, split_heads(im, 0, "num_heads"), go_in_wide(im, 0));
+    const go_dim *dim = go_type_of(im->graph, x)->dim;
+    const int64_t stated = go_attr_size(im, "rotary_embedding_dim", 0, 0);
+    const go_dim pairs = go_dim_div(im->dims, stated ? stated : dim[3], 2);
+    const go_dim rotated = go_dim_mul(im->dims, pairs, 2),
+                 rest = go_dim_sub(im->dims, dim[3], rotated);
+    const bool interleaved = go_attr_int(im, "interleaved", 0);
+    const go_id cosine = angles(im, 1, x, pairs), sine = angles(im, 2, x, pairs);
+    const go_id a = go_slice_axis(im->graph, x, (go_slice){ 3, 0, 1 + interleaved, pairs });
+    const go_id b = go_slice_axis(im->graph, x,
+                                  (go_slice){ 3, interleaved ? 1 : pairs, 1 + interleaved, pairs });
+    const go_id products[] = { go_op2(im, GO_OP_MUL, a, cosine), go_op2(im, GO_OP_MUL, b, sine),
+                               go_op2(im, GO_OP_MUL, a, sine), go_op2(im, GO_OP_MUL, b, cosine) };
+    const uint32_t pair_axis = interleaved ? 1U << 4 : 0;
+    const go_id real = go_unsqueeze(im, go_op2(im, GO_OP_SUB, products[0], products[1]), pair_axis);
+    const go_id imaginary =
+        go_unsqueeze(im, go_op2(im, GO_OP_ADD, products[2], products[3]), pair_axis);
+    go_id y = GO_RESHAPE(im, go_join(im, real, imaginary, 3 + interleaved), dim[0], dim[1], dim[2],
+                         rotated);
+    if (rest)
+        y = go_join(im, y, go_slice_of(im, x, 3, rotated, rest), 3);
+    go_out_narrow(im, 0, join_heads(im, y));
+}
+
+GO_IMPORTERS(attention) = {
+    { "Attention", import_attention },
+    { "RotaryEmbedding", import_rotary_embedding },
+    { NULL },
+};
