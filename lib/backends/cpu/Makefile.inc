@@ -1,18 +1,34 @@
 lib_libinternal_la_SOURCES += \
-	lib/backends/cpu/body.h \
-	lib/backends/cpu/cpu.h \
+	lib/backends/cpu/backend.c lib/backends/cpu/cpu.h \
+	lib/backends/cpu/body.c lib/backends/cpu/body.h \
+	lib/backends/cpu/copy.c \
+	lib/backends/cpu/executor.c \
 	lib/backends/cpu/family.h \
+	lib/backends/cpu/float_mode.h \
+	lib/backends/cpu/general.c \
+	lib/backends/cpu/head.c \
 	lib/backends/cpu/isa.c lib/backends/cpu/isa.h \
-	lib/backends/cpu/program.h \
+	lib/backends/cpu/lower.c lib/backends/cpu/lower.h \
+	lib/backends/cpu/machine.c lib/backends/cpu/machine.h \
+	lib/backends/cpu/map.c \
+	lib/backends/cpu/price.c \
+	lib/backends/cpu/program.c lib/backends/cpu/program.h \
+	lib/backends/cpu/schedule.c lib/backends/cpu/schedule.h \
+	lib/backends/cpu/system.c \
 	lib/backends/cpu/terms.h \
+	lib/backends/cpu/threads.c lib/backends/cpu/threads.h \
+	lib/backends/cpu/weights.h \
 	lib/backends/cpu/window.h
 
 # These are compiled once for each instruction set.
 cpu_isa_sources = \
+	lib/backends/cpu/steps.c lib/backends/cpu/steps.h \
+	lib/backends/cpu/strided.c lib/backends/cpu/strided.h \
 	lib/backends/cpu/vec.h \
 	lib/backends/cpu/vec_avx2.h \
 	lib/backends/cpu/vec_avx512.h \
 	lib/backends/cpu/vec_c.h \
+	lib/backends/cpu/vec_math.h \
 	lib/backends/cpu/vec_neon.h
 
 lib_libinternal_la_SOURCES += $(cpu_isa_sources)
@@ -37,3 +53,8 @@ endif
 
 noinst_LTLIBRARIES += $(cpu_isa_libraries)
 lib_libinternal_la_LIBADD += $(cpu_isa_libraries)
+
+check_PROGRAMS += \
+	tests/cpu/copies \
+	tests/cpu/functions \
+	tests/cpu/programs

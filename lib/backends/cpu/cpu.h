@@ -14,7 +14,7 @@
 
 extern const go_backend go_cpu_backend;
 
-/* The cores that this process may use: its affinity mask, cut to its cgroup's quota. */
+/* The physical cores that this process may use: its affinity mask, cut to its cgroup's quota. */
 int go_cpu_default_threads(void);
 
 go_short_text go_cpu_processor(void); /* This processor's name. */

@@ -37,6 +37,7 @@ struct go_cpu_query {
     const go_request *request;
     const go_cpu_machine *machine;
     int family;
+    int *n_offered; /* By all families so far, for this body. */
     /* If set, takes each offer in place of request->accept. */
     void (*take)(const go_cpu_query *query, const go_kernel *kernel, const go_cpu_work *work);
 };
@@ -47,6 +48,9 @@ void go_cpu_accept(const go_cpu_query *query, go_kernel *kernel, const go_cpu_wo
 
 /* What go_cpu_accept() would charge, for a family that offers only the best of many tilings. */
 double go_cpu_cost_ns(const go_cpu_query *query, const go_cpu_work *work);
+
+/* The time of the work's terms on one thread, with no traffic. */
+double go_cpu_arithmetic_ns(const go_cpu_machine *machine, const go_cpu_work *work);
 
 /* Adds the footprints of a stage's operands and result, but for those handed on, and its flops. */
 void go_cpu_count_stage(go_cpu_work *work, const go_stage *stage);
@@ -95,6 +99,17 @@ static inline float *go_cpu_floats(const go_cpu_worker *worker, const go_operand
     return (float *)worker->base[operand->buffer] + operand->access.offset;
 }
 
+/* Where piece `index` starts, when `count` things are cut into `n_pieces` of nearly one size. */
+static inline int64_t go_cpu_cut(int64_t count, int64_t n_pieces, int64_t index)
+{
+    return count / n_pieces * index + go_min(index, count % n_pieces);
+}
+
+/* Offers a body of one stage, with `algorithm`, cut into as many tasks as suit, up to `most_tasks`.
+ * That number goes in param[0]. The stage's bytes and flops are added to `work`. */
+void go_cpu_accept_split(const go_cpu_query *query, const go_kernel *body, go_algorithm algorithm,
+                         go_cpu_work *work, int64_t most_tasks);
+
 typedef struct go_body go_body; /* See body.h. */
 
 typedef struct go_cpu_family {
@@ -113,5 +128,9 @@ typedef struct go_cpu_family {
      * telling come first, since a quick calibration stops early. May be NULL. */
     bool (*probe)(go_body *body, int index);
 } go_cpu_family;
+
+/* In the order of their numbers, which plan files hold. */
+extern const go_cpu_family *const go_cpu_families[];
+extern const int go_cpu_n_families;
 
 #endif

@@ -48,7 +48,7 @@ typedef struct go_cpu_head {
     int residual; /* An operand whose rows lie residual_stride apart, or -1. */
     int64_t residual_stride;
     float low, high; /* Infinite where there is no bound. */
-    int last;        /* The instruction that this computes. Later ones need none before it. */
+    int last;        /* The instruction that this computes. The anchor has no other use. */
     /* Nothing is left for a program: `last` is the result, and `out` is float32, with neighbouring
      * columns and rows that lie out_stride apart. */
     bool complete;

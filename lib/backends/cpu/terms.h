@@ -12,6 +12,7 @@
     X(STEP_ROW, step_row, 3)        /* Starting a row of a step. */                                \
     X(LIGHT, light, 1.5)            /* A vector of a step that its loads and stores bound. */      \
     X(HEAVY, heavy, 0.6)            /* One vector instruction of exp, erf and the like. */         \
+    X(REDUCE, reduce, 1)            /* A vector of a reduction. */                                 \
     X(FOLD, fold, 12)               /* Reducing a vector to one number. */                         \
     X(SCALAR, scalar, 1.5)          /* An element that is moved or converted alone. */             \
     X(LIBM, libm, 40)               /* An element that goes through the C library. */

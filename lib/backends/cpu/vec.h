@@ -4,6 +4,7 @@
  * header supplies VEC_LANES, VEC_REGISTERS, GO_ISA_NAME(), the type `vec_mask`, and:
  *
  *   vec_splat(x)
+ *   vec_load_bytes(p)        unsigned bytes, as floats
  *   vec_load_part(p, n)      the first n floats, for 0 <= n <= VEC_LANES, then zeros
  *   vec_store_part(p, v, n)  neither touches memory past n
  *   vec_fma(a, b, c)         a * b + c, rounded once where the set can
@@ -14,6 +15,7 @@
  *   vec_sqrt, vec_floor, vec_ceil, vec_round (to even)
  *   vec_reciprocal(x)        within 2 ulp, for 2^-126 < |x| < 2^126
  *   vec_sum(v)               of the lanes
+ *   vec_swap(v, distance)    lane i gets lane i ^ distance, which is a power of two
  *   vec_transpose(rows)      of VEC_LANES vectors, in place */
 #ifndef GO_CPU_VEC_H
 #define GO_CPU_VEC_H

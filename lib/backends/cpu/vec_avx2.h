@@ -30,6 +30,11 @@ VEC_INLINE __m256i vec_first_lanes(int64_t n)
     return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
 
+VEC_INLINE vec vec_load_bytes(const uint8_t *from)
+{
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from)));
+}
+
 VEC_INLINE vec vec_load_part(const float *from, int64_t n)
 {
     return _mm256_maskload_ps(from, vec_first_lanes(n));
@@ -49,6 +54,13 @@ VEC_INLINE float vec_sum(vec v)
     __m128 sum = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
     sum += _mm_movehl_ps(sum, sum);
     return sum[0] + sum[1];
+}
+
+VEC_INLINE vec vec_swap(vec v, int distance)
+{
+    if (distance == 4)
+        return _mm256_permute2f128_ps(v, v, 1);
+    return distance == 2 ? _mm256_permute_ps(v, 0x4e) : _mm256_permute_ps(v, 0xb1);
 }
 
 VEC_INLINE void vec_transpose(vec *row)

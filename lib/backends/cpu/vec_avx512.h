@@ -25,6 +25,11 @@ typedef __mmask16 vec_mask;
 #define vec_ceil(x) _mm512_roundscale_ps(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC)
 #define vec_round(x) _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)
 
+VEC_INLINE vec vec_load_bytes(const uint8_t *from)
+{
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from)));
+}
+
 VEC_INLINE vec vec_load_part(const float *from, int64_t n)
 {
     return _mm512_maskz_loadu_ps((vec_mask)((1U << n) - 1), from);
@@ -39,6 +44,13 @@ VEC_INLINE vec vec_reciprocal(vec x)
 {
     const vec guess = _mm512_rcp14_ps(x);
     return vec_fma(_mm512_fnmadd_ps(x, guess, vec_splat(1)), guess, guess);
+}
+
+VEC_INLINE vec vec_swap(vec v, int distance)
+{
+    if (distance >= 4)
+        return distance == 8 ? _mm512_shuffle_f32x4(v, v, 0x4e) : _mm512_shuffle_f32x4(v, v, 0xb1);
+    return distance == 2 ? _mm512_permute_ps(v, 0x4e) : _mm512_permute_ps(v, 0xb1);
 }
 
 VEC_INLINE void vec_transpose(vec *row)

@@ -46,6 +46,11 @@ VEC_INLINE vec vec_at_most(vec x, vec high)
     return vec_select(high < x, high, x);
 }
 
+VEC_INLINE vec vec_load_bytes(const uint8_t *from)
+{
+    return (vec){ from[0], from[1], from[2], from[3] };
+}
+
 VEC_INLINE vec vec_load_part(const float *from, int64_t n)
 {
     return (vec){ n > 0 ? from[0] : 0, n > 1 ? from[1] : 0, n > 2 ? from[2] : 0,
@@ -63,6 +68,11 @@ VEC_INLINE void vec_store_part(float *to, vec v, int64_t n)
 VEC_INLINE float vec_sum(vec v)
 {
     return (v[0] + v[2]) + (v[1] + v[3]);
+}
+
+VEC_INLINE vec vec_swap(vec v, int distance)
+{
+    return (vec){ v[distance], v[1 ^ distance], v[2 ^ distance], v[3 ^ distance] };
 }
 
 VEC_INLINE void vec_transpose(vec *row)

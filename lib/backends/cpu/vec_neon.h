@@ -26,6 +26,11 @@ typedef uint32x4_t vec_mask;
 #define vec_round vrndnq_f32
 #define vec_reciprocal(x) vdivq_f32(vec_splat(1), x)
 
+VEC_INLINE vec vec_load_bytes(const uint8_t *from)
+{
+    return (vec){ from[0], from[1], from[2], from[3] };
+}
+
 VEC_INLINE vec vec_load_part(const float *from, int64_t n)
 {
     if (n == VEC_LANES)
@@ -43,6 +48,11 @@ VEC_INLINE void vec_store_part(float *to, vec v, int64_t n)
     for (int i = 0; i < VEC_LANES - 1; i++)
         if (i < n)
             to[i] = v[i];
+}
+
+VEC_INLINE vec vec_swap(vec v, int distance)
+{
+    return distance == 2 ? vextq_f32(v, v, 2) : vrev64q_f32(v);
 }
 
 VEC_INLINE void vec_transpose(vec *row)

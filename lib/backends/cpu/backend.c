@@ -1,0 +1,61 @@
+/* The CPU backend's table, and its families. */
+#include "backends/cpu/contract/families.h"
+#include "backends/cpu/lower.h"
+#include "backends/cpu/machine.h"
+#include "backends/cpu/weights.h"
+
+extern const go_cpu_family go_cpu_general_family;
+extern const go_cpu_family go_cpu_copy_family;
+extern const go_cpu_family go_cpu_map_family;
+
+/* New families go at the end. They are asked from last to first, so that the general one knows
+ * whether it is needed. */
+const go_cpu_family *const go_cpu_families[] = {
+    &go_cpu_general_family,
+    &go_cpu_copy_family,
+    &go_cpu_map_family,
+    &go_cpu_direct_family,
+    &go_cpu_winograd_family,
+};
+
+const int go_cpu_n_families = GO_COUNT(go_cpu_families);
+
+// clang-format off
+static const char *const algorithms[] = {
+    "general",
+    "tiled-copy",
+    "vector-map",
+    "vector-rows",
+    "direct",
+    "staged",
+    "few-rows",
+    "winograd-2x2",
+    "winograd-4x4",
+    NULL
+};
+// clang-format on
+
+void go_cpu_offer_all(go_cpu_query query, const go_kernel *body)
+{
+    int n_offered = 0;
+    query.n_offered = &n_offered;
+    for (query.family = go_cpu_n_families - 1; query.family >= 0; query.family--)
+        go_cpu_families[query.family]->offer(&query, body);
+}
+
+static void offer(const go_request *request, const go_kernel *body)
+{
+    go_cpu_offer_all((go_cpu_query){ request, &go_cpu_state_of(request->target)->machine }, body);
+}
+
+const go_backend go_cpu_backend = {
+    .name = "cpu",
+    .fuses = go_cpu_fuses,
+    .offer = offer,
+    .algorithms = algorithms,
+    .new_weights = go_cpu_new_weights,
+    .compile = go_cpu_compile,
+    .new_runner = go_cpu_new_runner,
+    .run = go_cpu_run_steps,
+    .read_arena = go_cpu_read_arena,
+};

@@ -1,0 +1,153 @@
+/* Copies of any element type between any two accesses. */
+#include <stdlib.h>
+
+#include "backends/cpu/body.h"
+#include "backends/cpu/lower.h"
+#include "backends/cpu/strided.h"
+
+enum {
+    PARAM_TASKS,
+    TILE_ITEMS = 4096,
+    TURNED_TILE_SIDE = 64 /* Whole cache lines on both sides of a transposition. */
+};
+
+/* Planes, each of rows and columns cut into tiles. The columns are where `out` is densest; the rows
+ * are where the operand is, if that is elsewhere. */
+typedef struct copy_launch {
+    const go_stage *stage;
+    const go_cpu_mover *mover;
+    int64_t item_bytes;
+    go_access from_planes, to_planes; /* Axis 0 of each counts the planes. */
+    go_cpu_block from, to;            /* Strides alone. */
+    int64_t n_rows, n_columns, tile_rows, tile_columns;
+    int64_t n_down, n_across, n_tiles, n_tasks;
+} copy_launch;
+
+static int64_t stride_of(const go_access *access, int axis)
+{
+    return axis < 0 ? 0 : go_cpu_innermost(access, axis).stride;
+}
+
+/* The axis, but for `taken`, with the smallest stride that is not 0; otherwise the last, or -1. */
+static int densest_axis(const go_access *access, int taken)
+{
+    int best = -1;
+    for (int axis = 0; axis < access->rank; axis++) {
+        const int64_t stride = llabs(stride_of(access, axis)),
+                      least = llabs(stride_of(access, best));
+        if (axis != taken && (!least || (stride && stride <= least)))
+            best = axis;
+    }
+    return best;
+}
+
+static copy_launch plan_copy(const go_stage *stage)
+{
+    const go_access *from = &stage->operand[stage->instr[0].arg[0]].access,
+                    *to = &stage->out.access;
+    const int across = densest_axis(to, -1);
+    const bool turns = llabs(stride_of(from, across)) > 1;
+    const int down = densest_axis(turns ? from : to, across);
+    const uint32_t plane_axes = (across < 0 ? 0 : 1U << across) | (down < 0 ? 0 : 1U << down);
+    copy_launch c = { stage,
+                      .item_bytes = (int64_t)go_dtype_bytes(stage->out.type.dtype),
+                      .from_planes = go_cpu_matrix(from, plane_axes),
+                      .to_planes = go_cpu_matrix(to, plane_axes),
+                      .from = { NULL, stride_of(from, down), stride_of(from, across) },
+                      .to = { NULL, stride_of(to, down), stride_of(to, across) },
+                      .n_rows = down < 0 ? 1 : stage->domain.dim[down],
+                      .n_columns = across < 0 ? 1 : stage->domain.dim[across] };
+    const int64_t widest =
+        turns ? TILE_ITEMS / go_max(go_min(c.n_rows, TURNED_TILE_SIDE), 1) : TILE_ITEMS;
+    c.tile_columns = go_max(go_min(c.n_columns, go_round_up(widest, GO_MAX_LANES)), 1);
+    c.tile_rows = go_round_up(go_ceil_div(TILE_ITEMS, c.tile_columns), turns ? GO_MAX_LANES : 1);
+    c.n_down = go_ceil_div(c.n_rows, c.tile_rows);
+    c.n_across = go_ceil_div(c.n_columns, c.tile_columns);
+    c.n_tiles = go_cpu_extent(&stage->domain, ~plane_axes) * c.n_down * c.n_across;
+    return c;
+}
+
+static void offer(const go_cpu_query *query, const go_kernel *body)
+{
+    const go_stage *stage = body->stage[0];
+    if (body->n_stages > 1 || !go_cpu_is_copy(stage))
+        return;
+    const copy_launch c = plan_copy(stage);
+    const int lanes = query->machine->lanes;
+    go_cpu_work work = { .count[GO_TERM_STEP] = (double)c.n_tiles };
+    const bool in_vectors = c.to.column_stride == 1 && (c.from.column_stride <= 1 || c.n_rows > 2);
+    double count = (double)go_type_count(&stage->domain);
+    if (in_vectors && c.from.column_stride > 1 && c.from.row_stride == 1)
+        count *= (double)go_round_up(c.n_rows, lanes) / (double)c.n_rows;
+    go_cpu_count_move(&work, lanes, stage->out.type.dtype, count, c.tile_columns,
+                      in_vectors ? c.from.row_stride : -1, in_vectors ? c.from.column_stride : -1);
+    go_cpu_accept_split(query, body, (go_algorithm){ "tiled-copy" }, &work, c.n_tiles);
+}
+
+static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
+{
+    const go_stage *stage = kernel->stage[0];
+    copy_launch *c = GO_NEW(setup->arena, copy_launch, 1);
+    *c = plan_copy(stage);
+    c->mover = GO_ISA_PICK(setup->isa, go_cpu_mover);
+    c->n_tasks = go_min(go_max(kernel->algorithm[0].param[PARAM_TASKS], 1), c->n_tiles);
+    go_cpu_use_plain(setup, &stage->operand[stage->instr[0].arg[0]]);
+    return c;
+}
+
+static go_cpu_block tile_at(go_cpu_block block, void *base, const go_access *planes, int64_t plane,
+                            int64_t row, int64_t column, int64_t item_bytes)
+{
+    const int64_t offset = planes->offset + go_cpu_run_at(planes, 0, plane).offset +
+                           row * block.row_stride + column * block.column_stride;
+    block.at = (char *)base + offset * item_bytes;
+    return block;
+}
+
+static void run_task(const void *argument, int64_t index, const go_cpu_worker *worker)
+{
+    const copy_launch *c = argument;
+    void *in = worker->base[c->stage->operand[c->stage->instr[0].arg[0]].buffer];
+    void *out = worker->base[c->stage->out.buffer];
+    const int64_t end = go_cpu_cut(c->n_tiles, c->n_tasks, index + 1);
+    for (int64_t tile = go_cpu_cut(c->n_tiles, c->n_tasks, index); tile < end; tile++) {
+        const int64_t column = tile % c->n_across * c->tile_columns, band = tile / c->n_across;
+        const int64_t row = band % c->n_down * c->tile_rows, plane = band / c->n_down;
+        const go_cpu_block from =
+            tile_at(c->from, in, &c->from_planes, plane, row, column, c->item_bytes);
+        const go_cpu_block to =
+            tile_at(c->to, out, &c->to_planes, plane, row, column, c->item_bytes);
+        c->mover->copy(&to, &from, go_min(c->tile_rows, c->n_rows - row),
+                       go_min(c->tile_columns, c->n_columns - column), (size_t)c->item_bytes);
+    }
+}
+
+static void run(const void *prepared, const go_cpu_worker *caller)
+{
+    const copy_launch *c = prepared;
+    go_cpu_parallel(caller, c->n_tasks, run_task, c);
+}
+
+static bool probe(go_body *body, int index)
+{
+    static const struct {
+        int64_t rows, columns, row_stride, column_stride;
+    } probes[] = {
+        { 400, 250, 1, 400 },  { 3000, 32, 96, 1 },   { 200, 500, 512, 1 },   { 300, 200, 400, 2 },
+        { 3000, 96, 1, 3000 }, { 2000, 300, 320, 1 }, { 40000, 3, 1, 40000 }, { 96, 900, 1, 96 },
+    };
+    if (index >= GO_COUNT(probes))
+        return false;
+    const go_type *domain = GO_SHAPE(probes[index].rows, probes[index].columns);
+    const int64_t stride[] = { probes[index].row_stride, probes[index].column_stride };
+    const int64_t span = domain->dim[0] * stride[0] + domain->dim[1] * stride[1];
+    go_operand from = go_body_input(body, GO_SHAPE(span), GO_ROW_MAJOR);
+    from.type = *domain;
+    from.access = go_access_strided(domain, stride);
+    go_body_domain(body, domain, 0);
+    go_body_load(body, from);
+    go_body_store(body, GO_ROW_MAJOR);
+    return true;
+}
+
+const go_cpu_family go_cpu_copy_family = { offer, prepare, run, probe };

@@ -1,0 +1,15 @@
+/* The threads of one runner: its own, or a host's. go_cpu_parallel() gives them work. */
+#ifndef GO_CPU_THREADS_H
+#define GO_CPU_THREADS_H
+
+#include "backends/cpu/family.h"
+
+typedef struct go_cpu_pool go_cpu_pool;
+
+/* The calling thread counts as one. With `lent`, it starts none. They end with the arena. */
+go_cpu_pool *go_cpu_pool_new(go_arena *arena, int threads, const go_lent_threads *lent);
+
+/* What tasks on this thread are given. It may be changed between calls of go_cpu_parallel(). */
+go_cpu_worker *go_cpu_pool_worker(go_cpu_pool *pool, int thread);
+
+#endif

@@ -1,0 +1,53 @@
+/* Copies against the reference. */
+#include "support/cpu.h"
+
+static const go_dtype dtypes[] = { GO_F32, GO_BOOL, GO_F16, GO_I32, GO_I64 };
+
+static const struct {
+    int64_t dim[3], from[3], to[3]; /* Strides. */
+} copies[] = {
+    { { 2, 3, 5 }, { 15, 5, 1 }, { 20, 6, 1 } },       /* Into a wider home. */
+    { { 2, 16, 16 }, { 256, 1, 16 }, { 256, 16, 1 } }, /* Transposed. */
+    { { 2, 17, 15 }, { 255, 1, 17 }, { 255, 15, 1 } },
+    { { 70, 3, 131 }, { 1, 70, 210 }, { 393, 131, 1 } },
+    { { 2, 900, 3 }, { 2700, 1, 900 }, { 2700, 3, 1 } },
+    { { 2, 3, 900 }, { 2700, 1, 3 }, { 2700, 900, 1 } },
+    { { 4, 5, 33 }, { 1, 0, 0 }, { 165, 33, 1 } },     /* Broadcast. */
+    { { 4, 5, 33 }, { 400, 70, -2 }, { 165, 33, 1 } }, /* Backwards. */
+    { { 4, 5, 33 }, { 165, 33, 1 }, { 400, 70, 2 } },
+    { { 2, 2, 5000 }, { 5000, 10000, 1 }, { 10000, 5000, 1 } },
+};
+
+static go_operand strided(go_operand whole, const go_type *type, const int64_t *stride)
+{
+    whole.type = *type;
+    whole.access = go_access_strided(type, stride);
+    whole.access.offset = 67;
+    return whole;
+}
+
+GO_TEST_EACH(copies_move_any_type_between_any_strides, GO_COUNT(copies) * GO_COUNT(dtypes))
+{
+    const go_dtype dtype = dtypes[i % GO_COUNT(dtypes)];
+    const int64_t *n = copies[i / GO_COUNT(dtypes)].dim;
+    const go_type *domain = GO_TYPE(dtype, n[0], n[1], n[2]);
+    const go_type *home = GO_TYPE(dtype, 2000 + go_type_count(domain));
+    go_body *body = go_body_new(arena);
+    const go_operand in =
+        i % 2 ? go_body_weight(body, home) : go_body_input(body, home, GO_ROW_MAJOR);
+    go_body_domain(body, domain, 0);
+    go_body_load(body, strided(in, domain, copies[i / GO_COUNT(dtypes)].from));
+    go_body_store_to(body, strided(go_body_output(body, home, GO_ROW_MAJOR), domain,
+                                   copies[i / GO_COUNT(dtypes)].to));
+    go_test_cpu_body(body, "tiled-copy", 0);
+}
+
+GO_TEST(a_scalar_is_copied)
+{
+    go_body *body = go_body_new(arena);
+    const go_type scalar = { GO_F64 };
+    go_body_domain(body, &scalar, 0);
+    go_body_load(body, go_body_input(body, &scalar, GO_ROW_MAJOR));
+    go_body_store(body, GO_ROW_MAJOR);
+    go_test_cpu_body(body, "tiled-copy", 0);
+}

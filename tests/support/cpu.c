@@ -1,0 +1,133 @@
+#include "support/cpu.h"
+
+#include <math.h>
+
+#include "backends/cpu/machine.h"
+
+typedef struct offers {
+    go_arena *arena;
+    GO_VEC(go_kernel) kernels;
+} offers;
+
+static void collect(const go_request *request, const go_kernel *kernel)
+{
+    offers *all = request->user;
+    GO_PUSH(all->arena, &all->kernels, *kernel);
+}
+
+static offers offers_for(go_arena *arena, const go_target *target, const go_body *body)
+{
+    offers all = { arena };
+    const go_request request = { target, .weight_bytes = body->plan.weight_bytes, .accept = collect,
+                                 .user = &all };
+    target->backend->offer(&request, &body->kernel);
+    return all;
+}
+
+static go_tensor copy_of(go_arena *arena, const go_tensor *tensor)
+{
+    go_tensor copy = go_tensor_new(arena, &tensor->type);
+    memcpy(copy.data, tensor->data, go_type_bytes(&tensor->type));
+    return copy;
+}
+
+/* A copy of the body with buffers of its own, so that every run starts alike. */
+static go_body *fresh(go_arena *arena, const go_body *body)
+{
+    go_body *copy = GO_COPY(arena, body, 1);
+    copy->data.at = GO_COPY(arena, body->data.at, body->data.count);
+    for (int i = 0; i < body->data.count; i++)
+        if (body->plan.buffers.at[i].kind != GO_BUFFER_CONSTANT)
+            copy->data.at[i] = copy_of(arena, &body->data.at[i]);
+    return copy;
+}
+
+static void run_reference(go_arena *arena, const go_body *body)
+{
+    void *handed_on = NULL;
+    for (int s = 0; s < body->kernel.n_stages; s++) {
+        const go_stage *stage = body->kernel.stage[s];
+        const void *base[GO_MAX_OPERANDS];
+        for (int i = 0; i < stage->n_operands; i++) {
+            const int buffer = stage->operand[i].buffer;
+            base[i] = buffer == GO_HANDED_ON ? handed_on : body->data.at[buffer].data;
+        }
+        const int out = stage->out.buffer;
+        handed_on =
+            (out == GO_HANDED_ON ? go_tensor_new(arena, &stage->out.type) : body->data.at[out])
+                .data;
+        go_stage_reference(stage, base, handed_on);
+    }
+}
+
+static void check_offer(const go_target *target, const go_body *body, const go_kernel *kernel,
+                        const go_body *want, double tolerance)
+{
+    go_arena *arena = go_arena_new();
+    const go_backend *cpu = target->backend;
+    const go_body *got = fresh(arena, body);
+    const go_body_launch *launch = go_body_launch_new(arena, got, kernel);
+    const go_executable *executable =
+        cpu->compile(arena, target, &launch->plan, cpu->new_weights(arena, target));
+    cpu->run(cpu->new_runner(arena, target, NULL), executable, launch->inputs, launch->outputs, 0,
+             1, NULL);
+    for (int i = 0; i < got->data.count; i++) {
+        const double error = go_tensor_error(&got->data.at[i], &want->data.at[i]);
+        ck_assert_msg(error <= tolerance, "%s on %s, %d threads: buffer %d is off by %g",
+                      go_kernel_algorithm(kernel).str, target->profile->isa, target->threads, i,
+                      error);
+    }
+    ck_assert(kernel->price.cost_ns > 0 && isfinite(kernel->price.cost_ns));
+    go_arena_free(arena);
+}
+
+static bool is_listed(const char *name)
+{
+    for (const char *const *known = go_cpu_backend.algorithms; *known; known++)
+        if (strcmp(*known, name) == 0)
+            return true;
+    return false;
+}
+
+static void check_target(const go_target *target, const go_body *body, const go_body *want,
+                         const char *algorithm, double tolerance)
+{
+    const offers all = offers_for(body->arena, target, body);
+    bool found = false;
+    for (int i = 0; i < all.kernels.count; i++) {
+        const go_kernel *kernel = &all.kernels.at[i];
+        found |= strstr(go_kernel_algorithm(kernel).str, algorithm) != NULL;
+        for (int s = 0; s < kernel->n_stages; s++)
+            ck_assert_msg(is_listed(kernel->algorithm[s].name), "the backend does not list '%s'",
+                          kernel->algorithm[s].name);
+        check_offer(target, body, kernel, want, tolerance);
+    }
+    ck_assert_msg(found, "'%s' is not offered on %s", algorithm, target->profile->isa);
+}
+
+void go_test_cpu_body(const go_body *body, const char *algorithm, double tolerance)
+{
+    go_arena *arena = go_arena_new();
+    const go_body *want = fresh(arena, body);
+    run_reference(arena, want);
+    for (go_isa isa = GO_ISA_C; isa < GO_N_ISAS; isa++)
+        for (int threads = 1; threads <= 3 && go_isa_available(isa); threads += 2) {
+            const go_target target = go_cpu_target(arena, go_cpu_estimate(arena, isa, threads), 0);
+            go_cpu_state *state = go_cpu_state_of(&target);
+            state->isa = isa;
+            state->machine.barrier_ns = 0; /* So that even small bodies are shared out. */
+            check_target(&target, body, want, algorithm, tolerance);
+        }
+    go_arena_free(arena);
+}
+
+double go_test_cpu_price(const go_body *body, int threads)
+{
+    const go_target target =
+        go_cpu_target(body->arena, go_cpu_estimate(body->arena, GO_ISA_AVX2, threads), 0);
+    const offers all = offers_for(body->arena, &target, body);
+    double least_ns = INFINITY;
+    for (int i = 0; i < all.kernels.count; i++)
+        least_ns = fmin(least_ns, all.kernels.at[i].price.cost_ns);
+    return least_ns;
+}
