@@ -32,6 +32,7 @@
 #define GO_CPU_CONTRACTION_TERMS(X)                                                                \
     X(FMA, fma, 0.52)               /* A vector multiply-add of the matmul micro-kernel. */        \
     X(STARVED, starved, 0.3)        /* One that a small tile had no time to load operands for. */  \
+    X(LANEWISE, lanewise, 0.6)      /* One of a convolution whose groups share a vector. */        \
     X(TILE_SUM, tile_sum, 1.5)      /* Starting, finishing and storing a vector of sums. */        \
     X(TAP_ROW, tap_row, 1)          /* A row of a tile moving on to its next run of A. */          \
     X(STRIP, strip, 120)            /* Starting a panel on a block of rows. */                     \

@@ -9,6 +9,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/contract/link.c lib/backends/cpu/contract/link.h \
 	lib/backends/cpu/contract/nest.h \
 	lib/backends/cpu/contract/product.c lib/backends/cpu/contract/product.h \
+	lib/backends/cpu/contract/transposed.c \
 	lib/backends/cpu/contract/winograd.c lib/backends/cpu/contract/winograd.h \
 	lib/backends/cpu/contract/winograd_offer.c \
 	lib/backends/cpu/weights.c lib/backends/cpu/weights.h

@@ -117,8 +117,10 @@ static void pack_weights(const go_cpu_packing *packing, const go_operand *operan
                                      (int64_t)sizeof(float);
         for (int64_t panel = 0; panel < go_contraction_panels(c); panel++) {
             const panel_place place = place_of(c, panel);
-            c->pack(&p->b, b, place.column, place.n_columns,
-                    (float *)packed + form * form_floats(c) + place.packed_at);
+            float *to = (float *)packed + form * form_floats(c) + place.packed_at;
+            c->pack(&p->b, b, place.column, place.n_columns, to);
+            if (p->lanewise)
+                go_panel_make_lanewise(to, p->taps, p->depth, place.width);
         }
         form++;
     }
@@ -133,7 +135,7 @@ static void load_operands(go_cpu_setup *setup, go_contraction *c)
     const go_cpu_packing packing = {
         .pack = pack_weights,
         .param = { c->stage->anchor, setup->lanes, c->panels.count, c->product.groups,
-                   c->product.b.to.count },
+                   c->product.b.to.count, c->product.lanewise },
         .size_bytes = (size_t)(c->product.n_b_forms * form_floats(c)) * sizeof(float),
         .context = c,
     };
@@ -190,7 +192,7 @@ static void choose_fetches(const go_cpu_setup *setup, go_contraction *c)
     go_product_reach(p, 0, rows, &first, &end);
     c->b_stays = form_floats(c) <= room / 3;
     c->fetches_in = c->stage->operand[0].buffer != GO_HANDED_ON && p->gather != GO_GATHER_STAGED &&
-                    end - first <= go_min(room / 5, 2 * rows * p->groups * p->b.depth);
+                    end - first <= go_min(room / 5, 2 * rows * p->a_row_floats);
     c->fetches_results = p->batches * p->rows >= setup->threads * rows &&
                          rows * columns <= room / 8 && c->finish.out_stride <= columns &&
                          c->finish.head.residual_stride <= columns;
@@ -205,7 +207,9 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
     tiling.vectors =
         (int)go_within(tiling.vectors, 1, GO_PANEL_VECTORS(go_isas[setup->isa].registers));
     tiling.chunk_panels = (int)go_max(tiling.chunk_panels, 1);
-    tiling.sum_steps = (int)go_max(tiling.sum_steps, 1);
+    if (tiling.lanewise && stage->operand[1].constant)
+        go_product_make_lanewise(&c->product, setup->lanes);
+    tiling.sum_steps = (int)go_max(tiling.sum_steps, c->product.lanewise ? c->product.depth : 1);
     c->tiling = tiling;
     c->panels = go_panels_of(c->product.columns, setup->lanes, tiling.vectors);
     c->at = lay_out(stage, &c->product, tiling, setup->lanes, scratch_bytes);
@@ -352,7 +356,7 @@ static void run_strip(const job *j, int64_t panel, const stretch *s, float *unfi
         .a = table + s->tap * a_step,
         .offset = c->offset + s->tap,
         .a_step = a_step,
-        .shift = place.group * c->group_step + s->skipped,
+        .shift = c->product.lanewise ? place.column : place.group * c->group_step + s->skipped,
         .taps = s->taps,
         .depth = s->depth,
         .b = find_panel(j, j->memo->form, panel, &place, true) + s->step * place.width,
@@ -360,6 +364,7 @@ static void run_strip(const job *j, int64_t panel, const stretch *s, float *unfi
         .c = sums,
         .low = -INFINITY,
         .high = INFINITY,
+        .lanewise = c->product.lanewise,
     };
     if (s != &c->stretches.at[c->stretches.count - 1]) {
         c->run_strip(&strip, &j->memo->ahead);

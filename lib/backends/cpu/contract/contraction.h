@@ -12,7 +12,10 @@ typedef struct go_tiling {
     int block_rows;   /* At most. */
     int chunk_panels; /* The most whose sums are unfinished at once. */
     int sum_steps;
+    bool lanewise; /* If the product can be made so. */
 } go_tiling;
+
+#define GO_TILING_PARAMS 5
 
 /* A tiling as the first parameters of an algorithm that is named after its product. */
 go_algorithm go_tiling_algorithm(const go_stage *stage, const go_product *product,

@@ -7,19 +7,20 @@ enum { FEW_ROWS = 4, LEAST_SUMS_IN_FLIGHT = 8 };
 
 go_algorithm go_tiling_algorithm(const go_stage *stage, const go_product *product, go_tiling tiling)
 {
-    const char *name = product->gather == GO_GATHER_STAGED                          ? "staged"
+    const char *name = product->lanewise                                            ? "grouped"
+                       : product->gather == GO_GATHER_STAGED                        ? "staged"
                        : product->rows <= FEW_ROWS && stage->anchor == GO_OP_MATMUL ? "few-rows"
                                                                                     : "direct";
     return (go_algorithm){ .name = name,
                            .param = { tiling.vectors, tiling.block_rows, tiling.chunk_panels,
-                                      tiling.sum_steps },
+                                      tiling.sum_steps, product->lanewise },
                            .may_overwrite = go_finish_may_overwrite(stage) };
 }
 
 go_tiling go_tiling_of(const go_algorithm *algorithm)
 {
     const int *param = algorithm->param;
-    return (go_tiling){ param[0], param[1], param[2], param[3] };
+    return (go_tiling){ param[0], param[1], param[2], param[3], param[4] };
 }
 
 /* Two stretches of B, the one in use and the one on its way, share L2 with a block of A. */
@@ -69,6 +70,17 @@ void go_count_strips(go_cpu_work *work, const go_cpu_machine *machine, const go_
         count_panel(work, machine, narrow + 1, rows, taps, steps, count * (double)n_wide);
 }
 
+static void count_lanewise(go_cpu_work *work, const go_cpu_machine *machine, const go_product *p,
+                           const go_panels *panels, double blocks, double rows)
+{
+    const double passes = blocks * (double)panels->vectors * (double)p->depth / GO_LANEWISE_SUMS;
+    const double tiles = ceil(rows / GO_LANEWISE_ROWS(go_isas[machine->isa].registers));
+    work->count[GO_TERM_LANEWISE] +=
+        passes * (rows + tiles / 2) * GO_LANEWISE_SUMS * (double)(p->taps + 2);
+    work->count[GO_TERM_TILE_SUM] += blocks * rows * (double)panels->vectors;
+    work->count[GO_TERM_STRIP] += blocks * (double)panels->count;
+}
+
 static void count_packing(go_cpu_work *work, const go_product *p, const go_panels *panels,
                           double times)
 {
@@ -89,8 +101,11 @@ void go_count_contraction(go_cpu_work *work, const go_cpu_machine *machine, cons
     const double blocks = (double)p->batches * (double)n_blocks,
                  rows = (double)p->rows / (double)n_blocks;
     const double stretches = (double)go_ceil_div(p->b.depth, tiling.sum_steps);
-    go_count_strips(work, machine, &panels, rows, fmax((double)p->taps / stretches, 1),
-                    (double)p->b.depth / stretches, blocks * stretches * (double)p->groups);
+    if (p->lanewise)
+        count_lanewise(work, machine, p, &panels, blocks, rows);
+    else
+        go_count_strips(work, machine, &panels, rows, fmax((double)p->taps / stretches, 1),
+                        (double)p->b.depth / stretches, blocks * stretches * (double)p->groups);
 
     const double entries = rows * (p->gather == GO_GATHER_INDIRECT ? (double)p->taps : 1);
     work->count[GO_TERM_POINTER] += blocks * block_users * entries;

@@ -9,7 +9,7 @@
 #include "backends/cpu/contract/families.h"
 
 enum {
-    BLOCKS_PARAM = 4,
+    BLOCKS_PARAM = GO_TILING_PARAMS,
     ALONE_PARAM,
     MOST_BLOCK_ROWS = 1024,
     TASK_FMAS = 20000, /* Enough that a task's own cost is lost in them. */
@@ -37,6 +37,8 @@ typedef struct question {
 
 static int64_t tile_rows_of(const go_product *p, go_isa isa, int vectors)
 {
+    if (p->lanewise)
+        return GO_LANEWISE_ROWS(go_isas[isa].registers);
     const go_panels panels = go_panels_of(p->columns, go_isas[isa].lanes, vectors);
     return GO_TILE_ROWS(go_isas[isa].registers, go_ceil_div(panels.vectors, panels.count));
 }
@@ -61,8 +63,8 @@ static void count_traffic(const question *q, const cut *c, double block_users, d
 
     const double window = (double)(p->sweep[0].kernel * p->sweep[1].kernel * p->sweep[2].kernel);
     const double in_bytes =
-        fmin(q->a_bytes, (double)c->tiling.block_rows * (double)(p->groups * p->b.depth) *
-                             sizeof(float) / fmax(window / 2, 1));
+        fmin(q->a_bytes, (double)c->tiling.block_rows * (double)p->a_row_floats * sizeof(float) /
+                             fmax(window / 2, 1));
     const double reads = in_bytes > l2_bytes / 2 ? chunks : block_users;
     work->reread_bytes[GO_L3] += blocks * in_bytes * (reads - 1);
 
@@ -178,6 +180,9 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     offer_with(&q, body, widest);
     if (widest > 2 && q.product.columns > (widest - 1) * query->machine->lanes)
         offer_with(&q, body, widest - 1);
+    if (q.stage->operand[1].constant && !query->request->plain &&
+        go_product_make_lanewise(&q.product, query->machine->lanes))
+        offer_with(&q, body, widest);
 }
 
 typedef struct prepared {
@@ -195,6 +200,9 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
     go_tiling tiling = go_tiling_of(algorithm);
     tiling.vectors =
         (int)go_within(tiling.vectors, 1, GO_PANEL_VECTORS(go_isas[setup->isa].registers));
+
+    if (tiling.lanewise)
+        go_product_make_lanewise(&p, setup->lanes);
 
     prepared *d = GO_NEW(setup->arena, prepared, 1);
     d->rows = p.rows;
@@ -257,14 +265,26 @@ static bool probe(go_body *body, int index)
     /* A matmul has no window: `side` is then its rows, and `batches` says that B is not a weight.
      */
     static const struct {
-        int64_t side, channels, columns, kernel, stride, batches;
+        int64_t side, channels, columns, kernel, stride, batches, groups;
     } shapes[] = {
-        { 96, 512, 384 },     { 1500, 32, 192 },       { 600, 256, 32 },
-        { 24, 64, 64, 3, 1 }, { 96, 64, 96, 0, 0, 8 }, { 96, 3, 64, 5, 2 },
-        { 1200, 128, 16 },    { 16, 512, 512 },        { 40, 160, 320, 1, 1 },
-        { 128, 3, 32, 3, 2 }, { 32, 96, 128, 3, 2 },   { 200, 2048, 128 },
-        { 4000, 16, 96 },     { 2, 1024, 512 },        { 20, 32, 20, 0, 0, 96 },
+        { 96, 512, 384 },
+        { 1500, 32, 192 },
+        { 600, 256, 32 },
+        { 24, 64, 64, 3, 1 },
+        { 96, 64, 96, 0, 0, 8 },
+        { 96, 3, 64, 5, 2 },
+        { 1200, 128, 16 },
+        { 16, 512, 512 },
+        { 40, 160, 320, 1, 1 },
+        { 128, 3, 32, 3, 2 },
+        { 32, 96, 128, 3, 2 },
+        { 200, 2048, 128 },
+        { 4000, 16, 96 },
+        { 2, 1024, 512 },
+        { 20, 32, 20, 0, 0, 96 },
         { 40, 16, 32, 3, 1 },
+        { 28, 128, 128, 3, 1, 0, 32 },
+        { 20, 256, 256, 3, 1, 0, 32 },
     };
     if (index >= GO_COUNT(shapes))
         return false;
@@ -273,11 +293,12 @@ static bool probe(go_body *body, int index)
                   batches = shapes[index].batches;
     int x;
     if (kernel) {
-        const go_window window = go_body_window(kernel, shapes[index].stride, kernel / 2, 1);
+        const int64_t groups = go_max(shapes[index].groups, 1);
+        const go_window window = go_body_window(kernel, shapes[index].stride, kernel / 2, groups);
         const go_operand in[] = { go_body_input(body, GO_SHAPE(1, channels, side, side),
                                                 channels > 4 ? GO_CHANNELS_LAST : GO_ROW_MAJOR),
-                                  go_body_weight(body,
-                                                 GO_SHAPE(columns, channels, kernel, kernel)) };
+                                  go_body_weight(
+                                      body, GO_SHAPE(columns, channels / groups, kernel, kernel)) };
         x = go_body_anchor(body, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);
     } else {
         const go_operand in[] = {

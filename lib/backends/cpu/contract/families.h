@@ -7,5 +7,6 @@
 extern const go_cpu_family go_cpu_direct_family;
 extern const go_cpu_family go_cpu_winograd_family;
 extern const go_cpu_family go_cpu_chain_family;
+extern const go_cpu_family go_cpu_transposed_family;
 
 #endif

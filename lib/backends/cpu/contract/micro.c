@@ -14,6 +14,7 @@ enum {
 };
 
 typedef vec tile_sums[MOST_ROWS][MOST_VECTORS];
+typedef void tile_runner(const go_strip *s, int64_t row, uintptr_t ahead, uintptr_t ahead_step);
 
 VEC_INLINE void fetch_into_l2(uintptr_t address)
 {
@@ -117,14 +118,67 @@ VEC_INLINE void tile(int rows, int vectors, const go_strip *s, int64_t row, uint
     }
 }
 
+/* Adds the products with GO_LANEWISE_SUMS rows of each tap's B, from row `k` on. */
+VEC_INLINE void accumulate_lanewise(int rows, vec *total, const go_strip *s, int64_t row,
+                                    int64_t column, int64_t k, uintptr_t *ahead,
+                                    uintptr_t ahead_step)
+{
+    const int vectors = GO_LANEWISE_SUMS;
+    vec sum[MOST_ROWS][GO_LANEWISE_SUMS];
+    EACH_SUM (r, v)
+        sum[r][v] = vec_zero();
+    const float *b = s->b + k * s->n_columns + column;
+    for (int64_t tap = 0; tap < s->taps; tap++) {
+        const int64_t offset = s->offset[tap] + s->shift + column;
+        fetch_into_l2(*ahead);
+        *ahead += ahead_step;
+        EACH_SUM (r, v)
+            sum[r][v] = vec_fma(vec_load(s->a[tap * s->a_step + row + r] + offset),
+                                vec_load(b + (tap * s->depth + v) * s->n_columns), sum[r][v]);
+    }
+    VEC_UNROLL
+    for (int r = 0; r < rows; r++) {
+        vec part =
+            sum[r][0] + vec_swap(sum[r][1], 1) + vec_swap(sum[r][2] + vec_swap(sum[r][3], 1), 2);
+        VEC_UNROLL
+        for (int distance = GO_LANEWISE_SUMS; distance < VEC_LANES; distance *= 2)
+            if (k & distance)
+                part = vec_swap(part, distance);
+        total[r] += part;
+    }
+}
+
+VEC_INLINE void lanewise_tile(int rows, const go_strip *s, int64_t row, uintptr_t ahead,
+                              uintptr_t ahead_step)
+{
+    for (int64_t column = 0; column < s->n_columns; column += VEC_LANES) {
+        vec total[MOST_ROWS];
+        VEC_UNROLL
+        for (int r = 0; r < rows; r++)
+            total[r] =
+                s->start.at ? vec_load(go_rows_from(s->start, row + r, column).at) : vec_zero();
+        for (int64_t k = 0; k < s->depth; k += GO_LANEWISE_SUMS)
+            accumulate_lanewise(rows, total, s, row, column, k, &ahead, ahead_step);
+        VEC_UNROLL
+        for (int r = 0; r < rows; r++) {
+            if (s->residual.at)
+                total[r] += vec_load(go_rows_from(s->residual, row + r, column).at);
+            vec_store(s->c.at + (row + r) * s->c.stride + column,
+                      vec_clamp(total[r], vec_splat(s->low), vec_splat(s->high)));
+        }
+    }
+}
+
 // clang-format off
 #define UP_TO_6(X, vectors)                                                                        \
     X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
 #define UP_TO_8(X, vectors) UP_TO_6(X, vectors) X(7, vectors) X(8, vectors)
 #define UP_TO_9(X, vectors) UP_TO_8(X, vectors) X(9, vectors)
 #if VEC_REGISTERS >= 32
+#define LANEWISE_TILES(X) X(1) X(2) X(3) X(4) X(5)
 #define TILES(X) UP_TO_9(X, 1) UP_TO_9(X, 2) UP_TO_9(X, 3) UP_TO_6(X, 4)
 #else
+#define LANEWISE_TILES(X) X(1) X(2)
 #define TILES(X) UP_TO_8(X, 1) UP_TO_6(X, 2)
 #endif
 // clang-format on
@@ -138,8 +192,18 @@ VEC_INLINE void tile(int rows, int vectors, const go_strip *s, int64_t row, uint
 TILES(DEFINE_TILE)
 
 #define LIST_TILE(rows, vectors) [(vectors)-1][(rows)-1] = tile_##rows##x##vectors,
-static void (*const tiles[MOST_VECTORS][MOST_ROWS])(const go_strip *, int64_t, uintptr_t,
-                                                    uintptr_t) = { TILES(LIST_TILE) };
+static tile_runner *const tiles[MOST_VECTORS][MOST_ROWS] = { TILES(LIST_TILE) };
+
+#define DEFINE_LANEWISE_TILE(rows)                                                                 \
+    static void lanewise_##rows(const go_strip *s, int64_t row, uintptr_t ahead,                   \
+                                uintptr_t ahead_step)                                              \
+    {                                                                                              \
+        lanewise_tile(rows, s, row, ahead, ahead_step);                                            \
+    }
+LANEWISE_TILES(DEFINE_LANEWISE_TILE)
+
+#define LIST_LANEWISE_TILE(rows) lanewise_##rows,
+static tile_runner *const lanewise_tiles[] = { LANEWISE_TILES(LIST_LANEWISE_TILE) };
 
 /* The bytes to move on by in each turn of the inner loop, so that what is due arrives evenly. */
 static uintptr_t pace(go_ahead *ahead, int64_t turns)
@@ -165,10 +229,14 @@ static void fetch_rows(go_rows first, int64_t rows, int64_t columns)
 void GO_ISA_NAME(go_strip_run)(const go_strip *strip, go_ahead *ahead)
 {
     const int vectors = (int)(strip->n_columns + VEC_LANES - 1) / VEC_LANES;
-    const int n_rows = (int)strip->n_rows, most_rows = GO_TILE_ROWS(VEC_REGISTERS, vectors);
+    const int n_rows = (int)strip->n_rows, most_rows = strip->lanewise
+                                                           ? GO_LANEWISE_ROWS(VEC_REGISTERS)
+                                                           : GO_TILE_ROWS(VEC_REGISTERS, vectors);
+    tile_runner *const *by_rows = strip->lanewise ? lanewise_tiles : tiles[vectors - 1];
     const int n_tiles = (n_rows + most_rows - 1) / most_rows;
     const int short_rows = n_rows / n_tiles, n_tall = n_rows % n_tiles;
-    const int64_t turns = strip->taps * (strip->depth / STEPS_PER_TURN);
+    const int64_t turns = strip->taps * (strip->lanewise ? vectors * strip->depth / GO_LANEWISE_SUMS
+                                                         : strip->depth / STEPS_PER_TURN);
     const uintptr_t step_bytes = pace(ahead, turns * n_tiles);
 
     go_span *span = ahead->span, *const no_span = ahead->span + GO_N_SPANS;
@@ -180,9 +248,9 @@ void GO_ISA_NAME(go_strip_run)(const go_strip *strip, go_ahead *ahead)
         while (span != no_span && span->at >= span->end)
             span++;
         if (span == no_span) {
-            tiles[vectors - 1][rows - 1](strip, row, (uintptr_t)strip, 0);
+            by_rows[rows - 1](strip, row, (uintptr_t)strip, 0);
         } else {
-            tiles[vectors - 1][rows - 1](strip, row, span->at, step_bytes);
+            by_rows[rows - 1](strip, row, span->at, step_bytes);
             span->at += step_bytes * (uintptr_t)turns;
         }
         row += rows;

@@ -13,6 +13,10 @@
 #define GO_TILE_ROWS(registers, vectors)                                                           \
     ((vectors) == GO_PANEL_VECTORS(registers) ? 6 : (registers) >= 32 ? 9 : 8)
 
+/* Lanewise tiles, see go_strip, keep this many sums for each row, and so have few rows. */
+#define GO_LANEWISE_SUMS 4
+#define GO_LANEWISE_ROWS(registers) ((registers) >= 32 ? 5 : 2)
+
 /* Where part `index` starts when `total` things are cut into `parts` as evenly as can be. */
 static inline int64_t go_share(int64_t total, int64_t parts, int64_t index)
 {
@@ -82,6 +86,10 @@ typedef struct go_strip {
     /* Matrices of C's size that are about to be touched, and are not among the spans ahead. Each
      * tile's part is fetched as the tile starts. */
     go_rows far[2];
+    /* For groups of `depth` channels in and out, several to a vector, which n_columns fills. Column
+     * j sums over its own group of A's run, which is n_columns long. Row k of a tap's B holds in
+     * lane j the weight from input j to output j ^ k. So nothing is shuffled until the end. */
+    bool lanewise;
 } go_strip;
 
 typedef void go_strip_runner(const go_strip *strip, go_ahead *ahead);
@@ -99,6 +107,9 @@ typedef struct go_panel_source {
 typedef void go_panel_packer(const go_panel_source *source, const void *base, int64_t column,
                              int64_t n_columns, float *panel);
 GO_ISA_DECLARE(go_panel_packer, go_panel_pack);
+
+/* Rearranges a packed panel of `taps` x `depth` rows for a lanewise strip. */
+void go_panel_make_lanewise(float *panel, int64_t taps, int64_t depth, int64_t width);
 
 /* Columns cut into panels of whole vectors, whose widths differ by one vector at most. */
 typedef struct go_panels {

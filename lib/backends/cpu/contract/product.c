@@ -1,5 +1,7 @@
 #include "backends/cpu/contract/product.h"
 
+#include <string.h>
+
 enum {
     MOST_TAPS = 1 << 16,
     MOST_STAGED_FLOATS = 1 << 22,
@@ -132,7 +134,7 @@ static bool find_sweeps(const go_stage *stage, go_product *p, bool *padded)
                          window->pad_before[i],
                          0 };
         if (!go_access_stride(&x->access, 2 + i, 3 + i, &s->step) ||
-            go_max(go_max(s->stride, s->dilation), s->pad) > INT16_MAX)
+            go_max(go_max(s->stride, s->dilation), go_max(s->pad, -s->pad)) > INT16_MAX)
             return false;
         *padded |= s->pad != 0 || reach_of(s, s->out) > s->in;
         p->rows *= s->out;
@@ -199,7 +201,35 @@ bool go_product_of(const go_stage *stage, go_product *product)
     if (!(stage->anchor == GO_OP_MATMUL ? matmul_product : conv_product)(stage, product))
         return false;
     product->taps = product->b.depth / product->depth;
+    product->a_row_floats = product->groups * product->b.depth;
+    product->a_row_reach = (product->groups - 1) * product->a_group_step +
+                           go_nest_locate(&product->a_sum, product->b.depth - 1) + 1;
     return product->gather != GO_GATHER_INDIRECT || product->taps <= MOST_TAPS;
+}
+
+bool go_product_make_lanewise(go_product *p, int lanes)
+{
+    if (p->groups == 1 || p->gather == GO_GATHER_STAGED || !channels_innermost(p) ||
+        p->depth != p->columns || p->depth * p->groups != p->channels ||
+        p->depth % GO_LANEWISE_SUMS || lanes % p->depth || p->channels % lanes)
+        return false;
+    p->lanewise = true;
+    p->columns = p->channels;
+    p->groups = 1;
+    return true;
+}
+
+void go_panel_make_lanewise(float *panel, int64_t taps, int64_t depth, int64_t width)
+{
+    for (int64_t tap = 0; tap < taps; tap++)
+        for (int64_t column = 0; column < width; column += depth) {
+            float *group = panel + tap * depth * width + column, plain[GO_MAX_LANES][GO_MAX_LANES];
+            for (int64_t in = 0; in < depth; in++)
+                memcpy(plain[in], group + in * width, (size_t)depth * sizeof(float));
+            for (int64_t k = 0; k < depth; k++)
+                for (int64_t in = 0; in < depth; in++)
+                    group[k * width + in] = plain[in][in ^ k];
+        }
 }
 
 void go_product_reach(const go_product *p, int64_t row, int64_t n_rows, int64_t *first,
@@ -209,6 +239,5 @@ void go_product_reach(const go_product *p, int64_t row, int64_t n_rows, int64_t 
     for (int i = 0; i < GO_MAX_SPATIAL; i++)
         before += p->sweep[i].pad * p->sweep[i].step;
     *first = go_nest_locate(&p->a_rows, row) - before;
-    *end = go_nest_locate(&p->a_rows, row + n_rows - 1) - before +
-           (p->groups - 1) * p->a_group_step + go_nest_locate(&p->a_sum, p->b.depth - 1) + 1;
+    *end = go_nest_locate(&p->a_rows, row + n_rows - 1) - before + p->a_row_reach;
 }

@@ -28,6 +28,8 @@ typedef struct go_product {
     go_gather gather;
     go_nest a_rows, a_sum; /* But for staging, where they depend on the block. */
     int64_t a_group_step;
+    int64_t a_row_floats, a_row_reach; /* How many floats a row reads, and within how many. */
+    bool lanewise;
     go_panel_source b;
     go_nest b_batches; /* Where each batch's B starts... */
     go_nest b_forms;   /* ...and its number among the different ones. */
@@ -39,6 +41,9 @@ typedef struct go_product {
 
 /* False for any other stage, and for one that is empty, not float32, or past these kernels. */
 bool go_product_of(const go_stage *stage, go_product *product);
+
+/* Makes a convolution of small groups one product of lanewise strips, if its shape allows. */
+bool go_product_make_lanewise(go_product *product, int lanes);
 
 /* The padded copy for blocks of up to `block_rows`, and the nests that read it. */
 typedef struct go_staging {

@@ -1,0 +1,123 @@
+#include "support/cpu.h"
+
+typedef struct shape {
+    const char *algorithm;
+    int64_t images, channels, columns, groups;
+    int64_t size[GO_MAX_SPATIAL]; /* 0 past the rank. */
+    int64_t kernel, stride, dilation, before, after;
+    bool row_major_in, row_major_out;
+} shape;
+
+typedef enum ending { BARE, HEAD, PROGRAM, N_ENDINGS } ending;
+
+static void check(go_arena *arena, go_op op, const shape *s, ending end)
+{
+    go_window window = { .groups = s->groups };
+    go_type x = *GO_SHAPE(s->images, s->channels), bias = *GO_SHAPE(s->columns);
+    go_type w = op == GO_OP_CONV ? *GO_SHAPE(s->columns, s->channels / s->groups)
+                                 : *GO_SHAPE(s->channels, s->columns / s->groups);
+    for (int i = 0; i < GO_MAX_SPATIAL && s->size[i]; i++, window.rank++) {
+        x.dim[x.rank++] = s->size[i];
+        w.dim[w.rank++] = window.kernel[i] = s->kernel;
+        bias.dim[bias.rank++] = 1;
+        window.stride[i] = s->stride;
+        window.dilation[i] = s->dilation;
+        window.pad_before[i] = s->before;
+        window.pad_after[i] = s->after;
+    }
+    const go_order out_order = s->row_major_out ? GO_ROW_MAJOR : GO_CHANNELS_LAST;
+    go_body *body = go_body_new(arena);
+    const go_operand in[] = { go_body_input(body, &x,
+                                            s->row_major_in ? GO_ROW_MAJOR : GO_CHANNELS_LAST),
+                              go_body_weight(body, &w) };
+    int y = go_body_anchor(body, op, GO_ATTRS_OF(&window), in, 2);
+    if (end != BARE) {
+        y = go_body_op(body, GO_OP_ADD, y, go_body_load(body, go_body_weight(body, &bias)));
+        y = go_body_op(body, GO_OP_ADD, y,
+                       go_body_load(body, go_body_input(body, &body->stage->domain, out_order)));
+        y = go_body_unary(body, GO_OP_RELU, y);
+    }
+    if (end == PROGRAM)
+        go_body_op(body, GO_OP_MUL, y, go_body_unary(body, GO_OP_SIGMOID, y));
+    go_body_store(body, out_order);
+    go_test_cpu_body(body, s->algorithm, 1e-5);
+}
+
+// clang-format off
+static const shape convolutions[] = {
+    { "direct", 2, 12, 20, 1, { 5, 7 }, 1, 1, 1, 0, 0 },
+    { "direct", 2, 12, 20, 1, { 7, 6 }, 1, 2, 1, 0, 0 },
+    { "direct", 2, 9, 33, 1, { 9, 8 }, 3, 2, 1, 1, 1 },
+    { "direct", 1, 8, 5, 1, { 7, 9 }, 3, 1, 2, 2, 1 },
+    { "direct", 1, 8, 5, 1, { 2, 1 }, 2, 1, 1, 3, 4 },
+    { "direct", 2, 10, 17, 1, { 31 }, 5, 2, 1, 2, 0 },
+    { "direct", 1, 8, 17, 1, { 4, 3, 5 }, 3, 1, 1, 1, 1 },
+    { "direct", 1, 30, 21, 3, { 6, 5 }, 3, 1, 1, 1, 1 },
+    { "direct", 1, 8, 16, 8, { 6, 5 }, 3, 2, 1, 1, 1 },
+    { "direct", 1, 300, 9, 1, { 4, 5 }, 3, 2, 1, 1, 1 },
+    { "direct", 2, 3, 40, 1, { 16, 24 }, 8, 8, 1, 0, 0, true },
+    { "direct", 1, 12, 20, 2, { 5, 7 }, 1, 1, 1, 0, 0, true, true },
+    { "direct", 1, 9, 20, 1, { 5, 7 }, 2, 1, 1, 1, 0, false, true },
+    { "staged", 2, 3, 18, 1, { 29, 23 }, 7, 2, 1, 3, 3, true },
+    { "staged", 2, 3, 18, 1, { 13, 12 }, 3, 2, 1, 1, 1 },
+    { "staged", 1, 1, 6, 1, { 1400 }, 4, 1, 3, 5, 2 },
+    { "staged", 1, 4, 6, 2, { 4, 5, 3 }, 2, 1, 1, 0, 1, true, true },
+    { "staged", 1, 3, 6, 1, { 1, 1 }, 1, 3, 1, 1, 0, true },
+    { "grouped", 2, 80, 80, 20, { 4, 7 }, 3, 1, 1, 1, 1 },
+    { "grouped", 1, 32, 32, 8, { 7, 8 }, 3, 2, 1, 0, 0 },
+    { "direct", 1, 48, 48, 6, { 3, 6 }, 3, 1, 1, 1, 1 },
+    { "direct", 1, 32, 32, 2, { 3, 3 }, 3, 1, 1, 1, 1 },
+    { "winograd-4x4", 1, 16, 16, 1, { 4, 4 }, 3, 1, 1, 1, 1 },
+    { "winograd-2x2", 3, 9, 70, 1, { 5, 7 }, 3, 1, 1, 1, 1 },
+    { "winograd-4x4", 1, 19, 3, 1, { 3, 11 }, 3, 1, 1, 0, 0 },
+    { "winograd-4x4", 1, 8, 17, 1, { 1, 2 }, 3, 1, 1, 3, 2, false, true },
+    { "winograd-4x4", 2, 8, 8, 1, { 30, 35 }, 3, 1, 1, 1, 1 },
+};
+
+static const shape transposed[] = {
+    { "phases", 2, 9, 18, 1, { 5, 4 }, 2, 2, 1, 0, 0 },
+    { "phases", 1, 9, 5, 1, { 5, 4 }, 4, 2, 1, 1, 1 },
+    { "phases", 1, 16, 6, 2, { 4, 5 }, 3, 2, 1, 1, 0 },
+    { "phases", 1, 4, 6, 1, { 4, 5 }, 3, 1, 2, 0, 1, true, true },
+    { "phases", 1, 8, 6, 1, { 9 }, 5, 3, 2, 7, -1 },
+    { "phases", 1, 3, 4, 1, { 2, 3, 2 }, 3, 2, 1, -1, 2, true },
+};
+// clang-format on
+
+GO_TEST_EACH(convolution_matches_the_reference, N_ENDINGS *GO_COUNT(convolutions))
+{
+    check(arena, GO_OP_CONV, &convolutions[i / N_ENDINGS], i % N_ENDINGS);
+}
+
+GO_TEST_EACH(transposed_convolution_matches_the_reference, N_ENDINGS *GO_COUNT(transposed))
+{
+    check(arena, GO_OP_CONV_TRANSPOSE, &transposed[i / N_ENDINGS], i % N_ENDINGS);
+}
+
+GO_TEST_EACH(input_and_result_may_be_some_channels_of_wider_buffers, 2)
+{
+    go_body *body = go_body_new(arena);
+    go_operand in[] = { go_body_input(body, GO_SHAPE(2, 30, 6, 7), GO_CHANNELS_LAST),
+                        go_body_weight(body, GO_SHAPE(19, 11, 3, 3)) };
+    go_operand out = go_body_output(body, GO_SHAPE(2, 40, i ? 6 : 3, i ? 7 : 4), GO_CHANNELS_LAST);
+    ck_assert(go_access_view(&in[0].access, GO_OP_SLICE, GO_ATTRS(1, 5, 1, 11)));
+    ck_assert(go_access_view(&out.access, GO_OP_SLICE, GO_ATTRS(1, 7, 1, 19)));
+    in[0].type.dim[1] = 11;
+    out.type.dim[1] = 19;
+    const go_window window = go_body_window(3, i ? 1 : 2, 1, 1);
+    go_body_anchor(body, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);
+    go_body_store_to(body, out);
+    go_test_cpu_body(body, i ? "winograd" : "direct", 1e-5);
+}
+
+GO_TEST(an_infinity_stays_in_its_group)
+{
+    go_body *body = go_body_new(arena);
+    const go_operand in[] = { go_body_input(body, GO_SHAPE(1, 16, 3, 3), GO_CHANNELS_LAST),
+                              go_body_weight(body, GO_SHAPE(16, 4, 3, 3)) };
+    go_tensor_set_real(&body->data.at[in[0].buffer], 5, __builtin_inf());
+    const go_window window = go_body_window(3, 1, 1, 4);
+    go_body_anchor(body, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);
+    go_body_store(body, GO_CHANNELS_LAST);
+    go_test_cpu_body(body, "grouped", 1e-5);
+}
