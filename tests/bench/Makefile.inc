@@ -8,3 +8,5 @@ CLEANFILES += tests/bench/kernels$(EXEEXT)
 .PHONY: bench
 bench: tests/bench/kernels$(EXEEXT)
 	./tests/bench/kernels $(BENCH)
+
+EXTRA_DIST += tests/bench/compare.py
