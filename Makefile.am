@@ -44,6 +44,7 @@ include tools/Makefile.inc
 include tools/command/Makefile.inc
 include tools/examples/Makefile.inc
 include tests/support/Makefile.inc
+include tests/bench/Makefile.inc
 include tests/fuzz/Makefile.inc
 
 # The tests of the vector kernels, which are also cross-compiled and run under emulation.

@@ -16,6 +16,7 @@ const go_cpu_family *const go_cpu_families[] = {
     &go_cpu_map_family,
     &go_cpu_direct_family,
     &go_cpu_winograd_family,
+    &go_cpu_transposed_family,
 };
 
 const int go_cpu_n_families = GO_COUNT(go_cpu_families);
@@ -28,6 +29,8 @@ static const char *const algorithms[] = {
     "vector-rows",
     "direct",
     "staged",
+    "grouped",
+    "phases",
     "few-rows",
     "winograd-2x2",
     "winograd-4x4",

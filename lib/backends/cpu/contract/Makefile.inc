@@ -18,3 +18,7 @@ cpu_isa_sources += \
 	lib/backends/cpu/contract/micro.c lib/backends/cpu/contract/micro.h \
 	lib/backends/cpu/contract/pack.c \
 	lib/backends/cpu/contract/transform.c lib/backends/cpu/contract/transform.h
+
+check_PROGRAMS += \
+	tests/cpu/conv \
+	tests/cpu/matmul
