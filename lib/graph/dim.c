@@ -39,6 +39,7 @@ typedef struct expression {
     const term *terms;
     int n_terms;
     range range;
+    double typical;
     go_dim same; /* Itself, or what it was unified with: a number or an older expression. */
 } expression;
 
@@ -72,8 +73,36 @@ static go_dim number(int64_t value)
     return value;
 }
 
+double go_dim_typical(const go_dims *dims, go_dim dim)
+{
+    return go_dim_known(dim) ? (double)dim : expression_of(dims, dim)->typical;
+}
+
+static double typical_of(const go_dims *dims, const expression *e)
+{
+    if (e->form == SYMBOL)
+        return 64;
+    if (e->form == POLYNOMIAL) {
+        double sum = 0;
+        for (const term *t = e->terms; t < e->terms + e->n_terms; t++) {
+            double product = (double)t->coefficient;
+            for (int i = 0; i < t->degree; i++)
+                product *= dims->expressions.at[t->atom[i]].typical;
+            sum += product;
+        }
+        return sum;
+    }
+    const double a = go_dim_typical(dims, e->a), b = go_dim_typical(dims, e->b);
+    if (e->form == SUM || e->form == PRODUCT)
+        return e->form == SUM ? a + b : a * b;
+    return e->form == QUOTIENT  ? (b ? floor(a / b) : 0)
+           : e->form == MINIMUM ? fmin(a, b)
+                                : fmax(a, b);
+}
+
 static go_dim append(go_dims *dims, expression made)
 {
+    made.typical = typical_of(dims, &made);
     made.same = GO_DIM_FIRST_HANDLE + dims->expressions.count;
     GO_PUSH(dims->arena, &dims->expressions, made);
     return made.same;

@@ -44,6 +44,9 @@ bool go_dim_unify(go_dims *dims, go_dim a, go_dim b);
 /* Whether a == b follows from their form and from what has been recorded. */
 bool go_dim_equal(const go_dims *dims, go_dim a, go_dim b);
 
+/* Its value if every symbol is 64: for comparing costs while sizes are unknown. */
+double go_dim_typical(const go_dims *dims, go_dim dim);
+
 /* "224", "batch", "(height + 1) / 2" or "?". `dims` may be NULL where every dimension is known. */
 go_short_text go_dim_text(const go_dims *dims, go_dim dim);
 

@@ -151,3 +151,59 @@ void go_onnx_set_attr(go_arena *arena, go_onnx_node *node, const char *name, go_
     else
         GO_PUSH(arena, &node->attrs, attr);
 }
+
+void go_onnx_each_graph(go_onnx_graph *graph, void (*visit)(go_onnx_graph *, void *), void *context)
+{
+    visit(graph, context);
+    for (int n = 0; n < graph->nodes.count; n++) {
+        const go_onnx_attrs *attrs = &graph->nodes.at[n].attrs;
+        for (int a = 0; a < attrs->count; a++)
+            for (int g = 0; attrs->at[a].graphs && g < attrs->at[a].count; g++)
+                go_onnx_each_graph(&attrs->at[a].graphs[g], visit, context);
+    }
+}
+
+#define UNSHARE(arena, vec) ((vec).at = GO_COPY(arena, (vec).at, (vec).capacity = (vec).count))
+
+static void unshare_attrs(go_arena *arena, go_onnx_attrs *attrs)
+{
+    UNSHARE(arena, *attrs);
+    for (int a = 0; a < attrs->count; a++)
+        if (attrs->at[a].graphs)
+            attrs->at[a].graphs = GO_COPY(arena, attrs->at[a].graphs, attrs->at[a].count);
+}
+
+static void unshare_graph(go_onnx_graph *graph, void *arena)
+{
+    UNSHARE(arena, graph->nodes);
+    UNSHARE(arena, graph->initializers);
+    UNSHARE(arena, graph->inputs);
+    UNSHARE(arena, graph->defaults);
+    UNSHARE(arena, graph->outputs);
+    UNSHARE(arena, graph->value_info);
+    for (int n = 0; n < graph->nodes.count; n++) {
+        UNSHARE(arena, graph->nodes.at[n].inputs);
+        UNSHARE(arena, graph->nodes.at[n].outputs);
+        unshare_attrs(arena, &graph->nodes.at[n].attrs);
+    }
+}
+
+go_onnx_model *go_onnx_copy(go_arena *arena, const go_onnx_model *model)
+{
+    go_onnx_model *copy = GO_COPY(arena, model, 1);
+    copy->arena = arena;
+    UNSHARE(arena, copy->opsets);
+    UNSHARE(arena, copy->functions);
+    go_onnx_each_graph(&copy->graph, unshare_graph, arena);
+    for (int f = 0; f < copy->functions.count; f++) {
+        go_onnx_function *function = &copy->functions.at[f];
+        UNSHARE(arena, function->opsets);
+        unshare_attrs(arena, &function->defaults);
+        for (int a = 0; a < function->defaults.count; a++)
+            for (int g = 0; function->defaults.at[a].graphs && g < function->defaults.at[a].count;
+                 g++)
+                go_onnx_each_graph(&function->defaults.at[a].graphs[g], unshare_graph, arena);
+        go_onnx_each_graph(&function->body, unshare_graph, arena);
+    }
+    return copy;
+}

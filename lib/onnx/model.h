@@ -179,6 +179,13 @@ go_onnx_node *go_onnx_add_node(go_arena *arena, go_onnx_graph *graph, const char
 void go_onnx_set_attr(go_arena *arena, go_onnx_node *node, const char *name, go_onnx_attr_kind kind,
                       const void *values, int count);
 
+/* A model whose lists, nodes and subgraphs may be changed. Names, data and values are shared. */
+go_onnx_model *go_onnx_copy(go_arena *arena, const go_onnx_model *model);
+
+/* Calls `visit` on a graph, and then on each graph within the nodes that it leaves there. */
+void go_onnx_each_graph(go_onnx_graph *graph, void (*visit)(go_onnx_graph *, void *),
+                        void *context);
+
 /* Makes true what the top of this file promises, or fails. It may be called again after changes. */
 void go_onnx_check(go_onnx_model *model);
 

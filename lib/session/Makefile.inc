@@ -1,7 +1,9 @@
 lib_libinternal_la_SOURCES += lib/session/call.c lib/session/level.h
 lib_libinternal_la_SOURCES += lib/session/check.h
 lib_libinternal_la_SOURCES += lib/session/engine.c lib/session/engine.h
-lib_libinternal_la_SOURCES += lib/session/export.h
+lib_libinternal_la_SOURCES += lib/session/export.c lib/session/export.h
+lib_libinternal_la_SOURCES += lib/session/export/emit.c lib/session/export/raise.c
+lib_libinternal_la_SOURCES += lib/session/export/ways.c lib/session/export/ways.h
 lib_libinternal_la_SOURCES += lib/session/planner.c
 lib_libinternal_la_SOURCES += lib/session/session.c lib/session/session.h
 lib_libinternal_la_SOURCES += lib/session/settings.c lib/session/settings.h

@@ -1,6 +1,6 @@
 # `make fuzz` runs each libFuzzer target for FUZZ_SECONDS; `make fuzz-model` runs one. They are built
 # apart from the library, with clang. Corpora and any failing input are kept under fuzz/.
-EXTRA_DIST += tests/fuzz/fuzz.h tests/fuzz/model.c tests/fuzz/tensor.c
+EXTRA_DIST += tests/fuzz/fuzz.h tests/fuzz/model.c tests/fuzz/mutate.c tests/fuzz/tensor.c
 
 FUZZ_CC = clang
 FUZZ_SECONDS = 1200
@@ -15,6 +15,7 @@ fuzz/%.o: %.c | lib/onnx/onnx.pb-c.h
 	$(AM_V_CC)$(MKDIR_P) $(@D) && $(FUZZ_CC) -I. $(AM_CPPFLAGS) -std=c11 $(FUZZ_FLAGS) -MMD -MP -c -o $@ $<
 -include $(wildcard $(FUZZ_OBJECTS:.o=.d))
 
+fuzz/model: fuzz/tests/fuzz/mutate.o
 fuzz/model fuzz/tensor: fuzz/%: fuzz/tests/fuzz/%.o $(FUZZ_OBJECTS)
 	$(AM_V_CCLD)$(FUZZ_CC) $(FUZZ_FLAGS) -o $@ $^ $(PROTOBUF_C_LIBS) -lm
 

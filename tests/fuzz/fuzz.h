@@ -22,11 +22,12 @@ static inline void go_fuzz_release(void *user, void *memory)
     free(memory);
 }
 
+static const go_host go_fuzz_host = { .allocate = go_fuzz_allocate, .release = go_fuzz_release };
+
 static inline graphopt_status go_fuzz_try(void (*body)(go_arena *, go_bytes), go_bytes bytes)
 {
-    static const go_host host = { .allocate = go_fuzz_allocate, .release = go_fuzz_release };
     go_frame frame;
-    GO_TRY (&frame, &host)
+    GO_TRY (&frame, &go_fuzz_host)
         body(go_arena_new(), bytes);
     return go_leave(&frame);
 }

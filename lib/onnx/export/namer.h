@@ -1,0 +1,21 @@
+/* Names for new values and nodes, which no part of a model uses yet. */
+#ifndef GO_ONNX_EXPORT_NAMER_H
+#define GO_ONNX_EXPORT_NAMER_H
+
+#include "onnx/model.h"
+
+/* Start one as `{ .arena = arena }`. */
+typedef struct go_namer {
+    go_arena *arena;
+    go_table taken; /* From a name to the last suffix that was tried on it. */
+} go_namer;
+
+void go_namer_take(go_namer *namer, const char *name);
+
+/* Takes the name of every value in a graph and in its subgraphs. */
+void go_namer_take_values(go_namer *namer, go_onnx_graph *graph);
+
+/* `wish`, or else `wish` with a number after it. */
+const char *go_namer_fresh(go_namer *namer, const char *wish);
+
+#endif

@@ -1,0 +1,303 @@
+/* The portable cost knows no machine. Its unit is one operator, and it counts the arithmetic of
+ * contractions and the file's size too, so that neither is traded for a slightly shorter graph. */
+#include "session/export/ways.h"
+
+#include <math.h>
+#include <string.h>
+
+static const double BYTES_PER_UNIT = 4096, FLOPS_PER_UNIT = 1 << 24;
+static const double COPY_COST = 1.5; /* Runtimes can seldom fuse an operator that moves data. */
+static const double CHANGE_COST = 0x1p-8; /* What is no better stays as it was. */
+
+enum { FREE_BYTES = 256 };
+
+static bool is_one_of(const go_onnx_node *node, const char *const *op_types)
+{
+    for (; *op_types; op_types++)
+        if (strcmp(node->op_type, *op_types) == 0)
+            return true;
+    return false;
+}
+
+#define IS(node, ...) is_one_of(node, (const char *const[]){ __VA_ARGS__, NULL })
+
+static double tensor_cost(const go_onnx_tensor *tensor)
+{
+    return tensor->sparse_origin ? 0 : (double)tensor->size_bytes / BYTES_PER_UNIT;
+}
+
+static double graph_cost(const go_onnx_model *model, const go_onnx_graph *graph);
+
+/* Without its arithmetic. */
+static double node_cost(const go_onnx_model *model, const go_onnx_node *node)
+{
+    const go_onnx_function *function = go_onnx_find_function(model, node);
+    double cost = function ? graph_cost(model, &function->body)
+                  : IS(node, "Concat", "Pad", "Slice", "Split", "Transpose") ? COPY_COST
+                                                                             : 1;
+    for (int a = 0; a < node->attrs.count; a++) {
+        const go_onnx_attr *attr = &node->attrs.at[a];
+        cost += attr->tensor ? tensor_cost(attr->tensor) : 0;
+        for (int g = 0; attr->graphs && g < attr->count; g++)
+            cost += graph_cost(model, &attr->graphs[g]);
+    }
+    return cost;
+}
+
+static double graph_cost(const go_onnx_model *model, const go_onnx_graph *graph)
+{
+    double cost = 0;
+    for (int n = 0; n < graph->nodes.count; n++)
+        cost += node_cost(model, &graph->nodes.at[n]);
+    for (int i = 0; i < graph->initializers.count; i++)
+        cost += tensor_cost(&graph->initializers.at[i]);
+    return cost;
+}
+
+/* The elements in the axes from `first` up to `end`. */
+static double typical_count(const go_graph *graph, const go_type *type, int first, int end)
+{
+    double count = 1;
+    for (int axis = first; axis < end; axis++)
+        count *= fmin(fmax(go_dim_typical(graph->dims, type->dim[axis]), 1), 0x1p40);
+    return count;
+}
+
+static double arithmetic_cost(const go_graph *graph, const go_node *node)
+{
+    if (node->op != GO_OP_MATMUL && node->op != GO_OP_CONV && node->op != GO_OP_CONV_TRANSPOSE)
+        return 0;
+    const go_type *x = go_type_of(graph, node->in[0]), *w = go_type_of(graph, node->in[1]);
+    const go_type *places = node->op == GO_OP_CONV_TRANSPOSE ? x : &node->type;
+    const double each = node->op == GO_OP_MATMUL ? typical_count(graph, x, x->rank - 1, x->rank)
+                                                 : typical_count(graph, w, 1, w->rank);
+    /* Past the cap, a double could no longer tell one operator more from one less. */
+    return fmin(2 * each * typical_count(graph, places, 0, places->rank) / FLOPS_PER_UNIT, 0x1p30);
+}
+
+int go_ways_class(const go_ways *ways, const char *name)
+{
+    const int unlowered = go_table_get(&ways->unlowered, name, strlen(name));
+    return unlowered >= 0 ? unlowered
+                          : go_egraph_find(ways->egraph, go_lowered_value(ways->lowered, name));
+}
+
+const go_way *go_ways_chosen(const go_ways *ways, int value)
+{
+    const int way =
+        ways->free_way[value] >= 0 ? ways->free_way[value] : ways->solution.choice[value];
+    return way < 0 ? NULL : &ways->ways.at[way];
+}
+
+void go_ways_add_form(go_ways *ways, go_id id, go_id like, const go_form *form)
+{
+    GO_PUSH(ways->exporter.arena, &ways->forms, (go_way){ GO_WAY_FORM, id, NULL, form, like });
+}
+
+/* Runtimes find their integer kernels by these operators, so nothing is moved across them. */
+static bool *find_quantised(const go_ways *ways)
+{
+    const go_graph *graph = ways->egraph->graph;
+    const go_onnx_graph *source = &ways->model->graph;
+    bool *marks = GO_NEW(ways->exporter.arena, bool, source->nodes.count + 1);
+    for (int n = 0; n < source->nodes.count; n++)
+        marks[n] = strstr(source->nodes.at[n].op_type, "uantize") ||
+                   strstr(source->nodes.at[n].op_type, "QLinear") ||
+                   IS(&source->nodes.at[n], "ConvInteger", "MatMulInteger");
+    bool *quantised = GO_NEW(ways->exporter.arena, bool, graph->nodes.count);
+    for (go_id id = 0; id < graph->nodes.count; id++) {
+        const go_node *node = go_node_of(graph, id);
+        for (int i = 0; node->n_in && i < node->sources.count; i++)
+            quantised[id] |= marks[node->sources.at[i]];
+        for (int i = 0; node->constant && i < node->n_in; i++)
+            quantised[id] |= quantised[node->in[i]];
+    }
+    return quantised;
+}
+
+/* A short list of sizes, or arithmetic on one. */
+static bool holds_sizes(go_graph *graph, go_id id)
+{
+    return go_node_of(graph, id)->symbolic && go_graph_value(graph, id);
+}
+
+static void gather_forms(go_ways *ways)
+{
+    go_graph *graph = ways->egraph->graph;
+    go_raiser *raiser = go_raiser_new(ways);
+    graph->sources = (go_set){ 0 };
+    for (go_id id = 0, count = graph->nodes.count; id < count; id++) {
+        if (ways->egraph->nodes.at[id].duplicate || holds_sizes(graph, id))
+            continue;
+        const go_form *form = go_primitive_form(&ways->exporter, id);
+        if (form)
+            go_ways_add_form(ways, id, id, form);
+        go_raise(raiser, id);
+    }
+    go_egraph_adopt(ways->egraph);
+    go_egraph_rebuild(ways->egraph);
+}
+
+static void add_way(go_ways *ways, int owner, double cost, go_ints needs, go_way way)
+{
+    go_arena *arena = ways->exporter.arena;
+    int kept = 0;
+    for (int i = 0; i < needs.count; i++) {
+        if (needs.at[i] == owner)
+            return;
+        if (ways->free_way[needs.at[i]] < 0)
+            needs.at[kept++] = needs.at[i];
+    }
+    if (ways->free_way[owner] >= 0)
+        return;
+    GO_PUSH(arena, &ways->problem.options, (go_option){ owner, cost, needs.at, kept });
+    GO_PUSH(arena, &ways->ways, way);
+}
+
+static void add_leaf(go_ways *ways, int owner, double cost, go_way way)
+{
+    const int place = ways->ways.count;
+    add_way(ways, owner, cost, (go_ints){ 0 }, way);
+    if (ways->ways.count > place && cost <= FREE_BYTES / BYTES_PER_UNIT)
+        ways->free_way[owner] = place;
+}
+
+static void number_if_unlowered(go_ways *ways, const char *name)
+{
+    if (*name && go_lowered_value(ways->lowered, name) == GO_NONE)
+        *go_table_at(ways->exporter.arena, &ways->unlowered, name, strlen(name)) =
+            ways->problem.n_classes++;
+}
+
+static void number_classes(go_ways *ways)
+{
+    const go_onnx_graph *source = &ways->model->graph;
+    ways->problem.n_classes = ways->egraph->nodes.count + source->nodes.count;
+    for (int i = 0; i < source->inputs.count; i++)
+        number_if_unlowered(ways, source->inputs.at[i].name);
+    for (int i = 0; i < source->initializers.count; i++)
+        number_if_unlowered(ways, source->initializers.at[i].name);
+    for (int n = 0; n < source->nodes.count; n++)
+        for (int i = 0; i < source->nodes.at[n].outputs.count; i++)
+            number_if_unlowered(ways, source->nodes.at[n].outputs.at[i]);
+    ways->free_way = GO_NEW(ways->exporter.arena, int, ways->problem.n_classes);
+    memset(ways->free_way, -1, (size_t)ways->problem.n_classes * sizeof(int));
+}
+
+static void add_leaves(go_ways *ways, const bool *quantised)
+{
+    const go_onnx_graph *source = &ways->model->graph;
+    const go_graph *graph = ways->egraph->graph;
+    for (int i = 0; i < go_feed_count(source); i++) {
+        const char *name = go_feed(source, i)->name;
+        add_leaf(ways, go_ways_class(ways, name), 0, (go_way){ GO_WAY_INPUT, i, name });
+    }
+    for (int i = 0; i < source->initializers.count; i++) {
+        const go_onnx_tensor *tensor = &source->initializers.at[i];
+        add_leaf(ways, go_ways_class(ways, tensor->name), tensor_cost(tensor),
+                 (go_way){ GO_WAY_INITIALIZER, i, tensor->name });
+    }
+    for (go_id id = 0; id < graph->nodes.count; id++) {
+        const go_node *node = go_node_of(graph, id);
+        if (node->constant && !quantised[id] && go_dtype_bytes(node->type.dtype))
+            add_leaf(ways, go_egraph_find(ways->egraph, id),
+                     (double)go_type_bytes(&node->type) / BYTES_PER_UNIT,
+                     (go_way){ GO_WAY_FOLDED, id });
+    }
+}
+
+static go_ints source_needs(const go_ways *ways, const go_onnx_node *node)
+{
+    go_ints needs = { 0 };
+    for (int i = 0; i < node->inputs.count; i++)
+        if (*node->inputs.at[i])
+            GO_PUSH(ways->exporter.arena, &needs, go_ways_class(ways, node->inputs.at[i]));
+    for (int i = 0; i < node->captures.count; i++)
+        GO_PUSH(ways->exporter.arena, &needs, go_ways_class(ways, node->captures.at[i]));
+    return needs;
+}
+
+/* Every layer of a model works out the same sizes again. Only the first to do so is kept, so that
+ * the layers are not all tied to one another. */
+static bool repeats_sizes(const go_ways *ways, int value, bool *seen)
+{
+    if (value >= ways->egraph->nodes.count || !holds_sizes(ways->egraph->graph, value))
+        return false;
+    const bool repeats = seen[value];
+    seen[value] = true;
+    return repeats;
+}
+
+static void add_sources(go_ways *ways)
+{
+    const go_onnx_graph *source = &ways->model->graph;
+    const go_graph *graph = ways->egraph->graph;
+    go_arena *arena = ways->exporter.arena;
+    double *arithmetic = GO_NEW(arena, double, source->nodes.count + 1);
+    for (go_id id = 0; id < graph->nodes.count; id++) {
+        const go_node *node = go_node_of(graph, id);
+        for (int i = 0; node->rule == GO_NONE && i < node->sources.count; i++)
+            arithmetic[node->sources.at[i]] += arithmetic_cost(graph, node);
+    }
+    bool *seen = GO_NEW(arena, bool, graph->nodes.count);
+    for (int n = 0; n < source->nodes.count; n++) {
+        const go_onnx_node *node = &source->nodes.at[n];
+        if (ways->lowered->fate[n] == GO_DEAD)
+            continue;
+        const double cost = node_cost(ways->model, node) + arithmetic[n];
+        const int shared = graph->nodes.count + n;
+        if (node->outputs.count > 1)
+            add_way(ways, shared, cost, source_needs(ways, node), (go_way){ GO_WAY_SOURCE, n });
+        for (int i = 0; i < node->outputs.count; i++) {
+            const char *name = node->outputs.at[i];
+            if (!*name || repeats_sizes(ways, go_ways_class(ways, name), seen))
+                continue;
+            if (node->outputs.count > 1)
+                add_way(ways, go_ways_class(ways, name), 0,
+                        (go_ints){ GO_COPY(arena, &shared, 1), 1 },
+                        (go_way){ GO_WAY_RESULT, n, name });
+            else
+                add_way(ways, go_ways_class(ways, name), cost, source_needs(ways, node),
+                        (go_way){ GO_WAY_SOURCE, n, name });
+        }
+    }
+}
+
+static void add_forms(go_ways *ways, const bool *quantised)
+{
+    const go_graph *graph = ways->egraph->graph;
+    for (int f = 0; f < ways->forms.count; f++) {
+        const go_way way = ways->forms.at[f];
+        if (quantised[way.index] || quantised[way.like])
+            continue;
+        go_ints needs = { 0 };
+        for (int i = 0; i < way.form->in.count; i++)
+            GO_PUSH(ways->exporter.arena, &needs, go_egraph_find(ways->egraph, way.form->in.at[i]));
+        const double cost = node_cost(ways->model, &way.form->node) + CHANGE_COST +
+                            arithmetic_cost(graph, go_node_of(graph, way.like));
+        add_way(ways, go_egraph_find(ways->egraph, way.index), cost, needs, way);
+    }
+}
+
+void go_ways_choose(go_ways *ways, bool as_written)
+{
+    go_arena *arena = ways->exporter.arena;
+    if (!as_written)
+        gather_forms(ways);
+    number_classes(ways);
+    const bool *quantised = find_quantised(ways);
+    add_leaves(ways, quantised);
+    add_sources(ways);
+    const go_onnx_values *outputs = &ways->model->graph.outputs;
+    for (int i = 0; i < outputs->count; i++)
+        GO_PUSH(arena, &ways->problem.roots, go_ways_class(ways, outputs->at[i].name));
+
+    /* Extraction is exact only among options that close no cycle, and up to a width. */
+    const go_solution plain = go_extract(arena, &ways->problem);
+    add_forms(ways, quantised);
+    ways->solution = ways->forms.count ? go_extract(arena, &ways->problem) : plain;
+    if (plain.cost <= ways->solution.cost)
+        ways->solution = plain;
+    if (isinf(ways->solution.cost))
+        go_fail(GRAPHOPT_ERR_UNSUPPORTED, "found no way to write the model's outputs in ONNX");
+}
