@@ -51,3 +51,35 @@ GO_TEST(a_scalar_is_copied)
     go_body_store(body, GO_ROW_MAJOR);
     go_test_cpu_body(body, "tiled-copy", 0);
 }
+
+static void finish(go_body *body, int form)
+{
+    if (form == 2)
+        go_body_gelu(body, 0);
+    go_body_store(body, form == 1 ? GO_CHANNELS_LAST : GO_ROW_MAJOR);
+    go_test_cpu_body(body, "indexed-copy", form == 2 ? 1e-6 : 0);
+}
+
+GO_TEST_EACH(gathers_pick_along_any_axis, 3 * 3 * 3)
+{
+    const int form = i % 3, axis = i / 3 % 3;
+    const go_type index_type = { GO_I64, i / 9, { 4, 3 } };
+    go_body *body = go_body_new(arena);
+    const go_operand in[] = { go_body_weight(body, GO_TYPE(form ? GO_F32 : GO_I64, 5, 6, 19)),
+                              go_body_input(body, &index_type, GO_ROW_MAJOR) };
+    for (int k = 0; k < go_type_count(&index_type); k++)
+        go_tensor_set_int(&body->data.at[1], k, k * 7 % 10 - 5);
+    go_body_anchor(body, GO_OP_GATHER, GO_ATTRS(axis), in, 2);
+    finish(body, form);
+}
+
+GO_TEST_EACH(pads_fill_in_every_mode, 4 * 3)
+{
+    const go_type scalar = { i % 3 ? GO_F32 : GO_U8 };
+    go_body *body = go_body_new(arena);
+    const go_operand in[] = { go_body_input(body, GO_TYPE(scalar.dtype, 1, 3, 4, 18),
+                                            GO_CHANNELS_LAST),
+                              go_body_weight(body, &scalar) };
+    go_body_anchor(body, GO_OP_PAD, GO_ATTRS(i / 3, 1, 2, 0, 3, 0, 1, 9, 2), in, 2);
+    finish(body, i % 3);
+}

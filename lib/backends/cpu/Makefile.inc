@@ -7,6 +7,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/float_mode.h \
 	lib/backends/cpu/general.c \
 	lib/backends/cpu/head.c \
+	lib/backends/cpu/indexed.c \
 	lib/backends/cpu/isa.c lib/backends/cpu/isa.h \
 	lib/backends/cpu/lower.c lib/backends/cpu/lower.h \
 	lib/backends/cpu/machine.c lib/backends/cpu/machine.h \
@@ -17,13 +18,14 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/system.c \
 	lib/backends/cpu/terms.h \
 	lib/backends/cpu/threads.c lib/backends/cpu/threads.h \
-	lib/backends/cpu/weights.h \
-	lib/backends/cpu/window.h
+	lib/backends/cpu/window.c lib/backends/cpu/window.h \
+	lib/backends/cpu/window_family.c
 
 # These are compiled once for each instruction set.
 cpu_isa_sources = \
 	lib/backends/cpu/steps.c lib/backends/cpu/steps.h \
 	lib/backends/cpu/strided.c lib/backends/cpu/strided.h \
+	lib/backends/cpu/taps.c lib/backends/cpu/taps.h \
 	lib/backends/cpu/vec.h \
 	lib/backends/cpu/vec_avx2.h \
 	lib/backends/cpu/vec_avx512.h \
@@ -57,4 +59,5 @@ lib_libinternal_la_LIBADD += $(cpu_isa_libraries)
 check_PROGRAMS += \
 	tests/cpu/copies \
 	tests/cpu/functions \
-	tests/cpu/programs
+	tests/cpu/programs \
+	tests/cpu/windows

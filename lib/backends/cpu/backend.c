@@ -7,13 +7,18 @@
 extern const go_cpu_family go_cpu_general_family;
 extern const go_cpu_family go_cpu_copy_family;
 extern const go_cpu_family go_cpu_map_family;
+extern const go_cpu_family go_cpu_window_family;
+extern const go_cpu_family go_cpu_indexed_family;
 
 /* New families go at the end. They are asked from last to first, so that the general one knows
  * whether it is needed. */
+// clang-format off
 const go_cpu_family *const go_cpu_families[] = {
     &go_cpu_general_family,
     &go_cpu_copy_family,
     &go_cpu_map_family,
+    &go_cpu_window_family,
+    &go_cpu_indexed_family,
     &go_cpu_direct_family,
     &go_cpu_winograd_family,
     &go_cpu_transposed_family,
@@ -21,12 +26,14 @@ const go_cpu_family *const go_cpu_families[] = {
 
 const int go_cpu_n_families = GO_COUNT(go_cpu_families);
 
-// clang-format off
 static const char *const algorithms[] = {
     "general",
     "tiled-copy",
     "vector-map",
     "vector-rows",
+    "vector-pool",
+    "depthwise",
+    "indexed-copy",
     "direct",
     "staged",
     "grouped",

@@ -14,8 +14,11 @@ static go_operand add_buffer(go_body *body, go_buffer_kind kind, const go_type *
                              go_order order)
 {
     go_plan *plan = &body->plan;
-    go_tensor data = go_tensor_new(body->arena, type);
-    go_tensor_randomise(&data, (uint64_t)plan->buffers.count + 1);
+    go_tensor data = { *type, body->common_data };
+    if (!data.data) {
+        data = go_tensor_new(body->arena, type);
+        go_tensor_randomise(&data, (uint64_t)plan->buffers.count + 1);
+    }
     go_buffer buffer = { kind, .size_bytes = go_type_bytes(type) };
     if (kind == GO_BUFFER_CONSTANT) {
         buffer.index = go_const_borrowed(plan->constants, type, data.data, false);

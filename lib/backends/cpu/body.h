@@ -21,6 +21,7 @@ typedef struct go_body {
     go_plan plan; /* It has no steps. */
     go_kernel kernel;
     GO_VEC(go_tensor) data; /* For each buffer. Seeded values, which a caller may change. */
+    void *common_data;      /* If set beforehand, every buffer's data is this instead. */
     /* The stage being built. */
     go_stage *stage;
     go_operand *operand;

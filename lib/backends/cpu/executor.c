@@ -113,18 +113,29 @@ go_runner *go_cpu_new_runner(go_arena *arena, const go_target *target, const go_
     return runner;
 }
 
+const go_cpu_worker *go_cpu_caller(go_runner *runner)
+{
+    return go_cpu_pool_worker(runner->pool, 0);
+}
+
+void *go_cpu_huge_memory(go_arena *arena, size_t size_bytes)
+{
+    const size_t unit = size_bytes >= HUGE_PAGE_BYTES / 2 ? HUGE_PAGE_BYTES : PAGE_BYTES;
+    size_bytes += -size_bytes % unit;
+    char *memory = go_alloc_data(arena, size_bytes + unit);
+    memory += -(uintptr_t)memory % unit;
+#ifdef MADV_HUGEPAGE
+    if (unit == HUGE_PAGE_BYTES)
+        madvise(memory, size_bytes, MADV_HUGEPAGE); /* Only advice: small pages work too. */
+#endif
+    return memory;
+}
+
 static void grow(go_runner *runner, size_t size_bytes)
 {
     release_block(runner);
-    const size_t unit = size_bytes >= HUGE_PAGE_BYTES / 2 ? HUGE_PAGE_BYTES : PAGE_BYTES;
-    size_bytes += -size_bytes % unit;
     go_arena *block = go_arena_new();
-    char *memory = go_alloc_data(block, size_bytes + unit);
-    runner->memory = memory + -(uintptr_t)memory % unit;
-#ifdef MADV_HUGEPAGE
-    if (unit == HUGE_PAGE_BYTES)
-        madvise(runner->memory, size_bytes, MADV_HUGEPAGE); /* Small pages work too. */
-#endif
+    runner->memory = go_cpu_huge_memory(block, size_bytes);
     go_arena_give(block, NULL);
     runner->block = block;
     runner->size_bytes = size_bytes;
@@ -176,8 +187,7 @@ void go_cpu_run_steps(go_runner *runner, const go_executable *executable, const 
     const go_float_mode callers_mode = go_float_mode_get();
     go_frame frame;
     GO_TRY (&frame, NULL)
-        run_launches(go_cpu_pool_worker(runner->pool, 0), executable->launches, first, end,
-                     step_ns);
+        run_launches(go_cpu_caller(runner), executable->launches, first, end, step_ns);
     go_float_mode_set(callers_mode);
     const graphopt_status status = go_leave(&frame);
     if (status != GRAPHOPT_OK)

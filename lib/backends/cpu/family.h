@@ -14,6 +14,7 @@ typedef struct go_cpu_machine {
     int lanes, threads;
     double cache_bytes[GO_DRAM];      /* L1 and L2 are one core's; L3 is what all share. */
     double bytes_per_ns[GO_N_LEVELS]; /* Read by one thread while all are reading. */
+    double write_cost;                /* Writing a byte, over reading one. */
     double launch_ns, barrier_ns;     /* Of any kernel; of waking and joining the threads once. */
     double term_ns[GO_N_TERMS];
     /* Of arithmetic and traffic, the shorter hides behind the longer, but for these shares. */

@@ -375,8 +375,9 @@ static int lower_sum(lowering *l, int index)
 
 #define LIBM_OPS(X)                                                                                \
     X(SIN, sinf)                                                                                   \
-    X(COS, cosf) X(TAN, tanf) X(ASIN, asinf) X(ACOS, acosf) X(ATAN, atanf) X(SINH, sinhf)          \
-        X(COSH, coshf) X(ASINH, asinhf) X(ACOSH, acoshf) X(ATANH, atanhf)
+    X(COS, cosf)                                                                                   \
+    X(TAN, tanf) X(ASIN, asinf) X(ACOS, acosf) X(ATAN, atanf) X(SINH, sinhf) X(COSH, coshf)        \
+        X(ASINH, asinhf) X(ACOSH, acoshf) X(ATANH, atanhf)
 
 #define DEFINE_CALLER(NAME, function)                                                              \
     static float call_##function(float a, float b)                                                 \

@@ -33,6 +33,11 @@ go_price go_cpu_price(const go_cpu_machine *machine, const go_cpu_work *work, si
 /* Asks every family about `body`. */
 void go_cpu_offer_all(go_cpu_query query, const go_kernel *body);
 
+/* Memory that starts on a page; where it is large, in huge pages if the system allows. */
+void *go_cpu_huge_memory(go_arena *arena, size_t size_bytes);
+
+const go_cpu_worker *go_cpu_caller(go_runner *runner);
+
 /* The executor's part of the backend's table. */
 go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go_plan *plan,
                               go_weights *weights);

@@ -51,7 +51,8 @@ go_price go_cpu_price(const go_cpu_machine *machine, const go_cpu_work *work, si
     const double weights_ns =
         work->weight_bytes *
         byte_ns(machine, fmax((double)model_bytes, moved + work->weight_bytes), threads);
-    double activations_ns = moved * byte_ns(machine, moved, threads);
+    double activations_ns = (work->read_bytes + machine->write_cost * work->written_bytes) *
+                            byte_ns(machine, moved, threads);
     for (int level = 0; level < GO_N_LEVELS; level++)
         activations_ns += work->reread_bytes[level] / machine->bytes_per_ns[level];
     const double memory_ns = weights_ns + activations_ns;

@@ -117,8 +117,9 @@ static void copy(const go_cpu_block *to, const go_cpu_block *from, int64_t n_row
 
 #define INTEGER_TYPES(X)                                                                           \
     X(GO_I8, int8_t)                                                                               \
-    X(GO_U16, uint16_t) X(GO_I16, int16_t) X(GO_U32, uint32_t) X(GO_I32, int32_t)                  \
-        X(GO_U64, uint64_t) X(GO_I64, int64_t)
+    X(GO_U16, uint16_t)                                                                            \
+    X(GO_I16, int16_t) X(GO_U32, uint32_t) X(GO_I32, int32_t) X(GO_U64, uint64_t)                  \
+        X(GO_I64, int64_t)
 
 /* Masks and images are large enough to deserve vectors. */
 static void bytes_to_floats(go_cpu_block to, go_cpu_block from, int64_t n_rows, int64_t n_columns)

@@ -22,10 +22,11 @@
     X(COPY, copy, 1.5)              /* A vector of such a run. */                                  \
     X(TRANSPOSE, transpose, 6)      /* A vector of a transposed copy. */                           \
     X(POOL_TAP, pool_tap, 1.2)      /* A vector of one tap of a pooling window. */                 \
-    X(POOL_PIXEL, pool_pixel, 25)                                                                  \
-    X(DEPTHWISE_TAP, depthwise_tap, 0.7)                                                           \
-    X(DEPTHWISE_OUT, depthwise_out, 3) /* A vector of results. */                                  \
-    X(DEPTHWISE_ROW, depthwise_row, 40) /* Starting a row of one vector of channels. */            \
+    X(DEPTHWISE_TAP, depthwise_tap, 0.6)                                                           \
+    X(WINDOW_LOAD, window_load, 2.5) /* A vector copied into a slab. */                            \
+    X(WINDOW_RESULT, window_result, 2)                                                             \
+    X(WINDOW_TILE, window_tile, 80) /* Starting a tile of one vector of channels. */               \
+    X(INDEXED_ROW, indexed_row, 70) /* Finding a row of a gather or a pad. */                      \
     X(GENERAL, general, 30)         /* An element of one primitive on the general path. */         \
     X(GENERAL_FLOP, general_flop, 3)
 

@@ -1,0 +1,42 @@
+#include "backends/cpu/calibrate/stress.h"
+
+#include "backends/cpu/vec.h"
+
+enum { READ_CHAINS = 4 };
+
+static float multiply_add(int64_t rounds, float factor)
+{
+    const vec a = vec_splat(factor);
+    vec sum[GO_STRESS_CHAINS];
+    VEC_UNROLL
+    for (int i = 0; i < GO_STRESS_CHAINS; i++)
+        sum[i] = vec_splat((float)i);
+    for (int64_t round = 0; round < rounds; round++) {
+        VEC_UNROLL
+        for (int i = 0; i < GO_STRESS_CHAINS; i++)
+            sum[i] = vec_fma(sum[i], a, a);
+    }
+    VEC_UNROLL
+    for (int i = 1; i < GO_STRESS_CHAINS; i++)
+        sum[0] += sum[i];
+    return vec_sum(sum[0]);
+}
+
+static float read_all(const float *at, int64_t count)
+{
+    ivec bits[READ_CHAINS] = { { 0 } };
+    for (const float *end = at + count; at < end;) {
+        VEC_UNROLL
+        for (int i = 0; i < READ_CHAINS; i++, at += VEC_LANES)
+            bits[i] |= (ivec)vec_load(at);
+    }
+    return vec_sum((vec)(bits[0] | bits[1] | bits[2] | bits[3]));
+}
+
+static void rewrite(float *at, int64_t count, float one)
+{
+    for (int64_t i = 0; i < count; i += VEC_LANES)
+        vec_store(at + i, vec_load(at + i) * one);
+}
+
+const go_cpu_stress GO_ISA_NAME(go_cpu_stress) = { multiply_add, read_all, rewrite };

@@ -1,0 +1,21 @@
+/* Loops that do nothing but load one part of the processor. Their results mean nothing, and are
+ * returned so that the work is done. */
+#ifndef GO_CPU_CALIBRATE_STRESS_H
+#define GO_CPU_CALIBRATE_STRESS_H
+
+#include <stdint.h>
+
+#include "backends/cpu/isa.h"
+
+#define GO_STRESS_CHAINS 12
+
+typedef struct go_cpu_stress {
+    float (*multiply_add)(int64_t rounds, float factor); /* GO_STRESS_CHAINS vectors a round. */
+    /* `count` is a multiple of 64. */
+    float (*read)(const float *at, int64_t count);
+    void (*rewrite)(float *at, int64_t count, float one);
+} go_cpu_stress;
+
+GO_ISA_DECLARE(extern const go_cpu_stress, go_cpu_stress);
+
+#endif
