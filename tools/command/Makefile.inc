@@ -17,6 +17,7 @@ tools_graphopt_SOURCES = \
 	tools/command/plot.c \
 	tools/command/profile.c \
 	tools/command/rows.c \
+	tools/command/rules.c \
 	tools/command/run.c \
 	tools/command/subject.c tools/command/subject.h \
 	tools/command/table.c \
@@ -24,3 +25,7 @@ tools_graphopt_SOURCES = \
 	tools/command/timing.c tools/command/timing.h \
 	tools/command/yardstick.c \
 	tools/command/command.h
+
+bashcompletiondir = $(datadir)/bash-completion/completions
+dist_bashcompletion_DATA = tools/completion/graphopt
+dist_man_MANS = doc/graphopt.1

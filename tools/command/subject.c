@@ -9,6 +9,7 @@
 #include "report/format.h"
 #include "report/saved.h"
 #include "report/step.h"
+#include "rewrite/rule.h"
 
 static void add_setting(go_arena *arena, words *list, const char *key, const char *value)
 {
@@ -22,6 +23,21 @@ static const char *at_node(go_arena *arena, const go_onnx_model *model, const ch
 {
     return go_format(arena, "%s@%s", name,
                      model->graph.nodes.at[go_find_model_node(model, node)].label);
+}
+
+static void read_rules(go_arena *arena, const words *paths, go_search_options *search)
+{
+    GO_VEC(go_rule) rules = { 0 };
+    for (int i = 0; i < paths->count; i++) {
+        const go_bytes file = go_file_map(arena, paths->at[i]);
+        int count;
+        const go_rule *read =
+            go_rules_read(arena, paths->at[i], (const char *)file.at, file.size, &count);
+        for (int k = 0; k < count; k++)
+            GO_PUSH(arena, &rules, read[k]);
+    }
+    search->rules = rules.at;
+    search->n_rules = rules.count;
 }
 
 go_settings *settings_of(go_arena *arena, const options *given, const go_onnx_model *model)
@@ -56,7 +72,9 @@ go_settings *settings_of(go_arena *arena, const options *given, const go_onnx_mo
                     at_node(arena, model, equals + 1,
                             go_format(arena, "%.*s", (int)(equals - word), word)));
     }
-    return go_settings_parse(arena, list.at, list.count, model);
+    go_settings *settings = go_settings_parse(arena, list.at, list.count, model);
+    read_rules(arena, &given->rule_files, &settings->engine.search);
+    return settings;
 }
 
 const go_target *subject_target(subject *s)

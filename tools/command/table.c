@@ -45,6 +45,10 @@ const command commands[] = {
     { "devices", "", DEVICES, 0, 0, command_devices, "List the devices",
       "Lists the devices and libraries that were found, and why any cannot be used.",
       "graphopt devices" },
+    { "rules", "", RULES, 0, 0, command_rules, "List the rules, fusion steps and algorithms",
+      "Lists the names that --disable takes. With --rules, it also tests and lists your own.",
+      "graphopt rules\n"
+      "graphopt rules --rules mine.rules" },
     { "ops", "", OPS, 0, 0, command_ops, "List the ONNX operators that can run",
       "Lists the ONNX operators that can run. Others can still be drawn and written back.",
       "graphopt ops" },
@@ -86,6 +90,8 @@ const option option_table[] = {
       "Leave out a rule, family or algorithm" },
     { "--force", "NODE=ALTERNATIVE", OPTION_LIST, AT(forced), PLANNING, "Search",
       "Take an alternative that 'explain' lists" },
+    { "--rules", "FILE", OPTION_LIST, AT(rule_files), PLANNING | RULES, "Search",
+      "Add rules, after trying them on random tensors" },
     { "--tune", NULL, OPTION_FLAG, AT(tune), PLANNING, "Search",
       "Time the closest rivals, and keep the fastest" },
 

@@ -1,0 +1,178 @@
+/* Planning, running, checking and profiling, and the files that they write. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "command/harness.h"
+#include "onnx/tensor_file.h"
+#include "support/model_text.h"
+
+static void save_ones(go_arena *arena, const char *path)
+{
+    const go_tensor ones = go_test_tensor(arena, "float[2,8] {1}");
+    go_tensor_save(&ones, "x", strstr(path, ".pb") ? GO_TENSOR_PB : GO_TENSOR_NPY, path);
+}
+
+static void assert_answer_for_ones(go_arena *arena, const char *path)
+{
+    const go_tensor want = go_test_tensor(arena, "float[2,4] {3, 4, 5, 0, 3, 4, 5, 0}");
+    const go_tensor got = go_tensor_load(arena, path);
+    ck_assert_double_le(go_tensor_error(&got, &want), 1e-6);
+}
+
+GO_TEST(the_summary_fits_a_screen_and_says_what_it_assumed_once)
+{
+    enter_sandbox(arena);
+    const outcome result = graphopt(arena, "net.onnx @");
+    const char *summary = printed(result);
+    ck_assert_int_le(count_of(summary, "\n"), 24);
+    ck_assert_int_eq(count_of(summary, "batch=1") + count_of(result.err, "batch=1"), 1);
+    ASSERT_HAS(summary, "cpu, 1 thread");
+    ASSERT_HAS(summary, "21 nodes → ");
+    ASSERT_HAS(summary, "4  Conv + Add + Relu");
+    ASSERT_LACKS(summary, "\033");
+    ASSERT_LACKS(printed(graphopt(arena, "net.onnx @ --dim batch=2")), "assumed");
+}
+
+GO_TEST(the_report_places_every_node)
+{
+    enter_sandbox(arena);
+    save_model(
+        arena, "m.onnx",
+        "(float[4,8] x) => (y) { W = float[8,8] unread = Exp(x) t = MatMul(x, W) y = Relu(t) }");
+    const json_t *report = printed_json(arena, graphopt(arena, "m.onnx @ --json"));
+    ck_assert_str_eq(STRING(report, "device"), "cpu");
+    ck_assert_double_eq(NUMBER(report, "input_nodes"), 3);
+    ck_assert_int_eq(LENGTH(report, "kernels"), 1);
+    ck_assert_str_eq(STRING(report, "kernels/0/kind"), "matmul");
+    ck_assert_str_eq(STRING(report, "kernels/0/nodes/0"), "MatMul_t");
+    ck_assert_str_eq(STRING(report, "kernels/0/nodes/1"), "Relu_y");
+    ck_assert_str_eq(STRING(report, "removed_nodes/0"), "Exp_unread");
+    ck_assert_double_lt(NUMBER(report, "predicted_ms"), NUMBER(report, "baseline_ms"));
+    const json_t *plain = printed_json(arena, graphopt(arena, "m.onnx @ --json -O0"));
+    ck_assert_int_eq(LENGTH(plain, "kernels"), 2);
+    ck_assert_double_eq(NUMBER(plain, "predicted_ms"), NUMBER(report, "baseline_ms"));
+}
+
+GO_TEST(an_unknown_operator_is_planned_around_and_named)
+{
+    enter_sandbox(arena);
+    ASSERT_HAS(printed(graphopt(arena, "odd.onnx @")), "Frobnicate");
+}
+
+GO_TEST_EACH(run_writes_the_right_answer, 2)
+{
+    enter_sandbox(arena);
+    const char *format = i ? "pb" : "npy", *input = go_format(arena, "a=b.%s", format);
+    save_ones(arena, input);
+    ASSERT_HAS(
+        printed(graphopt(arena, "run mlp.onnx @ --input x=%s --output-dir o/p --output-format %s",
+                         input, format)),
+        "3 4 5 0 3 …");
+    assert_answer_for_ones(arena, go_format(arena, "o/p/output_0.%s", format));
+}
+
+GO_TEST(an_input_of_the_wrong_shape_is_refused_with_both)
+{
+    enter_sandbox(arena);
+    save_ones(arena, "x.npy");
+    const outcome result = graphopt(arena, "run net.onnx @ --input x.npy");
+    ASSERT_EXITS(result, 3, "[2,8]");
+    ASSERT_HAS(result.err, "8,12,12]");
+}
+
+GO_TEST(a_plan_file_stands_for_its_model)
+{
+    enter_sandbox(arena);
+    save_ones(arena, "x.npy");
+    printed(graphopt(arena, "mlp.onnx @ --dim batch=2 --save-plan mlp.plan"));
+    ck_assert_int_eq(unlink("mlp.onnx"), 0);
+    printed(graphopt(arena, "run mlp.plan @ --input x=x.npy --output-dir ."));
+    assert_answer_for_ones(arena, "output_0.npy");
+    ASSERT_HAS(printed(graphopt(arena, "mlp.plan @")), "MatMul + Add + Relu");
+    ASSERT_HAS(printed(graphopt(arena, "profile mlp.plan @ --runs 1")), "MatMul_t");
+    printed(graphopt(arena, "bench mlp.plan @ --runs 1 --shape x=2x8"));
+    ASSERT_EXITS(graphopt(arena, "mlp.plan @ --shape x=3x8"), 3, "[2,8]");
+    ASSERT_EXITS(graphopt(arena, "mlp.plan @ -O0"), 2, "is a plan");
+}
+
+GO_TEST(the_optimised_model_may_replace_its_source)
+{
+    enter_sandbox(arena);
+    save_ones(arena, "x.npy");
+    save_model(arena, "m.onnx",
+               "(float[batch,8] x) => (float[batch,4] y) { W = float[4,8] {0.5} B = float[4] {-1, "
+               "0, 1, -9} "
+               "u = Transpose(W) t = MatMul(x, u) a = Add(t, B) y = Relu(a) }");
+    const json_t *table = printed_json(arena, graphopt(arena, "m.onnx -o m.onnx --json"));
+    ck_assert_double_eq(NUMBER(table, "operators/Transpose/before"), 1);
+    ck_assert_double_eq(NUMBER(table, "operators/Transpose/after"), 0);
+    printed(graphopt(arena, "run m.onnx @ --input x.npy --output-dir ."));
+    assert_answer_for_ones(arena, "output_0.npy");
+    ASSERT_HAS(printed(graphopt(arena, "mlp.onnx -o out.onnx")), "Operator  Before  After");
+}
+
+GO_TEST(check_passes_a_true_plan_and_fails_past_the_tolerance)
+{
+    enter_sandbox(arena);
+    const json_t *verdict = printed_json(arena, graphopt(arena, "check net.onnx @ --json"));
+    ck_assert(json_is_true(member(verdict, "agrees")));
+    ck_assert_double_ge(NUMBER(verdict, "kernels_compared"), 4);
+    const outcome strict = graphopt(arena, "check net.onnx @ --tolerance 0");
+    ck_assert_int_eq(strict.status, 1);
+    ASSERT_HAS(strict.out, "does not agree");
+    ASSERT_HAS(strict.out, "The first bad kernel is #");
+}
+
+GO_TEST(profile_measures_each_kernel_and_writes_a_trace)
+{
+    enter_sandbox(arena);
+    const json_t *report =
+        printed_json(arena, graphopt(arena, "profile net.onnx @ --runs 2 --json --trace t.json"));
+    const int n_kernels = LENGTH(report, "kernels");
+    for (int k = 0; k < n_kernels; k++)
+        ck_assert(json_is_real(member(report, go_format(arena, "kernels/%d/measured_ms", k))));
+    member(report, "measured_ms");
+    member(report, "startup_ms");
+    member(report, "first_run_ms");
+    const json_t *trace = printed_json(arena, (outcome){ .out = read_text(arena, "t.json") });
+    ck_assert_int_eq(LENGTH(trace, "traceEvents"), 3 + 2 * n_kernels);
+    ck_assert_str_eq(STRING(trace, "traceEvents/2/ph"), "X");
+    ASSERT_HAS(printed(graphopt(arena, "profile net.onnx @ --runs 1")), "Worst predictions");
+}
+
+GO_TEST(profile_follows_a_model_through_its_stages)
+{
+    enter_sandbox(arena);
+    save_model(arena, "m.onnx",
+               "(float[64] x) => (y) { r = Relu(x) n = NonZero(r) f = Cast<to=1>(n) y = Sqrt(f) }");
+    const char *report = printed(graphopt(arena, "profile m.onnx @ --runs 2 --json"));
+    ASSERT_HAS(report, "\"measured_ms\"");
+    ASSERT_HAS(report, "\"removed_nodes\": []");
+    ASSERT_HAS(printed(graphopt(arena, "m.onnx @")), "only a run gives the shapes");
+}
+
+GO_TEST(diff_names_what_changed_and_adds_up)
+{
+    enter_sandbox(arena);
+    save_text("a.json", printed(graphopt(arena, "mlp.onnx @ --json -O0")));
+    save_text("b.json", printed(graphopt(arena, "mlp.onnx @ --json")));
+    const json_t *diff = printed_json(arena, graphopt(arena, "diff a.json b.json --json"));
+    ck_assert_int_eq(LENGTH(diff, "changes"), 1);
+    ck_assert_int_eq(LENGTH(diff, "changes/0/before"), 3);
+    ck_assert_int_eq(LENGTH(diff, "changes/0/after"), 1);
+    ck_assert_double_eq_tol(NUMBER(diff, "changes/0/before_ms"), NUMBER(diff, "before_ms"), 1e-9);
+    ASSERT_HAS(printed(graphopt(arena, "diff a.json b.json")), "Kernels 3 → 1");
+    ASSERT_HAS(printed(graphopt(arena, "diff a.json a.json")), "with 3 unchanged");
+}
+
+GO_TEST(the_first_use_measures_the_machine_and_the_second_does_not)
+{
+    enter_sandbox(arena);
+    setenv("XDG_CACHE_HOME", go_format(arena, "%s/cache", getenv("HOME")), 1);
+    const outcome first = graphopt(arena, "mlp.onnx --threads 1 --json");
+    ASSERT_EXITS(first, 0, "graphopt calibrate");
+    ck_assert_int_eq(access("cache/graphopt", R_OK), 0);
+    const outcome second = graphopt(arena, "mlp.onnx --threads 1 --json");
+    ck_assert_str_eq(second.err, "");
+    ck_assert_str_eq(printed(second), first.out);
+}
