@@ -1,5 +1,5 @@
 lib_libinternal_la_SOURCES += lib/session/call.c lib/session/level.h
-lib_libinternal_la_SOURCES += lib/session/check.h
+lib_libinternal_la_SOURCES += lib/session/check.c lib/session/check.h
 lib_libinternal_la_SOURCES += lib/session/engine.c lib/session/engine.h
 lib_libinternal_la_SOURCES += lib/session/export.c lib/session/export.h
 lib_libinternal_la_SOURCES += lib/session/export/emit.c lib/session/export/raise.c
@@ -10,3 +10,15 @@ lib_libinternal_la_SOURCES += lib/session/settings.c lib/session/settings.h
 lib_libinternal_la_SOURCES += lib/session/shapes.c lib/session/shapes.h
 lib_libinternal_la_SOURCES += lib/session/target.c lib/session/target.h
 lib_libinternal_la_SOURCES += lib/session/widen.c lib/session/widen.h
+lib_libinternal_la_SOURCES += lib/session/pieces.c lib/session/pieces.h
+lib_libinternal_la_SOURCES += lib/session/timings.c lib/session/timings.h
+lib_libinternal_la_SOURCES += lib/session/tune.c lib/session/tune.h
+
+check_PROGRAMS += tests/session/lower
+check_PROGRAMS += tests/session/check
+check_PROGRAMS += tests/session/operators
+check_PROGRAMS += tests/session/pieces
+check_PROGRAMS += tests/session/pitfalls
+check_PROGRAMS += tests/session/session
+check_PROGRAMS += tests/session/stages
+check_PROGRAMS += tests/session/tune

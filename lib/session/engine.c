@@ -257,14 +257,13 @@ static go_compiled *build(go_engine *engine, go_origin origin, const go_rest *re
         const go_planned planned =
             go_plan_graph(compiled->arena, scratch, part->graph, engine->target, &engine->options);
         compiled->plan = planned.plan;
-        compiled->search = planned.search;
+        compiled->pieces = planned.pieces;
         part->graph = planned.graph;
     } else {
         part->graph = go_widen(scratch, part->graph);
     }
     if (!keeps_graph) {
         part->graph = NULL;
-        compiled->search = NULL;
         go_arena_free(scratch);
     }
     if (compiled->plan)

@@ -13,9 +13,9 @@ typedef struct go_origin {
 
 /* One stage, ready to run. Only the engine's own fields ever change. */
 typedef struct go_compiled {
-    go_part part;            /* Its `graph` is NULL, unless the engine interprets or inspects. */
-    const go_search *search; /* Likewise. */
-    const go_plan *plan;     /* NULL if it is interpreted, or computes nothing. */
+    go_part part; /* Its `graph` is NULL, unless the engine interprets or inspects. */
+    int pieces;
+    const go_plan *plan; /* NULL if it is interpreted, or computes nothing. */
     const go_executable *executable;
     uint64_t serial;
     /* The engine's own. */

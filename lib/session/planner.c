@@ -1,13 +1,90 @@
 /* From a graph, or a whole model, to its plan. */
+#include <string.h>
+
+#include "backends/cpu/cpu.h"
 #include "session/engine.h"
+#include "session/pieces.h"
+#include "session/tune.h"
 #include "session/widen.h"
+
+/* Activations smaller than this are in cache already. Each piece's steps are in the plan, so their
+ * number is bounded, and a gain that is within the cost model's error is not worth them. */
+enum { SMALL_ARENA_BYTES = 2 << 20, MOST_PIECES = 64 };
+static const double clear_gain = 0.97;
+
+/* Takes the name of pieces out of those that are disabled, as the search does not know it. */
+static bool allows_pieces(go_arena *arena, go_search_options *options)
+{
+    go_named_at *others = GO_NEW(arena, go_named_at, options->n_disabled);
+    int count = 0;
+    for (int i = 0; i < options->n_disabled; i++)
+        if (strcmp(options->disabled[i].name, GO_PIECES_NAME) != 0)
+            others[count++] = options->disabled[i];
+    const bool allowed = count == options->n_disabled;
+    options->disabled = others;
+    options->n_disabled = count;
+    return allowed && !options->plain && !options->n_forced;
+}
+
+static go_planned search(go_arena *arena, go_arena *scratch, go_graph *graph, int pieces,
+                         const go_target *target, const go_search_options *options)
+{
+    go_planned planned = { .graph = graph, .pieces = pieces, .runnable = true };
+    planned.search = go_search_run(scratch, graph, target, options);
+    planned.plan = go_search_plan(arena, planned.search);
+    return planned;
+}
+
+static int largest_divisor(int64_t number, int most)
+{
+    while (number % most)
+        most--;
+    return most;
+}
+
+/* Tries the smallest pieces, and then ever larger ones for as long as they get cheaper. */
+static go_planned cheapest_pieces(go_arena *arena, go_arena *scratch, go_planned best,
+                                  const go_target *target, const go_search_options *options)
+{
+    go_graph *whole = best.graph;
+    const go_type *first = &best.plan->outputs.at[0];
+    const int64_t batch = first->rank ? first->dim[0] : 1;
+    double best_ns = best.plan->predicted_ns * clear_gain, last_ns = 0;
+    for (int pieces = largest_divisor(batch, MOST_PIECES); pieces > 1;
+         pieces = largest_divisor(batch, pieces / 2)) {
+        go_graph *piece = go_piece_of_graph(scratch, whole, pieces);
+        if (!piece)
+            break;
+        const go_planned planned = search(arena, scratch, piece, pieces, target, options);
+        const double cost_ns = planned.plan->predicted_ns * pieces;
+        if (cost_ns < best_ns) {
+            best = planned;
+            best_ns = cost_ns;
+        }
+        if (last_ns > 0 && cost_ns >= last_ns)
+            break;
+        last_ns = cost_ns;
+    }
+    return best;
+}
 
 go_planned go_plan_graph(go_arena *arena, go_arena *scratch, go_graph *graph,
                          const go_target *target, const go_engine_options *options)
 {
-    go_planned planned = { .graph = go_widen(scratch, graph), .runnable = true };
-    planned.search = go_search_run(scratch, planned.graph, target, &options->search);
-    planned.plan = go_search_plan(arena, planned.search);
+    go_engine_options own = *options;
+    const bool may_cut = allows_pieces(scratch, &own.search);
+    const go_planned whole =
+        search(arena, scratch, go_widen(scratch, graph), 1, target, &own.search);
+    go_planned planned = whole;
+    if (may_cut && target->backend == &go_cpu_backend &&
+        whole.plan->arena_bytes > SMALL_ARENA_BYTES)
+        planned = cheapest_pieces(arena, scratch, whole, target, &own.search);
+    if (own.tune && !own.search.plain && target->backend->run)
+        planned.plan = go_tune(arena, &planned, target, &own);
+    if (planned.pieces > 1) {
+        go_plan_repeat(arena, planned.plan, whole.graph, planned.pieces);
+        planned.plan->baseline_ns = whole.plan->baseline_ns;
+    }
     return planned;
 }
 

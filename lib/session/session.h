@@ -36,12 +36,18 @@ typedef struct go_engine_options {
     const char *cache_folder; /* Where those timings are kept; NULL for nowhere. */
 } go_engine_options;
 
+/* Beside the search's own names, options may disable this: running a batch in pieces. */
+#define GO_PIECES_NAME "batch-pieces"
+
 /* A plan, with all that a report needs to explain it. */
 typedef struct go_planned {
     const go_lowered *lowered; /* The fate of each source node, and its values in lowered->graph. */
     go_graph *graph;           /* What was searched: lowered->graph, unless halves were widened. */
     go_search *search;
     go_plan *plan;
+    /* Above 1, the batch runs in this many pieces: `graph` and `search` are those of one piece, and
+     * the plan repeats its steps for each. */
+    int pieces;
     bool runnable; /* No node is opaque, so `plan` is the whole model and can be compiled. */
 } go_planned;
 

@@ -5,31 +5,7 @@
 #include <unistd.h>
 
 #include "backends/cpu/cpu.h"
-#include "base/file.h"
-
-/* NULL if the file is missing or damaged. */
-static const go_profile *try_load(go_arena *arena, const char *path)
-{
-    const go_profile *volatile profile = NULL;
-    go_frame frame;
-    GO_TRY (&frame, NULL)
-        profile = go_profile_load(arena, path);
-    const graphopt_status status = go_leave(&frame);
-    if (status != GRAPHOPT_OK && status != GRAPHOPT_ERR_INVALID)
-        go_fail(status, "%s", go_last_error());
-    return profile;
-}
-
-static void try_save(const go_profile *profile, const char *folder, const char *path)
-{
-    go_frame frame;
-    GO_TRY (&frame, NULL) {
-        go_make_folders(folder);
-        go_profile_save(profile, path);
-    }
-    if (go_leave(&frame) != GRAPHOPT_OK)
-        go_log("the measurements are not kept: %s", go_last_error());
-}
+#include "session/timings.h"
 
 static const go_profile *own_cpu_profile(go_arena *arena, const go_target_options *options)
 {
@@ -37,12 +13,12 @@ static const go_profile *own_cpu_profile(go_arena *arena, const go_target_option
     if (!options->cache_folder)
         return go_cpu_estimate(arena, go_isa_chosen(), threads);
     const char *path = go_target_cache_path(arena, options);
-    const go_profile *profile = try_load(arena, path);
+    const go_profile *profile = go_cache_load(arena, path);
     if (profile && go_cpu_profile_is_current(profile, threads))
         return profile;
     go_log("measuring this machine, once; 'graphopt calibrate' makes a fuller profile");
     profile = go_cpu_calibrate(arena, threads, GO_PROFILE_QUICK);
-    try_save(profile, options->cache_folder, path);
+    go_cache_save(profile, options->cache_folder, path);
     return profile;
 }
 

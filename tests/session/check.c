@@ -1,0 +1,70 @@
+/* Checking a plan against the reference, and finding what is to blame. */
+#include "session/check.h"
+#include "rewrite/rule.h"
+#include "support/answers.h"
+
+#define NET                                                                                        \
+    "(float[4,8] x) => (y) { A = float[8,8] B = float[8,8] C = float[8,3] a = MatMul(x, A) "       \
+    "b = MatMul(a, B) e = Exp(b) t = Tanh(e) y = MatMul(t, C) }"
+
+static go_verdict check(go_arena *arena, const char *text, const go_target *target,
+                        const go_engine_options *options)
+{
+    const go_onnx_model *model = go_test_model(arena, "%s", text);
+    return go_check(arena, model, go_test_feeds(arena, model, NULL), 1, target, options, 1e-4);
+}
+
+GO_TEST(a_sound_plan_agrees_at_every_kernel)
+{
+    const go_verdict verdict = check(arena, NET, go_test_target(arena), NULL);
+    ck_assert(verdict.agrees && !verdict.bad_step && !verdict.guilty);
+    ck_assert_int_gt(verdict.n_kernels, 0);
+    ck_assert_int_eq(verdict.n_compared, verdict.n_kernels);
+    ck_assert_double_lt(verdict.worst_kernel_error, 1e-5);
+}
+
+GO_TEST(stages_and_random_numbers_can_be_checked)
+{
+    const go_verdict verdict = check(
+        arena,
+        "(float[9] x) => (y) { r = RandomNormalLike(x) s = Relu(r) t = NonZero(s) y = Neg(t) }",
+        go_test_target(arena), NULL);
+    ck_assert(verdict.agrees);
+}
+
+GO_TEST(a_false_rule_is_found)
+{
+    static const go_rule rules[] = {
+        { "twice-negated", "mine", "(neg (neg ?x))", NULL, "?x" },
+        { "squash-is-relu", "mine", "(tanh (exp ?x))", NULL, "(relu ?x)" },
+        { "twice-rectified", "mine", "(relu (relu ?x))", NULL, "(relu ?x)" },
+    };
+    const go_engine_options options = { .search = { .rules = rules, .n_rules = GO_COUNT(rules) } };
+    const go_verdict verdict = check(arena, NET, go_test_target(arena), &options);
+    ck_assert(!verdict.agrees && verdict.output_error[0] > 1e-2);
+    ck_assert_pstr_eq(verdict.guilty, "squash-is-relu");
+    ck_assert(verdict.bad_step && go_set_has(verdict.bad_step->sources, 3));
+}
+
+static const go_backend *sound;
+
+/* Spoils the last kernel's result. */
+static void run_badly(go_runner *runner, const go_executable *executable, const void *const *inputs,
+                      void *const *outputs, int first, int end, double *step_ns)
+{
+    float *y = outputs[0];
+    y[0] = 0;
+    sound->run(runner, executable, inputs, outputs, first, end, step_ns);
+    y[0] += 100;
+}
+
+GO_TEST(a_bad_kernel_is_named_and_no_rule_is_blamed)
+{
+    go_target target = *go_test_target(arena);
+    go_backend backend = *(sound = target.backend);
+    backend.run = run_badly;
+    target.backend = &backend;
+    const go_verdict verdict = check(arena, NET, &target, NULL);
+    ck_assert(!verdict.agrees && !verdict.guilty);
+    ck_assert(verdict.bad_step && go_set_has(verdict.bad_step->sources, 4));
+}

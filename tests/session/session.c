@@ -1,0 +1,213 @@
+/* Sessions: the plan cache, callers' buffers, defaults, threads and errors. */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "support/answers.h"
+
+#define NET "(float[n,8] x) => (y) { W = float[8,5] t = MatMul(x, W) y = Relu(t) }"
+
+static go_session *session_of(go_arena *arena, const go_onnx_model *model, int most_plans)
+{
+    const go_engine_options options = { .most_plans = most_plans };
+    return go_session_new(arena, go_engine_new(arena, model, go_test_target(arena), &options),
+                          NULL);
+}
+
+static go_tensor *rows(go_arena *arena, int count)
+{
+    return go_generate_feeds(arena, &(go_type){ GO_F32, 2, { count, 8 } }, 1);
+}
+
+GO_TEST(one_session_takes_changing_shapes)
+{
+    const go_onnx_model *model = go_test_model(arena, NET);
+    go_session *session = session_of(arena, model, 2);
+    static const int counts[] = { 3, 1, 0, 17, 3, 1 };
+    for (int run = 0; run < GO_COUNT(counts); run++) {
+        const go_tensor *x = rows(arena, counts[run]);
+        go_test_assert_close(go_session_run(session, x, 1, NULL),
+                             go_reference_run(arena, model, x, 1, NULL));
+    }
+}
+
+typedef struct counts {
+    int allocations, live;
+} counts;
+
+static void *count_allocation(void *user, size_t size_bytes)
+{
+    ((counts *)user)->allocations++;
+    ((counts *)user)->live++;
+    return malloc(size_bytes);
+}
+
+static void count_release(void *user, void *memory)
+{
+    ((counts *)user)->live--;
+    free(memory);
+}
+
+static void with_counts(void (*body)(go_arena *arena, const counts *made))
+{
+    counts made = { 0 };
+    const go_host host = { &made, count_allocation, count_release };
+    go_frame frame;
+    GO_TRY (&frame, &host)
+        body(go_arena_new(), &made);
+    ck_assert_msg(go_leave(&frame) == GRAPHOPT_OK, "%s", go_last_error());
+    ck_assert_int_eq(made.live, 0);
+}
+
+static void run_again(go_arena *arena, const counts *made)
+{
+    go_session *session = session_of(arena, go_test_model(arena, NET), 0);
+    const go_tensor *x[] = { rows(arena, 9), rows(arena, 2) };
+    for (int run = 0, before = 0; run < 6; run++) {
+        go_session_run(session, x[run % 2], 1, NULL);
+        if (run >= 2)
+            ck_assert_int_eq(made->allocations, before);
+        before = made->allocations;
+    }
+}
+
+GO_TEST(a_repeated_run_allocates_nothing)
+{
+    with_counts(run_again);
+}
+
+static void run_many_shapes(go_arena *arena, const counts *made)
+{
+    go_session *session = session_of(arena, go_test_model(arena, NET), 2);
+    go_tensor *x = rows(arena, 60);
+    int early = 0;
+    for (int run = 0; run < 50; run++, x->type.dim[0]--) {
+        go_session_run(session, x, 1, NULL);
+        early = run == 5 ? made->live : early;
+    }
+    ck_assert_int_lt(made->live, early + 20);
+}
+
+GO_TEST(the_cache_of_plans_is_bounded)
+{
+    with_counts(run_many_shapes);
+}
+
+static void *into_buffer(void *user, int output, const go_type *type)
+{
+    ck_assert_int_eq(go_type_count(type), 2);
+    return output == 1 ? user : NULL;
+}
+
+GO_TEST(an_output_goes_where_the_caller_says)
+{
+    const go_onnx_model *model =
+        go_test_model(arena, "(float[2] x) => (a, b) { a = Neg(x) b = Abs(a) }");
+    const go_tensor x = go_test_tensor(arena, "float[2] {-1,2}");
+    float buffer[2] = { 0 };
+    const go_tensor *out = go_session_run(session_of(arena, model, 0), &x, 1,
+                                          &(go_run_options){ buffer, into_buffer });
+    ck_assert(out[1].data == buffer && buffer[0] == 1 && buffer[1] == 2);
+    ck_assert(go_tensor_real(&out[0], 1) == -2);
+}
+
+GO_TEST(an_output_may_be_fed_to_the_next_run)
+{
+    const go_onnx_model *model =
+        go_test_model(arena, "(float[n] x) => (y) { t = Neg(x) y = Concat<axis=0>(t, x) }");
+    go_session *session = session_of(arena, model, 0);
+    go_tensor x = go_test_tensor(arena, "float[1] {1}");
+    for (int run = 0; run < 3; run++)
+        x = *go_session_run(session, &x, 1, NULL);
+    const go_tensor want = go_test_tensor(arena, "float[8] {-1,1,1,-1,1,-1,-1,1}");
+    go_test_assert_close(&x, &want);
+}
+
+GO_TEST(a_default_is_used_until_it_is_overridden)
+{
+    const go_onnx_model *model = go_test_model(
+        arena, "(float x, float w) => (y) { w = float {3} t = Mul(w, w) y = Add(x, t) }");
+    go_session *session = session_of(arena, model, 0);
+    const go_tensor feeds[] = { go_test_tensor(arena, "float {1}"),
+                                go_test_tensor(arena, "float {5}") };
+    for (int run = 0; run < 4; run++)
+        ck_assert_double_eq(go_tensor_real(go_session_run(session, feeds, 1 + run % 2, NULL), 0),
+                            run % 2 ? 26 : 10);
+}
+
+GO_TEST(a_wrong_feed_is_named_and_the_session_goes_on)
+{
+    const go_onnx_model *model = go_test_model(arena, NET);
+    go_session *session = session_of(arena, model, 0);
+    const go_tensor wrong = go_test_tensor(arena, "int32[2,8]"), *x = rows(arena, 2);
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, "'x' is int32[2,8], but the model takes float32[n,8]",
+                    go_session_run(session, &wrong, 1, NULL));
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_USAGE, "'x' is missing", go_session_run(session, NULL, 0, NULL));
+    go_test_assert_close(go_session_run(session, x, 1, NULL),
+                         go_reference_run(arena, model, x, 1, NULL));
+}
+
+GO_TEST(a_ready_plan_runs_without_its_model)
+{
+    const go_onnx_model *model = go_test_model(arena, NET);
+    const go_target *target = go_test_target(arena);
+    const go_tensor *x = rows(arena, 4);
+    const go_planned planned = go_plan_model(arena, model, &x->type, 1, target, NULL);
+    ck_assert(planned.runnable);
+    go_session *session =
+        go_session_new(arena, go_engine_of_plan(arena, planned.plan, target), NULL);
+    ck_assert_ptr_eq(go_session_prepare(session, x, 1).plan, planned.plan);
+    go_test_assert_close(go_session_run(session, x, 1, NULL),
+                         go_reference_run(arena, model, x, 1, NULL));
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, "the plan takes float32[4,8]",
+                    go_session_run(session, rows(arena, 5), 1, NULL));
+}
+
+enum { N_THREADS = 4, N_SHAPES = 3 };
+
+typedef struct shared {
+    go_engine *engine;
+    const go_tensor *x[N_SHAPES], *want[N_SHAPES];
+} shared;
+
+static void *run_on_thread(void *argument)
+{
+    const shared *work = argument;
+    go_frame frame;
+    GO_TRY (&frame, NULL) {
+        go_session *session = go_session_new(go_arena_new(), work->engine, NULL);
+        for (int run = 0; run < 30; run++) {
+            const go_tensor *y = go_session_run(session, work->x[run % N_SHAPES], 1, NULL);
+            GO_REQUIRE(go_tensor_error(y, work->want[run % N_SHAPES]) < 1e-5, "wrong");
+        }
+    }
+    return go_leave(&frame) == GRAPHOPT_OK ? argument : NULL;
+}
+
+GO_TEST(threads_share_an_engine_that_evicts)
+{
+    const go_onnx_model *model = go_test_model(arena, NET);
+    const go_target *target = go_target_open(arena, &(go_target_options){ .threads = 1 });
+    shared work = { go_engine_new(arena, model, target, &(go_engine_options){ .most_plans = 1 }) };
+    for (int j = 0; j < N_SHAPES; j++) {
+        work.x[j] = rows(arena, j + 1);
+        work.want[j] = go_reference_run(arena, model, work.x[j], 1, NULL);
+    }
+    pthread_t threads[N_THREADS];
+    for (int j = 0; j < N_THREADS; j++)
+        ck_assert_int_eq(pthread_create(&threads[j], NULL, run_on_thread, &work), 0);
+    for (int j = 0; j < N_THREADS; j++) {
+        void *result;
+        pthread_join(threads[j], &result);
+        ck_assert_ptr_nonnull(result);
+    }
+}
+
+GO_TEST(a_device_that_is_not_known_is_refused)
+{
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_USAGE, "no device 'cuda:x'",
+                    go_target_open(arena, &(go_target_options){ "cuda:x" }));
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_USAGE, "neither a file nor one of",
+                    go_target_open(arena, &(go_target_options){ .profile = "abacus" }));
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_USAGE, "not a profile for the device 'cuda'",
+                    go_target_open(arena, &(go_target_options){ "cuda", "avx2" }));
+}
