@@ -2,6 +2,7 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/acyclic.c lib/rewrite/acyclic.h \
 	lib/rewrite/egraph.c lib/rewrite/egraph.h \
 	lib/rewrite/eliminate.c lib/rewrite/eliminate.h \
+	lib/rewrite/explain.c lib/rewrite/explain.h \
 	lib/rewrite/extract.c lib/rewrite/extract.h \
 	lib/rewrite/fusion/chain.c lib/rewrite/fusion/chain.h \
 	lib/rewrite/fusion/layout.c lib/rewrite/fusion/layout.h \
@@ -14,6 +15,7 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/match.c lib/rewrite/match.h \
 	lib/rewrite/pattern.c lib/rewrite/pattern.h \
 	lib/rewrite/rule.h \
+	lib/rewrite/rule_file.c \
 	lib/rewrite/rules/algebra.c \
 	lib/rewrite/rules/concat.c \
 	lib/rewrite/rules/identities.c \
@@ -26,8 +28,10 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/schedule.c \
 	lib/rewrite/search.c lib/rewrite/search.h \
 	lib/rewrite/selection.c lib/rewrite/selection.h \
+	lib/rewrite/show.c \
 	lib/rewrite/state.h \
-	lib/rewrite/term.c lib/rewrite/term.h
+	lib/rewrite/term.c lib/rewrite/term.h \
+	lib/rewrite/trial.c lib/rewrite/trial.h
 
 check_PROGRAMS += \
 	tests/rewrite/extract

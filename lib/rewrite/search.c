@@ -61,7 +61,7 @@ static go_request size_up(const go_search *search)
     return request;
 }
 
-static const unsigned char *weigh_sources(go_arena *arena, go_search *search)
+static const unsigned char *weigh_sources(go_arena *arena, const go_search *search)
 {
     const go_graph *graph = search->egraph->graph;
     GO_VEC(unsigned char) weight = { 0 };
@@ -75,7 +75,6 @@ static const unsigned char *weigh_sources(go_arena *arena, go_search *search)
                 weight.at[source] = (unsigned char)go_node_weight(node);
         }
     }
-    search->n_sources = weight.count;
     return weight.at;
 }
 
@@ -134,18 +133,9 @@ static _Noreturn void fail_for_want_of_a_kernel(go_arena *arena, const go_search
 
 static void check_forced(const go_search *search, const go_selection *selection)
 {
-    const go_space *space = selection->space;
     for (int f = 0; f < search->options.n_forced; f++) {
         const go_named_at *forced = &search->options.forced[f];
-        bool met = false;
-        for (int i = 0; i < selection->solution.order.count; i++) {
-            const go_candidate *c =
-                &space->candidates.at[selection->solution.choice[selection->solution.order.at[i]]];
-            for (int k = 0; k < c->n_launches; k++)
-                met |=
-                    go_launch_is_for(space, &selection->conditions, &c->launch[k], forced->source);
-        }
-        if (!met)
+        if (!go_selection_launch_for(selection, forced->source))
             go_fail(GRAPHOPT_ERR_USAGE,
                     "no plan has the alternative '%s' there; 'graphopt explain' lists a node's "
                     "alternatives",

@@ -42,7 +42,8 @@ typedef double go_pricer(void *user, const go_kernel *kernel);
  * tuning finds a plan's closest rivals, and how it extracts with measured times. */
 go_plan *go_search_plan_at(go_arena *arena, const go_search *search, go_pricer *price, void *user);
 
-/* The names that --disable takes besides rules, their families and algorithms. Ends with NULL. */
+/* The names that --disable takes besides rules, their families and algorithms. NULL past the last.
+ */
 const char *go_fusion_step_name(int index);
 
 #endif

@@ -60,6 +60,8 @@ const go_kernel *go_select_kernel(const go_space *space, const go_conditions *co
 {
     const go_kernel *best = NULL;
     *cost_ns = INFINITY;
+    if (conditions->admits && !conditions->admits(conditions->user, launch))
+        return NULL;
     for (int i = 0; i < launch->body->offers.count; i++) {
         const go_kernel *kernel = &launch->body->offers.at[i];
         const double cost =
@@ -80,6 +82,19 @@ double go_candidate_cost(const go_space *space, const go_conditions *conditions,
     for (int i = 0; i < c->n_launches; i++, total += cost_ns)
         go_select_kernel(space, conditions, &c->launch[i], &cost_ns);
     return total;
+}
+
+const go_launch *go_selection_launch_for(const go_selection *selection, int source)
+{
+    const go_solution *solution = &selection->solution;
+    for (int i = 0; i < solution->order.count; i++) {
+        const go_candidate *c =
+            &selection->space->candidates.at[solution->choice[solution->order.at[i]]];
+        for (const go_launch *launch = c->launch; launch < c->launch + c->n_launches; launch++)
+            if (go_launch_is_for(selection->space, &selection->conditions, launch, source))
+                return launch;
+    }
+    return NULL;
 }
 
 go_selection go_select(go_arena *arena, const go_space *space, const go_conditions *conditions)

@@ -7,7 +7,8 @@
 typedef struct go_conditions {
     const go_named_at *forced;
     int n_forced;
-    go_pricer *price; /* NULL for the backend's prices. */
+    go_pricer *price;                                    /* NULL for the backend's prices. */
+    bool (*admits)(void *user, const go_launch *launch); /* NULL admits all. */
     void *user;
     const unsigned char *weight; /* For each source node, go_node_weight() of its main primitive. */
 } go_conditions;
@@ -34,7 +35,10 @@ int go_node_weight(const go_node *node);
 bool go_launch_is_for(const go_space *space, const go_conditions *conditions,
                       const go_launch *launch, int source);
 
-/* As --force takes it: kind, algorithm, layouts read and written, and how many source nodes. */
+/* The first such launch that was chosen, or NULL. */
+const go_launch *go_selection_launch_for(const go_selection *selection, int source);
+
+/* As --force takes it: kind, algorithm, the result's layout, and how many source nodes. */
 go_short_text go_alternative_name(const go_space *space, const go_launch *launch,
                                   const go_kernel *kernel);
 

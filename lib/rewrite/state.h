@@ -9,7 +9,6 @@ struct go_search {
     go_target target;
     go_egraph *egraph;
     bool saturated;
-    int n_sources;
     const go_term *written;
     go_space *space, *plain_space; /* One and the same at -O0. */
     go_selection selection;

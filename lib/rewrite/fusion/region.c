@@ -15,8 +15,7 @@ bool go_view_fuses(const go_fuser *fuser, const go_node *node)
            !go_options_disable(fuser->options, "view", node->sources);
 }
 
-/* Whether the node may share a stage with others. */
-static bool is_sociable(const go_fuser *fuser, const go_node *node)
+bool go_is_sociable(const go_fuser *fuser, const go_node *node)
 {
     if (go_is_anchor(node))
         return !go_ops[node->op].unique;
@@ -77,14 +76,15 @@ go_region go_region_grow(const go_fuser *fuser, go_id value, int most_members)
     const go_node *top = go_term_node(term, value);
     go_region region = { term };
     add_member(&region, value, 0);
-    if (!is_sociable(fuser, top))
+    if (!go_is_sociable(fuser, top))
         return region;
     for (int i = 0; i < region.count; i++) {
         for (int k = 0; k < go_term_arity(term, region.value[i]) && region.count < most_members;
              k++) {
             const go_id operand = term->in[region.value[i]][k];
             const go_node *node = go_term_node(term, operand);
-            if (go_region_member(&region, UINT64_MAX, operand) >= 0 || !is_sociable(fuser, node) ||
+            if (go_region_member(&region, UINT64_MAX, operand) >= 0 ||
+                !go_is_sociable(fuser, node) ||
                 (fuser->options->plain && !shares_a_source(top, node)))
                 continue;
             const uint64_t readers = sole_readers(&region, operand);

@@ -1,0 +1,78 @@
+/* Why a plan is what it is. The search keeps every alternative that lost, so each question is
+ * answered by extracting again under one more condition. Nodes here are source nodes. */
+#ifndef GO_REWRITE_EXPLAIN_H
+#define GO_REWRITE_EXPLAIN_H
+
+#include "rewrite/search.h"
+
+typedef struct go_alternative {
+    const char *name; /* KIND/ALGORITHM/LAYOUT/NODES, as go_search_options.forced takes it. */
+    go_set sources;   /* The nodes that its kernel covers. */
+    double kernel_ns;
+    double plan_ns; /* The cheapest whole plan that has it. */
+    bool chosen;
+} go_alternative;
+
+/* The kernels that could do a node's main work, cheapest plan first. Returns how many. */
+int go_search_alternatives(go_arena *arena, const go_search *search, int source,
+                           go_alternative **alternatives);
+
+typedef enum go_apart_reason {
+    GO_APART_NOT,           /* They are in one kernel. */
+    GO_APART_DEARER,        /* A kernel for both is on offer, and `plan_ns` is the plan with it. */
+    GO_APART_OUTPUT,        /* The value between them is a graph output. */
+    GO_APART_SECOND_READER, /* Node `other` reads it too. */
+    GO_APART_OPTION,        /* -O0 or --disable. */
+    GO_APART_GUARD,         /* One of them cannot be part of a fused program. */
+    GO_APART_BUDGET,        /* The fused program would be too long. */
+    GO_APART_NO_KERNEL      /* The backend has no kernel that joins them. */
+} go_apart_reason;
+
+typedef struct go_apart {
+    go_apart_reason reason;
+    int other;
+    double plan_ns;
+} go_apart;
+
+/* Why `maker` is not in the kernel of `reader`, which reads its value, perhaps through views. */
+go_apart go_search_why_apart(const go_search *search, int maker, int reader);
+
+/* The cheapest plan that does not reorder go_step.value `value`; INFINITY if there is none. */
+double go_search_cost_without_reorder(const go_search *search, go_id value);
+
+typedef struct go_search_facts {
+    int n_classes, n_enodes; /* Of values. */
+    int n_kernels;           /* Kernel e-nodes. */
+    int width;               /* Of the extraction. */
+    bool saturated;          /* No budget ended the rewriting early. */
+} go_search_facts;
+
+go_search_facts go_search_facts_of(const go_search *search);
+
+/* The e-graph, flattened for drawing. Classes of values come first, and then those of kernels. A
+ * constant is a leaf. */
+typedef struct go_shown_class {
+    const char *label; /* "float32[1,64,56,56]", or that and ", made channels-last". */
+    int value;         /* For a class of kernels, the class of its value; otherwise -1. */
+    go_set sources;
+} go_shown_class;
+
+typedef struct go_shown_node {
+    int owner;
+    const char *label; /* A primitive, or a kernel's kind and algorithm. */
+    const char *rule;  /* The rule that made it, or NULL. */
+    double cost_ns;    /* 0 for a value's e-node: only kernels have prices. */
+    go_ints children;  /* Classes. */
+    go_set sources;
+    bool chosen;
+} go_shown_node;
+
+typedef struct go_shown_egraph {
+    GO_VEC(go_shown_class) classes;
+    GO_VEC(go_shown_node) nodes;
+    go_ints roots;
+} go_shown_egraph;
+
+go_shown_egraph go_search_show(go_arena *arena, const go_search *search);
+
+#endif
