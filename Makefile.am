@@ -1,7 +1,7 @@
 # One non-recursive build. Each folder lists its own files in a Makefile.inc.
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/lib -I$(builddir)/lib -I$(srcdir)/tests \
-	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(CGRAPH_CFLAGS)
+	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(CGRAPH_CFLAGS) $(CUDA_CPPFLAGS)
 AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
 	-Wno-missing-field-initializers -Wno-clobbered -fno-semantic-interposition
 if SHARED
@@ -58,7 +58,7 @@ FILES = lib tools tests
 LINTED = cd $(srcdir) && find $(FILES) -name
 lint: $(BUILT_SOURCES)
 	$(LINTED) '*.[ch]' | xargs clang-format --dry-run --Werror
-	$(LINTED) '*.c' | xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(LINT_FLAGS)
+	$(LINTED) '*.c' $(UNLINTED) | xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(LINT_FLAGS)
 LINT_FLAGS = -fno-caret-diagnostics -I$(abs_builddir) -I$(abs_builddir)/lib \
 	-I$(abs_srcdir)/lib -I$(abs_srcdir)/tests -I$(abs_srcdir)/tools $(AM_CPPFLAGS) $(AM_CFLAGS)
 

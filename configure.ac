@@ -42,6 +42,8 @@ AS_IF([test ! -f "$ONNX_PROTO"],
     [AC_MSG_ERROR([$ONNX_PROTO is missing; install the package libonnx-dev, or give --with-onnx-proto=FILE])])
 AC_SUBST([ONNX_PROTO])
 
+GO_CUDA
+
 AM_CONDITIONAL([SHARED], [test "$enable_shared" = yes])
 AM_CONDITIONAL([STATIC], [test "$enable_static" = yes])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])

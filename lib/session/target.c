@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "backends/cpu/cpu.h"
+#include "backends/cuda/cuda.h"
 #include "session/timings.h"
 
 static const go_profile *own_cpu_profile(go_arena *arena, const go_target_options *options)
@@ -22,6 +23,19 @@ static const go_profile *own_cpu_profile(go_arena *arena, const go_target_option
     return profile;
 }
 
+/* A GPU is measured only when the user asks. Until then, what it says of itself serves. */
+static const go_profile *own_gpu_profile(go_arena *arena, const go_target_options *options, int gpu)
+{
+    const go_profile *estimate = go_cuda_device_profile(arena, gpu);
+    const char *path = go_target_cache_path(arena, options);
+    const go_profile *kept = path ? go_cache_load(arena, path) : NULL;
+    return kept && !strcmp(kept->backend, estimate->backend) &&
+                   !strcmp(kept->processor, estimate->processor) &&
+                   kept->kernel_version == estimate->kernel_version
+               ? kept
+               : estimate;
+}
+
 /* An instruction set's name stands for a typical machine that has it. */
 static const go_profile *named_profile(go_arena *arena, const go_target_options *options)
 {
@@ -31,9 +45,14 @@ static const go_profile *named_profile(go_arena *arena, const go_target_options 
     if (go_isa_named(name) != GO_N_ISAS)
         return go_cpu_estimate(arena, go_isa_named(name),
                                options->threads ? options->threads : go_cpu_default_threads());
+    const go_profile *gpu = go_cuda_builtin_profile(arena, name);
+    if (gpu)
+        return gpu;
     go_text names = { .arena = arena };
     for (int isa = 0; isa < GO_N_ISAS; isa++)
         go_text_add(&names, "%s%s", isa ? ", " : "", go_isas[isa].name);
+    for (const char *const *other = go_cuda_profile_names; *other; other++)
+        go_text_add(&names, ", %s", *other);
     go_fail(GRAPHOPT_ERR_USAGE, "the target '%s' is neither a file nor one of: %s",
             go_name_text(name).str, go_text_string(&names));
 }
@@ -60,18 +79,20 @@ const go_target *go_target_open(go_arena *arena, const go_target_options *option
     if (profile && strcmp(profile->backend, gpu < 0 ? "cpu" : "cuda") != 0)
         go_fail(GRAPHOPT_ERR_USAGE, "the target '%s' is not a profile for the device '%s'",
                 go_name_text(options->profile).str, device);
-    if (gpu >= 0)
-        go_fail(GRAPHOPT_ERR_DEVICE, "the device '%s' is not in this build", device);
     go_target *target = GO_NEW(arena, go_target, 1);
-    *target =
-        go_cpu_target(arena, profile ? profile : own_cpu_profile(arena, options), options->threads);
+    if (gpu >= 0)
+        *target = go_cuda_target(arena, profile ? profile : own_gpu_profile(arena, options, gpu),
+                                 gpu, options->tf32, options->cache_folder);
+    else
+        *target = go_cpu_target(arena, profile ? profile : own_cpu_profile(arena, options),
+                                options->threads);
     return target;
 }
 
 const go_profile *go_target_calibrate(go_arena *arena, const go_target_options *options)
 {
     if (options->device && gpu_ordinal(options->device) >= 0)
-        go_fail(GRAPHOPT_ERR_DEVICE, "the device '%s' is not in this build", options->device);
+        return go_cuda_calibrate(arena, gpu_ordinal(options->device));
     return go_cpu_calibrate(arena, options->threads, GO_PROFILE_FULL);
 }
 

@@ -18,8 +18,10 @@ const go_profile *go_cuda_device_profile(go_arena *arena, int ordinal);
 const go_profile *go_cuda_calibrate(go_arena *arena, int ordinal);
 
 /* A target that plans with `profile` and runs on GPU `ordinal`, which is not touched before
- * new_weights(). With `tf32`, contractions may round their operands for the tensor cores. */
-go_target go_cuda_target(go_arena *arena, const go_profile *profile, int ordinal, bool tf32);
+ * new_weights(). With `tf32`, contractions may round their operands for the tensor cores. Compiled
+ * kernels are kept under `cache_folder`, unless that is NULL. */
+go_target go_cuda_target(go_arena *arena, const go_profile *profile, int ordinal, bool tf32,
+                         const char *cache_folder);
 
 /* "float32" or "tf32", for the summary. */
 const char *go_cuda_math_name(const go_target *target);

@@ -1,0 +1,120 @@
+// A batch of matrix products, or a convolution seen as one. A block makes TILE_M by TILE_N results,
+// and each thread OWN_M by OWN_N of those, in squares of four. Shared memory holds two steps of
+// TILE_K, so one barrier a step is enough. Where there are too few tiles to fill the GPU, SPLITS
+// blocks share the depth of each.
+
+// Adds up the blocks that share a tile, always in the same order. True for the last to arrive,
+// which gets the total. The counter wraps to 0, ready for the next launch.
+template <class Body, int M, int N>
+INLINE bool join_splits(const Body &body, Index tile, Index split, bool &last, float (&sum)[M][N])
+{
+    constexpr Index PACKS = M * N / 4, BLOCK = PACKS * Body::THREADS;
+    float4 *parts = (float4 *)body.scratch + tile * Body::SPLITS * BLOCK + threadIdx.x;
+#pragma unroll
+    for (Index p = 0; p < PACKS; p++) {
+        const float *four = &sum[p * 4 / N][p * 4 % N];
+        parts[split * BLOCK + p * Body::THREADS] = { four[0], four[1], four[2], four[3] };
+    }
+    __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0)
+        last = atomicInc(body.control + 1 + tile, Body::SPLITS - 1) == Body::SPLITS - 1;
+    __syncthreads();
+    if (!last)
+        return false;
+    __threadfence();
+#pragma unroll
+    for (Index p = 0; p < PACKS * 4; p++)
+        sum[p / N][p % N] = 0;
+#pragma unroll 2
+    for (Index from = 0; from < Body::SPLITS; from++) {
+#pragma unroll
+        for (Index p = 0; p < PACKS; p++) {
+            const float4 part = __ldcg(parts + from * BLOCK + p * Body::THREADS);
+            float *four = &sum[p * 4 / N][p * 4 % N];
+            four[0] += part.x, four[1] += part.y, four[2] += part.z, four[3] += part.w;
+        }
+    }
+    return true;
+}
+
+// Adds one step's products. `m` and `n` are where the thread's first square lies in the tile.
+template <int TILE_M, int TILE_N, int TILE_K, int M, int N>
+INLINE void accumulate(const Tile<TILE_M, TILE_K> &rows, const Tile<TILE_N, TILE_K> &columns,
+                       unsigned m, unsigned n, float (&sum)[M][N])
+{
+#pragma unroll
+    for (int k = 0; k < TILE_K; k++) {
+        Pack<float, 4> a[M / 4], b[N / 4];
+#pragma unroll
+        for (int i = 0; i < M / 4; i++)
+            a[i] = load<4>(&rows.at[k][m + i * (TILE_M / M * 4)]);
+#pragma unroll
+        for (int j = 0; j < N / 4; j++)
+            b[j] = load<4>(&columns.at[k][n + j * (TILE_N / N * 4)]);
+#pragma unroll
+        for (int i = 0; i < M; i++)
+#pragma unroll
+            for (int j = 0; j < N; j++)
+                sum[i][j] = fmaf(a[i / 4].at[i % 4], b[j / 4].at[j % 4], sum[i][j]);
+    }
+}
+
+template <class Body> INLINE void run(const Body &body)
+{
+    typedef typename Body::Rows Rows;
+    typedef typename Body::Columns Columns;
+    constexpr int TILE_M = Body::TILE_M, TILE_N = Body::TILE_N, TILE_K = Body::TILE_K;
+    constexpr int M = Body::OWN_M, N = Body::OWN_N, WIDTH = Body::WIDTH;
+    constexpr Index DOWN = (Rows::EXTENT + TILE_M - 1) / TILE_M;
+    constexpr Index ACROSS = (Columns::EXTENT + TILE_N - 1) / TILE_N;
+    constexpr Index STEPS = (Rows::DEPTH + TILE_K - 1) / TILE_K;
+    constexpr Index SHARE = (STEPS + Body::SPLITS - 1) / Body::SPLITS;
+    struct Shared {
+        Tile<TILE_M, TILE_K> rows[2];
+        Tile<TILE_N, TILE_K> columns[2];
+        bool last;
+    };
+    auto &shared = shared_as<Shared, Body::SHARED_BYTES>();
+
+    const Index tile = blockIdx.x / Body::SPLITS, split = blockIdx.x % Body::SPLITS;
+    const Index b = tile / ACROSS / DOWN;
+    const Index m0 = tile / ACROSS % DOWN * TILE_M, n0 = tile % ACROSS * TILE_N;
+    const Index first = split * SHARE, end = first + SHARE < STEPS ? first + SHARE : STEPS;
+    // A warp is 4 by 8 threads, so each of its reads of shared memory is at most 128 bytes.
+    constexpr unsigned WARPS_ACROSS = TILE_N / N / 8;
+    const unsigned warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const unsigned m = (warp / WARPS_ACROSS * 4 + lane / 8) * 4;
+    const unsigned n = (warp % WARPS_ACROSS * 8 + lane % 8) * 4;
+
+    TileMover<Rows, TILE_M, TILE_K, Body::THREADS> rows;
+    TileMover<Columns, TILE_N, TILE_K, Body::THREADS> columns;
+    float sum[M][N] = {};
+    rows.start(body, b, m0, first * TILE_K);
+    columns.start(body, b, n0, first * TILE_K);
+#pragma unroll 1
+    for (Index step = first; step < end; step++) {
+        rows.land(shared.rows[step % 2]);
+        columns.land(shared.columns[step % 2]);
+        __syncthreads();
+        if (step + 1 < end) {
+            rows.start(body, b, m0, (step + 1) * TILE_K);
+            columns.start(body, b, n0, (step + 1) * TILE_K);
+        }
+        accumulate(shared.rows[step % 2], shared.columns[step % 2], m, n, sum);
+    }
+    if constexpr (Body::SPLITS > 1)
+        if (!join_splits(body, tile, split, shared.last, sum))
+            return;
+
+#pragma unroll
+    for (int i = 0; i < M; i++) {
+        const Index row = m0 + m + i / 4 * (TILE_M / M * 4) + i % 4;
+#pragma unroll
+        for (int j = 0; j < N; j += WIDTH) {
+            const Index column = n0 + n + j / 4 * (TILE_N / N * 4) + j % 4;
+            if (within<Rows::EXTENT, TILE_M>(row) && within<Columns::EXTENT, TILE_N>(column))
+                body.finish(b, row, column, part_of<WIDTH>(sum[i], j));
+        }
+    }
+}

@@ -1,0 +1,173 @@
+#include "backends/cuda/library.h"
+
+#include "backends/cuda/product.h"
+#include "backends/cuda/window.h"
+
+#define MOST_BATCHES 65535
+
+/* Whether a tensor is a vector along `index`, and the same along every other. */
+static bool is_vector(const go_cuda_tensor *tensor, const go_cuda_space *space, int index)
+{
+    for (int i = 0; i < space->n_indices; i++) {
+        const int wanted = i == index && go_cuda_extent(space->shape, space->axes[i]) > 1;
+        int64_t stride;
+        if (!go_cuda_even_step(tensor, space, i, &stride) || stride != wanted)
+            return false;
+    }
+    return true;
+}
+
+/* A bias is a vector along index `channel` of the result's space. */
+static bool match_epilogue(const go_stage *stage, const go_cuda_space *space, int channel,
+                           go_cuda_call *call)
+{
+    const go_instr *instr = &stage->instr[stage->n_instrs - 1];
+    call->tensor[GO_CUDA_RESULT] = go_cuda_as_is(&stage->out);
+    call->relu = instr->op == GO_OP_RELU;
+    if (call->relu)
+        instr = &stage->instr[instr->arg[0]];
+    while (instr->op == GO_OP_ADD) {
+        const int term = stage->instr[instr->arg[1]].op == GO_OP_INPUT;
+        const go_instr *input = &stage->instr[instr->arg[term]];
+        if (input->op != GO_OP_INPUT)
+            return false;
+        const go_cuda_tensor tensor = go_cuda_as_is(&stage->operand[input->arg[0]]);
+        const bool bias = !call->tensor[GO_CUDA_BIAS].operand && is_vector(&tensor, space, channel);
+        if (!bias && call->tensor[GO_CUDA_ADDED].operand)
+            return false;
+        call->tensor[bias ? GO_CUDA_BIAS : GO_CUDA_ADDED] = tensor;
+        instr = &stage->instr[instr->arg[!term]];
+    }
+    return instr->op == GO_OP_ANCHOR;
+}
+
+/* Describes a tensor as a batch of matrices whose columns run along index `down`. */
+static bool matrix_of(const go_cuda_tensor *tensor, const go_cuda_space *space, int down,
+                      int across, go_cuda_matrix *matrix)
+{
+    int64_t step;
+    matrix->rows = go_cuda_extent(space->shape, space->axes[down]);
+    matrix->columns = go_cuda_extent(space->shape, space->axes[across]);
+    if (!go_cuda_even_step(tensor, space, down, &step) || (step != 1 && matrix->rows > 1) ||
+        !go_cuda_even_step(tensor, space, across, &matrix->leading) ||
+        !go_cuda_even_step(tensor, space, GO_CUDA_B, &matrix->batch_stride))
+        return false;
+    if (matrix->columns == 1)
+        matrix->leading = matrix->rows;
+    return matrix->leading >= matrix->rows && matrix->leading <= INT32_MAX &&
+           matrix->columns <= INT32_MAX && matrix->batch_stride >= 0;
+}
+
+static bool factor_of(const go_cuda_side *side, go_cuda_role role, go_cuda_call *call)
+{
+    const int down = role == GO_CUDA_FIRST ? GO_CUDA_I : GO_CUDA_K;
+    const int across = GO_CUDA_I + GO_CUDA_K - down;
+    go_cuda_matrix *matrix = &call->matrix[role];
+    call->tensor[role] = side->tensor;
+    if (side->kind != GO_CUDA_PLAIN)
+        return false;
+    matrix->transposed = !matrix_of(&side->tensor, &side->space, down, across, matrix);
+    return !matrix->transposed || matrix_of(&side->tensor, &side->space, across, down, matrix);
+}
+
+/* Column-major, the result is its own transpose, so the product's columns come first. */
+static bool blas_call(const go_stage *stage, go_cuda_call *call)
+{
+    go_cuda_product product;
+    if (!go_cuda_product_of(stage, call->tf32 ? GO_CUDA_WEIGHTS_ALONG_K : GO_CUDA_FREELY,
+                            &product) ||
+        product.batches > MOST_BATCHES || !factor_of(product.columns, GO_CUDA_FIRST, call) ||
+        !factor_of(product.rows, GO_CUDA_SECOND, call) ||
+        !match_epilogue(stage, &product.result, GO_CUDA_COLUMNS, call))
+        return false;
+    call->batches = (int)product.batches;
+    for (go_cuda_role role = GO_CUDA_RESULT; role <= GO_CUDA_ADDED; role += GO_CUDA_ADDED) {
+        go_cuda_matrix *matrix = &call->matrix[role];
+        if (!call->tensor[role].operand)
+            *matrix = call->matrix[GO_CUDA_RESULT];
+        else if (!matrix_of(&call->tensor[role], &product.result, GO_CUDA_COLUMNS, GO_CUDA_ROWS,
+                            matrix) ||
+                 (call->batches > 1 && matrix->batch_stride < matrix->leading * matrix->columns))
+            return false;
+    }
+    return true;
+}
+
+static bool lies_in(const go_cuda_tensor *tensor, go_order order)
+{
+    go_access dense = go_access_dense(&tensor->operand->type, order);
+    dense.offset = tensor->access.offset;
+    return go_access_equal(&tensor->access, &dense) &&
+           go_type_count(&tensor->operand->type) <= INT32_MAX;
+}
+
+static bool all_lie_in(const go_stage *stage, go_order order, go_cuda_call *call)
+{
+    const int rank = stage->domain.rank;
+    const go_cuda_axes channels_last = go_cuda_axes_joined(
+        go_cuda_axes_joined(go_cuda_axis_range(0, 1), go_cuda_axis_range(2, rank)),
+        go_cuda_axis_range(1, 2));
+    call->channels_last = order == GO_CHANNELS_LAST;
+    call->tensor[GO_CUDA_FIRST] = go_cuda_as_is(&stage->operand[0]);
+    call->tensor[GO_CUDA_SECOND] = go_cuda_packed(
+        &stage->operand[1], call->channels_last ? channels_last : go_cuda_axis_range(0, rank));
+    for (go_cuda_role role = GO_CUDA_RESULT; role <= GO_CUDA_ADDED; role++)
+        if (call->tensor[role].operand && !lies_in(&call->tensor[role], order))
+            return false;
+    return true;
+}
+
+/* cuDNN pads both ends alike. One dimension is two, with a height of 1. */
+static bool set_window(const go_stage *stage, go_cuda_call *call)
+{
+    const go_window *window = (const go_window *)stage->attrs.at;
+    for (int s = 0; s < 2; s++) {
+        const int own = s - (2 - (int)window->rank);
+        for (go_cuda_role role = GO_CUDA_RESULT; role < GO_CUDA_ADDED; role++) {
+            const go_dim *dim = call->tensor[role].operand->type.dim;
+            call->dim[role][s] = (int)dim[s];
+            call->dim[role][2 + s] = own < 0 ? 1 : (int)dim[2 + own];
+        }
+        call->stride[s] = call->dilation[s] = 1;
+        if (own < 0)
+            continue;
+        const int64_t pad = window->pad_before[own], stride = window->stride[own];
+        const int64_t room = call->dim[GO_CUDA_FIRST][2 + s] + 2 * pad -
+                             (window->kernel[own] - 1) * window->dilation[own] - 1;
+        if (pad < 0 || (pad | stride | window->dilation[own]) > INT16_MAX || room < 0 ||
+            room / stride + 1 != call->dim[GO_CUDA_RESULT][2 + s])
+            return false;
+        call->pad[s] = (int)pad;
+        call->stride[s] = (int)stride;
+        call->dilation[s] = (int)window->dilation[own];
+    }
+    call->groups = (int)window->groups;
+    return true;
+}
+
+static bool dnn_call(const go_stage *stage, go_cuda_call *call)
+{
+    if (stage->anchor != GO_OP_CONV || stage->instr[0].dtype != GO_F32 || stage->domain.rank > 4 ||
+        go_cuda_is_depthwise(stage))
+        return false;
+    go_cuda_space space = go_cuda_space_over(&stage->domain);
+    for (int axis = 0; axis < stage->domain.rank; axis++)
+        go_cuda_add_index(&space, "", go_cuda_axis_range(axis, axis + 1));
+    /* Its one call that has an epilogue must have a bias. */
+    return match_epilogue(stage, &space, 1, call) &&
+           (call->tensor[GO_CUDA_BIAS].operand || stage->n_instrs == 1) &&
+           (all_lie_in(stage, GO_CHANNELS_LAST, call) || all_lie_in(stage, GO_ROW_MAJOR, call)) &&
+           set_window(stage, call);
+}
+
+bool go_cuda_call_of(go_cuda_family_id family, const go_kernel *body, bool tf32, go_cuda_call *call)
+{
+    *call = (go_cuda_call){ .tf32 = tf32 };
+    if (body->n_stages != 1 ||
+        !(family == GO_CUDA_BLAS ? blas_call : dnn_call)(body->stage[0], call))
+        return false;
+    for (go_cuda_role role = GO_CUDA_RESULT; role < GO_CUDA_N_ROLES; role++)
+        if (call->tensor[role].access.offset % (GO_CUDA_LIBRARY_ALIGNMENT_BYTES / 4) != 0)
+            return false;
+    return true;
+}

@@ -1,0 +1,43 @@
+/* The bodies that cuBLASLt and cuDNN can run, in those libraries' terms:
+ * result = relu(product(first, second) + bias + added), where the last three may be left out. */
+#ifndef GO_BACKENDS_CUDA_LIBRARY_H
+#define GO_BACKENDS_CUDA_LIBRARY_H
+
+#include "backends/cuda/family.h"
+
+#define GO_CUDA_WORKSPACE_BYTES ((size_t)32 << 20)
+#define GO_CUDA_LIBRARY_ALIGNMENT_BYTES 16 /* Of every tensor that a library is given. */
+
+/* For cuDNN, the first is the input and the second the filters. */
+typedef enum go_cuda_role {
+    GO_CUDA_RESULT,
+    GO_CUDA_FIRST,
+    GO_CUDA_SECOND,
+    GO_CUDA_ADDED,
+    GO_CUDA_BIAS,
+    GO_CUDA_N_ROLES
+} go_cuda_role;
+
+/* Column-major, as it is stored. */
+typedef struct go_cuda_matrix {
+    int64_t rows, columns, leading, batch_stride;
+    bool transposed;
+} go_cuda_matrix;
+
+typedef struct go_cuda_call {
+    go_cuda_tensor tensor[GO_CUDA_N_ROLES]; /* One that is left out has no operand. */
+    bool relu, tf32;
+
+    int batches;
+    go_cuda_matrix matrix[GO_CUDA_BIAS];
+
+    bool channels_last;
+    int dim[GO_CUDA_ADDED][4]; /* In the order n, c, h, w. */
+    int pad[2], stride[2], dilation[2], groups;
+} go_cuda_call;
+
+/* `family` is GO_CUDA_BLAS or GO_CUDA_DNN. False if the body does not fit that library. */
+bool go_cuda_call_of(go_cuda_family_id family, const go_kernel *body, bool tf32,
+                     go_cuda_call *call);
+
+#endif

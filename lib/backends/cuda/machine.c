@@ -1,0 +1,122 @@
+/* Profiles of GPUs: the built-in ones, and the way to and from a go_profile. */
+#include "backends/cuda/machine.h"
+
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "backends/cuda/cuda.h"
+
+#define KIB 1024.0
+#define MIB (1024 * KIB)
+
+const char *const go_cuda_profile_names[] = { "h100", "a100", "rtx3090", "t4", NULL };
+
+/* In the order of their names. Clocks are boost clocks, and tensor rates are for dense matrices. */
+static const struct {
+    const char *name, *isa;
+    double multiprocessors, clock_ghz, lanes, threads, shared_kib, l2_mib, memory_gbps, tf32_gflops;
+} data_sheets[] = {
+    { "NVIDIA H100 SXM", "sm_90", 132, 1.98, 128, 2048, 228, 50, 3350, 494e3 },
+    { "NVIDIA A100 40GB", "sm_80", 108, 1.41, 64, 2048, 164, 40, 1555, 156e3 },
+    { "NVIDIA GeForce RTX 3090", "sm_86", 82, 1.695, 128, 1536, 100, 6, 936, 35.6e3 },
+    { "NVIDIA T4", "sm_75", 40, 1.59, 64, 1024, 64, 4, 320, 0 },
+};
+
+void go_cuda_estimate(go_cuda_machine *machine)
+{
+    machine->memory_gbps *= 0.85; /* A data sheet gives the pins' rate. */
+    machine->l2_gbps = 24 * machine->multiprocessors * machine->clock_ghz;
+    machine->link_gbps = 12;
+    machine->latency_ns = 500 / machine->clock_ghz;
+    for (int family = 0; family < GO_CUDA_N_FAMILIES; family++) {
+        machine->fixed_ns[family] = 1500;
+        machine->scale[family] = 1;
+    }
+    /* The libraries' kernels are tuned for each GPU, but some of their calls launch several. */
+    machine->scale[GO_CUDA_BLAS] = machine->scale[GO_CUDA_DNN] = 0.85;
+    machine->fixed_ns[GO_CUDA_BLAS] = 3000;
+    machine->fixed_ns[GO_CUDA_DNN] = 6000;
+    machine->fixed_ns[GO_CUDA_HOST] = 30000;
+}
+
+const go_profile *go_cuda_builtin_profile(go_arena *arena, const char *name)
+{
+    for (int i = 0; i < GO_COUNT(data_sheets); i++) {
+        if (strcmp(name, go_cuda_profile_names[i]))
+            continue;
+        go_cuda_machine machine = {
+            .multiprocessors = data_sheets[i].multiprocessors,
+            .clock_ghz = data_sheets[i].clock_ghz,
+            .lanes = data_sheets[i].lanes,
+            .threads = data_sheets[i].threads,
+            .shared_bytes = data_sheets[i].shared_kib * KIB,
+            .l2_bytes = data_sheets[i].l2_mib * MIB,
+            .memory_gbps = data_sheets[i].memory_gbps,
+            .tf32_gflops = data_sheets[i].tf32_gflops,
+        };
+        go_cuda_estimate(&machine);
+        return go_cuda_profile_of(arena, &machine, data_sheets[i].name, data_sheets[i].isa);
+    }
+    return NULL;
+}
+
+#define FIELD(name)                                                                                \
+    {                                                                                              \
+#name, offsetof(go_cuda_machine, name)                                                     \
+    }
+static const struct {
+    const char *name;
+    size_t offset;
+} fields[] = {
+    FIELD(multiprocessors), FIELD(clock_ghz),  FIELD(lanes),       FIELD(threads),
+    FIELD(shared_bytes),    FIELD(l2_bytes),   FIELD(l2_gbps),     FIELD(memory_gbps),
+    FIELD(link_gbps),       FIELD(latency_ns), FIELD(tf32_gflops),
+};
+
+enum { N_MEASURES = GO_COUNT(fields) + 2 * GO_CUDA_N_FAMILIES };
+
+/* Where measure `i` is kept, and its name in a profile. */
+static double *measure(go_cuda_machine *machine, int i, go_short_text *name)
+{
+    if (i < GO_COUNT(fields)) {
+        snprintf(name->str, sizeof name->str, "%s", fields[i].name);
+        return (double *)((char *)machine + fields[i].offset);
+    }
+    const int family = (i - GO_COUNT(fields)) / 2, is_scale = (i - GO_COUNT(fields)) % 2;
+    snprintf(name->str, sizeof name->str, "%s.%s", go_cuda_algorithms[family],
+             is_scale ? "scale" : "fixed_ns");
+    return is_scale ? &machine->scale[family] : &machine->fixed_ns[family];
+}
+
+go_cuda_machine go_cuda_machine_of(const go_profile *profile)
+{
+    GO_REQUIRE(!strcmp(profile->backend, "cuda"), "the profile of '%s' is not that of a GPU",
+               go_name_text(profile->processor).str);
+    go_cuda_machine machine = { 0 };
+    for (int i = 0; i < N_MEASURES; i++) {
+        go_short_text name;
+        double *value = measure(&machine, i, &name);
+        const bool may_be_zero = value == &machine.tf32_gflops || i >= GO_COUNT(fields);
+        *value = go_profile_get(profile, name.str, -1);
+        GO_REQUIRE(*value >= (may_be_zero ? 0 : 1e-9) && *value < 1e15,
+                   "the profile of '%s' has no usable '%s'; calibrate again",
+                   go_name_text(profile->processor).str, name.str);
+    }
+    return machine;
+}
+
+go_profile *go_cuda_profile_of(go_arena *arena, const go_cuda_machine *machine, const char *name,
+                               const char *isa)
+{
+    go_profile *profile = go_profile_new(arena, "cuda", name, isa);
+    profile->threads = 1;
+    profile->kernel_version = GO_CUDA_KERNEL_VERSION;
+    go_cuda_machine copy = *machine;
+    for (int i = 0; i < N_MEASURES; i++) {
+        go_short_text key;
+        const double value = *measure(&copy, i, &key);
+        go_profile_set(arena, profile, key.str, value);
+    }
+    return profile;
+}
