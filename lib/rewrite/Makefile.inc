@@ -34,4 +34,5 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/trial.c lib/rewrite/trial.h
 
 check_PROGRAMS += \
-	tests/rewrite/extract
+	tests/rewrite/extract \
+	tests/rewrite/random

@@ -1,0 +1,405 @@
+#include "support/random_graph.h"
+
+#include <math.h>
+
+#include "base/number.h"
+#include "graph/evaluate.h"
+#include "session/session.h"
+#include "support/test.h"
+
+enum { MOST_ELEMENTS = 20000, MOST_RANK = 5 };
+
+typedef struct maker {
+    go_graph *graph;
+    uint64_t seed;
+    go_ints values;
+} maker;
+
+static int below(maker *m, int64_t limit)
+{
+    return (int)(go_random(&m->seed) % (uint64_t)limit);
+}
+
+static go_dim some_size(maker *m)
+{
+    static const go_dim sizes[] = { 1, 2, 3, 4, 4, 6, 7, 8, 8, 12, 16, 17, 24, 33 };
+    return sizes[below(m, GO_COUNT(sizes))];
+}
+
+static go_id weights(maker *m, go_type type, double scale)
+{
+    type.dtype = GO_F32;
+    go_tensor data = go_tensor_new(m->graph->arena, &type);
+    go_tensor_randomise(&data, go_random(&m->seed));
+    for (int64_t i = 0; i < go_type_count(&type); i++)
+        go_tensor_set_real(&data, i, scale * go_tensor_real(&data, i));
+    return go_const(m->graph, &type, data.data);
+}
+
+/* Mostly the latest value, so that there are chains to fuse. */
+static go_id some_value(maker *m)
+{
+    return m->values.at[below(m, 4) ? m->values.count - 1 : below(m, m->values.count)];
+}
+
+/* An earlier value that is like `x` on every axis but `free_axis`; at worst `x` itself. */
+static go_id value_like(maker *m, go_id x, int free_axis)
+{
+    const go_type *want = go_type_of(m->graph, x);
+    for (int i = 0, start = below(m, m->values.count); i < m->values.count; i++) {
+        const go_id other = m->values.at[(start + i) % m->values.count];
+        go_type type = *go_type_of(m->graph, other);
+        if (free_axis >= 0)
+            type.dim[free_axis] = want->dim[free_axis];
+        if (other != x && go_same_shape(&type, want))
+            return other;
+    }
+    return x;
+}
+
+static go_id add_unary(maker *m, go_id x)
+{
+    static const go_op ops[] = { GO_OP_RELU, GO_OP_RELU,    GO_OP_NEG, GO_OP_ABS,
+                                 GO_OP_TANH, GO_OP_SIGMOID, GO_OP_ERF };
+    return go_unary(m->graph, ops[below(m, GO_COUNT(ops))], x);
+}
+
+static go_op some_binary(maker *m)
+{
+    static const go_op ops[] = { GO_OP_ADD, GO_OP_ADD, GO_OP_ADD, GO_OP_MUL,
+                                 GO_OP_MUL, GO_OP_SUB, GO_OP_MAX, GO_OP_MIN };
+    return ops[below(m, GO_COUNT(ops))];
+}
+
+static go_id add_binary(maker *m, go_id x)
+{
+    const go_op op = some_binary(m);
+    const go_id other = value_like(m, x, -1);
+    return go_binary(m->graph, op, x,
+                     op == GO_OP_MUL ? go_unary(m->graph, GO_OP_SIGMOID, other) : other);
+}
+
+/* A constant or a new input, broadcast along random axes. */
+static go_id add_broadcast(maker *m, go_id x)
+{
+    const go_type *full = go_type_of(m->graph, x);
+    go_type type = { GO_F32, below(m, full->rank + 1) };
+    const int kept = below(m, 3) ? below(m, full->rank) : -1;
+    for (int i = 0, axis = full->rank - type.rank; i < type.rank; i++, axis++)
+        type.dim[i] = axis == kept || (kept < 0 && below(m, 2)) ? full->dim[axis] : 1;
+    const go_id other = below(m, 5) ? weights(m, type, 1) : go_input(m->graph, &type);
+    return below(m, 4) ? go_binary(m->graph, some_binary(m), x, other)
+                       : go_binary(m->graph, some_binary(m), other, x);
+}
+
+static go_id add_transpose(maker *m, go_id x)
+{
+    int64_t perm[GO_MAX_RANK] = { 0 };
+    for (int i = 0; i < go_type_of(m->graph, x)->rank; i++) {
+        const int other = below(m, i + 1);
+        perm[i] = perm[other];
+        perm[other] = i;
+    }
+    return go_transpose(m->graph, x, perm);
+}
+
+/* Joins two axes, or splits one. */
+static go_id add_reshape(maker *m, go_id x)
+{
+    const go_type *from = go_type_of(m->graph, x);
+    const int axis = below(m, from->rank);
+    const bool joins = from->rank == MOST_RANK || (from->rank > 2 && below(m, 2));
+    go_type to = { 0 };
+    for (int i = 0; i < from->rank; i++) {
+        go_dim factor = 1 + below(m, 4);
+        while (from->dim[i] % factor)
+            factor--;
+        if (i == axis && !joins)
+            to.dim[to.rank++] = factor;
+        if (i == axis && joins && i > 0)
+            to.dim[to.rank - 1] *= from->dim[i];
+        else
+            to.dim[to.rank++] = i == axis && !joins ? from->dim[i] / factor : from->dim[i];
+    }
+    return go_reshape(m->graph, x, to.dim, to.rank);
+}
+
+static go_id add_slice(maker *m, go_id x)
+{
+    const go_type *type = go_type_of(m->graph, x);
+    go_slice slice = { below(m, type->rank) };
+    const go_dim size = type->dim[slice.axis];
+    slice.step = below(m, 3) ? 1 : 2;
+    slice.start = below(m, (size + 1) / 2);
+    slice.count = 1 + below(m, (size - 1 - slice.start) / slice.step + 1);
+    if (below(m, 5) == 0) {
+        slice.start += slice.step * (slice.count - 1);
+        slice.step = -slice.step;
+    }
+    return go_slice_axis(m->graph, x, slice);
+}
+
+static go_id add_expand(maker *m, go_id x)
+{
+    go_type type = *go_type_of(m->graph, x);
+    for (int i = 0; i < type.rank; i++)
+        type.dim[i] = type.dim[i] == 1 ? 1 + below(m, 3) : type.dim[i];
+    return go_expand(m->graph, x, type.dim, type.rank);
+}
+
+static uint32_t some_axes(maker *m, go_id x)
+{
+    const int rank = go_type_of(m->graph, x)->rank;
+    return below(m, 2) ? 1U << (rank - 1) : 1U << below(m, rank) | 1U << below(m, rank);
+}
+
+static go_id add_reduce(maker *m, go_id x)
+{
+    static const go_op ops[] = { GO_OP_REDUCE_MEAN, GO_OP_REDUCE_MAX, GO_OP_REDUCE_MIN };
+    const go_id reduced = go_reduce(m->graph, ops[below(m, GO_COUNT(ops))], x, some_axes(m, x));
+    return below(m, 3) ? go_binary(m->graph, some_binary(m), x, reduced) : reduced;
+}
+
+static go_id softmax(go_graph *graph, go_id x, uint32_t axes)
+{
+    const go_id shifted =
+        go_binary(graph, GO_OP_SUB, x, go_reduce(graph, GO_OP_REDUCE_MAX, x, axes));
+    const go_id e = go_unary(graph, GO_OP_EXP, shifted);
+    return go_binary(graph, GO_OP_DIV, e, go_reduce(graph, GO_OP_REDUCE_SUM, e, axes));
+}
+
+static go_id add_norm(maker *m, go_id x)
+{
+    go_graph *graph = m->graph;
+    const uint32_t axes = some_axes(m, x);
+    if (below(m, 2))
+        return softmax(graph, x, axes);
+    const go_id d = go_binary(graph, GO_OP_SUB, x, go_reduce(graph, GO_OP_REDUCE_MEAN, x, axes));
+    const go_id v = go_reduce(graph, GO_OP_REDUCE_MEAN, go_binary(graph, GO_OP_MUL, d, d), axes);
+    const go_id padded = go_binary(graph, GO_OP_ADD, v, go_scalar(graph, GO_F32, 0.25));
+    return go_binary(graph, GO_OP_DIV, d, go_unary(graph, GO_OP_SQRT, padded));
+}
+
+static go_id project(maker *m, go_id x, go_dim columns)
+{
+    const go_type *type = go_type_of(m->graph, x);
+    const go_dim k = type->dim[type->rank - 1];
+    const go_id w = weights(m, (go_type){ .rank = 2, { k, columns } }, 1 / sqrt((double)k));
+    const go_id y = go_binary(m->graph, GO_OP_MATMUL, x, w);
+    const go_id bias = weights(m, (go_type){ .rank = 1, { columns } }, 1);
+    return below(m, 2) ? go_binary(m->graph, GO_OP_ADD, y, bias) : y;
+}
+
+static go_id add_matmul(maker *m, go_id x)
+{
+    const go_type *type = go_type_of(m->graph, x);
+    const go_dim rows = type->dim[type->rank - 2];
+    if (below(m, 5) == 0)
+        return go_binary(
+            m->graph, GO_OP_MATMUL,
+            weights(m, (go_type){ .rank = 2, { some_size(m), rows } }, 1 / sqrt((double)rows)), x);
+    return project(m, x, below(m, 2) ? type->dim[type->rank - 1] : some_size(m));
+}
+
+static go_id add_attention(maker *m, go_id x)
+{
+    go_graph *graph = m->graph;
+    const int rank = go_type_of(graph, x)->rank;
+    const go_dim width = some_size(m);
+    if (go_type_of(graph, x)->dim[rank - 2] > 40)
+        return x;
+    int64_t perm[GO_MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        perm[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
+    const go_id q = project(m, x, width), k = go_transpose(graph, project(m, x, width), perm);
+    go_id scores = go_binary(graph, GO_OP_MUL, go_binary(graph, GO_OP_MATMUL, q, k),
+                             go_scalar(graph, GO_F32, 1 / (double)width));
+    scores = below(m, 2) ? add_broadcast(m, scores) : scores;
+    scores = softmax(graph, scores, 1U << (rank - 1));
+    return go_binary(graph, GO_OP_MATMUL, scores, project(m, x, width));
+}
+
+static go_window some_window(maker *m, const go_type *x)
+{
+    go_window window = { x->rank - 2, 1 };
+    const int kernel = 1 + 2 * below(m, 2), stride = below(m, 4) ? 1 : 2;
+    for (int i = 0; i < window.rank; i++) {
+        window.kernel[i] = below(m, 8) ? kernel : 1 + below(m, 4);
+        window.stride[i] = stride;
+        window.dilation[i] = below(m, 10) ? 1 : 2;
+        const int64_t reach = (window.kernel[i] - 1) * window.dilation[i];
+        if (reach >= x->dim[2 + i] || below(m, 4)) {
+            window.pad_before[i] = reach / 2;
+            window.pad_after[i] = reach - reach / 2;
+        }
+    }
+    return window;
+}
+
+static go_id add_conv(maker *m, go_id x)
+{
+    const go_type *type = go_type_of(m->graph, x);
+    if (type->rank < 3)
+        return add_matmul(m, x);
+    go_window window = some_window(m, type);
+    const go_dim channels = type->dim[1];
+    window.groups = below(m, 4) == 0 ? channels : below(m, 6) == 0 && channels % 2 == 0 ? 2 : 1;
+    const go_dim filters = window.groups > 1 || below(m, 2) ? channels : some_size(m);
+    go_type w = { GO_F32, type->rank, { filters, channels / window.groups } };
+    for (int i = 0; i < window.rank; i++)
+        w.dim[2 + i] = window.kernel[i];
+    const go_id in[] = { x, weights(m, w, sqrt((double)filters / (double)go_type_count(&w))) };
+    return go_emit(m->graph, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);
+}
+
+static go_id add_pool(maker *m, go_id x)
+{
+    const go_type *type = go_type_of(m->graph, x);
+    if (type->rank < 3)
+        return x;
+    go_window window = some_window(m, type);
+    for (int i = 0; i < window.rank; i++)
+        if (window.dilation[i] > 1)
+            return x;
+    return go_emit(m->graph, below(m, 2) ? GO_OP_MAX_POOL : GO_OP_AVG_POOL, GO_ATTRS_OF(&window),
+                   &x, 1);
+}
+
+static go_id add_concat(maker *m, go_id x)
+{
+    const int axis = below(m, 2) ? 1 : below(m, go_type_of(m->graph, x)->rank);
+    const go_id parts[] = { value_like(m, x, axis), x, value_like(m, x, axis) };
+    return go_concat(m->graph, parts, 2 + below(m, 2), axis);
+}
+
+static go_id add_pad(maker *m, go_id x)
+{
+    const int rank = go_type_of(m->graph, x)->rank;
+    int64_t attrs[1 + 2 * GO_MAX_RANK] = { below(m, 4) ? GO_PAD_CONSTANT : GO_PAD_EDGE };
+    for (int i = below(m, 4) ? 2 : 0; i < rank; i++) {
+        attrs[1 + i] = below(m, 2);
+        attrs[1 + rank + i] = below(m, 3);
+    }
+    const go_id in[] = { x, go_scalar(m->graph, GO_F32, below(m, 4) == 0) };
+    return go_emit(m->graph, GO_OP_PAD, (go_attrs){ attrs, 1 + 2 * rank }, in, 2);
+}
+
+static go_id add_gather(maker *m, go_id x)
+{
+    const go_type *type = go_type_of(m->graph, x);
+    const int axis = below(m, type->rank);
+    int64_t index[5];
+    for (int i = 0; i < GO_COUNT(index); i++)
+        index[i] = below(m, 2 * type->dim[axis]) - type->dim[axis];
+    const go_id in[] = { x,
+                         go_const(m->graph, &(go_type){ GO_I64, 1, { 1 + below(m, 5) } }, index) };
+    return go_emit(m->graph, GO_OP_GATHER, GO_ATTRS(axis), in, 2);
+}
+
+static go_id (*const steps[])(maker *, go_id) = {
+    add_unary,     add_unary,     add_binary,  add_binary, add_broadcast, add_broadcast,
+    add_broadcast, add_transpose, add_reshape, add_slice,  add_expand,    add_reduce,
+    add_norm,      add_matmul,    add_matmul,  add_conv,   add_conv,      add_conv,
+    add_attention, add_pool,      add_concat,  add_concat, add_pad,       add_gather,
+};
+
+go_graph *go_test_random_graph(go_arena *arena, uint64_t seed, int n_steps)
+{
+    maker m = { go_graph_new(arena), seed };
+    go_type type = { GO_F32, below(&m, 2) ? 4 : 2 + below(&m, 2) };
+    do
+        for (int i = 0; i < type.rank; i++)
+            type.dim[i] = i == 0 && type.rank > 2 ? 1 + below(&m, 2) : some_size(&m);
+    while (go_type_count(&type) > MOST_ELEMENTS / 4);
+    const go_id input = go_input(m.graph, &type);
+    GO_PUSH(arena, &m.values, input);
+    for (int step = 0; step < n_steps; step++) {
+        m.graph->sources = go_set_of(arena, step);
+        const go_id x = some_value(&m), y = steps[below(&m, GO_COUNT(steps))](&m, x);
+        if (go_type_count(go_type_of(m.graph, y)) > MOST_ELEMENTS)
+            continue;
+        GO_PUSH(arena, &m.values, y);
+        if (below(&m, 12) == 0)
+            go_output(m.graph, y);
+    }
+    go_output(m.graph, m.values.at[m.values.count - 1]);
+    return m.graph;
+}
+
+const char *go_test_graph_text(go_arena *arena, const go_graph *graph)
+{
+    go_text text = { .arena = arena };
+    for (go_id id = 0; id < graph->nodes.count && go_node_of(graph, id)->rule == GO_NONE; id++) {
+        const go_node *node = go_node_of(graph, id);
+        go_text_add(&text, "%d = %s", id, go_ops[node->op].name);
+        for (int i = 0; i < node->n_in; i++)
+            go_text_add(&text, " %d", node->in[i]);
+        go_text_add(&text, " %s\n", strchr(go_type_text(NULL, &node->type).str, '['));
+    }
+    for (int i = 0; i < graph->outputs.count; i++)
+        go_text_add(&text, "output %d\n", graph->outputs.at[i]);
+    return go_text_string(&text);
+}
+
+static double error_of(const go_tensor *got, const go_tensor *want)
+{
+    double range = 0;
+    for (int64_t i = 0; i < go_type_count(&want->type); i++)
+        range = fmax(range, fabs(go_tensor_real(want, i)));
+    const double error = go_tensor_error(got, want);
+    return isfinite(error) && range > 0 ? error * fmin(range, 1) : error;
+}
+
+void go_test_plan_matches(const go_graph *graph, const go_target *target, const go_plan *plan,
+                          const char *what)
+{
+    go_arena *arena = go_arena_new();
+    go_tensor *inputs = GO_NEW(arena, go_tensor, graph->inputs.count);
+    for (int i = 0; i < graph->inputs.count; i++) {
+        inputs[i] = go_tensor_new(arena, go_type_of(graph, graph->inputs.at[i]));
+        go_tensor_randomise(&inputs[i], (uint64_t)i);
+    }
+    go_tensor *want = GO_NEW(arena, go_tensor, graph->outputs.count);
+    go_evaluate(arena, graph, inputs, graph->outputs.at, graph->outputs.count, want);
+    go_session *session = go_session_new(arena, go_engine_of_plan(arena, plan, target), NULL);
+    const go_tensor *got = go_session_run(session, inputs, graph->inputs.count, NULL);
+    for (int i = 0; i < graph->outputs.count; i++) {
+        const double error = error_of(&got[i], &want[i]);
+        if (error <= 1e-4)
+            continue;
+        go_text kernels = { .arena = arena };
+        for (const go_step *step = plan->steps.at; step < plan->steps.at + plan->steps.count;
+             step++)
+            go_text_add(&kernels, "%d by %s, %s\n", step->value,
+                        go_kernel_algorithm(&step->kernel).str, step->layout);
+        ck_abort_msg("%s: output %d is off by %g\n%.2400s%.1200s", what, i, error,
+                     go_test_graph_text(arena, graph), go_text_string(&kernels));
+    }
+    go_arena_free(arena);
+}
+
+static double random_price(void *seed, const go_kernel *kernel)
+{
+    uint64_t state = *(const uint64_t *)seed ^ go_kernel_fingerprint(kernel);
+    return exp2((double)(go_random(&state) % 1000) / 100) * (kernel->algorithm[0].general ? 8 : 1);
+}
+
+void go_test_random_plans(const go_target *target, uint64_t seed, int n_repriced)
+{
+    go_arena *arena = go_arena_new();
+    for (int plain = 0; plain < 2; plain++) {
+        go_graph *graph = go_test_random_graph(arena, seed, 4 + (int)(seed % 20));
+        const go_search *search =
+            go_search_run(arena, graph, target, &(go_search_options){ .plain = plain });
+        const go_plan *plan = go_search_plan(arena, search);
+        ck_assert(plan->predicted_ns <= plan->baseline_ns);
+        go_test_plan_matches(graph, target, plan,
+                             go_format(arena, "seed %llu, %s", (unsigned long long)seed,
+                                       plain ? "plain" : "searched"));
+        for (uint64_t k = 0; !plain && k < (uint64_t)n_repriced; k++)
+            go_test_plan_matches(
+                graph, target, go_search_plan_at(arena, search, random_price, &k),
+                go_format(arena, "seed %llu, prices %d", (unsigned long long)seed, (int)k));
+    }
+    go_arena_free(arena);
+}
