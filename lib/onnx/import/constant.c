@@ -5,6 +5,7 @@
 
 #include "base/number.h"
 #include "onnx/import/driver.h"
+#include "onnx/import/numeric.h"
 
 static go_id floats_const(go_import *im, go_reals values)
 {
@@ -186,6 +187,20 @@ static void import_bernoulli(go_import *im)
     go_out(im, 0, go_cast(im->graph, hit, go_attr_dtype(im, "dtype", type->dtype)));
 }
 
+/* A draw's class is the number of running totals of the chances that it has passed. */
+static void import_multinomial(go_import *im)
+{
+    const go_dim *dim = go_in_ranked(im, 0, 2, 2)->dim, last = go_dim_sub(im->dims, dim[1], 1);
+    const go_id chances = go_softmax(im, go_cast(im->graph, go_in(im, 0), GO_F64), 1U << 1);
+    const go_id totals = go_emit(im->graph, GO_OP_CUM_SUM, GO_ATTRS(1), &chances, 1);
+    const go_id draws =
+        noise(im, false, GO_F64, GO_ATTRS(dim[0], 1, go_attr_size(im, "sample_size", 1, 1)));
+    const go_id bounds = go_unsqueeze(im, go_slice_of(im, totals, 1, 0, last), 1U << 2);
+    const go_id passed =
+        go_cast(im->graph, go_op2(im, GO_OP_LE, bounds, draws), go_attr_dtype(im, "dtype", GO_I32));
+    go_out(im, 0, go_squeeze(im, go_reduce(im->graph, GO_OP_REDUCE_SUM, passed, 1U << 1), 1U << 1));
+}
+
 static void import_dropout(go_import *im)
 {
     const go_type *type = go_in_type(im, 0);
@@ -209,6 +224,7 @@ GO_IMPORTERS(constant) = {
     { "ConstantOfShape", import_constant_of_shape },
     { "Dropout", import_dropout },
     { "EyeLike", import_eye_like },
+    { "Multinomial", import_multinomial },
     { "RandomNormal", import_random, true },
     { "RandomNormalLike", import_random, true },
     { "RandomUniform", import_random, false },

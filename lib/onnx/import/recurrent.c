@@ -255,6 +255,15 @@ static go_id initial(const layer *l, int i, go_id x, int direction, int directio
     return given != GO_NONE ? given : go_expand(l->im->graph, go_like(l->im, x, 0), dim + 1, 2);
 }
 
+/* A sequence of length 0 ends in zeros, as it does in ONNX Runtime. ONNX does not say. */
+static go_id final_state(go_import *im, go_id x)
+{
+    if (go_has_in(im, LENGTHS))
+        x = go_mask(im, go_along_axis(im, go_cast(im->graph, go_in(im, LENGTHS), GO_BOOL), 0, 2), x,
+                    0);
+    return go_unsqueeze(im, x, 1);
+}
+
 static void import_recurrent(go_import *im)
 {
     const int way =
@@ -276,8 +285,8 @@ static void import_recurrent(go_import *im)
         state now = { initial(&l, INITIAL_H, x, d, directions),
                       initial(&l, INITIAL_C, x, d, directions) };
         y[d] = unroll(&l, inputs, way == REVERSE || d, &now);
-        h[d] = go_unsqueeze(im, now.h, 1);
-        c[d] = go_unsqueeze(im, now.c, 1);
+        h[d] = final_state(im, now.h);
+        c[d] = final_state(im, now.c);
     }
     const go_id all = go_concat(im->graph, y, directions, 1);
     go_out_narrow(im, 0, go_attr_int(im, "layout", 0) ? GO_TRANSPOSE(im, all, 2, 0, 1, 3) : all);
