@@ -14,6 +14,8 @@ lib_libinternal_la_SOURCES += lib/session/pieces.c lib/session/pieces.h
 lib_libinternal_la_SOURCES += lib/session/timings.c lib/session/timings.h
 lib_libinternal_la_SOURCES += lib/session/tune.c lib/session/tune.h
 
+check_PROGRAMS += tests/session/conformance
+check_PROGRAMS += tests/session/layers
 check_PROGRAMS += tests/session/lower
 check_PROGRAMS += tests/session/check
 check_PROGRAMS += tests/session/operators

@@ -28,6 +28,3 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/import/sample.c \
 	lib/onnx/import/signal.c \
 	lib/onnx/import/window.c lib/onnx/import/window.h
-
-check_PROGRAMS += tests/session/conformance
-check_PROGRAMS += tests/session/layers

@@ -1,0 +1,12 @@
+/* ONNX's own backend tests, as Debian's libonnx-testdata installs them. */
+#ifndef GO_TESTS_CONFORMANCE_H
+#define GO_TESTS_CONFORMANCE_H
+
+#include "session/session.h"
+
+/* Asserts that each test gives its stored answer, or is a known refusal and is still refused. A
+ * NULL target is the reference interpreter. For a slow device, a `stride` above 1 runs only every
+ * such test. Skips where the package is absent. */
+void go_test_conformance(go_arena *arena, const go_target *target, int stride);
+
+#endif
