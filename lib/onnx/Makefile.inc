@@ -26,5 +26,5 @@ lib/onnx/onnx.pb-c.c: lib/onnx/onnx.pb-c.h
 # BUILT_SOURCES does nothing for a target that is asked for by name.
 $(lib_libinternal_la_OBJECTS): | lib/onnx/onnx.pb-c.h
 
-check_PROGRAMS += tests/onnx/export tests/onnx/model tests/onnx/read tests/onnx/tensor_file
+check_PROGRAMS += tests/onnx/export tests/onnx/form tests/onnx/model tests/onnx/read tests/onnx/tensor_file
 EXTRA_DIST += tests/onnx/bytes.h

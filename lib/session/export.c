@@ -114,6 +114,137 @@ static void drop_unused_functions(go_arena *scratch, go_onnx_model *model)
     model->functions.count = kept;
 }
 
+/* The model whose main graph is being improved. It may stand for a subgraph of the real one. */
+typedef struct job {
+    go_onnx_model *model;
+    go_namer *values;
+    go_search_options search;
+} job;
+
+static void improve(const job *j);
+
+/* A small constant comes in as an initializer. Anything else is an input, so that weights which
+ * several branches share are not folded into each. */
+static void import_capture(go_arena *arena, go_onnx_graph *graph, const go_lowered *outer,
+                           const char *name)
+{
+    enum { MOST_ELEMENTS = 16 };
+    const go_id id = go_lowered_value(outer, name);
+    const go_node *node = id == GO_NONE ? NULL : go_node_of(outer->graph, id);
+    if (!node || !go_dtype_bytes(node->type.dtype)) {
+        go_onnx_add_value(arena, &graph->inputs, name, GO_NO_DTYPE, -1, NULL);
+    } else if (node->op == GO_OP_CONST && node->constant &&
+               go_type_count(&node->type) <= MOST_ELEMENTS) {
+        go_onnx_add_initializer(arena, graph, name, &node->type, node->data);
+    } else {
+        go_onnx_dim dim[GO_MAX_RANK];
+        for (int i = 0; i < node->type.rank; i++) {
+            const go_dim size = node->type.dim[i];
+            dim[i] =
+                (go_onnx_dim){ size, size < 0 ? go_format(arena, "\1%lld", (long long)size) : "" };
+        }
+        go_onnx_add_value(arena, &graph->inputs, name, node->type.dtype, node->type.rank, dim);
+    }
+}
+
+/* Inside a node, a rule is off if it is off everywhere or at that node. */
+static go_search_options options_within(go_arena *arena, go_search_options options, int holder)
+{
+    go_named_at *disabled = GO_NEW(arena, go_named_at, options.n_disabled);
+    int count = 0;
+    for (int i = 0; i < options.n_disabled; i++)
+        if (options.disabled[i].source == GO_NONE || options.disabled[i].source == holder)
+            disabled[count++] = (go_named_at){ options.disabled[i].name, GO_NONE };
+    options.disabled = disabled;
+    options.n_disabled = count;
+    return options;
+}
+
+/* Improves a subgraph as a model of its own, with what it captures as further inputs. */
+static void improve_subgraph(const job *outer, const go_lowered *lowered, int holder,
+                             go_onnx_graph *graph)
+{
+    go_arena *arena = outer->model->arena;
+    go_onnx_model whole = *outer->model;
+    whole.graph = *graph;
+    const job inner = { go_onnx_copy(arena, &whole), outer->values,
+                        options_within(arena, outer->search, holder) };
+    go_onnx_graph *body = &inner.model->graph;
+    /* What a loop carries may change its shape, whatever is declared. */
+    for (int i = 0; i < body->inputs.count; i++)
+        for (int axis = 0; axis < body->inputs.at[i].rank; axis++)
+            body->inputs.at[i].dim[axis] = (go_onnx_dim){ -1, "" };
+    go_namer own = { arena }, captured = { arena };
+    go_namer_take_own(&own, body);
+    const go_onnx_names captures = outer->model->graph.nodes.at[holder].captures;
+    for (int i = 0; i < captures.count; i++)
+        if (!go_namer_has(&own, captures.at[i])) {
+            import_capture(arena, body, lowered, captures.at[i]);
+            go_namer_take(&captured, captures.at[i]);
+        }
+    go_onnx_check(inner.model);
+    improve(&inner);
+
+    graph->nodes = body->nodes;
+    graph->value_info = body->value_info;
+    graph->initializers.count = 0;
+    for (int i = 0; i < body->initializers.count; i++)
+        if (!go_namer_has(&captured, body->initializers.at[i].name))
+            GO_PUSH(arena, &graph->initializers, body->initializers.at[i]);
+}
+
+/* A branch that is never taken need not fit the shapes, and is then left as it is. */
+static void try_subgraph(const job *j, const go_lowered *lowered, int holder, go_onnx_graph *graph)
+{
+    go_frame frame;
+    GO_TRY (&frame, NULL)
+        improve_subgraph(j, lowered, holder, graph);
+    const graphopt_status status = go_leave(&frame);
+    if (status == GRAPHOPT_ERR_INVALID)
+        go_log("a subgraph of '%s' is left as it is: %s",
+               go_name_text(j->model->graph.nodes.at[holder].label).str, go_last_error());
+    else if (status != GRAPHOPT_OK)
+        go_fail(status, "%s", go_last_error());
+}
+
+/* Only for the standard operators: what another does with a graph is not known. */
+static void improve_subgraphs(const job *j)
+{
+    const go_onnx_graph *graph = &j->model->graph;
+    if (go_onnx_count_nodes(graph) == graph->nodes.count)
+        return;
+    go_arena *scratch = go_arena_new();
+    const go_lowered *lowered = lower(scratch, j->model);
+    for (int n = 0; n < graph->nodes.count; n++) {
+        const go_onnx_node *node = &graph->nodes.at[n];
+        for (int a = 0; a < node->attrs.count; a++)
+            if (node->attrs.at[a].kind == GO_ONNX_GRAPH && !*node->domain &&
+                lowered->fate[n] != GO_DEAD)
+                try_subgraph(j, lowered, n, node->attrs.at[a].graphs);
+    }
+    go_arena_free(scratch);
+    go_onnx_check(j->model);
+}
+
+static void improve(const job *j)
+{
+    improve_subgraphs(j);
+    go_arena *scratch = go_arena_new();
+    const go_lowered *lowered = lower(scratch, j->model);
+    const go_onnx_model source = *j->model;
+    go_ways ways = {
+        .exporter = { scratch, lowered->graph, go_onnx_opset_version(&source.opsets, "") },
+        .model = &source,
+        .lowered = lowered,
+        .egraph = go_egraph_new(scratch, lowered->graph),
+    };
+    if (!j->search.plain)
+        go_saturate(ways.egraph, &j->search);
+    go_ways_choose(&ways, j->search.plain);
+    go_ways_emit(&ways, j->values, &j->model->graph);
+    go_arena_free(scratch);
+}
+
 go_onnx_model *go_export(go_arena *arena, const go_onnx_model *model,
                          const go_export_options *options)
 {
@@ -127,20 +258,10 @@ go_onnx_model *go_export(go_arena *arena, const go_onnx_model *model,
     if (options->opset && options->opset != go_onnx_opset_version(&out->opsets, ""))
         go_raise_opset(out, lower(scratch, out), options->opset);
 
-    const go_lowered *lowered = lower(scratch, out);
-    const go_onnx_model source = *out;
-    go_ways ways = {
-        .exporter = { scratch, lowered->graph, go_onnx_opset_version(&out->opsets, "") },
-        .model = &source,
-        .lowered = lowered,
-        .egraph = go_egraph_new(scratch, lowered->graph),
-    };
-    const go_search_options search =
-        renumbered(scratch, options->search, &model->graph, &out->graph);
-    if (!search.plain)
-        go_saturate(ways.egraph, &search);
-    go_ways_choose(&ways, search.plain);
-    go_ways_emit(&ways, arena, &out->graph);
+    go_namer values = { arena };
+    go_namer_take_values(&values, &out->graph);
+    improve(
+        &(job){ out, &values, renumbered(scratch, options->search, &model->graph, &out->graph) });
     drop_unused_functions(scratch, out);
     go_onnx_check(out);
     go_arena_free(scratch);

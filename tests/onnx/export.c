@@ -209,3 +209,34 @@ GO_TEST(an_opset_that_cannot_be_reached_is_refused)
     GO_ASSERT_FAILS(GRAPHOPT_ERR_UNSUPPORTED, "'GroupNormalization_y'", exported(arena, model, 21));
     ck_assert_int_eq(exported(arena, model, 20)->ir_version, 9);
 }
+
+GO_TEST(subgraphs_are_improved_with_what_they_capture)
+{
+    const go_onnx_model *model = go_test_model(
+        arena, "(float[n,2,5,5] x, bool c) => (y) { K = float[4,1,1] H = float[4,2,3,3] e = Exp(x)"
+               " y = If<then_branch = () => (p) {" CONV_NORM "p = Mul(u, K) unread = Neg(e) },"
+               " else_branch = () => (q) { s = Conv(x, H) i = Identity(s) q = Mul(i, K) }>(c) }");
+    const go_onnx_model *out = exported(arena, model, 0);
+    ck_assert_str_eq(go_test_op_types(arena, &out->graph), "If");
+    const go_onnx_attr *branches = out->graph.nodes.at->attrs.at;
+    ck_assert_str_eq(go_test_op_types(arena, branches[0].graphs), "Conv");
+    ck_assert_str_eq(go_test_op_types(arena, branches[1].graphs), "Conv Mul");
+    ck_assert_int_eq(branches[1].graphs->initializers.count, 0);
+    for (uint8_t taken = 0; taken < 2; taken++) {
+        const go_tensor feeds[] = { go_test_tensor(arena, "float[2,2,5,5]"),
+                                    { { GO_BOOL }, &taken } };
+        ck_assert_double_le(go_tensor_error(go_reference_run(arena, out, feeds, 2, NULL),
+                                            go_reference_run(arena, model, feeds, 2, NULL)),
+                            1e-5);
+    }
+}
+
+GO_TEST(a_loop_may_change_the_shape_that_its_body_declares)
+{
+    const go_onnx_model *model = go_test_model(
+        arena,
+        "(float[1] x) => (y) { N = int64 {3} y = Loop<body = (int64 i, bool c, float[1] v) =>"
+        " (d, w) { d = Identity(c) s = Shape(v) k = Cast<to=1>(s) w = Concat<axis=0>(v, k) }>"
+        "(N, , x) }");
+    assert_same_answers(arena, exported(arena, model, 0), model);
+}

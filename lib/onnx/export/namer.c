@@ -14,17 +14,27 @@ void go_namer_take(go_namer *namer, const char *name)
         *suffix = 0;
 }
 
-static void take_own_values(go_onnx_graph *graph, void *namer)
+bool go_namer_has(const go_namer *namer, const char *name)
+{
+    return go_table_get(&namer->taken, name, strlen(name)) >= 0;
+}
+
+void go_namer_take_own(go_namer *namer, const go_onnx_graph *graph)
 {
     for (int i = 0; i < graph->inputs.count; i++)
         go_namer_take(namer, graph->inputs.at[i].name);
     for (int i = 0; i < graph->initializers.count; i++)
         go_namer_take(namer, graph->initializers.at[i].name);
-    for (int i = 0; i < graph->value_info.count; i++)
-        go_namer_take(namer, graph->value_info.at[i].name);
     for (int n = 0; n < graph->nodes.count; n++)
         for (int i = 0; i < graph->nodes.at[n].outputs.count; i++)
             go_namer_take(namer, graph->nodes.at[n].outputs.at[i]);
+}
+
+static void take_own_values(go_onnx_graph *graph, void *namer)
+{
+    go_namer_take_own(namer, graph);
+    for (int i = 0; i < graph->value_info.count; i++)
+        go_namer_take(namer, graph->value_info.at[i].name);
 }
 
 void go_namer_take_values(go_namer *namer, go_onnx_graph *graph)

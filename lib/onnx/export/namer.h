@@ -11,8 +11,10 @@ typedef struct go_namer {
 } go_namer;
 
 void go_namer_take(go_namer *namer, const char *name);
+bool go_namer_has(const go_namer *namer, const char *name);
 
-/* Takes the name of every value in a graph and in its subgraphs. */
+/* Take the names that a graph defines; and those that it or its subgraphs define or describe. */
+void go_namer_take_own(go_namer *namer, const go_onnx_graph *graph);
 void go_namer_take_values(go_namer *namer, go_onnx_graph *graph);
 
 /* `wish`, or else `wish` with a number after it. */

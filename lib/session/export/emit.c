@@ -4,14 +4,13 @@
 
 #include "base/number.h"
 #include "graph/evaluate.h"
-#include "onnx/export/namer.h"
 #include "session/export/ways.h"
 
 typedef struct emitter {
     const go_ways *ways;
     go_arena *arena, *scratch;
     go_onnx_graph source, *graph;
-    go_namer values, nodes;
+    go_namer *values, nodes;
     const char **name;    /* For each class, once it has been written. */
     const char **wanted;  /* For each class, the name that it should get; NULL for a new one. */
     int *place;           /* For each class, the source node that it is written in place of. */
@@ -36,7 +35,7 @@ static const char *name_class(emitter *e, int value, const char *user, const cha
 {
     const char *name = e->wanted[value];
     if (!name)
-        name = go_namer_fresh(&e->values, go_format(e->scratch, "%s/%s", user, role));
+        name = go_namer_fresh(e->values, go_format(e->scratch, "%s/%s", user, role));
     return e->name[value] = define(e, name);
 }
 
@@ -103,7 +102,7 @@ static void emit_source(emitter *e, int n)
         if (comes_from(way, n, name))
             node.outputs.at[i] = name_class(e, value, node.label, "output");
         else if (way) /* The value has its name from elsewhere, and nothing reads this one. */
-            node.outputs.at[i] = go_namer_fresh(&e->values, name);
+            node.outputs.at[i] = go_namer_fresh(e->values, name);
     }
     GO_PUSH(e->arena, &e->graph->nodes, node);
 }
@@ -236,16 +235,15 @@ static void compute_folded(emitter *e)
         e->graph->initializers.at[e->folded_at.at[i]].data = results[i].data;
 }
 
-void go_ways_emit(const go_ways *ways, go_arena *arena, go_onnx_graph *graph)
+void go_ways_emit(const go_ways *ways, go_namer *values, go_onnx_graph *graph)
 {
-    go_arena *scratch = ways->exporter.arena;
+    go_arena *arena = values->arena, *scratch = ways->exporter.arena;
     const int n_classes = ways->problem.n_classes;
-    emitter e = { ways, arena, scratch, *graph, graph, { arena }, { arena } };
+    emitter e = { ways, arena, scratch, *graph, graph, values, { arena } };
     e.name = GO_NEW(scratch, const char *, n_classes);
     e.wanted = GO_NEW(scratch, const char *, n_classes);
     e.place = GO_NEW(scratch, int, n_classes);
     e.node_name_used = GO_NEW(scratch, bool, graph->nodes.count);
-    go_namer_take_values(&e.values, graph);
     memset(&graph->nodes, 0, sizeof graph->nodes);
     memset(&graph->initializers, 0, sizeof graph->initializers);
     memset(&graph->value_info, 0, sizeof graph->value_info);

@@ -6,6 +6,7 @@
 #define GO_SESSION_EXPORT_WAYS_H
 
 #include "onnx/export/form.h"
+#include "onnx/export/namer.h"
 #include "onnx/import/lower.h"
 #include "rewrite/egraph.h"
 #include "rewrite/extract.h"
@@ -59,7 +60,8 @@ int go_ways_class(const go_ways *ways, const char *name);
 /* NULL for a class that is not needed. */
 const go_way *go_ways_chosen(const go_ways *ways, int value);
 
-/* Replaces the nodes and initializers of `graph`, which is the model's own, by those chosen. */
-void go_ways_emit(const go_ways *ways, go_arena *arena, go_onnx_graph *graph);
+/* Replaces the nodes and initializers of `graph`, which is the model's own, by those chosen. They
+ * are made in the arena of `values`, which has taken every name in the model. */
+void go_ways_emit(const go_ways *ways, go_namer *values, go_onnx_graph *graph);
 
 #endif
