@@ -15,7 +15,14 @@ fuzz/%.o: %.c | lib/onnx/onnx.pb-c.h
 	$(AM_V_CC)$(MKDIR_P) $(@D) && $(FUZZ_CC) -I. $(AM_CPPFLAGS) -std=c11 $(FUZZ_FLAGS) -MMD -MP -c -o $@ $<
 -include $(wildcard $(FUZZ_OBJECTS:.o=.d))
 
-fuzz/model: fuzz/tests/fuzz/mutate.o
+# An archive, because writing a model needs only some of the search.
+FUZZ_EXPORT_OBJECTS = $(patsubst %.c,fuzz/%.o, \
+	$(filter lib/rewrite/% lib/session/export%,$(filter %.c,$(lib_libinternal_la_SOURCES))))
+-include $(wildcard $(FUZZ_EXPORT_OBJECTS:.o=.d) fuzz/tests/fuzz/*.d)
+fuzz/export.a: $(FUZZ_EXPORT_OBJECTS)
+	$(AM_V_GEN)rm -f $@ && $(AR) rcs $@ $^
+
+fuzz/model: fuzz/tests/fuzz/mutate.o fuzz/export.a
 fuzz/model fuzz/tensor: fuzz/%: fuzz/tests/fuzz/%.o $(FUZZ_OBJECTS)
 	$(AM_V_CCLD)$(FUZZ_CC) $(FUZZ_FLAGS) -o $@ $^ $(PROTOBUF_C_LIBS) -lm
 
