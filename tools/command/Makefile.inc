@@ -8,6 +8,7 @@ tools_graphopt_SOURCES = \
 	tools/command/devices.c \
 	tools/command/diagrams.c \
 	tools/command/diff.c \
+	tools/command/export.c \
 	tools/command/gate.c \
 	tools/command/help.c \
 	tools/command/main.c \

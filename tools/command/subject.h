@@ -46,4 +46,7 @@ go_settings *settings_of(go_arena *arena, const options *given, const go_onnx_mo
 /* Writes the diagrams that the options ask for, and says where. */
 void write_diagrams(const subject *s, const go_report *report, const go_planned *planned);
 
+/* Writes the file that -o names, and says what changed. It is `alone` if nothing was planned. */
+void export_model(const subject *s, bool alone);
+
 #endif
