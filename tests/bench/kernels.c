@@ -129,7 +129,7 @@ static void run_case(const go_target *target, const go_bench_case *test, bool al
         const double flops = kernel->price.flops / ns, bytes = kernel->price.bytes / ns;
         printf("%-34s %9.1f %9.1f %7.0f %4.0f%% %6.1f %4.0f%%  %s", i ? "" : test->name, ns / 1e3,
                kernel->price.cost_ns / 1e3, flops,
-               100 * flops / (machine->peak_flops_per_ns * machine->threads), bytes,
+               100 * flops / go_profile_get(target->profile, "peak_gflops", NAN), bytes,
                100 * bytes / (machine->bytes_per_ns[GO_DRAM] * machine->threads),
                go_kernel_algorithm(kernel).str);
         for (int k = 0; all && k < 6; k++)

@@ -52,7 +52,8 @@ GO_TEST_EACH(attention_is_one_kernel, 4)
         transposed(go_body_input(body, GO_SHAPE(queries, heads, depth), GO_ROW_MAJOR), 0, 1);
     const go_operand k =
         transposed(go_body_input(body, GO_SHAPE(heads, keys, depth), GO_ROW_MAJOR), 1, 2);
-    const int scaled = go_body_op(body, GO_OP_MUL, multiply(body, q, k), go_body_const(body, 0.25));
+    const int raw = multiply(body, q, k);
+    const int scaled = go_body_op(body, GO_OP_MUL, raw, go_body_const(body, 0.25));
     go_body_op(body, GO_OP_ADD, scaled,
                go_body_load(body, go_body_input(body, GO_SHAPE(queries, keys), GO_ROW_MAJOR)));
     const go_operand scores =

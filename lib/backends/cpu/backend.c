@@ -22,6 +22,7 @@ const go_cpu_family *const go_cpu_families[] = {
     &go_cpu_direct_family,
     &go_cpu_winograd_family,
     &go_cpu_transposed_family,
+    &go_cpu_chain_family,
 };
 
 const int go_cpu_n_families = GO_COUNT(go_cpu_families);

@@ -20,5 +20,6 @@ cpu_isa_sources += \
 	lib/backends/cpu/contract/transform.c lib/backends/cpu/contract/transform.h
 
 check_PROGRAMS += \
+	tests/cpu/chain \
 	tests/cpu/conv \
 	tests/cpu/matmul

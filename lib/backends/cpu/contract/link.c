@@ -46,6 +46,10 @@ static bool contraction_link(const go_stage *stage, go_link *link)
     for (int i = 0; i < p->a_sum.count; i++)
         if (p->a_sum.loop[i].stride < 0)
             return false;
+    /* Rows that are interleaved each read from all over the value. */
+    if (stage->anchor == GO_OP_MATMUL && p->a_rows.count &&
+        go_nest_inner(&p->a_rows).stride < p->a_row_reach)
+        return false;
     return p->gather != GO_GATHER_STAGED && p->a_group_step >= 0 && only_goes_forward(&p->a_rows);
 }
 
@@ -165,12 +169,12 @@ size_t go_link_plan(const go_link *link, const go_cpu_machine *machine, int64_t 
     if (link->kind == GO_LINK_CONTRACTION)
         return plan_contraction(link, machine, piece_units, users, algorithm, work);
     if (link->kind == GO_LINK_WINDOW) {
-        *algorithm =
-            (go_algorithm){ .name = link->stage->anchor == GO_OP_CONV ? "depthwise" : "window" };
+        *algorithm = (go_algorithm){ .name = link->stage->anchor == GO_OP_CONV ? "depthwise"
+                                                                               : "vector-pool" };
         go_cpu_count_window(work, machine, link->stage, go_min(piece_units, link->batch_units));
         return 0;
     }
-    *algorithm = (go_algorithm){ .name = "vector" };
+    *algorithm = (go_algorithm){ .name = link->stage->row_axes ? "vector-rows" : "vector-map" };
     const bool flat = is_flat(link->stage);
     go_cpu_count_program(work, machine, link->stage, link->column_axes, 0, flat ? 1 : piece_units,
                          flat ? piece_units : link->unit_floats);
