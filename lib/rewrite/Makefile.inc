@@ -34,5 +34,10 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/trial.c lib/rewrite/trial.h
 
 check_PROGRAMS += \
+	tests/rewrite/access \
+	tests/rewrite/egraph \
 	tests/rewrite/extract \
-	tests/rewrite/random
+	tests/rewrite/fusion \
+	tests/rewrite/random \
+	tests/rewrite/rule_file \
+	tests/rewrite/rules

@@ -79,6 +79,17 @@ static bool op_fits(const go_pattern *pattern, const go_node *node)
               memcmp(attrs.at, node->attrs.at, (size_t)attrs.count * sizeof *attrs.at) == 0)));
 }
 
+/* Rules would go round for ever on a recipe, which they could unfold and fold again, and on a node
+ * that is known to change nothing, like x * 1. */
+static bool leads_nowhere(const go_egraph *egraph, go_id id)
+{
+    const go_node *node = go_node_of(egraph->graph, id);
+    for (int i = 0; i < node->n_in; i++)
+        if (go_egraph_operand(egraph, id, i) == go_egraph_find(egraph, id))
+            return true;
+    return node->constant;
+}
+
 static void pursue(matcher *m, const goal *g);
 
 static void pursue_node(matcher *m, const go_pattern *pattern, go_id id, const goal *next)
@@ -86,7 +97,8 @@ static void pursue_node(matcher *m, const go_pattern *pattern, go_id id, const g
     go_match *match = m->match;
     const go_node *node = go_node_of(match->graph, id);
     const uint32_t was_bound = match->is_bound;
-    if (!op_fits(pattern, node) || (pattern->name >= 0 && !bind(match, pattern->name, id)))
+    if (!op_fits(pattern, node) || leads_nowhere(match->egraph, id) ||
+        (pattern->name >= 0 && !bind(match, pattern->name, id)))
         return;
     match->nodes[match->n_nodes++] = id;
     const bool both_ways = pattern->n_in == 2 && go_ops[node->op].commutative;

@@ -35,21 +35,31 @@ static void check_name(const reader *r, const char *name)
     }
 }
 
-/* A trial has to cover all that a pattern can match, so nothing but shapes may be left open. */
-static void check_closed(const go_pattern *pattern)
+static bool has_attributes(go_op op)
+{
+    return go_ops[op].kind == GO_MAP ? op == GO_OP_CAST : op != GO_OP_MATMUL && op != GO_OP_DET;
+}
+
+/* A trial has to cover all that a pattern can match, so nothing but shapes may be left open.
+ * The first `n_labels` names are those of the left side, which lend their attributes. */
+static void check_closed(const go_pattern *pattern, int n_labels)
 {
     GO_REQUIRE(
         pattern->kind != GO_PATTERN_OP || (pattern->op && pattern->n_in > 0),
         "name each primitive and its operands; 'map', 'view', 'reduce' and '...' cannot be tried");
+    GO_REQUIRE(pattern->kind != GO_PATTERN_OP || pattern->attrs.at ||
+                   !has_attributes(pattern->op) || (pattern->name >= 0 && pattern->name < n_labels),
+               "'%s' needs its attributes, as in transpose[1,0]", go_ops[pattern->op].name);
     for (int i = 0; i < pattern->n_in; i++)
-        check_closed(pattern->in[i]);
+        check_closed(pattern->in[i], n_labels);
 }
 
 static const go_pattern *parse_side(go_arena *arena, const char *text, go_names *names)
 {
+    const int n_labels = names->count;
     const go_pattern *pattern = go_pattern_parse(arena, &text, names);
     GO_REQUIRE(*text == '\0', "'%s' follows a whole pattern", go_name_text(text).str);
-    check_closed(pattern);
+    check_closed(pattern, n_labels);
     return pattern;
 }
 

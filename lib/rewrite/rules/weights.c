@@ -124,6 +124,11 @@ static bool biases_merge(const go_match *match)
     return combine(match, "!b", "!c") && !go_is_scalar(go_match_type(match, "!b"));
 }
 
+static bool scales_merge(const go_match *match)
+{
+    return combine(match, "!s", "!t") && is_tame(match, "!s") && is_tame(match, "!t");
+}
+
 static bool scale_is_scalar(const go_match *match)
 {
     return go_is_scalar(go_match_type(match, "!s")) && is_tame(match, "!s");
@@ -147,6 +152,8 @@ const go_rule go_weight_rules[] = {
       .to = "(add (mul ?y !s) (mul !b !s))" },
     { "merge-biases", FAMILY, .from = "(add (add ?y !b) !c)", .guard = biases_merge,
       .to = "(add ?y (add !b !c))" },
+    { "merge-scales", FAMILY, .from = "(mul (mul ?y !s) !t)", .guard = scales_merge,
+      .to = "(mul ?y (mul !s !t))" },
     { "sub-as-bias", FAMILY, .from = "(sub ?y !b)", .guard = follows_contraction,
       .to = "(add ?y (neg !b))" },
     { "div-as-scale", FAMILY, .from = "(div ?y !s)", .guard = divides_contraction,
