@@ -1,6 +1,6 @@
 /* Plan files. doc/plan-format.md describes their bytes.
  *
- * A file says what each kernel computes and where; how to compute it is only a hint. So it does not
+ * A file says what each kernel computes; how to compute it is only a hint. So it does not
  * depend on an instruction set, and no number in it reaches a kernel unchecked. */
 #ifndef GO_PLAN_FILE_H
 #define GO_PLAN_FILE_H
@@ -28,8 +28,8 @@ bool go_is_plan_file(const char *path);
 void go_plan_save(const go_saved_plan *saved, const char *path);
 
 /* Checks all of a file's bytes, which the result borrows, and fails with GRAPHOPT_ERR_INVALID and
- * the reason. `mapped` says that they come from go_file_map(). The plan's algorithms are only hints
- * until it has been through go_plan_bind(). */
+ * the reason. `mapped` says that they come from go_file_map(). The plan has no offsets, and only
+ * hints for algorithms, until it has been through go_plan_bind(). */
 go_saved_plan *go_plan_read(go_arena *arena, go_bytes file, bool mapped);
 
 /* A plan that does the same on `target`. Each kernel gets the algorithm that it was saved with if
@@ -38,11 +38,5 @@ go_plan *go_plan_bind(go_arena *arena, const go_plan *saved, const go_target *ta
 
 /* Fails unless every stage is well formed and stays inside its buffers. */
 void go_plan_verify(const go_plan *plan);
-
-/* The least and greatest offset, in elements, that an access reaches. */
-typedef struct go_reach {
-    int64_t least, most;
-} go_reach;
-go_reach go_access_reach(const go_access *access);
 
 #endif

@@ -12,9 +12,10 @@
 
 typedef struct reader {
     go_arena *arena;
-    const uint8_t *at, *end; /* What is left of the description. */
-    go_bytes weights;        /* The file without its checksum... */
-    int64_t weights_end;     /* ...and how much of it has been accounted for. */
+    const uint8_t *at, *end;  /* What is left of the description. */
+    go_bytes weights;         /* The file without its checksum... */
+    int64_t weights_end;      /* ...and how much of it has been accounted for. */
+    int64_t activation_bytes; /* Of all the arena buffers so far. */
     bool mapped;
     go_saved_plan *saved;
     go_plan *plan;
@@ -190,7 +191,7 @@ static const go_stage *get_stage(reader *in, go_algorithm *hint)
 
 static go_step get_step(reader *in)
 {
-    go_step step = { .value = GO_NONE };
+    go_step step = { .value = GO_NONE, .whole = { .buffer = -1 } };
     step.kernel.n_stages = (int)get_int(in, 1, GO_MAX_STAGES, "the number of stages");
     for (int i = 0; i < step.kernel.n_stages; i++)
         step.kernel.stage[i] = get_stage(in, &step.kernel.algorithm[i]);
@@ -246,12 +247,9 @@ static go_buffer get_buffer(reader *in)
     if (buffer.kind == GO_BUFFER_CONSTANT)
         return get_weight(in);
     if (buffer.kind == GO_BUFFER_ARENA) {
-        buffer.offset_bytes = (size_t)get_int(in, 0, LARGEST, "a buffer's offset");
-        buffer.size_bytes = (size_t)get_int(in, 0, LARGEST, "a buffer's size");
-        GO_REQUIRE(buffer.offset_bytes % GO_PLAN_ALIGNMENT == 0, "a buffer is not aligned");
-        const int64_t end = (int64_t)(buffer.offset_bytes + buffer.size_bytes);
-        plan->arena_bytes =
-            (size_t)go_max((int64_t)plan->arena_bytes, go_round_up(end, GO_CACHE_LINE_BYTES));
+        buffer.size_bytes =
+            (size_t)get_int(in, 0, LARGEST - in->activation_bytes, "a buffer's size");
+        in->activation_bytes += (int64_t)buffer.size_bytes;
         return buffer;
     }
     const bool input = buffer.kind == GO_BUFFER_INPUT;

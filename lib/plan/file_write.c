@@ -137,7 +137,6 @@ static void put_buffer(go_text *out, const go_plan *plan, const go_buffer *buffe
     if (buffer->kind == GO_BUFFER_CONSTANT) {
         put_type(out, go_type_of(plan->constants, buffer->index));
     } else if (buffer->kind == GO_BUFFER_ARENA) {
-        put_int(out, (int64_t)buffer->offset_bytes);
         put_int(out, (int64_t)buffer->size_bytes);
     } else {
         put_int(out, buffer->index);

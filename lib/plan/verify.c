@@ -4,24 +4,18 @@
 #include "base/number.h"
 #include "plan/file.h"
 
-go_reach go_access_reach(const go_access *access)
-{
-    go_reach reach = { access->offset, access->offset };
-    for (int i = 0; i < access->first[access->rank]; i++) {
-        const int64_t span = go_checked_mul(access->factor[i].size - 1, access->factor[i].stride);
-        int64_t *end = span < 0 ? &reach.least : &reach.most;
-        *end = go_checked_add(*end, span);
-    }
-    return reach;
-}
-
 static void verify_inside(const go_operand *operand, int64_t n_elements)
 {
+    const go_access *access = &operand->access;
     if (go_type_count(&operand->type) == 0)
         return;
-    const go_reach reach = go_access_reach(&operand->access);
-    GO_REQUIRE(reach.least >= 0 && reach.most < n_elements,
-               "an operand reaches outside its buffer");
+    int64_t least = access->offset, most = access->offset;
+    for (int i = 0; i < access->first[access->rank]; i++) {
+        const int64_t span = go_checked_mul(access->factor[i].size - 1, access->factor[i].stride);
+        int64_t *end = span < 0 ? &least : &most;
+        *end = go_checked_add(*end, span);
+    }
+    GO_REQUIRE(least >= 0 && most < n_elements, "an operand reaches outside its buffer");
 }
 
 /* `handed` is what the stage before hands on, or NULL. */
@@ -150,12 +144,30 @@ static void verify_stage(const go_plan *plan, const go_stage *stage, const go_op
                "a program's result has the wrong type");
 }
 
+/* An arena buffer gets its memory at the step that first writes it. */
+static void verify_order(const go_plan *plan, const go_stage *stage, bool *written)
+{
+    for (int i = 0; i < stage->n_operands; i++) {
+        const int buffer = stage->operand[i].buffer;
+        GO_REQUIRE(buffer == GO_HANDED_ON || plan->buffers.at[buffer].kind != GO_BUFFER_ARENA ||
+                       written[buffer],
+                   "a stage reads a buffer that nothing has written");
+    }
+    if (stage->out.buffer != GO_HANDED_ON)
+        written[stage->out.buffer] = true;
+}
+
 void go_plan_verify(const go_plan *plan)
 {
+    go_arena *arena = go_arena_new();
+    bool *written = GO_NEW(arena, bool, plan->buffers.count);
     for (int step = 0; step < plan->steps.count; step++) {
         const go_kernel *kernel = &plan->steps.at[step].kernel;
-        for (int i = 0; i < kernel->n_stages; i++)
+        for (int i = 0; i < kernel->n_stages; i++) {
             verify_stage(plan, kernel->stage[i], i ? &kernel->stage[i - 1]->out : NULL,
                          i == kernel->n_stages - 1);
+            verify_order(plan, kernel->stage[i], written);
+        }
     }
+    go_arena_free(arena);
 }
