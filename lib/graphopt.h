@@ -107,8 +107,8 @@ typedef struct graphopt_host {
  *   device=cpu|cuda[:N]      where to run; nothing falls back to another device
  *   threads=N                for each session; the default is the cores that the process may use
  *   target=FILE|NAME         the machine profile to plan for; the default is this machine's
- *   cache=FOLDER             where measurements of this machine are kept; empty for nowhere; the
- *                            default is $XDG_CACHE_HOME/graphopt
+ *   cache=FOLDER             where measurements of this machine are kept; the default is
+ *                            $XDG_CACHE_HOME/graphopt; if empty, nothing is measured or written
  *   shape=INPUT=1x3x224x224  * fixes an input's shape, in a plan
  *   dim=SYMBOL=8             * fixes a symbolic dimension likewise
  *   search=0                 no search: one kernel for each operator
@@ -285,8 +285,12 @@ graphopt_status graphopt_session_prepare(graphopt_session *session, const grapho
 
 /* An output of the latest run or preparation, valid until the session's next; NULL past the last,
  * and after a failure. After a preparation it has no data, and if the model runs in stages its
- * rank is -1. */
+ * rank is -1. With data filled in, a copy of it may be given to the next run. */
 const graphopt_tensor *graphopt_session_output(const graphopt_session *session, int index);
+
+/* The predicted latency of the latest run or preparation; 0 if there is none. It leaves out the
+ * bodies of loops, a host's operators, and stages that have not been reached. */
+double graphopt_session_predicted_ms(const graphopt_session *session);
 
 /* A run on a GPU, where every input and every output is given, in device memory of the primary
  * context. It is queued on `stream`, a CUstream or NULL, and may still be going on return. A model

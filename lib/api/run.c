@@ -20,6 +20,7 @@ struct graphopt_session {
     go_tensor *feeds, *places;
     void **addresses; /* Of the feeds and then the places, for a run on a device. */
     graphopt_tensor *outputs;
+    go_type *output_types; /* Apart from `places`, since a caller may pass `outputs` back. */
     bool has_outputs;
 };
 
@@ -93,6 +94,7 @@ graphopt_status graphopt_session_new(graphopt_engine *engine, graphopt_session *
         session->places = GO_NEW(arena, go_tensor, engine->outputs.count);
         session->addresses = GO_NEW(arena, void *, engine->inputs.count + engine->outputs.count);
         session->outputs = GO_NEW(arena, graphopt_tensor, engine->outputs.count);
+        session->output_types = GO_NEW(arena, go_type, engine->outputs.count);
         *out = go_handle_publish(session);
     }
     return go_api_leave(&entry);
@@ -187,12 +189,11 @@ static void *place_of(void *user, int output, const go_type *type)
     return place->data;
 }
 
-/* The outputs' shapes lie in `places`, since a session's own last only until its next call. */
 static void show_output(graphopt_session *session, int output, const go_type *type, void *data)
 {
-    session->places[output].type = *type;
+    session->output_types[output] = *type;
     session->outputs[output] =
-        go_api_tensor(session->engine->outputs.at[output], &session->places[output].type, data);
+        go_api_tensor(session->engine->outputs.at[output], &session->output_types[output], data);
 }
 
 graphopt_status graphopt_session_run(graphopt_session *session, const graphopt_tensor *inputs,
@@ -271,4 +272,9 @@ const graphopt_tensor *graphopt_session_output(const graphopt_session *session, 
     if (!session || !session->has_outputs || index < 0 || index >= session->engine->outputs.count)
         return NULL;
     return &session->outputs[index];
+}
+
+double graphopt_session_predicted_ms(const graphopt_session *session)
+{
+    return session && session->has_outputs ? 1e-6 * go_session_predicted_ns(session->session) : 0;
 }

@@ -195,6 +195,15 @@ go_ready go_session_prepare(go_session *session, const go_tensor *feeds, int n_f
     return (go_ready){ true, compiled->plan, compiled->executable, session->runner };
 }
 
+double go_session_predicted_ns(const go_session *session)
+{
+    double total_ns = 0;
+    for (int i = 0; i < session->top.held.count; i++)
+        if (session->top.held.at[i]->plan)
+            total_ns += session->top.held.at[i]->plan->predicted_ns;
+    return total_ns;
+}
+
 go_tensor *go_reference_run(go_arena *arena, const go_onnx_model *model, const go_tensor *feeds,
                             int n_feeds, const go_engine_options *options)
 {

@@ -100,6 +100,9 @@ typedef struct go_ready {
 /* Does the work of a first run, but for running. It reads no feed's data, which may be NULL. */
 go_ready go_session_prepare(go_session *session, const go_tensor *feeds, int n_feeds);
 
+/* What the stages of the latest run or preparation should take, without the bodies of loops. */
+double go_session_predicted_ns(const go_session *session);
+
 /* The outputs, in `arena`, as the reference interpreter gives them. `options` may be NULL. */
 go_tensor *go_reference_run(go_arena *arena, const go_onnx_model *model, const go_tensor *feeds,
                             int n_feeds, const go_engine_options *options);
