@@ -11,12 +11,15 @@ endif
 
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md bootstrap .clang-format .clang-tidy
+EXTRA_DIST = LICENSE README.md bootstrap .clang-format .clang-tidy doc
 bin_PROGRAMS =
 noinst_PROGRAMS =
 EXTRA_PROGRAMS =
 check_PROGRAMS =
+check_LTLIBRARIES =
 TESTS = $(check_PROGRAMS)
+# Folders that clang-tidy cannot parse, for want of headers that configure did not find.
+UNLINTED =
 
 # Everything, with internal names visible. The command and the tests link this.
 noinst_LTLIBRARIES = lib/libinternal.la
@@ -48,6 +51,9 @@ include tests/support/Makefile.inc
 include tests/bench/Makefile.inc
 include tests/fuzz/Makefile.inc
 
+# BUILT_SOURCES does nothing for a target that is asked for by name.
+$(lib_libinternal_la_OBJECTS): | config.h
+
 # The tests of the vector kernels, which are also cross-compiled and run under emulation.
 KERNEL_TESTS = $(filter tests/cpu/% tests/backends/cpu/% tests/base/%,$(check_PROGRAMS))
 check-kernels: $(BUILT_SOURCES)
@@ -58,8 +64,10 @@ FILES = lib tools tests
 LINTED = cd $(srcdir) && find $(FILES) -name
 lint: $(BUILT_SOURCES)
 	$(LINTED) '*.[ch]' | xargs clang-format --dry-run --Werror
-	$(LINTED) '*.c' $(UNLINTED) | xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(LINT_FLAGS)
+	$(LINTED) '*.c' $(UNLINTED:%=! -path '%/*') | \
+	    xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(LINT_FLAGS)
 LINT_FLAGS = -fno-caret-diagnostics -I$(abs_builddir) -I$(abs_builddir)/lib \
-	-I$(abs_srcdir)/lib -I$(abs_srcdir)/tests -I$(abs_srcdir)/tools $(AM_CPPFLAGS) $(AM_CFLAGS)
+	-I$(abs_srcdir)/lib -I$(abs_srcdir)/tests -I$(abs_srcdir)/tools $(AM_CPPFLAGS) $(AM_CFLAGS) \
+	$(ORT_CPPFLAGS) -DPLUGIN_PATH='""' -DDATA_FOLDER='""'
 
 .PHONY: check-kernels lint

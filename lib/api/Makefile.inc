@@ -38,3 +38,28 @@ lib/graphopt.o: lib/libinternal.la
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = lib/api/graphopt.pc
+
+check_LTLIBRARIES += tests/libapi.la
+tests_libapi_la_SOURCES = tests/support/api.c tests/support/api.h
+API_TEST_LIBS = tests/libapi.la tools/examples/libexamples.la $(LDADD)
+
+check_PROGRAMS += tests/api/backend tests/api/host tests/api/model tests/api/run tests/api/threads
+tests_api_backend_LDADD = $(API_TEST_LIBS)
+tests_api_host_LDADD = $(API_TEST_LIBS)
+tests_api_model_LDADD = $(API_TEST_LIBS)
+tests_api_run_LDADD = $(API_TEST_LIBS)
+tests_api_threads_LDADD = $(API_TEST_LIBS)
+
+check_PROGRAMS += tests/plan/file
+tests_plan_file_SOURCES = tests/plan/file.c tests/plan/sealed.h
+tests_plan_file_CPPFLAGS = $(AM_CPPFLAGS) -DDATA_FOLDER='"$(abs_srcdir)/tests/plan/data"'
+tests_plan_file_LDADD = $(API_TEST_LIBS)
+EXTRA_DIST += tests/plan/data/version1.onnx tests/plan/data/version1.plan
+
+check_PROGRAMS += tests/api/manual
+tests_api_manual_LDADD = $(API_TEST_LIBS)
+BUILT_SOURCES += embedding.inc
+CLEANFILES += embedding.inc
+tests/api/manual.$(OBJEXT): embedding.inc
+embedding.inc: doc/embedding.md
+	$(AM_V_GEN)sed -n '/^```c$$/,/^```$$/{/^```/!p;}' $(srcdir)/doc/embedding.md >$@

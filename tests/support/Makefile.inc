@@ -1,4 +1,4 @@
-check_LTLIBRARIES = tests/libsupport.la
+check_LTLIBRARIES += tests/libsupport.la
 tests_libsupport_la_SOURCES = tests/support/test.c tests/support/test.h
 tests_libsupport_la_SOURCES += tests/support/model_text.c tests/support/model_text.h
 tests_libsupport_la_SOURCES += tests/support/folder.c tests/support/folder.h

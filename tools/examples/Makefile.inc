@@ -5,7 +5,7 @@ tools_examples_libexamples_la_SOURCES = \
 	tools/examples/runtime.c tools/examples/runtime.h
 EXAMPLE_LIBS = tools/examples/libexamples.la lib/libgraphopt.a $(DEPENDENCY_LIBS)
 
-EXTRA_PROGRAMS += tools/examples/make-model tools/examples/own-kernels
+noinst_PROGRAMS += tools/examples/make-model tools/examples/own-kernels
 tools_examples_make_model_SOURCES = tools/examples/make_model.c
 tools_examples_make_model_LDADD = $(EXAMPLE_LIBS)
 tools_examples_own_kernels_SOURCES = tools/examples/own_kernels.c

@@ -36,7 +36,7 @@ endif
 
 if !CUDA_DOUBLES
 # clang-tidy cannot read these without the toolkit's headers.
-UNLINTED = ! -path '*/cuda/runtime/*' ! -path '*/cuda/doubles/*'
+UNLINTED += lib/backends/cuda/runtime tests/cuda/doubles
 endif
 
 # The fixed half of each kernel, embedded as { "name", "text" } for source.c.
