@@ -47,6 +47,7 @@ include lib/api/Makefile.inc
 include tools/Makefile.inc
 include tools/command/Makefile.inc
 include tools/examples/Makefile.inc
+include tools/ort/Makefile.inc
 include tests/support/Makefile.inc
 include tests/bench/Makefile.inc
 include tests/fuzz/Makefile.inc

@@ -44,6 +44,27 @@ AC_SUBST([ONNX_PROTO])
 
 GO_CUDA
 
+dnl The plug-in needs only ONNX Runtime's headers. Its test needs the library too.
+AC_ARG_VAR([ONNXRUNTIME_PREFIX], [where ONNX Runtime 1.23 or later is installed, for the plug-in])
+AC_MSG_CHECKING([for ONNX Runtime's headers])
+for ort_prefix in ${ONNXRUNTIME_PREFIX:-/usr/local /usr}; do
+    for ort_include in include include/onnxruntime include/onnxruntime/core/session; do
+        AS_IF([test -f "$ort_prefix/$ort_include/onnxruntime_ep_c_api.h"],
+            [ORT_CPPFLAGS="-isystem $ort_prefix/$ort_include"; break 2])
+    done
+done
+AC_MSG_RESULT([${ORT_CPPFLAGS:-no; the plug-in is left out}])
+AS_IF([test -n "$ONNXRUNTIME_PREFIX" && test -z "$ORT_CPPFLAGS"],
+    [AC_MSG_ERROR([$ONNXRUNTIME_PREFIX has no headers of ONNX Runtime 1.23 or later])])
+AS_IF([test -n "$ORT_CPPFLAGS" && test "$enable_shared" != yes],
+    [AC_MSG_WARN([--disable-shared leaves out the plug-in for ONNX Runtime]); ORT_CPPFLAGS=])
+AS_IF([test -n "$ORT_CPPFLAGS" && test -f "$ort_prefix/lib/libonnxruntime.so"],
+    [ORT_LIBS="-L$ort_prefix/lib -R$ort_prefix/lib -lonnxruntime"])
+AC_SUBST([ORT_CPPFLAGS])
+AC_SUBST([ORT_LIBS])
+AM_CONDITIONAL([ORT_PLUGIN], [test -n "$ORT_CPPFLAGS"])
+AM_CONDITIONAL([ORT_LIBRARY], [test -n "$ORT_LIBS"])
+
 AM_CONDITIONAL([SHARED], [test "$enable_shared" = yes])
 AM_CONDITIONAL([STATIC], [test "$enable_static" = yes])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
