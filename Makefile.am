@@ -51,6 +51,7 @@ include tools/ort/Makefile.inc
 include tests/support/Makefile.inc
 include tests/bench/Makefile.inc
 include tests/fuzz/Makefile.inc
+include tests/install/Makefile.inc
 
 # BUILT_SOURCES does nothing for a target that is asked for by name.
 $(lib_libinternal_la_OBJECTS): | config.h
