@@ -267,11 +267,9 @@ static bool is_normaliser(const lowering *l, int index)
     const go_cpu_value *value = l->out->value, *divisor = &value[index];
     if (!l->out->direction || divisor->varies != (GO_BOTH & ~l->out->direction))
         return false;
-    if (divisor->step.op != GO_STEP_sum)
-        return divisor->step.op == GO_STEP_sqrt;
-    const go_cpu_step *term = &value[divisor->step.arg[0]].step;
-    return term->op == GO_STEP_sub_exp && value[term->arg[1]].step.op == GO_STEP_largest &&
-           value[term->arg[1]].step.arg[0] == term->arg[0];
+    return divisor->step.op == GO_STEP_sqrt ||
+           (divisor->step.op == GO_STEP_sum &&
+            value[divisor->step.arg[0]].step.op == GO_STEP_peak_exp);
 }
 
 static int lower_div(lowering *l, const go_instr *instr)
@@ -376,8 +374,9 @@ static int lower_sum(lowering *l, int index)
 #define LIBM_OPS(X)                                                                                \
     X(SIN, sinf)                                                                                   \
     X(COS, cosf)                                                                                   \
-    X(TAN, tanf) X(ASIN, asinf) X(ACOS, acosf) X(ATAN, atanf) X(SINH, sinhf) X(COSH, coshf)        \
-        X(ASINH, asinhf) X(ACOSH, acoshf) X(ATANH, atanhf)
+    X(TAN, tanf)                                                                                   \
+    X(ASIN, asinf) X(ACOS, acosf) X(ATAN, atanf) X(SINH, sinhf) X(COSH, coshf) X(ASINH, asinhf)    \
+        X(ACOSH, acoshf) X(ATANH, atanhf)
 
 #define DEFINE_CALLER(NAME, function)                                                              \
     static float call_##function(float a, float b)                                                 \
@@ -461,6 +460,14 @@ static int lower_plainly(lowering *l, const go_instr *instr)
                    n_args > 1 ? instr->arg[1] : -1, n_args > 2 ? instr->arg[2] : -1);
 }
 
+static int lower_sub_exp(lowering *l, const go_instr *difference)
+{
+    const int x = lower(l, difference->arg[0]), y = lower(l, difference->arg[1]);
+    const go_cpu_step *taken = &l->out->value[y].step;
+    const bool peaks = taken->op == GO_STEP_largest && taken->arg[0] == x;
+    return emit(l, peaks ? GO_STEP_peak_exp : GO_STEP_sub_exp, x, y, -1);
+}
+
 static int lower_anew(lowering *l, int index)
 {
     const go_instr *instr = &l->stage->instr[index];
@@ -498,10 +505,8 @@ static int lower_anew(lowering *l, int index)
         return emit(l, GO_STEP_div, sum, constant(l, count), -1);
     }
     case GO_OP_EXP:
-        if (!only(l, a, GO_OP_SUB))
-            return lower_plainly(l, instr);
-        return step_on(l, GO_STEP_sub_exp, l->stage->instr[a].arg[0], l->stage->instr[a].arg[1],
-                       -1);
+        return only(l, a, GO_OP_SUB) ? lower_sub_exp(l, &l->stage->instr[a])
+                                     : lower_plainly(l, instr);
     default:
         return lower_plainly(l, instr);
     }

@@ -144,13 +144,15 @@ bool go_cpu_profile_is_current(const go_profile *profile, int threads)
            strcmp(profile->processor, go_cpu_processor().str) == 0 && !first_flaw(profile);
 }
 
-/* Machines may share a home folder, so the name tells processors apart. */
+/* Machines and releases may share a home folder, so the name tells processors and kernels apart. */
 go_short_text go_cpu_profile_file_name(int threads)
 {
     const go_short_text processor = go_cpu_processor();
+    uint64_t hash = go_hash(GO_CPU_KERNEL_VERSION, processor.str, strlen(processor.str));
+    for (int i = 0; i < GO_COUNT(fields); i++)
+        hash = go_hash(hash, fields[i].name, strlen(fields[i].name));
     go_short_text name;
-    (void)snprintf(name.str, sizeof name.str, "cpu-%08x-%s-%d.json",
-                   (unsigned)go_hash(0, processor.str, strlen(processor.str)),
+    (void)snprintf(name.str, sizeof name.str, "cpu-%08x-%s-%d.json", (unsigned)hash,
                    go_isas[go_isa_chosen()].name, settled_threads(threads));
     return name;
 }

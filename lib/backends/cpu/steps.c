@@ -1,10 +1,16 @@
+/* GCC leaves independent formulas one after another on x86, and they are too long for the processor
+ * to overlap by itself. */
+#if defined(__x86_64__) && !defined(__clang__)
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #include "backends/cpu/steps.h"
 
 #include "backends/cpu/vec_math.h"
 
 #define MAYBE_UNUSED __attribute__((unused))
 
-/* Independent running results, which hide the latency of an addition. */
+/* Independent results, which hide the latency of the arithmetic. */
 enum { CHAINS = 4 };
 
 VEC_INLINE vec truth(vec_mask mask)
@@ -21,28 +27,100 @@ VEC_INLINE vec sign_of(vec x)
 typedef vec map_formula(vec a, vec b, vec c, vec j, vec k);
 typedef vec reduce_formula(vec r, vec a, vec b);
 
+typedef struct mapping {
+    map_formula *formula;
+    go_cpu_view x, y, z, out;
+    vec j, k;
+} mapping;
+
+VEC_INLINE float *vector_at(go_cpu_view view, int64_t row, int64_t index)
+{
+    return view.at + row * view.row_stride + index * view.advance;
+}
+
+VEC_INLINE void move_on(mapping *m, int64_t rows, int64_t vectors)
+{
+    m->x.at = vector_at(m->x, rows, vectors);
+    m->y.at = vector_at(m->y, rows, vectors);
+    m->z.at = vector_at(m->z, rows, vectors);
+    m->out.at = vector_at(m->out, rows, vectors);
+}
+
+/* The stores come last, so that the formulas may be interleaved. */
+VEC_INLINE void map_vectors(const mapping *m, int rows, int vectors)
+{
+    vec result[CHAINS];
+    VEC_UNROLL
+    for (int i = 0; i < rows * vectors; i++) {
+        const int row = i / vectors, index = i % vectors;
+        result[i] =
+            m->formula(vec_load(vector_at(m->x, row, index)), vec_load(vector_at(m->y, row, index)),
+                       vec_load(vector_at(m->z, row, index)), m->j, m->k);
+    }
+    VEC_UNROLL
+    for (int i = 0; i < rows * vectors; i++)
+        vec_store(vector_at(m->out, i / vectors, i % vectors), result[i]);
+}
+
+VEC_INLINE void map_row(mapping m, int64_t count)
+{
+    for (; count >= (int64_t)CHAINS * VEC_LANES; count -= (int64_t)CHAINS * VEC_LANES) {
+        map_vectors(&m, 1, CHAINS);
+        move_on(&m, 0, CHAINS);
+    }
+    for (; count >= VEC_LANES; count -= VEC_LANES) {
+        map_vectors(&m, 1, 1);
+        move_on(&m, 0, 1);
+    }
+    if (count) {
+        const vec a = vec_load_part(m.x.at, count), b = vec_load_part(m.y.at, count);
+        vec_store_part(m.out.at, m.formula(a, b, vec_load_part(m.z.at, count), m.j, m.k), count);
+    }
+}
+
+/* Whether each row starts where the one before it ends. */
+VEC_INLINE bool runs_on(go_cpu_view view, int64_t n_columns)
+{
+    return view.row_stride == (view.advance ? n_columns : 0);
+}
+
+/* Makes a view of one vector's width see its rows as one row. */
+VEC_INLINE void lay_flat(go_cpu_view *view)
+{
+    view->advance = view->row_stride;
+}
+
 VEC_INLINE void map_block(map_formula *formula, int n_args, const go_cpu_step *step,
                           const go_cpu_view *view, int64_t n_rows, int64_t n_columns)
 {
-    const go_cpu_view x = view[step->arg[0]], out = view[step->result];
-    const go_cpu_view y = n_args > 1 ? view[step->arg[1]] : x;
-    const go_cpu_view z = n_args > 2 ? view[step->arg[2]] : x;
-    const vec j = vec_splat(step->j), k = vec_splat(step->k);
-    const int64_t tail = n_columns & (VEC_LANES - 1);
-    for (int64_t row = 0; row < n_rows; row++) {
-        const float *a = x.at + row * x.row_stride, *b = y.at + row * y.row_stride;
-        const float *c = z.at + row * z.row_stride;
-        float *to = out.at + row * out.row_stride;
-        for (const float *end = to + (n_columns - tail); to < end; to += VEC_LANES) {
-            vec_store(to, formula(vec_load(a), vec_load(b), vec_load(c), j, k));
-            a += x.advance;
-            b += y.advance;
-            c += z.advance;
-        }
-        if (tail) {
-            const vec last_a = vec_load_part(a, tail), last_b = vec_load_part(b, tail);
-            vec_store_part(to, formula(last_a, last_b, vec_load_part(c, tail), j, k), tail);
-        }
+    const go_cpu_view x = view[step->arg[0]];
+    mapping m = { formula,
+                  x,
+                  n_args > 1 ? view[step->arg[1]] : x,
+                  n_args > 2 ? view[step->arg[2]] : x,
+                  view[step->result],
+                  vec_splat(step->j),
+                  vec_splat(step->k) };
+    if (n_columns == VEC_LANES) {
+        lay_flat(&m.x);
+        lay_flat(&m.y);
+        lay_flat(&m.z);
+        lay_flat(&m.out);
+    }
+    if (n_columns == VEC_LANES ||
+        (m.out.advance && runs_on(m.x, n_columns) && runs_on(m.y, n_columns) &&
+         runs_on(m.z, n_columns) && runs_on(m.out, n_columns))) {
+        n_columns *= n_rows;
+        n_rows = 1;
+    }
+    /* The width of a contraction's panel, where registers are few. */
+    for (; VEC_REGISTERS < 32 && n_columns == 2L * VEC_LANES && n_rows >= 2; n_rows -= 2) {
+        map_vectors(&m, 2, 2);
+        move_on(&m, 2, 0);
+    }
+    for (; n_rows > 0; n_rows--) {
+        map_row(m, n_columns);
+        move_on(&m, 1, 0);
     }
 }
 

@@ -17,11 +17,11 @@
     X(cube, 1, 0, a * a * a)                                                                       \
     X(sqrt, 1, 32, vec_sqrt(a))                                                                    \
     X(reciprocal, 1, 20, 1.0F / a)                                                                 \
-    X(exp, 1, 13, vec_exp(a))                                                                      \
+    X(exp, 1, 17, vec_exp(a))                                                                      \
     X(log, 1, 28, vec_log(a))                                                                      \
     X(erf, 1, 28, vec_erf(a))                                                                      \
     X(tanh, 1, 32, vec_tanh(a))                                                                    \
-    X(sigmoid, 1, 21, vec_sigmoid(a))                                                              \
+    X(sigmoid, 1, 17, vec_sigmoid(a))                                                              \
     X(softplus, 1, 50, vec_softplus(a))                                                            \
     X(floor, 1, 0, vec_floor(a))                                                                   \
     X(ceil, 1, 0, vec_ceil(a))                                                                     \
@@ -41,9 +41,10 @@
     X(fma, 3, 0, vec_fma(a, b, c))                                                                 \
     X(fma_clamp, 3, 0, vec_clamp(vec_fma(a, b, c), j, k))                                          \
     X(sub_mul, 3, 0, (a - b) * c)                                                                  \
-    X(sub_exp, 2, 14, vec_exp(a - b))                                                              \
-    X(gate_normal, 2, 22, a * j * vec_normal_cdf(b * k))                                           \
-    X(gate_logistic, 2, 24, a * j * vec_sigmoid(b * k))
+    X(sub_exp, 2, 18, vec_exp(a - b))                                                              \
+    X(peak_exp, 2, 13, vec_exp_below_one(a - b)) /* Where b is the largest a. */                   \
+    X(gate_normal, 2, 24, a * j * vec_normal_cdf(b * k))                                           \
+    X(gate_logistic, 2, 19, a * j / vec_one_plus_exp(b * -k))
 
 /* X(name, operands, the empty result, the running result r after a and b, two results joined). */
 #define GO_CPU_REDUCE_STEPS(X)                                                                     \

@@ -34,8 +34,9 @@ static void fill_rows(const go_cpu_block *to, const go_cpu_block *from, int64_t 
     }
 }
 
+/* Each row of `out` gets `n_stored` floats. */
 VEC_INLINE void transpose_tile(float *out, int64_t out_stride, const float *in, int64_t in_stride,
-                               int64_t n_rows, int64_t n_columns)
+                               int64_t n_rows, int64_t n_columns, int64_t n_stored)
 {
     vec v[VEC_LANES];
     VEC_UNROLL
@@ -45,22 +46,29 @@ VEC_INLINE void transpose_tile(float *out, int64_t out_stride, const float *in, 
     VEC_UNROLL
     for (int i = 0; i < VEC_LANES; i++)
         if (i < n_rows)
-            vec_store_part(out + i * out_stride, v[i], n_columns);
+            vec_store_part(out + i * out_stride, v[i], n_stored);
 }
 
 /* The rows of `out` are contiguous, and the columns of `in`. */
 static void transpose(float *out, int64_t out_stride, const float *in, int64_t in_stride,
                       int64_t n_rows, int64_t n_columns)
 {
-    for (int64_t row = 0; row < n_rows; row += VEC_LANES)
+    int64_t row = 0;
+    /* Narrow rows with no gaps, such as an image's colours: each store runs on into the next. */
+    if (n_columns < VEC_LANES && out_stride == n_columns)
+        for (; row + 2L * VEC_LANES <= n_rows; row += VEC_LANES)
+            transpose_tile(out + row * out_stride, out_stride, in + row, in_stride, VEC_LANES,
+                           n_columns, VEC_LANES);
+    for (; row < n_rows; row += VEC_LANES)
         for (int64_t column = 0; column < n_columns; column += VEC_LANES) {
             float *to = out + row * out_stride + column;
             const float *from = in + column * in_stride + row;
-            if (row + VEC_LANES <= n_rows && column + VEC_LANES <= n_columns)
-                transpose_tile(to, out_stride, from, in_stride, VEC_LANES, VEC_LANES);
+            const int64_t width = go_min(n_columns - column, VEC_LANES);
+            if (row + VEC_LANES <= n_rows && width == VEC_LANES)
+                transpose_tile(to, out_stride, from, in_stride, VEC_LANES, VEC_LANES, VEC_LANES);
             else
                 transpose_tile(to, out_stride, from, in_stride, go_min(n_rows - row, VEC_LANES),
-                               go_min(n_columns - column, VEC_LANES));
+                               width, width);
         }
 }
 
@@ -118,8 +126,7 @@ static void copy(const go_cpu_block *to, const go_cpu_block *from, int64_t n_row
 #define INTEGER_TYPES(X)                                                                           \
     X(GO_I8, int8_t)                                                                               \
     X(GO_U16, uint16_t)                                                                            \
-    X(GO_I16, int16_t) X(GO_U32, uint32_t) X(GO_I32, int32_t) X(GO_U64, uint64_t)                  \
-        X(GO_I64, int64_t)
+    X(GO_I16, int16_t) X(GO_U32, uint32_t) X(GO_I32, int32_t) X(GO_U64, uint64_t) X(GO_I64, int64_t)
 
 /* Masks and images are large enough to deserve vectors. */
 static void bytes_to_floats(go_cpu_block to, go_cpu_block from, int64_t n_rows, int64_t n_columns)

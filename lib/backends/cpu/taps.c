@@ -3,131 +3,197 @@
 #include <math.h>
 
 #include "backends/cpu/vec.h"
+#include "base/number.h"
 
-enum { WIDEST_UNROLLED = 7, PREFETCH_BYTES = 128 };
+enum { WIDEST_UNROLLED = 7 };
 
 typedef enum kind { CONVOLVE, LARGEST, AVERAGE } kind;
 
-/* One kernel row of known width and stride. Each pixel is loaded once for all its taps. */
-VEC_INLINE void convolve_row(vec *sum, const float *in, const float *weights, int width, int stride)
+/* What a loop is compiled for. A `width` of 0 stands for any width, stride and dilation. */
+typedef struct form {
+    kind what;
+    int width, stride;
+    bool at_edge; /* Some of the strip's pixels, or of its results, do not exist. */
+} form;
+
+/* One strip of one row of results. Addresses are numbers, since they may lie outside the image. */
+typedef struct strip {
+    uintptr_t in; /* The strip's first column, in the first kernel row that is inside. */
+    int64_t column, n_pixels;
+    uint32_t inside; /* A bit for each of the columns that an unrolled form spans. */
+    int64_t first_tap, kernel_rows;
+    float scale[GO_CPU_STRIP];
+    float *out;
+} strip;
+
+VEC_INLINE uintptr_t bytes_of(int64_t floats)
+{
+    return (uintptr_t)floats * sizeof(float);
+}
+
+VEC_INLINE vec tap(kind what, vec sum, vec pixel, vec weight)
+{
+    if (what == CONVOLVE)
+        return vec_fma(pixel, weight, sum);
+    return what == LARGEST ? vec_max(sum, pixel) : sum + pixel;
+}
+
+VEC_INLINE void unrolled_row(form f, uint32_t inside, vec *sum, uintptr_t in, uintptr_t step,
+                             const float *weights)
 {
     vec weight[WIDEST_UNROLLED];
     VEC_UNROLL
-    for (int k = 0; k < width; k++)
-        weight[k] = vec_load(weights + (int64_t)k * VEC_LANES);
+    for (int k = 0; k < f.width; k++)
+        weight[k] = f.what == CONVOLVE ? vec_load(weights + (int64_t)k * VEC_LANES) : vec_zero();
     VEC_UNROLL
-    for (int x = 0; x < (GO_CPU_STRIP - 1) * stride + width; x++) {
-        const vec pixel = vec_load(in + (int64_t)x * VEC_LANES);
+    for (int x = 0; x < (GO_CPU_STRIP - 1) * f.stride + f.width; x++, in += step) {
+        /* One pointer that moves and one word of bits, and not a register for each pixel. */
+        __asm__("" : "+r"(in), "+r"(inside));
+        if (f.at_edge && __builtin_expect(!(inside & 1U << x), 0))
+            continue;
+        const vec pixel = vec_load((const float *)in);
         VEC_UNROLL
         for (int i = 0; i < GO_CPU_STRIP; i++)
-            if (x >= i * stride && x < i * stride + width)
-                sum[i] = vec_fma(pixel, weight[x - i * stride], sum[i]);
+            if (x >= i * f.stride && x < i * f.stride + f.width)
+                sum[i] = tap(f.what, sum[i], pixel, weight[x - i * f.stride]);
     }
 }
 
-VEC_INLINE void tap_row(kind what, const go_cpu_taps *t, vec *sum, const float *in,
-                        const float *weights)
+VEC_INLINE void any_row(kind what, const go_cpu_taps *t, int64_t column, int64_t lanes, vec *sum,
+                        uintptr_t in, const float *weights)
 {
-    const int64_t step = t->stride[1] * VEC_LANES;
-    for (int64_t k = 0; k < t->kernel[1]; k++, in += t->dilation[1] * VEC_LANES) {
+    for (int64_t k = 0; k < t->kernel[1]; k++) {
+        const vec weight = what == CONVOLVE ? vec_load(weights + k * VEC_LANES) : vec_zero();
         VEC_UNROLL
         for (int i = 0; i < GO_CPU_STRIP; i++) {
-            const vec pixel = vec_load(in + i * step);
-            if (what == CONVOLVE)
-                sum[i] = vec_fma(pixel, vec_load(weights + k * VEC_LANES), sum[i]);
-            else
-                sum[i] = what == LARGEST ? vec_max(sum[i], pixel) : sum[i] + pixel;
+            const int64_t x = k * t->dilation[1] + i * t->stride[1];
+            const float *pixel = (const float *)(in + bytes_of(x * t->in_pixel));
+            if ((uint64_t)(column + x) < (uint64_t)t->size[1])
+                sum[i] = tap(what, sum[i], vec_load_part(pixel, lanes), weight);
         }
     }
 }
 
-VEC_INLINE void store_strip(const go_cpu_taps *t, const vec *sum, float *out, int64_t n_pixels)
+/* `lanes` channels from `channel` on. */
+VEC_INLINE void run_vector(form f, const go_cpu_taps *t, const strip *s, int64_t channel,
+                           int64_t lanes)
 {
-    const vec low = vec_splat(t->low), high = vec_splat(t->high);
-    if (n_pixels >= GO_CPU_STRIP && t->n_channels == VEC_LANES) {
-        VEC_UNROLL
-        for (int i = 0; i < GO_CPU_STRIP; i++)
-            vec_store(out + i * t->out_pixel, vec_clamp(sum[i], low, high));
-        return;
-    }
+    const vec bias = !t->bias  ? vec_zero()
+                     : f.width ? vec_load(t->bias + channel)
+                               : vec_load_part(t->bias + channel, lanes);
+    const vec empty = vec_splat(f.what == LARGEST ? -INFINITY : 0);
+    vec sum[GO_CPU_STRIP];
     VEC_UNROLL
     for (int i = 0; i < GO_CPU_STRIP; i++)
-        if (i < n_pixels)
-            vec_store_part(out + i * t->out_pixel, vec_clamp(sum[i], low, high), t->n_channels);
-}
-
-/* A `width` of 0 stands for any width, stride and dilation. */
-VEC_INLINE void run_taps(kind what, const go_cpu_taps *taps, int width, int stride)
-{
-    const go_cpu_taps t = *taps;
-    const vec bias = t.bias ? vec_load_part(t.bias, t.n_channels) : vec_zero();
-    const vec empty = vec_splat(what == LARGEST ? -INFINITY : 0);
-    const vec start = what == CONVOLVE ? bias : empty;
-    for (int64_t y = 0; y < t.n_rows; y++)
-        for (int64_t x = 0; x < t.n_pixels; x += GO_CPU_STRIP) {
-            const float *in = t.slab + y * t.stride[0] * t.slab_row + x * t.stride[1] * VEC_LANES;
-            vec sum[GO_CPU_STRIP];
-            VEC_UNROLL
-            for (int i = 0; i < GO_CPU_STRIP; i++)
-                sum[i] = start;
-            for (int64_t k = 0; k < t.kernel[0]; k++) {
-                const float *row = in + k * t.dilation[0] * t.slab_row;
-                const float *weights = what ? NULL : t.weights + k * t.kernel[1] * VEC_LANES;
-                if (width)
-                    convolve_row(sum, row, weights, width, stride);
-                else
-                    tap_row(what, &t, sum, row, weights);
-            }
-            VEC_UNROLL
-            for (int i = 0; i < GO_CPU_STRIP; i++)
-                if (what != CONVOLVE)
-                    sum[i] =
-                        bias + (what == LARGEST ? sum[i]
-                                                : sum[i] * (t.row_scale[y] * t.pixel_scale[x + i]));
-            store_strip(&t, sum, t.out + y * t.out_row + x * t.out_pixel, t.n_pixels - x);
-        }
-}
-
-static void convolve(const go_cpu_taps *taps)
-{
-#define UNROLLED(width, step)                                                                      \
-    if (taps->kernel[1] == (width) && taps->stride[1] == (step) && taps->dilation[1] == 1) {       \
-        run_taps(CONVOLVE, taps, width, step);                                                     \
-        return;                                                                                    \
+        sum[i] = f.what == CONVOLVE ? bias : empty;
+    uintptr_t in = s->in + bytes_of(channel);
+    int64_t weight_at = channel * t->kernel[0] * t->kernel[1] + s->first_tap * VEC_LANES;
+    for (int64_t k = 0; k < s->kernel_rows; k++) {
+        const float *weights = f.what == CONVOLVE ? t->weights + weight_at : NULL;
+        if (f.width)
+            unrolled_row(f, s->inside, sum, in, bytes_of(t->in_pixel), weights);
+        else
+            any_row(f.what, t, s->column, lanes, sum, in, weights);
+        in += bytes_of(t->dilation[0] * t->in_row);
+        weight_at += (f.width ? f.width : t->kernel[1]) * VEC_LANES;
     }
-    UNROLLED(3, 1)
-    UNROLLED(3, 2)
-    UNROLLED(5, 1)
-    UNROLLED(5, 2)
-    UNROLLED(7, 1)
-    run_taps(CONVOLVE, taps, 0, 0);
-}
-
-static void largest(const go_cpu_taps *taps)
-{
-    run_taps(LARGEST, taps, 0, 0);
-}
-
-static void average(const go_cpu_taps *taps)
-{
-    run_taps(AVERAGE, taps, 0, 0);
-}
-
-/* The processor cannot guess that each pixel's later channels come next, so it is told. */
-static void load(const go_cpu_patch *patch)
-{
-    const go_cpu_patch p = *patch;
-    for (int64_t y = 0; y < p.n_rows; y++) {
-        const float *from = p.from + y * p.row_stride;
-        float *to = p.to + y * p.slab_row;
-        for (int64_t x = 0; x < p.n_pixels; x++) {
-            const float *pixel = from + x * p.pixel_stride;
-            __builtin_prefetch((const char *)pixel + PREFETCH_BYTES, 0, 2);
-            vec_store(to + x * VEC_LANES, p.n_channels == VEC_LANES
-                                              ? vec_load(pixel)
-                                              : vec_load_part(pixel, p.n_channels));
-        }
+    const vec low = vec_splat(t->low), high = vec_splat(t->high);
+    uintptr_t out = (uintptr_t)(s->out + channel);
+    VEC_UNROLL
+    for (int i = 0; i < GO_CPU_STRIP; i++, out += bytes_of(t->out_pixel)) {
+        __asm__("" : "+r"(out));
+        if (f.at_edge && i >= s->n_pixels)
+            break;
+        if (f.what != CONVOLVE)
+            sum[i] = bias + (f.what == LARGEST ? sum[i] : sum[i] * s->scale[i]);
+        vec_store_part((float *)out, vec_clamp(sum[i], low, high), lanes);
     }
 }
 
-const go_cpu_tappers GO_ISA_NAME(go_cpu_tappers) = { convolve, largest, average, load };
+/* The steps of `distance` that it takes to get from `from` to `to` or beyond. */
+VEC_INLINE int64_t steps_to(int64_t from, int64_t to, int64_t distance)
+{
+    return to <= from ? 0 : distance == 1 ? to - from : go_ceil_div(to - from, distance);
+}
+
+/* The strip at pixel `x` of every row. Going down keeps the rows that results share in L1. */
+VEC_INLINE void run_strips(form f, const go_cpu_taps *t, int64_t x, uint32_t inside, int64_t first,
+                           int64_t end)
+{
+    strip s = { .column = t->corner[1] + x * t->stride[1],
+                .n_pixels = t->n_pixels - x,
+                .inside = inside };
+    for (int64_t y = 0; y < t->n_rows; y++) {
+        const int64_t top = t->corner[0] + y * t->stride[0], distance = t->dilation[0];
+        const int64_t skipped = steps_to(top, 0, distance);
+        s.kernel_rows = go_min(steps_to(top, t->size[0], distance), t->kernel[0]) - skipped;
+        s.first_tap = skipped * t->kernel[1];
+        s.in = (uintptr_t)t->in +
+               bytes_of((top + skipped * distance) * t->in_row + s.column * t->in_pixel);
+        s.out = t->out + y * t->out_row + x * t->out_pixel;
+        for (int i = 0; f.what == AVERAGE && i < GO_CPU_STRIP; i++)
+            s.scale[i] = t->row_scale[y] * t->pixel_scale[x + i];
+        for (int64_t channel = first; channel < end; channel += VEC_LANES)
+            run_vector(f, t, &s, channel, f.width ? VEC_LANES : go_min(end - channel, VEC_LANES));
+    }
+}
+
+/* Runs the whole vectors of channels, and returns how many channels that is. */
+VEC_INLINE int64_t run_unrolled(kind what, int width, int stride, const go_cpu_taps *t)
+{
+    const int64_t end = t->n_channels & -VEC_LANES, span = (GO_CPU_STRIP - 1) * stride + width;
+    for (int64_t x = 0; x < t->n_pixels; x += GO_CPU_STRIP) {
+        const int64_t column = t->corner[1] + x * stride;
+        const int64_t from = go_min(go_max(-column, 0), span);
+        const int64_t to = go_min(go_max(t->size[1] - column, from), span);
+        if (to - from == span && x + GO_CPU_STRIP <= t->n_pixels)
+            run_strips((form){ what, width, stride, false }, t, x, 0, 0, end);
+        else
+            run_strips((form){ what, width, stride, true }, t, x, (1U << to) - (1U << from), 0,
+                       end);
+    }
+    return end;
+}
+
+/* Each is a function of its own, which gives the register allocator a small problem. */
+#define DEFINE_FORM(name, what, width, stride)                                                     \
+    __attribute__((noinline)) static int64_t name##_##width##_##stride(go_cpu_taps t)              \
+    {                                                                                              \
+        return run_unrolled(what, width, stride, &t);                                              \
+    }
+#define DEFINE_CONVOLUTION(width, stride) DEFINE_FORM(convolve, CONVOLVE, width, stride)
+#define DEFINE_POOLS(width, stride)                                                                \
+    DEFINE_FORM(largest, LARGEST, width, stride) DEFINE_FORM(average, AVERAGE, width, stride)
+GO_CPU_CONVOLUTION_FORMS(DEFINE_CONVOLUTION)
+GO_CPU_POOL_FORMS(DEFINE_POOLS)
+
+VEC_INLINE bool has_form(const go_cpu_taps *t, int width, int stride)
+{
+    return t->kernel[1] == width && t->stride[1] == stride && t->dilation[1] == 1;
+}
+
+VEC_INLINE void run_rest(kind what, go_cpu_taps t, int64_t first)
+{
+    for (int64_t x = 0; x < t.n_pixels && first < t.n_channels; x += GO_CPU_STRIP)
+        run_strips((form){ what, .at_edge = true }, &t, x, 0, first, t.n_channels);
+}
+
+static void convolve(const go_cpu_taps *t)
+{
+#define TRY_CONVOLVE(width, stride) has_form(t, width, stride) ? convolve_##width##_##stride(*t):
+    run_rest(CONVOLVE, *t, GO_CPU_CONVOLUTION_FORMS(TRY_CONVOLVE) 0);
+}
+
+static void largest(const go_cpu_taps *t)
+{
+#define TRY_LARGEST(width, stride) has_form(t, width, stride) ? largest_##width##_##stride(*t):
+    run_rest(LARGEST, *t, GO_CPU_POOL_FORMS(TRY_LARGEST) 0);
+}
+
+static void average(const go_cpu_taps *t)
+{
+#define TRY_AVERAGE(width, stride) has_form(t, width, stride) ? average_##width##_##stride(*t):
+    run_rest(AVERAGE, *t, GO_CPU_POOL_FORMS(TRY_AVERAGE) 0);
+}
+
+const go_cpu_tappers GO_ISA_NAME(go_cpu_tappers) = { convolve, largest, average };

@@ -1,7 +1,4 @@
-/* The inner loops of depthwise convolution and pooling, for one vector of channels.
- *
- * They read a slab: a small image with one vector to a pixel and its padding written out. So they
- * test no edges, and a wide tensor's pixels do not all fall into one set of the cache. */
+/* The inner loops of depthwise convolution and pooling, on pixels whose channels are neighbours. */
 #ifndef GO_CPU_TAPS_H
 #define GO_CPU_TAPS_H
 
@@ -13,14 +10,17 @@
  * one pixel, they fill 15 registers. */
 #define GO_CPU_STRIP 7
 
+/* Pairs are down, then across. Strides are in floats. Taps outside `size` are left out, and nothing
+ * is read there. Only n_rows by n_pixels by n_channels of `out` is written. */
 typedef struct go_cpu_taps {
-    int64_t kernel[2], stride[2], dilation[2]; /* Down, then across. */
-    const float *slab;                         /* Wide enough for whole strips. */
-    int64_t slab_row;                          /* In floats, like the strides below. */
-    int64_t n_rows, n_pixels, n_channels;      /* Of the result; 1 <= n_channels <= the lanes. */
-    const float *weights;                      /* Convolution: a vector for each tap. */
-    const float *row_scale, *pixel_scale;      /* Averages: the factors of 1 / count. */
-    const float *bias;                         /* n_channels of them, or NULL. */
+    int64_t kernel[2], stride[2], dilation[2];
+    const float *in;
+    int64_t in_row, in_pixel, size[2];
+    int64_t corner[2]; /* Of the first result's window. It may lie outside. */
+    int64_t n_rows, n_pixels, n_channels;
+    const float *weights; /* Convolution: for each vector of channels, a vector for each tap. */
+    const float *row_scale, *pixel_scale; /* Averages: the factors of 1 / count. */
+    const float *bias;                    /* n_channels of them, or NULL. */
     float low, high;
     float *out;
     int64_t out_row, out_pixel;
@@ -28,19 +28,14 @@ typedef struct go_cpu_taps {
 
 typedef void go_cpu_taps_function(const go_cpu_taps *taps);
 
-/* Some pixels whose channels are neighbours, and where they go in a slab. */
-typedef struct go_cpu_patch {
-    float *to;
-    const float *from;
-    int64_t slab_row, row_stride, pixel_stride;
-    int64_t n_rows, n_pixels, n_channels;
-} go_cpu_patch;
-
 typedef struct go_cpu_tappers {
     go_cpu_taps_function *convolve, *largest, *average;
-    void (*load)(const go_cpu_patch *patch);
 } go_cpu_tappers;
 
 GO_ISA_DECLARE(extern const go_cpu_tappers, go_cpu_tappers);
+
+/* The kernel widths and strides that have loops of their own, which load each pixel once. */
+#define GO_CPU_CONVOLUTION_FORMS(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
+#define GO_CPU_POOL_FORMS(X) X(2, 2) X(3, 1) X(3, 2)
 
 #endif

@@ -21,11 +21,13 @@
     X(COPY_RUN, copy_run, 15)       /* Starting a contiguous run of a copy. */                     \
     X(COPY, copy, 1.5)              /* A vector of such a run. */                                  \
     X(TRANSPOSE, transpose, 6)      /* A vector of a transposed copy. */                           \
-    X(POOL_TAP, pool_tap, 1.2)      /* A vector of one tap of a pooling window. */                 \
-    X(DEPTHWISE_TAP, depthwise_tap, 0.6)                                                           \
-    X(WINDOW_LOAD, window_load, 2.5) /* A vector copied into a slab. */                            \
-    X(WINDOW_RESULT, window_result, 2)                                                             \
-    X(WINDOW_TILE, window_tile, 80) /* Starting a tile of one vector of channels. */               \
+    X(WINDOW_TAP, window_tap, 0.5)  /* A vector of one tap of a depthwise window, or average. */   \
+    X(MAXIMUM_TAP, maximum_tap, 1)  /* One of a maximum. */                                        \
+    X(LONE_TAP, lone_tap, 2)        /* One of a window whose form has no loop of its own. */       \
+    X(WINDOW_LOAD, window_load, 0.5) /* A vector that a kernel row reads in place. */              \
+    X(SLAB, slab, 3)                /* One that is copied into a slab. */                          \
+    X(WINDOW_RESULT, window_result, 2) /* A vector of results. */                                  \
+    X(WINDOW_STRIP, window_strip, 20) /* Starting a strip of a group of channels. */               \
     X(INDEXED_ROW, indexed_row, 70) /* Finding a row of a gather or a pad. */                      \
     X(GENERAL, general, 30)         /* An element of one primitive on the general path. */         \
     X(GENERAL_FLOP, general_flop, 3)

@@ -40,13 +40,24 @@ VEC_INLINE vec vec_load_part(const float *from, int64_t n)
     return _mm256_maskload_ps(from, vec_first_lanes(n));
 }
 
-/* A masked store is very slow on AMD's processors, so whole vectors avoid it. */
+/* A masked store is very slow on AMD's processors. */
 VEC_INLINE void vec_store_part(float *to, vec v, int64_t n)
 {
-    if (n == VEC_LANES)
+    if (__builtin_expect(n == VEC_LANES, 1)) {
         _mm256_storeu_ps(to, v);
-    else
-        _mm256_maskstore_ps(to, vec_first_lanes(n), v);
+        return;
+    }
+    __m128 rest = _mm256_castps256_ps128(v);
+    if (n & 4) {
+        _mm_storeu_ps(to, rest);
+        rest = _mm256_extractf128_ps(v, 1);
+    }
+    if (n & 2) {
+        _mm_storeu_si64(to + (n & 4), _mm_castps_si128(rest));
+        rest = _mm_movehl_ps(rest, rest);
+    }
+    if (n & 1)
+        _mm_store_ss(to + (n & 6), rest);
 }
 
 VEC_INLINE float vec_sum(vec v)

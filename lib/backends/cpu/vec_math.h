@@ -8,8 +8,9 @@
 
 #include "backends/cpu/vec.h"
 
-/* Adding it rounds to a whole number, which is then in the low bits of the sum. */
-#define VEC_ROUNDER 12582912.0F
+/* Adding it rounds to a whole number, which is then in the low bits of the sum as a float's
+ * exponent field would hold it. */
+#define VEC_ROUNDER (12582912.0F + 127)
 
 VEC_INLINE vec vec_horner(vec x, const float *coefficient, int count)
 {
@@ -29,23 +30,19 @@ VEC_INLINE vec vec_with_sign(vec magnitude, vec sign)
     return (vec)((ivec)magnitude | ((ivec)sign & 0x80000000U));
 }
 
-/* x * 2^n for a whole n from -252 to 0, given with VEC_ROUNDER added. */
-VEC_INLINE vec vec_scale_down(vec x, vec rounded)
+/* 2^n for a whole n given with VEC_ROUNDER added. n = -127 gives 0, and 128 infinity. */
+VEC_INLINE vec vec_power_of_two(vec rounded)
+{
+    return (vec)((ivec)rounded << 23);
+}
+
+/* x * 2^n for n from -252 to 254. */
+VEC_INLINE vec vec_scale(vec x, vec rounded)
 {
 #ifdef GO_FOR_AVX512
     return _mm512_scalef_ps(x, rounded - VEC_ROUNDER);
 #else
-    return x * (vec)((ivec)vec_at_least(rounded + 127.0F, vec_splat(VEC_ROUNDER)) << 23);
-#endif
-}
-
-/* The same for n up to 254. */
-VEC_INLINE vec vec_scale(vec x, vec rounded)
-{
-#ifdef GO_FOR_AVX512
-    return vec_scale_down(x, rounded);
-#else
-    const ivec twice_biased = (ivec)(rounded + 254.0F), half = twice_biased >> 1;
+    const ivec twice_biased = (ivec)(rounded + 127.0F), half = twice_biased >> 1;
     return x * (vec)(half << 23) * (vec)((twice_biased - half) << 23);
 #endif
 }
@@ -68,20 +65,32 @@ VEC_INLINE vec vec_exp(vec x)
     return vec_scale(mantissa, rounded);
 }
 
+/* e^x where x is at most 0, or NaN. */
+VEC_INLINE vec vec_exp_below_one(vec x)
+{
+    vec rounded;
+    const vec mantissa = vec_exp_split(vec_at_least(x, vec_splat(-88)), &rounded);
+    return mantissa * vec_power_of_two(rounded);
+}
+
 /* e^-|x|. */
 VEC_INLINE vec vec_decay(vec x)
 {
+    return vec_exp_below_one((vec)((ivec)x | 0x80000000U));
+}
+
+/* 1 + e^x, the divisor in a sigmoid. It is infinite a little early. */
+VEC_INLINE vec vec_one_plus_exp(vec x)
+{
     vec rounded;
-    const vec negative = (vec)((ivec)x | 0x80000000U);
-    const vec mantissa = vec_exp_split(vec_at_least(negative, vec_splat(-110)), &rounded);
-    return vec_scale_down(mantissa, rounded);
+    const vec mantissa = vec_exp_split(vec_clamp(x, vec_splat(-80), vec_splat(88.7F)), &rounded);
+    return vec_fma(mantissa, vec_power_of_two(rounded), vec_splat(1));
 }
 
 /* Relative error 5e-7. */
 VEC_INLINE vec vec_sigmoid(vec x)
 {
-    const vec e = vec_decay(x), upper = vec_reciprocal(e + 1.0F);
-    return vec_select(vec_lt(x, vec_zero()), e * upper, upper);
+    return 1.0F / vec_one_plus_exp(-x);
 }
 
 /* Relative error 5e-7. */
@@ -97,14 +106,14 @@ VEC_INLINE vec vec_tanh(vec x)
 /* The chance that a standard normal variable exceeds |x|, as two to the power of a polynomial. */
 VEC_INLINE vec vec_normal_tail(vec x)
 {
-    const vec size = vec_at_most(vec_abs(x), vec_splat(15));
+    const vec size = vec_at_most(vec_abs(x), vec_splat(12.98F)); /* Where the power is -127. */
     const vec power = VEC_POLYNOMIAL(size, 2.38629164e-05F, -0.000689349486F, 0.00782352127F,
                                      -0.0530276783F, -0.459041506F, -1.15112185F, -1.0F);
     const vec rounded = power + VEC_ROUNDER;
     const vec mantissa =
         VEC_POLYNOMIAL(power - (rounded - VEC_ROUNDER), 0.00132647273F, 0.00967151206F,
                        0.0555073358F, 0.240222424F, 0.693147004F, 1.0F);
-    return vec_scale_down(mantissa, rounded);
+    return mantissa * vec_power_of_two(rounded);
 }
 
 /* (1 + erf(x / sqrt 2)) / 2, the factor in GELU. Absolute error 3e-7. */

@@ -1,5 +1,6 @@
-/* A band of results is made tile by tile. For each vector of channels, the pixels that a tile needs
- * are copied into a slab, and taps.h's loops do the rest. */
+/* A band of results is made tile by tile, and each tile a group of channels at a time, by taps.h's
+ * loops. Where those cannot read the input as it lies, a tile's pixels are first copied to a slab.
+ */
 #include "backends/cpu/window.h"
 
 #include <math.h>
@@ -15,7 +16,13 @@ enum {
     MOST_STRIPS = 4,       /* Across a tile. */
     SLAB_BYTES = 28 << 10, /* Aimed at, so that it stays in L1. */
     MOST_SLAB_PIXELS = 1 << 16,
-    EPILOGUE_CHANNELS = 64 /* A program gets this many at once. */
+    /* The channels of a slab, of one call of a program, and of pixels that are read in place. */
+    SLAB_CHANNELS = 16,
+    EPILOGUE_CHANNELS = 64,
+    DIRECT_CHANNELS = 192,
+    /* Pixels that lie a multiple of this apart share four sets of L1, or fewer. */
+    CROWDED_STRIDE_FLOATS = 256,
+    SMALL_KERNEL_TAPS = 9
 };
 
 /* One spatial axis. A window of rank 1 has a single row. */
@@ -28,6 +35,7 @@ typedef struct geometry {
     side y, x;
     int64_t channels, channel_stride;
     int64_t tile_rows, tile_pixels; /* The latter is whole strips. */
+    bool staged;                    /* In a slab. */
 } geometry;
 
 struct go_cpu_window {
@@ -36,7 +44,6 @@ struct go_cpu_window {
     int64_t lanes;
     go_cpu_head head;
     const go_cpu_program *program; /* What follows the head. */
-    const go_cpu_tappers *tappers;
     const go_cpu_mover *mover;
     go_cpu_taps_function *function;
     const float *weights, *row_scale, *pixel_scale;
@@ -71,14 +78,18 @@ static int64_t evenly(int64_t count, int64_t most)
     return go_ceil_div(count, go_ceil_div(count, most));
 }
 
-static geometry geometry_of(const go_stage *stage, int64_t lanes)
+static geometry geometry_of(const go_stage *stage)
 {
     const int64_t rank = window_of(stage)->rank;
     geometry g = { side_of(stage, rank - 2), side_of(stage, rank - 1), stage->domain.dim[1],
                    go_cpu_innermost(&stage->operand[0].access, 1).stride };
+    g.staged = (g.channel_stride != 1 && g.channels > 1) ||
+               (g.y.kernel * g.x.kernel > SMALL_KERNEL_TAPS && g.x.in_stride &&
+                g.x.in_stride % CROWDED_STRIDE_FLOATS == 0);
     const int64_t most_strips = g.y.out > 1 ? go_max(MOST_STRIPS / g.x.stride, 1) : 8 * MOST_STRIPS;
     g.tile_pixels = GO_CPU_STRIP * evenly(go_ceil_div(g.x.out, GO_CPU_STRIP), most_strips);
-    const int64_t rows = SLAB_BYTES / (reach(&g.x, g.tile_pixels) * lanes * (int64_t)sizeof(float));
+    const int64_t rows =
+        SLAB_BYTES / (reach(&g.x, g.tile_pixels) * SLAB_CHANNELS * (int64_t)sizeof(float));
     const int64_t fitting = (rows - reach(&g.y, 1)) / g.y.stride + 1;
     g.tile_rows = evenly(g.y.out, go_max(fitting, go_min(g.y.kernel, GO_CPU_STRIP)));
     return g;
@@ -103,7 +114,7 @@ bool go_cpu_window_fits(const go_stage *stage)
     for (int i = 0; i < w->rank; i++)
         if (go_max(go_max(w->kernel[i], w->stride[i]), w->dilation[i]) > MOST_SLAB_PIXELS)
             return false;
-    const geometry g = geometry_of(stage, go_isas[GO_ISA_C].lanes);
+    const geometry g = geometry_of(stage);
     return reach(&g.y, g.tile_rows) <= MOST_SLAB_PIXELS / reach(&g.x, g.tile_pixels);
 }
 
@@ -150,28 +161,25 @@ static void prepare_taps(go_cpu_setup *setup, go_cpu_window *w)
 {
     const go_stage *stage = w->stage;
     const geometry *g = &w->g;
+    const go_cpu_tappers *tappers = GO_ISA_PICK(setup->isa, go_cpu_tappers);
     if (stage->anchor == GO_OP_CONV) {
         const int64_t floats = go_round_up(g->channels, w->lanes) * g->y.kernel * g->x.kernel;
         const go_cpu_packing packing = { pack, { w->lanes }, (size_t)floats * sizeof(float) };
         w->weights = go_cpu_load_packed(setup->loader, &stage->operand[1], &packing);
-        w->function = w->tappers->convolve;
+        w->function = tappers->convolve;
     } else if (stage->anchor == GO_OP_AVG_POOL) {
         w->row_scale = scales(setup->arena, &g->y, window_of(stage)->count_pad);
         w->pixel_scale = scales(setup->arena, &g->x, window_of(stage)->count_pad);
-        w->function = w->tappers->average;
+        w->function = tappers->average;
     } else {
-        w->function = w->tappers->largest;
+        w->function = tappers->largest;
     }
 }
 
 const go_cpu_window *go_cpu_window_new(go_cpu_setup *setup, const go_stage *stage)
 {
     go_cpu_window *w = GO_NEW(setup->arena, go_cpu_window, 1);
-    *w = (go_cpu_window){ stage,
-                          geometry_of(stage, setup->lanes),
-                          setup->lanes,
-                          head_of(stage),
-                          .tappers = GO_ISA_PICK(setup->isa, go_cpu_tappers),
+    *w = (go_cpu_window){ stage, geometry_of(stage), setup->lanes, head_of(stage),
                           .mover = GO_ISA_PICK(setup->isa, go_cpu_mover) };
     prepare_taps(setup, w);
     go_cpu_use_plain(setup, &stage->operand[0]);
@@ -183,8 +191,8 @@ const go_cpu_window *go_cpu_window_new(go_cpu_setup *setup, const go_stage *stag
     setup->slot_bytes = 0;
     w->program = go_cpu_program_new(setup, stage, CHANNEL_AXES, w->head.last);
     w->slab_at = go_round_up((int64_t)(setup->slot_bytes / sizeof(float)), GO_MAX_LANES);
-    w->results_at =
-        w->slab_at + reach(&g->y, g->tile_rows) * reach(&g->x, g->tile_pixels) * w->lanes;
+    const int64_t slab_pixels = reach(&g->y, g->tile_rows) * reach(&g->x, g->tile_pixels);
+    w->results_at = w->slab_at + (g->staged ? slab_pixels * SLAB_CHANNELS : 0);
     const int64_t end = w->results_at + g->tile_rows * g->tile_pixels * EPILOGUE_CHANNELS;
     setup->slot_bytes = (size_t)go_max(others_bytes, end * (int64_t)sizeof(float));
     return w;
@@ -194,73 +202,60 @@ const go_cpu_window *go_cpu_window_new(go_cpu_setup *setup, const go_stage *stag
 typedef struct tile {
     int64_t y, x;
     go_cpu_taps taps;
-    go_cpu_patch patch;
-    const float *in; /* The band's first channel of the patch's first pixel. */
-    int64_t channel_stride;
+    /* The pixels that it reads: the band's first channel of the first, and their strides. */
+    const float *in;
+    int64_t row_stride, pixel_stride, channel_stride;
 } tile;
 
 static void find_input(const go_cpu_window *w, const go_cpu_band *band, const go_cpu_worker *worker,
-                       int64_t y, int64_t x, tile *t)
+                       tile *t)
 {
     const geometry *g = &w->g;
-    if (band->in) {
-        t->patch.pixel_stride = band->in_stride;
-        t->patch.row_stride = band->in_stride * g->x.in;
-        t->channel_stride = 1;
-        t->in = band->in + (y - band->in_y) * t->patch.row_stride + x * band->in_stride;
-        return;
-    }
-    const go_operand *operand = &w->stage->operand[0];
-    t->patch.pixel_stride = g->x.in_stride;
-    t->patch.row_stride = g->y.in_stride;
-    t->channel_stride = g->channel_stride;
-    t->in = go_cpu_floats(worker, operand) +
-            (go_cpu_run_at(&operand->access, 0, band->image).offset + y * g->y.in_stride +
-             x * g->x.in_stride + band->channel * g->channel_stride);
-}
-
-/* Writes the padding, which then serves every channel, and settles where the rest comes from. */
-static void open_slab(const go_cpu_window *w, const go_cpu_band *band, const go_cpu_worker *worker,
-                      tile *t)
-{
-    const geometry *g = &w->g;
+    go_cpu_taps *taps = &t->taps;
     const int64_t top = t->y * g->y.stride - g->y.before, left = t->x * g->x.stride - g->x.before;
-    const int64_t height = reach(&g->y, t->taps.n_rows);
-    const int64_t width = reach(&g->x, go_round_up(t->taps.n_pixels, GO_CPU_STRIP));
     const int64_t y = go_max(top, 0), x = go_max(left, 0);
-    float *slab = worker->slots + w->slab_at;
-    t->taps.slab = slab;
-    t->taps.slab_row = width * w->lanes;
-    t->patch = (go_cpu_patch){ .slab_row = t->taps.slab_row,
-                               .n_rows = go_min(top + height, g->y.in) - y,
-                               .n_pixels = go_min(left + width, g->x.in) - x };
-    float padding = w->stage->anchor == GO_OP_MAX_POOL ? -INFINITY : 0;
-    if (t->patch.n_rows < height || t->patch.n_pixels < width)
-        w->mover->copy(&(go_cpu_block){ slab, 0, 1 }, &(go_cpu_block){ &padding }, 1,
-                       height * t->taps.slab_row, sizeof(float));
-    if (t->patch.n_rows <= 0 || t->patch.n_pixels <= 0)
-        return;
-    t->patch.to = slab + (y - top) * t->taps.slab_row + (x - left) * w->lanes;
-    find_input(w, band, worker, y, x, t);
+    taps->corner[0] = top - y;
+    taps->corner[1] = left - x;
+    taps->size[0] = go_min(top + reach(&g->y, taps->n_rows), g->y.in) - y;
+    taps->size[1] = go_min(left + reach(&g->x, taps->n_pixels), g->x.in) - x;
+    if (taps->size[0] <= 0 || taps->size[1] <= 0) {
+        taps->size[0] = taps->size[1] = 0;
+    } else if (band->in) {
+        t->pixel_stride = band->in_stride;
+        t->row_stride = band->in_stride * g->x.in;
+        t->channel_stride = 1;
+        t->in = band->in + (y - band->in_y) * t->row_stride + x * band->in_stride;
+    } else {
+        const go_operand *operand = &w->stage->operand[0];
+        t->pixel_stride = g->x.in_stride;
+        t->row_stride = g->y.in_stride;
+        t->channel_stride = g->channel_stride;
+        t->in = go_cpu_floats(worker, operand) +
+                (go_cpu_run_at(&operand->access, 0, band->image).offset + y * g->y.in_stride +
+                 x * g->x.in_stride + band->channel * g->channel_stride);
+    }
+    taps->in_pixel = g->staged ? SLAB_CHANNELS : t->pixel_stride;
+    taps->in_row = g->staged ? taps->size[1] * SLAB_CHANNELS : t->row_stride;
 }
 
-static void fill_slab(const go_cpu_window *w, tile *t, int64_t from_channel)
+static const float *fill_slab(const go_cpu_window *w, const go_cpu_worker *worker, const tile *t,
+                              const float *from)
 {
-    go_cpu_patch *p = &t->patch;
-    if (!p->to)
-        return;
-    p->from = t->in + from_channel * t->channel_stride;
-    p->n_channels = t->taps.n_channels;
-    if (t->channel_stride == 1) {
-        w->tappers->load(p);
-        return;
-    }
-    for (int64_t y = 0; y < p->n_rows; y++) {
-        const go_cpu_block from = { (float *)p->from + y * p->row_stride, p->pixel_stride,
-                                    t->channel_stride };
-        w->mover->copy(&(go_cpu_block){ p->to + y * p->slab_row, w->lanes, 1 }, &from, p->n_pixels,
-                       p->n_channels, sizeof(float));
-    }
+    const go_cpu_taps *taps = &t->taps;
+    float *slab = worker->slots + w->slab_at;
+    const int64_t rows_at_once =
+        t->row_stride == taps->size[1] * t->pixel_stride ? taps->size[0] : 1;
+    for (int64_t y = 0; y < taps->size[0]; y += rows_at_once)
+        w->mover->copy(&(go_cpu_block){ slab + y * taps->in_row, SLAB_CHANNELS, 1 },
+                       &(go_cpu_block){ (float *)from + y * t->row_stride, t->pixel_stride,
+                                        t->channel_stride },
+                       rows_at_once * taps->size[1], taps->n_channels, sizeof(float));
+    return slab;
+}
+
+static int64_t group_channels(const geometry *g, int64_t count)
+{
+    return g->staged ? SLAB_CHANNELS : go_round_up(evenly(count, DIRECT_CHANNELS), GO_MAX_LANES);
 }
 
 /* Computes the band's channels from `first` up to `end` into `out`, as far as the head goes. */
@@ -269,15 +264,19 @@ static void run_channels(const go_cpu_window *w, const go_cpu_band *band,
                          float *out)
 {
     go_cpu_taps *taps = &t->taps;
-    for (int64_t c = first; c < end; c += w->lanes) {
+    const int64_t group = group_channels(&w->g, end - first);
+    for (int64_t c = first; c < end; c += group) {
         const int64_t channel = band->channel + c;
-        taps->n_channels = go_min(end - c, w->lanes);
+        taps->n_channels = go_min(end - c, group);
         taps->out = out + (c - first);
         if (w->weights)
             taps->weights = w->weights + channel * taps->kernel[0] * taps->kernel[1];
         if (w->head.bias >= 0)
             taps->bias = go_cpu_floats(worker, &w->stage->operand[w->head.bias]) + channel;
-        fill_slab(w, t, c);
+        if (taps->size[0]) {
+            const float *in = t->in + c * t->channel_stride;
+            taps->in = w->g.staged ? fill_slab(w, worker, t, in) : in;
+        }
         w->function(taps);
     }
 }
@@ -289,7 +288,7 @@ static void run_tile(const go_cpu_window *w, const go_cpu_band *band, const go_c
     const int64_t width = w->g.x.out, pixel = (band->image * w->g.y.out + t->y) * width + t->x;
     float *out =
         band->out ? band->out + ((t->y - band->y) * width + t->x) * band->out_stride : NULL;
-    open_slab(w, band, worker, t);
+    find_input(w, band, worker, t);
     if (out ? w->head.last == w->stage->n_instrs - 1 : w->head.complete) {
         taps->out_pixel = out ? band->out_stride : w->head.out_stride;
         taps->out_row = taps->out_pixel * width;
@@ -342,33 +341,69 @@ void go_cpu_window_run(const go_cpu_window *window, const go_cpu_band *band,
     }
 }
 
+/* The taps of all the results along one side that lie inside the input. */
+static double taps_inside(const side *s)
+{
+    double count = 0;
+    for (int64_t k = 0; k < s->kernel; k++) {
+        const int64_t at = k * s->dilation - s->before;
+        const int64_t first = go_ceil_div(go_max(-at, 0), s->stride);
+        const int64_t end = go_min(go_ceil_div(go_max(s->in - at, 0), s->stride), s->out);
+        count += (double)go_max(end - first, 0);
+    }
+    return count;
+}
+
+static bool is_unrolled(const go_stage *stage, const side *x)
+{
+#define HAS_FORM(width, step) (x->kernel == (width) && x->stride == (step)) ||
+    return x->dilation == 1 &&
+           (stage->anchor == GO_OP_CONV ? GO_CPU_CONVOLUTION_FORMS(HAS_FORM) false
+                                        : GO_CPU_POOL_FORMS(HAS_FORM) false);
+}
+
+static void count_slabs(go_cpu_work *work, const go_cpu_machine *machine, const geometry *g,
+                        int64_t rows, double tiles)
+{
+    const double slab_rows = tiles * (double)go_min(reach(&g->y, rows), g->y.in);
+    const int64_t width = go_min(reach(&g->x, g->tile_pixels), g->x.in);
+    const double vectors = (double)go_ceil_div(g->channels, machine->lanes);
+    work->count[GO_TERM_STEP] += slab_rows * (double)go_ceil_div(g->channels, SLAB_CHANNELS);
+    if (g->channel_stride == 1)
+        work->count[GO_TERM_SLAB] += slab_rows * (double)width * vectors;
+    else if (g->x.in_stride == 1)
+        work->count[GO_TERM_TRANSPOSE] +=
+            slab_rows * (double)go_round_up(width, machine->lanes) * vectors;
+    else
+        work->count[GO_TERM_SCALAR] += slab_rows * (double)(width * g->channels);
+}
+
 void go_cpu_count_window(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
                          int64_t band_rows)
 {
-    const geometry g = geometry_of(stage, machine->lanes);
+    const geometry g = geometry_of(stage);
+    const go_cpu_head head = head_of(stage);
     const int64_t rows = evenly(go_min(band_rows, g.y.out), g.tile_rows);
-    const double planes = (double)(stage->domain.dim[0] * go_ceil_div(g.channels, machine->lanes));
+    const double images = (double)stage->domain.dim[0];
     const double tiles =
-        planes * (double)(go_ceil_div(g.y.out, rows) * go_ceil_div(g.x.out, g.tile_pixels));
-    const double results = planes * (double)(g.y.out * go_round_up(g.x.out, GO_CPU_STRIP));
-    const double slab_rows = tiles * (double)go_min(reach(&g.y, rows), g.y.in);
-    const int64_t slab_width = go_min(reach(&g.x, g.tile_pixels), g.x.in);
-    const double loads = slab_rows * (double)slab_width;
+        images * (double)(go_ceil_div(g.y.out, rows) * go_ceil_div(g.x.out, g.tile_pixels));
+    const double vectors = (double)go_ceil_div(g.channels, machine->lanes);
+    const double unrolled =
+        is_unrolled(stage, &g.x) ? floor((double)g.channels / machine->lanes) : 0;
+    const double strips = images * (double)(g.y.out * go_ceil_div(g.x.out, GO_CPU_STRIP));
+    const double row_taps = images * taps_inside(&g.y), taps = row_taps * taps_inside(&g.x);
+    const int64_t at_once = head.complete ? g.channels : go_min(g.channels, EPILOGUE_CHANNELS);
+    const double groups = (double)go_ceil_div(g.channels, group_channels(&g, at_once));
 
     double *count = work->count;
-    count[stage->anchor == GO_OP_CONV ? GO_TERM_DEPTHWISE_TAP : GO_TERM_POOL_TAP] +=
-        results * (double)(g.y.kernel * g.x.kernel);
-    count[GO_TERM_WINDOW_RESULT] += results;
-    count[GO_TERM_WINDOW_TILE] += tiles;
-    if (g.channel_stride == 1 || stage->operand[0].buffer == GO_HANDED_ON) {
-        count[GO_TERM_WINDOW_LOAD] += loads;
-    } else if (g.x.in_stride == 1) {
-        count[GO_TERM_TRANSPOSE] += slab_rows * (double)go_round_up(slab_width, machine->lanes);
-        count[GO_TERM_STEP] += slab_rows;
-    } else {
-        count[GO_TERM_SCALAR] += loads * (double)go_min(machine->lanes, g.channels);
-    }
-    const go_cpu_head head = head_of(stage);
+    count[stage->anchor == GO_OP_MAX_POOL ? GO_TERM_MAXIMUM_TAP : GO_TERM_WINDOW_TAP] +=
+        taps * unrolled;
+    count[GO_TERM_LONE_TAP] += taps * (vectors - unrolled);
+    count[GO_TERM_WINDOW_LOAD] += g.staged ? 0 : row_taps * (double)g.x.in * unrolled;
+    count[GO_TERM_WINDOW_RESULT] += images * (double)(g.y.out * g.x.out) * vectors;
+    count[GO_TERM_WINDOW_STRIP] += groups * (strips + 4 * tiles);
+    if (g.staged)
+        count_slabs(work, machine, &g, rows, tiles);
     if (!head.complete)
         go_cpu_count_program(work, machine, stage, CHANNEL_AXES, head.last,
                              g.tile_pixels >= g.x.out ? rows * g.x.out : g.tile_pixels,
