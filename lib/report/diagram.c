@@ -56,6 +56,16 @@ static void house_free_nodes(go_diagram *diagram)
     }
 }
 
+/* "layer.3", of "model/encoder/layer.3" or "model.encoder.layer.3". */
+static const char *last_part(const char *scope)
+{
+    const char *part = scope;
+    for (const char *at = scope; *at; at++)
+        if ((*at == '/' || *at == '.') && isalpha((unsigned char)at[1]))
+            part = at + 1;
+    return part;
+}
+
 /* "layers.0 … 11", from where the scopes of a step in the first and last blocks part ways. */
 static const char *name_fold(go_diagram *diagram, int f)
 {
@@ -78,7 +88,7 @@ static const char *name_fold(go_diagram *diagram, int f)
         const char *stem = go_format(diagram->arena, "%.*s",
                                      same + (int)strspn(first + same, "0123456789"), first);
         go_tally_add(&names,
-                     go_format(diagram->arena, "%s … %.*s", go_tail_text(stem, 30).str,
+                     go_format(diagram->arena, "%s … %.*s", go_tail_text(last_part(stem), 16).str,
                                (int)go_min(9, (int64_t)strspn(last + same, "0123456789")),
                                last + same),
                      1);
@@ -98,20 +108,20 @@ static void draw_fold(go_diagram *diagram, int f, double total_ns)
     double time_ns = 0;
     for (int i = fold->first; i < end; i++)
         time_ns += go_report_step_ns(diagram->report, i);
-    const char *name = go_format(arena, "  %s", name_fold(diagram, f));
-    const char *cost =
-        go_format(arena, "%s in all, %s%s", go_time_text(time_ns).str,
-                  go_share_text(time_ns, total_ns).str, fold->alike ? "; the first is shown" : "");
+    const char *name = go_format(arena, " %s", name_fold(diagram, f));
+    const char *cost = go_format(arena, " %s · %s", go_time_text(time_ns).str,
+                                 go_share_text(time_ns, total_ns).str);
     const char *label = go_format(
         arena,
         "<table border=\"0\" cellspacing=\"0\" cellpadding=\"1\"><tr><td rowspan=\"2\">%s</td>"
         "<td align=\"left\">%s</td></tr><tr><td align=\"left\">%s</td></tr></table>",
-        go_bold_markup(arena, go_format(arena, "× %d", fold->repeats), 22, GO_INK),
-        go_bold_markup(arena, name, 11, GO_INK),
-        go_markup(arena, go_format(arena, "  %s", cost), 10, GO_FAINT_INK));
+        go_bold_markup(arena, go_format(arena, "%s× %d", fold->alike ? "≈" : "", fold->repeats), 20,
+                       GO_INK),
+        go_bold_markup(arena, name, 10, GO_INK), go_markup(arena, cost, 9, GO_FAINT_INK));
     const char *tooltip =
         go_format(arena, "Kernels %d to %d: %d blocks of %d%s", fold->first, end - 1, fold->repeats,
-                  fold->period, fold->alike ? ", which differ in shapes or algorithms" : "");
+                  fold->period,
+                  fold->alike ? ". They differ in shapes or algorithms; the first is shown" : "");
     diagram->fold_cluster[f] =
         go_draw(diagram->drawing,
                 (go_mark){ GO_CLUSTER, .label = label, .tooltip = tooltip,
@@ -169,7 +179,7 @@ const char *go_diagram_name(const go_diagram *diagram, int step, const go_report
     if (length && !strncmp(name, diagram->fold_scope[fold], length) &&
         !isdigit((unsigned char)name[length]))
         name += length + (name[length] == '/' || name[length] == '.');
-    return go_strdup(diagram->arena, go_tail_text(name, 32).str);
+    return go_strdup(diagram->arena, go_tail_text(name, 28).str);
 }
 
 static int draw_end(go_diagram *diagram, const char *role, const char *name)
@@ -218,10 +228,32 @@ static int draw_stand_in(go_diagram *diagram, const char *words, int beside)
                               .tooltip = " " });
 }
 
+/* Which links lie on the longest path. Drawn straight, it gives the eye a line to follow. */
+static const bool *find_spine(const go_diagram *diagram, int n_marks)
+{
+    int *depth = GO_NEW(diagram->arena, int, n_marks), *via = GO_NEW(diagram->arena, int, n_marks);
+    bool *on_spine = GO_NEW(diagram->arena, bool, diagram->links.count);
+    int deepest = 0;
+    for (int i = 0; i < diagram->links.count; i++) {
+        const go_link *link = &diagram->links.at[i];
+        if (!link->from || !link->to || depth[link->from] < depth[link->to])
+            continue;
+        depth[link->to] = depth[link->from] + 1;
+        via[link->to] = i;
+        deepest = depth[link->to] > depth[deepest] ? link->to : deepest;
+    }
+    for (int box = deepest; depth[box] && !on_spine[via[box]];
+         box = diagram->links.at[via[box]].from)
+        on_spine[via[box]] = true;
+    return on_spine;
+}
+
 const char *go_diagram_finish(go_arena *arena, go_diagram *diagram)
 {
     static const char *const dashed[] = { "style", "dashed", NULL };
+    static const char *const straight[] = { "weight", "40", NULL };
     const int n_marks = diagram->drawing->marks.count;
+    const bool *on_spine = find_spine(diagram, n_marks);
     int *n_readers = GO_NEW(diagram->arena, int, n_marks);
     const char **shape_drawn = GO_NEW(diagram->arena, const char *, n_marks);
     for (int i = 0; i < diagram->links.count; i++)
@@ -236,6 +268,8 @@ const char *go_diagram_finish(go_arena *arena, go_diagram *diagram)
             arrow.from = draw_stand_in(diagram, go_tail_text(link->name, 24).str, link->to);
         if (arrow.from != link->from || arrow.to != link->to)
             arrow.look = dashed;
+        else if (on_spine[i])
+            arrow.look = straight;
         if (*shape && (!link->from || !earlier || strcmp(earlier, shape)))
             arrow.label = go_markup(diagram->arena, shape, 9, GO_FAINT_INK);
         shape_drawn[link->from] = shape;

@@ -75,7 +75,7 @@ go_drawing *go_drawing_new(go_arena *arena, const char *heading)
     go_draw(drawing, (go_mark){ GO_CLUSTER, .label = heading, .tooltip = " ",
                                 .look = GO_LOOK("labelloc", "t", "labeljust", "l", "bgcolor",
                                                 "white", "pad", "0.2", "nodesep", "0.3", "ranksep",
-                                                "0.22", "newrank", "true") });
+                                                "0.15", "newrank", "true") });
     return drawing;
 }
 

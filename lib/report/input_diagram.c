@@ -16,9 +16,10 @@ static const struct tint {
 
 typedef struct sheet {
     go_diagram *diagram;
-    const int *step_of; /* For each node, the step that covers it. */
-    go_ints *housed;    /* For each step, the nodes that are at home with it. */
-    int *box;           /* For each node, its box or that of its like, or 0. */
+    const int *step_of;    /* For each node, the step that covers it. */
+    go_ints *housed;       /* For each step, the nodes that are at home with it. */
+    int *box;              /* For each node, its box or that of its like, or 0. */
+    const char *last_name; /* Nodes in a row that have one scope show it once. */
 } sheet;
 
 static const char *tooltip_of(const sheet *s, int node)
@@ -48,19 +49,22 @@ static void draw_node(sheet *s, int node, int cluster, const struct tint *tint)
     const char *name = go_diagram_name(diagram, diagram->home[node], named);
     const char *op =
         go_bold_markup(arena, go_tail_text(named->op, 32).str, 11, tint ? GO_INK : GO_FAINT_INK);
+    const bool repeated = !strcmp(name, s->last_name);
+    s->last_name = name;
     const bool dead = diagram->report->lowered->fate[node] == GO_DEAD;
     s->box[node] = go_draw(
         diagram->drawing,
-        (go_mark){ GO_BOX, cluster,
-                   .label = *name ? go_format(arena, "%s<br/>%s", op,
-                                              go_markup(arena, name, 8, GO_FAINT_INK))
-                                  : op,
-                   .tooltip = tooltip_of(s, node),
-                   .look = GO_LOOK("shape", "box", "style",
-                                   dead ? "rounded,dashed" : "rounded,filled", "fillcolor",
-                                   tint ? "white" : GREY, "color", tint ? tint->rule : GO_RULE_INK,
-                                   "penwidth", node == diagram->focus_node ? "3" : "1", "height",
-                                   "0.3", "margin", "0.1,0.04") });
+        (go_mark){
+            GO_BOX, cluster,
+            .label = *name && !repeated ? go_format(arena, "%s%s", op,
+                                                    go_markup(arena, go_format(arena, "  %s", name),
+                                                              8, GO_FAINT_INK))
+                                        : op,
+            .tooltip = tooltip_of(s, node),
+            .look = GO_LOOK(
+                "shape", "box", "style", dead ? "rounded,dashed" : "rounded,filled", "fillcolor",
+                tint ? "white" : GREY, "color", tint ? tint->rule : GO_RULE_INK, "penwidth",
+                node == diagram->focus_node ? "3" : "1", "height", "0.24", "margin", "0.1,0.02") });
 }
 
 static int draw_kernel(sheet *s, int step, const struct tint *tint)
@@ -83,6 +87,7 @@ static int draw_kernel(sheet *s, int step, const struct tint *tint)
 static void draw_step(sheet *s, int step, const struct tint *tint)
 {
     int cluster = 0;
+    s->last_name = "";
     for (int i = 0; i < s->housed[step].count; i++) {
         const int node = s->housed[step].at[i];
         if (s->step_of[node] == GO_NONE) {
@@ -188,7 +193,7 @@ const char *go_report_input_dot(go_arena *arena, const go_report *report,
                                GO_LOOK(tints[0].fill, "one kernel  ", GREY, "free or folded  ",
                                        "white", "dead, if dashed")),
                 go_steps_of_nodes(scratch, report), GO_NEW(scratch, go_ints, n_steps),
-                GO_NEW(scratch, int, report->nodes.count) };
+                GO_NEW(scratch, int, report->nodes.count), "" };
     const bool whole = s.diagram->focus_step == GO_NONE;
     for (int i = 0; i < report->nodes.count; i++) {
         if (s.diagram->home[i] != GO_NONE)

@@ -44,6 +44,9 @@ static const char *tooltip_of(const go_diagram *diagram, int index)
                 go_bound_name(price->bound));
     if (report->step_ns)
         go_text_add(&text, "Measured %s\n", go_time_text(report->step_ns[index]).str);
+    const go_tally fused = go_kernel_fused(arena, &step->kernel);
+    if (fused.items.count)
+        go_text_add(&text, "Fused steps: %s\n", go_tally_text(&fused, ", ", 200));
     go_text_add(&text, "%.4g MFLOP, %s moved\n", price->flops / 1e6,
                 go_size_text(price->bytes).str);
     for (int i = 0; i < step->n_rules; i++)
@@ -57,16 +60,21 @@ static const char *tooltip_of(const go_diagram *diagram, int index)
     return go_text_string(&text);
 }
 
-static void add_line(go_text *label, const char *markup)
+/* A row of a box, with markup at its left and perhaps at its right. */
+static void add_row(go_text *label, const char *left, const char *right, const char *cell)
 {
-    go_text_add(label, "<tr><td colspan=\"2\" align=\"left\" cellpadding=\"1\">%s</td></tr>",
-                markup);
+    go_text_add(label, "<tr><td %s width=\"6\"></td><td %s align=\"left\"%s>%s</td>", cell, cell,
+                right ? "" : " colspan=\"2\"", left);
+    if (right)
+        go_text_add(label, "<td %s align=\"right\">%s</td>", cell, right);
+    go_text_add(label, "<td %s width=\"6\"></td></tr>", cell);
 }
 
 /* The operators in a kernel, on up to three lines. */
 static void add_ops(go_text *label, const go_tally *ops)
 {
-    enum { COLUMNS = 40, MOST_LINES = 3 };
+    enum { COLUMNS = 52, MOST_LINES = 3 };
+    go_arena *arena = label->arena;
     for (int first = 0, line = 1; first < ops->items.count; line++) {
         go_tally part = *ops;
         part.items.at += first;
@@ -78,12 +86,30 @@ static void add_ops(go_text *label, const go_tally *ops)
                 n++;
             part.items.count = n;
         }
-        const char *words = go_tally_text(&part, " + ", line < MOST_LINES ? 200 : COLUMNS + 8);
-        add_line(label, go_markup(label->arena,
-                                  go_format(label->arena, "  %s%s  ", first ? "+ " : "", words), 10,
-                                  GO_INK));
+        const char *words = go_tally_text(&part, " + ", line < MOST_LINES ? 4 * COLUMNS : COLUMNS);
+        add_row(label,
+                go_markup(arena, go_format(arena, "%s%s", first ? "+ " : "", words), 10, GO_INK),
+                NULL, first ? "height=\"13\"" : "height=\"17\" valign=\"bottom\"");
         first += part.items.count;
     }
+}
+
+static void add_header(go_text *label, const go_diagram *diagram, int index, double total_ns)
+{
+    go_arena *arena = diagram->arena;
+    const go_step *step = &diagram->report->plan->steps.at[index];
+    int repeats;
+    const double time_ns = shown_ns(diagram, index, &repeats);
+    const struct shade *shade = shades;
+    while (total_ns > 0 && time_ns / total_ns >= shade->below_share)
+        shade++;
+    const bool reorder = go_step_is_reorder(step);
+    const char *ink = reorder ? GO_INK : shade->ink;
+    const char *cost = go_format(arena, "   %s%s · %s", go_time_text(time_ns / repeats).str,
+                                 repeats > 1 ? " each" : "", go_share_text(time_ns, total_ns).str);
+    add_row(label, go_bold_markup(arena, go_kernel_title(arena, &step->kernel), 12, ink),
+            go_markup(arena, cost, 10, ink),
+            go_format(arena, "bgcolor=\"%s\" height=\"21\"", reorder ? REORDER_FILL : shade->fill));
 }
 
 static int draw_step(go_diagram *diagram, int index, double total_ns)
@@ -91,43 +117,31 @@ static int draw_step(go_diagram *diagram, int index, double total_ns)
     go_arena *arena = diagram->arena;
     const go_report *report = diagram->report;
     const go_step *step = &report->plan->steps.at[index];
-    const bool reorder = go_step_is_reorder(step), focused = index == diagram->focus_step;
-    int repeats;
-    const double time_ns = shown_ns(diagram, index, &repeats);
-    const struct shade *shade = shades;
-    while (total_ns > 0 && time_ns / total_ns >= shade->below_share)
-        shade++;
-    const char *fill = reorder ? REORDER_FILL : shade->fill, *ink = reorder ? GO_INK : shade->ink;
-    const char *cost = go_format(arena, "   %s%s · %s", go_time_text(time_ns / repeats).str,
-                                 repeats > 1 ? " each" : "", go_share_text(time_ns, total_ns).str);
-
+    const bool focused = index == diagram->focus_step;
     go_text label = { .arena = arena };
     go_text_add(&label,
                 "<table border=\"%d\" color=\"%s\" bgcolor=\"white\" cellborder=\"0\" "
-                "cellspacing=\"0\" cellpadding=\"5\"><tr><td align=\"left\" bgcolor=\"%s\">%s</td>"
-                "<td align=\"right\" bgcolor=\"%s\">%s</td></tr>"
-                "<tr><td colspan=\"2\" cellpadding=\"1\"></td></tr>",
+                "cellspacing=\"0\" cellpadding=\"0\">",
                 focused ? 3 : 1,
-                focused   ? GO_INK
-                : reorder ? REORDER_RULE
-                          : GO_RULE_INK,
-                fill, go_bold_markup(arena, go_kernel_title(arena, &step->kernel), 12, ink), fill,
-                go_markup(arena, cost, 10, ink));
+                focused                    ? GO_INK
+                : go_step_is_reorder(step) ? REORDER_RULE
+                                           : GO_RULE_INK);
+    add_header(&label, diagram, index, total_ns);
     const go_tally ops = go_step_ops(arena, report, step);
     add_ops(&label, &ops);
     const go_report_node node = go_step_node(arena, report, step);
-    const char *name = go_diagram_name(diagram, index, &node);
     const char *how =
-        go_format(arena, "  %s · %s  ", go_kernel_algorithm(&step->kernel).str, step->layout);
-    add_line(&label, go_markup(arena, how, 9, GO_FAINT_INK));
-    if (report->step_ns)
-        add_line(&label, go_markup(arena,
-                                   go_format(arena, "  predicted %s  ",
-                                             go_time_text(step->kernel.price.cost_ns).str),
-                                   9, GO_FAINT_INK));
-    if (*name)
-        add_line(&label, go_markup(arena, go_format(arena, "  %s  ", name), 9, GO_FAINT_INK));
-    go_text_add(&label, "<tr><td colspan=\"2\" cellpadding=\"1\"></td></tr></table>");
+        go_format(arena, "  %s · %s", go_kernel_algorithm(&step->kernel).str, step->layout);
+    add_row(&label, go_markup(arena, go_diagram_name(diagram, index, &node), 9, GO_FAINT_INK),
+            go_markup(arena, how, 9, GO_FAINT_INK), "height=\"16\"");
+    if (report->step_ns) {
+        const char *predicted =
+            go_format(arena, "predicted %s", go_time_text(step->kernel.price.cost_ns).str);
+        add_row(&label, "", go_markup(arena, predicted, 9, GO_FAINT_INK),
+                "height=\"12\" valign=\"top\"");
+    }
+    /* An empty row, which gives the boxes one width. */
+    go_text_add(&label, "<tr><td></td><td colspan=\"2\" width=\"260\"></td><td></td></tr></table>");
     return go_draw(diagram->drawing, (go_mark){ GO_BOX, go_diagram_cluster(diagram, index),
                                                 .label = go_text_string(&label),
                                                 .tooltip = tooltip_of(diagram, index) });

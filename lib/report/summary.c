@@ -1,4 +1,6 @@
 /* What a plan comes to, on one screen. */
+#include <inttypes.h>
+
 #include "base/number.h"
 #include "report/format.h"
 #include "report/step.h"
@@ -87,24 +89,32 @@ static void add_fusions(go_text *out, const go_report *report, bool colour)
     go_grid_print(out, &grid, 2);
 }
 
+/* Kernels that do the same work in the same way share a line. */
 static void add_dearest(go_text *out, const go_report *report, bool colour)
 {
     go_arena *arena = out->arena;
-    const int count = report->plan->steps.count;
-    if (!count)
+    go_tally kinds = { .arena = arena };
+    go_ints firsts = { 0 };
+    for (int i = 0; i < report->plan->steps.count; i++) {
+        const go_step *step = &report->plan->steps.at[i];
+        go_tally_add(&kinds, go_format(arena, "%" PRIx64, go_kernel_fingerprint(&step->kernel)),
+                     go_report_step_ns(report, i));
+        if (firsts.count < kinds.items.count)
+            GO_PUSH(arena, &firsts, i);
+    }
+    if (!firsts.count)
         return;
-    double *cost_ns = GO_NEW(arena, double, count);
-    for (int i = 0; i < count; i++)
-        cost_ns[i] = go_report_step_ns(report, i);
-    const int *order = go_largest_first(arena, cost_ns, count);
+    const int *order = go_tally_heaviest_first(&kinds);
     const double total_ns = go_report_steps_ns(report);
-    go_grid grid = { arena, "rrlll" };
-    for (int i = 0; i < go_min(count, MOST_KERNELS); i++) {
-        const go_step *step = &report->plan->steps.at[order[i]];
-        GO_GRID_ROW(&grid, go_time_text(cost_ns[order[i]]).str,
-                    go_share_text(cost_ns[order[i]], total_ns).str,
+    go_grid grid = { arena, "rrrlll" };
+    for (int i = 0; i < go_min(firsts.count, MOST_KERNELS); i++) {
+        const go_tally_item *kind = &kinds.items.at[order[i]];
+        const go_step *step = &report->plan->steps.at[firsts.at[order[i]]];
+        GO_GRID_ROW(&grid, go_share_text(kind->weight, total_ns).str,
+                    kind->count > 1 ? go_format(arena, "%d ×", kind->count) : "",
+                    go_time_text(kind->weight / kind->count).str,
                     go_kernel_title(arena, &step->kernel), go_kernel_algorithm(&step->kernel).str,
-                    go_tail_text(go_step_node(arena, report, step).label, 34).str);
+                    go_tail_text(go_step_node(arena, report, step).label, 32).str);
     }
     go_text_add(out, "\n%s\n", go_styled(arena, colour, GO_BOLD, "Dearest kernels"));
     go_grid_print(out, &grid, 2);

@@ -1,6 +1,4 @@
 /* graphopt rules: all that --disable takes. */
-#include <string.h>
-
 #include "backends/cpu/cpu.h"
 #include "backends/cuda/cuda.h"
 #include "report/format.h"
@@ -48,6 +46,11 @@ int command_rules(go_arena *arena, const options *given)
     go_grid_print(&out, &grid, 0);
     go_text_add(&out, "\nA rule marked ~ changes rounding, so --exact leaves it out.\n\n");
 
+    words steps = { 0 };
+    do
+        GO_PUSH(arena, &steps, go_fusion_step_name(steps.count));
+    while (steps.at[steps.count - 1]);
+    add_names(root, "fusion_steps", &out, "Fusion steps", steps.at);
     json_t *algorithms = go_json_put(root, "algorithms", json_object());
     const go_backend *const backends[] = { &go_cpu_backend, &go_cuda_backend };
     for (int i = 0; i < GO_COUNT(backends); i++)
