@@ -1,10 +1,12 @@
 lib_libinternal_la_SOURCES += \
 	lib/report/diagram.c lib/report/diagram.h \
 	lib/report/drawing.c lib/report/drawing.h \
+	lib/report/egraph.c lib/report/egraph.h \
 	lib/report/format.c lib/report/format.h \
 	lib/report/input_diagram.c \
 	lib/report/json.c lib/report/json.h \
 	lib/report/outline.c lib/report/outline.h \
+	lib/report/pieces.c \
 	lib/report/plan_diagram.c \
 	lib/report/report.c lib/report/report.h \
 	lib/report/saved.c lib/report/saved.h \

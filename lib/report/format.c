@@ -101,6 +101,24 @@ go_short_text go_tail_text(const char *name, int columns)
     return go_name_text(cut);
 }
 
+void go_add_wrapped(go_text *out, const char *paragraph, int indent)
+{
+    enum { COLUMNS = 96 };
+    while (*paragraph) {
+        const char *end = strchrnul(paragraph, ' ');
+        int columns = indent;
+        for (const char *at = paragraph; columns <= COLUMNS; at++) {
+            if (*at == ' ' || !*at)
+                end = at;
+            if (!*at)
+                break;
+            columns += starts_character(*at);
+        }
+        go_text_add(out, "%*s%.*s\n", indent, "", (int)(end - paragraph), paragraph);
+        paragraph = end + (*end == ' ');
+    }
+}
+
 const char *go_styled(go_arena *arena, bool colour, go_style style, const char *text)
 {
     static const char *const codes[] = {

@@ -18,6 +18,9 @@ go_short_text go_tail_text(const char *name, int columns);
 /* The characters in UTF-8 text. */
 int go_columns(const char *text);
 
+/* Adds a paragraph, broken at spaces into indented lines that fit a terminal. */
+void go_add_wrapped(go_text *out, const char *paragraph, int indent);
+
 typedef enum go_style { GO_BOLD, GO_GOOD, GO_WARNING, GO_BAD } go_style;
 
 /* `text`, in a terminal's escape sequences if `colour` is set. */

@@ -84,19 +84,14 @@ static int draw_kernel(sheet *s, int step, const struct tint *tint)
                                    tint->fill, "margin", "7") });
 }
 
+/* Free views lie in the cluster too, greyed: outside it, arrows would leave it and come back. */
 static void draw_step(sheet *s, int step, const struct tint *tint)
 {
-    int cluster = 0;
+    const int cluster = draw_kernel(s, step, tint);
     s->last_name = "";
     for (int i = 0; i < s->housed[step].count; i++) {
         const int node = s->housed[step].at[i];
-        if (s->step_of[node] == GO_NONE) {
-            draw_node(s, node, go_diagram_cluster(s->diagram, step), NULL);
-            continue;
-        }
-        if (!cluster)
-            cluster = draw_kernel(s, step, tint);
-        draw_node(s, node, cluster, tint);
+        draw_node(s, node, cluster, s->step_of[node] == GO_NONE ? NULL : tint);
     }
 }
 
@@ -185,6 +180,7 @@ const char *go_report_input_dot(go_arena *arena, const go_report *report,
     if (!report->model)
         go_fail(GRAPHOPT_ERR_USAGE, "a plan file does not hold the model's graph; draw the model");
     go_arena *scratch = go_arena_new();
+    report = go_report_of_one_piece(scratch, report);
     const int n_steps = report->plan->steps.count;
     const char *subtitle =
         go_format(scratch, "%s, grouped into %s", go_count_text(report->nodes.count, "node").str,

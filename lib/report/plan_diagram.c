@@ -15,7 +15,7 @@ static const struct shade {
     { 0.03, "#fee3ab", GO_INK, "< 3%  " },
     { 0.10, "#fdbb63", GO_INK, "< 10%  " },
     { 0.20, "#f08a2c", GO_INK, "< 20%  " },
-    { 2.00, "#b84a05", "white", "more of the time  " },
+    { 2.00, "#b84a05", "white", "≥ 20% of the time  " },
 };
 #define REORDER_FILL "#bfe0f7"
 #define REORDER_RULE "#1f6fb2"
@@ -105,11 +105,16 @@ static void add_header(go_text *label, const go_diagram *diagram, int index, dou
         shade++;
     const bool reorder = go_step_is_reorder(step);
     const char *ink = reorder ? GO_INK : shade->ink;
-    const char *cost = go_format(arena, "   %s%s · %s", go_time_text(time_ns / repeats).str,
+    const char *title = go_format(arena, " %s", go_kernel_title(arena, &step->kernel));
+    const char *cost = go_format(arena, "   %s%s · %s ", go_time_text(time_ns / repeats).str,
                                  repeats > 1 ? " each" : "", go_share_text(time_ns, total_ns).str);
-    add_row(label, go_bold_markup(arena, go_kernel_title(arena, &step->kernel), 12, ink),
-            go_markup(arena, cost, 10, ink),
-            go_format(arena, "bgcolor=\"%s\" height=\"21\"", reorder ? REORDER_FILL : shade->fill));
+    /* A table of its own, since seams would show between cells that each had the fill. */
+    go_text_add(label,
+                "<tr><td colspan=\"4\" bgcolor=\"%s\"><table border=\"0\" cellspacing=\"0\" "
+                "cellpadding=\"3\"><tr><td align=\"left\">%s</td><td align=\"right\">%s</td></tr>"
+                "</table></td></tr>",
+                reorder ? REORDER_FILL : shade->fill, go_bold_markup(arena, title, 12, ink),
+                go_markup(arena, cost, 10, ink));
 }
 
 static int draw_step(go_diagram *diagram, int index, double total_ns)
@@ -181,8 +186,8 @@ static const char *subtitle_of(go_arena *arena, const go_report *report)
 {
     const go_plan *plan = report->plan;
     go_text text = { .arena = arena };
-    go_text_add(&text, "%s → %s on %s · ", go_count_text(report->nodes.count, "node").str,
-                go_count_text(plan->steps.count, "kernel").str, report->target->backend->name);
+    go_text_add(&text, "%s on %s · ", go_report_counts(arena, report),
+                report->target->backend->name);
     if (report->step_ns)
         go_text_add(&text, "measured %s, predicted %s", go_time_text(report->measured_ns).str,
                     go_time_text(plan->predicted_ns).str);
@@ -196,6 +201,7 @@ const char *go_report_plan_dot(go_arena *arena, const go_report *report,
                                const go_diagram_options *options)
 {
     go_arena *scratch = go_arena_new();
+    report = go_report_of_one_piece(scratch, report);
     const char *swatches[2 * GO_COUNT(shades) + 3] = { [2 * GO_COUNT(shades)] = REORDER_FILL,
                                                        "reorder" };
     for (int i = 0; i < GO_COUNT(shades); i++) {

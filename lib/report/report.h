@@ -26,6 +26,7 @@ typedef struct go_report {
     go_onnx_names notes;           /* Whatever was assumed, is slow or cannot run. */
     const double *step_ns;         /* The measured time of each step, or NULL... */
     double measured_ns;            /* ...and of a whole run. */
+    int pieces;                    /* Above 1, each step stands for so many launches. */
 } go_report;
 
 /* These borrow what they are given. `types` are those that the model was lowered with. */
@@ -47,8 +48,15 @@ int go_report_find_node(const go_report *report, const char *name);
 /* The same for a model that has no plan yet. */
 int go_find_model_node(const go_onnx_model *model, const char *name);
 
+/* Where a batch runs in pieces, its plan repeats the same steps for each. This gives a report with
+ * those steps once, and their times and work added up; or else `report` itself. */
+const go_report *go_report_of_one_piece(go_arena *arena, const go_report *report);
+
 /* One screen of text. With `colour`, it has a terminal's escape sequences. */
 const char *go_report_summary(go_arena *arena, const go_report *report, bool colour);
+
+/* The lines that end it, for other screens. */
+void go_report_add_notes(go_text *out, const go_report *report, bool colour);
 
 /* The object that doc/cli.md describes. */
 const char *go_report_json(go_arena *arena, const go_report *report);

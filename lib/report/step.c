@@ -89,6 +89,15 @@ double go_report_steps_ns(const go_report *report)
     return total_ns;
 }
 
+const char *go_report_counts(go_arena *arena, const go_report *report)
+{
+    return go_format(arena, "%s → %s%s", go_count_text(report->nodes.count, "node").str,
+                     go_count_text(report->plan->steps.count, "kernel").str,
+                     report->pieces > 1
+                         ? go_format(arena, " for each of %d pieces of the batch", report->pieces)
+                         : "");
+}
+
 bool go_step_is_reorder(const go_step *step)
 {
     return step->kernel.n_stages == 1 && !strcmp(go_stage_kind(step->kernel.stage[0]), "reorder");
@@ -190,6 +199,34 @@ go_report_node go_step_node(go_arena *arena, const go_report *report, const go_s
     const int source = go_step_source(report, step);
     return source == GO_NONE ? (go_report_node){ "", "", "" }
                              : go_report_node_at(arena, report, source);
+}
+
+/* What a reader would tell kernels apart by: not their epilogues, or their tiles. */
+static const char *likeness(go_arena *arena, const go_step *step)
+{
+    const go_stage *first = step->kernel.stage[0];
+    return go_format(arena, "%s %s %s %s", go_kernel_title(arena, &step->kernel),
+                     go_kernel_algorithm(&step->kernel).str, go_shape_text(&step->type).str,
+                     first->n_anchor_operands ? go_shape_text(&first->operand[0].type).str : "");
+}
+
+go_groups go_dearest_groups(go_arena *arena, const go_report *report)
+{
+    go_tally kinds = { .arena = arena };
+    go_ints firsts = { 0 };
+    for (int i = 0; i < report->plan->steps.count; i++) {
+        go_tally_add(&kinds, likeness(arena, &report->plan->steps.at[i]),
+                     go_report_step_ns(report, i));
+        if (firsts.count < kinds.items.count)
+            GO_PUSH(arena, &firsts, i);
+    }
+    const int *order = go_tally_heaviest_first(&kinds);
+    go_groups groups = { 0 };
+    for (int i = 0; i < firsts.count; i++) {
+        const go_tally_item *kind = &kinds.items.at[order[i]];
+        GO_PUSH(arena, &groups, (go_group){ firsts.at[order[i]], kind->count, kind->weight });
+    }
+    return groups;
 }
 
 int *go_steps_of_nodes(go_arena *arena, const go_report *report)

@@ -35,6 +35,9 @@ const char *go_report_device(go_arena *arena, const go_report *report);
 double go_report_step_ns(const go_report *report, int step);
 double go_report_steps_ns(const go_report *report);
 
+/* "21 nodes → 9 kernels" */
+const char *go_report_counts(go_arena *arena, const go_report *report);
+
 bool go_step_is_reorder(const go_step *step);
 
 /* "conv 3×3/2 → max_pool 3×3/2" */
@@ -51,6 +54,14 @@ go_tally go_step_ops(go_arena *arena, const go_report *report, const go_step *st
 /* Raw. The source node that a step is known by; one with empty strings if it has none. */
 go_report_node go_step_node(go_arena *arena, const go_report *report, const go_step *step);
 int go_step_source(const go_report *report, const go_step *step); /* Its number, or GO_NONE. */
+
+/* Steps of one kind, algorithm and shape, with the dearest group first. */
+typedef struct go_group {
+    int first, count;
+    double time_ns; /* Of them all. */
+} go_group;
+typedef GO_VEC(go_group) go_groups;
+go_groups go_dearest_groups(go_arena *arena, const go_report *report);
 
 /* For each of the report's nodes, the step that does its work, or GO_NONE. Where several do, it is
  * one that is known by the node, or else the first that is not a reorder. */

@@ -1,6 +1,4 @@
 /* What a plan comes to, on one screen. */
-#include <inttypes.h>
-
 #include "base/number.h"
 #include "report/format.h"
 #include "report/step.h"
@@ -27,8 +25,7 @@ static const char *plan_text(go_arena *arena, const go_report *report)
     for (int i = 0; i < plan->steps.count; i++)
         n_reorders += go_step_is_reorder(&plan->steps.at[i]);
     go_text text = { .arena = arena };
-    go_text_add(&text, "%s → %s", go_count_text(report->nodes.count, "node").str,
-                go_count_text(plan->steps.count, "kernel").str);
+    go_text_add(&text, "%s", go_report_counts(arena, report));
     if (n_reorders)
         go_text_add(&text, ", with %s", go_count_text(n_reorders, "reorder").str);
     if (plan->gap > 0)
@@ -89,46 +86,43 @@ static void add_fusions(go_text *out, const go_report *report, bool colour)
     go_grid_print(out, &grid, 2);
 }
 
-/* Kernels that do the same work in the same way share a line. */
 static void add_dearest(go_text *out, const go_report *report, bool colour)
 {
     go_arena *arena = out->arena;
-    go_tally kinds = { .arena = arena };
-    go_ints firsts = { 0 };
-    for (int i = 0; i < report->plan->steps.count; i++) {
-        const go_step *step = &report->plan->steps.at[i];
-        go_tally_add(&kinds, go_format(arena, "%" PRIx64, go_kernel_fingerprint(&step->kernel)),
-                     go_report_step_ns(report, i));
-        if (firsts.count < kinds.items.count)
-            GO_PUSH(arena, &firsts, i);
-    }
-    if (!firsts.count)
+    const go_groups groups = go_dearest_groups(arena, report);
+    if (!groups.count)
         return;
-    const int *order = go_tally_heaviest_first(&kinds);
     const double total_ns = go_report_steps_ns(report);
-    go_grid grid = { arena, "rrrlll" };
-    for (int i = 0; i < go_min(firsts.count, MOST_KERNELS); i++) {
-        const go_tally_item *kind = &kinds.items.at[order[i]];
-        const go_step *step = &report->plan->steps.at[firsts.at[order[i]]];
-        GO_GRID_ROW(&grid, go_share_text(kind->weight, total_ns).str,
-                    kind->count > 1 ? go_format(arena, "%d ×", kind->count) : "",
-                    go_time_text(kind->weight / kind->count).str,
+    go_grid grid = { arena, "rrrllll" };
+    for (int i = 0; i < go_min(groups.count, MOST_KERNELS); i++) {
+        const go_group *group = &groups.at[i];
+        const go_step *step = &report->plan->steps.at[group->first];
+        GO_GRID_ROW(&grid, go_share_text(group->time_ns, total_ns).str,
+                    group->count > 1 ? go_format(arena, "%d ×", group->count) : "",
+                    go_time_text(group->time_ns / group->count).str,
                     go_kernel_title(arena, &step->kernel), go_kernel_algorithm(&step->kernel).str,
+                    go_shape_text(&step->type).str,
                     go_tail_text(go_step_node(arena, report, step).label, 32).str);
     }
     go_text_add(out, "\n%s\n", go_styled(arena, colour, GO_BOLD, "Dearest kernels"));
     go_grid_print(out, &grid, 2);
 }
 
+void go_report_add_notes(go_text *out, const go_report *report, bool colour)
+{
+    for (int i = 0; i < report->notes.count; i++)
+        go_text_add(out, "%s%s %s\n", i ? "" : "\n",
+                    go_styled(out->arena, colour, GO_WARNING, "Note:"), report->notes.at[i]);
+}
+
 const char *go_report_summary(go_arena *arena, const go_report *report, bool colour)
 {
+    report = go_report_of_one_piece(arena, report);
     go_text out = { .arena = arena };
     go_text_add(&out, "%s\n", go_styled(arena, colour, GO_BOLD, go_name_text(report->name).str));
     add_facts(&out, report, colour);
     add_fusions(&out, report, colour);
     add_dearest(&out, report, colour);
-    for (int i = 0; i < report->notes.count; i++)
-        go_text_add(&out, "%s%s %s\n", i ? "" : "\n", go_styled(arena, colour, GO_WARNING, "Note:"),
-                    report->notes.at[i]);
+    go_report_add_notes(&out, report, colour);
     return go_text_string(&out);
 }

@@ -107,8 +107,11 @@ const char *go_report_timings(go_arena *arena, const go_report *report, bool col
 {
     if (!report->plan->steps.count)
         return "The plan has no kernels.\n";
+    report = go_report_of_one_piece(arena, report);
     go_text out = { .arena = arena };
     add_kernels(&out, report);
+    if (report->pieces > 1)
+        go_text_add(&out, "Each row is the sum over %d pieces of the batch.\n", report->pieces);
     add_totals(&out, report, colour);
     add_misses(&out, report, colour);
     return go_text_string(&out);

@@ -12,6 +12,8 @@ enum { MOST_ALTERNATIVES = 48 }; /* Each takes an extraction. */
 static int compare_plans(const void *a, const void *b)
 {
     const go_alternative *x = a, *y = b;
+    if (x->chosen != y->chosen && x->plan_ns == y->plan_ns)
+        return y->chosen - x->chosen;
     return x->plan_ns != y->plan_ns ? (x->plan_ns > y->plan_ns) - (x->plan_ns < y->plan_ns)
                                     : strcmp(x->name, y->name);
 }
@@ -49,33 +51,69 @@ static bool try_alternative(go_arena *arena, const go_search *search, go_named_a
     return launch != NULL;
 }
 
+typedef struct named_cost {
+    const char *name;
+    double cost_ns; /* For each source node that the kernel covers. */
+} named_cost;
+
+typedef GO_VEC(named_cost) named_costs;
+
+static int compare_costs(const void *a, const void *b)
+{
+    const named_cost *x = a, *y = b;
+    return x->cost_ns != y->cost_ns ? (x->cost_ns > y->cost_ns) - (x->cost_ns < y->cost_ns)
+                                    : strcmp(x->name, y->name);
+}
+
+/* Each name once, with the likeliest to make a cheap plan first. */
+static named_costs names_on_offer(go_arena *arena, const go_search *search, int source)
+{
+    const go_space *space = search->space;
+    named_costs names = { 0 };
+    go_table places = { 0 };
+    for (int c = 0; c < space->candidates.count; c++) {
+        const go_launch *launch = space->candidates.at[c].launch;
+        if (space->candidates.at[c].n_launches == 0 ||
+            !go_launch_is_for(space, &search->selection.conditions, launch, source))
+            continue;
+        for (int i = 0; i < launch->body->offers.count; i++) {
+            const go_kernel *kernel = &launch->body->offers.at[i];
+            if (!go_space_allows(space, kernel, launch->work))
+                continue;
+            const go_short_text name = go_alternative_name(space, launch, kernel);
+            int *place = go_table_at(arena, &places, name.str, strlen(name.str));
+            if (*place < 0) {
+                *place = names.count;
+                GO_PUSH(arena, &names, (named_cost){ go_strdup(arena, name.str), INFINITY });
+            }
+            names.at[*place].cost_ns =
+                fmin(names.at[*place].cost_ns, kernel->price.cost_ns / launch->work->sources.count);
+        }
+    }
+    if (names.count)
+        qsort(names.at, (size_t)names.count, sizeof *names.at, compare_costs);
+    return names;
+}
+
+/* Even the chosen one is priced by forcing it, so that --force gives every cost that is stated. */
 int go_search_alternatives(go_arena *arena, const go_search *search, int source,
                            go_alternative **alternatives)
 {
-    const go_space *space = search->space;
-    go_alternative *found = *alternatives = GO_NEW(arena, go_alternative, MOST_ALTERNATIVES);
-    go_table tried = { 0 };
+    const named_costs names = names_on_offer(arena, search, source);
+    const go_launch *launch = go_selection_launch_for(&search->selection, source);
+    const go_alternative chosen =
+        launch ? describe(arena, &search->selection, launch) : (go_alternative){ "" };
+    go_alternative *found = *alternatives = GO_NEW(arena, go_alternative, names.count);
     int count = 0;
-    const go_launch *chosen = go_selection_launch_for(&search->selection, source);
-    if (chosen) {
-        found[count] = describe(arena, &search->selection, chosen);
-        found[count++].chosen = true;
-        *go_table_at(arena, &tried, found[0].name, strlen(found[0].name)) = 1;
-    }
-    for (const go_candidate *c = space->candidates.at;
-         c < space->candidates.at + space->candidates.count; c++) {
-        if (c->n_launches == 0 ||
-            !go_launch_is_for(space, &search->selection.conditions, c->launch, source))
+    for (int i = 0; i < names.count; i++) {
+        const bool is_chosen = !strcmp(names.at[i].name, chosen.name);
+        if ((i >= MOST_ALTERNATIVES && !is_chosen) ||
+            !try_alternative(arena, search, (go_named_at){ names.at[i].name, source },
+                             &found[count]))
             continue;
-        for (int i = 0; i < c->launch->body->offers.count && count < MOST_ALTERNATIVES; i++) {
-            const go_short_text name =
-                go_alternative_name(space, c->launch, &c->launch->body->offers.at[i]);
-            int *seen = go_table_at(arena, &tried, name.str, strlen(name.str));
-            if (*seen < 0)
-                count += try_alternative(arena, search, (go_named_at){ name.str, source },
-                                         &found[count]);
-            *seen = 1;
-        }
+        found[count].chosen =
+            is_chosen && fabs(found[count].plan_ns - chosen.plan_ns) <= 1e-9 * chosen.plan_ns;
+        count++;
     }
     qsort(found, (size_t)count, sizeof *found, compare_plans);
     return count;

@@ -13,7 +13,8 @@ typedef struct go_alternative {
     bool chosen;
 } go_alternative;
 
-/* The kernels that could do a node's main work, cheapest plan first. Returns how many. */
+/* The kernels that could do a node's main work, cheapest plan first. Returns how many. None is
+ * `chosen` where the plan spreads that work over kernels that differ. */
 int go_search_alternatives(go_arena *arena, const go_search *search, int source,
                            go_alternative **alternatives);
 
@@ -52,9 +53,11 @@ go_search_facts go_search_facts_of(const go_search *search);
 /* The e-graph, flattened for drawing. Classes of values come first, and then those of kernels. A
  * constant is a leaf. */
 typedef struct go_shown_class {
-    const char *label; /* "float32[1,64,56,56]", or that and ", made channels-last". */
-    int value;         /* For a class of kernels, the class of its value; otherwise -1. */
-    go_set sources;
+    go_type type;
+    bool constant;
+    int value;         /* The class of values that it is, or that its kernels compute. */
+    const char *place; /* For kernels, where the value is put: "channels-last". Otherwise NULL. */
+    bool channels_last;
 } go_shown_class;
 
 typedef struct go_shown_node {
@@ -65,6 +68,7 @@ typedef struct go_shown_node {
     go_ints children;  /* Classes. */
     go_set sources;
     bool chosen;
+    bool passes_on; /* It only joins two classes of kernels, and stands for no work. */
 } go_shown_node;
 
 typedef struct go_shown_egraph {

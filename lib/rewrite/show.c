@@ -1,4 +1,7 @@
 /* Flattens both halves of the e-graph for drawing. */
+#include <math.h>
+#include <string.h>
+
 #include "rewrite/acyclic.h"
 #include "rewrite/explain.h"
 #include "rewrite/saturate.h"
@@ -19,8 +22,7 @@ static int value_class(shower *s, go_id value)
     value = go_egraph_find(egraph, value);
     if (s->class_of[value] == 0) {
         const go_node *node = go_node_of(egraph->graph, value);
-        const go_shown_class shown = { go_strdup(s->arena, go_type_text(NULL, &node->type).str), -1,
-                                       node->sources };
+        const go_shown_class shown = { node->type, node->constant, s->shown.classes.count };
         GO_PUSH(s->arena, &s->shown.classes, shown);
         GO_PUSH(s->arena, &s->values, value);
         s->class_of[value] = s->shown.classes.count;
@@ -35,6 +37,8 @@ static void show_values(shower *s)
     for (int p = 0; p < space->places.count; p++)
         if (space->places.at[p].value != GO_NONE)
             value_class(s, space->places.at[p].value);
+    for (int i = 0; i < egraph->graph->outputs.count; i++)
+        value_class(s, egraph->graph->outputs.at[i]);
     for (int c = 0; c < s->values.count; c++) {
         GO_EACH_MEMBER (member, egraph, s->values.at[c]) {
             const go_node *node = go_node_of(egraph->graph, member);
@@ -51,42 +55,67 @@ static void show_values(shower *s)
     }
 }
 
-static go_shown_class kernel_class(shower *s, int owner, go_id value)
+static go_shown_class kernel_class(shower *s, const go_place *place, go_id value)
 {
-    const go_place *place = &s->search->selection.space->places.at[owner / 2];
     const int of_value = value_class(s, value);
     go_shown_class shown = s->shown.classes.at[of_value];
-    shown.value = of_value;
-    if (place->owner < 0)
-        shown.label = go_format(s->arena, "%s, output %d", shown.label, -1 - place->owner);
-    else
-        shown.label = go_format(s->arena, "%s, %s %s%s", shown.label,
-                                owner == go_made(owner / 2) ? "made" : "available",
-                                go_order_name(place->order),
-                                place->owner == place->value ? "" : " in a concat");
+    shown.channels_last = place->order == GO_CHANNELS_LAST;
+    shown.place = place->owner < 0 ? go_format(s->arena, "output %d", -1 - place->owner)
+                                   : go_format(s->arena, "%s%s", go_order_name(place->order),
+                                               place->owner == place->value ? "" : " in a concat");
     return shown;
 }
 
-static go_shown_node kernel_node(shower *s, int option, const int *number)
+static double price_of_its_like(void *user, const go_kernel *kernel)
+{
+    return strcmp(go_kernel_algorithm(kernel).str, go_kernel_algorithm(user).str)
+               ? INFINITY
+               : kernel->price.cost_ns;
+}
+
+/* The candidate holds all the algorithms for its body. Each is an e-node here, at its best. */
+static void show_algorithms(shower *s, const go_launch *launch, go_shown_node shown)
+{
+    const go_selection *selection = &s->search->selection;
+    go_conditions one = selection->conditions;
+    const go_kernel *best = go_select_kernel(selection->space, &one, launch, &shown.cost_ns);
+    const bool chosen = shown.chosen;
+    one.price = price_of_its_like;
+    for (int i = 0; i < launch->body->offers.count; i++) {
+        const go_kernel *kernel = &launch->body->offers.at[i];
+        one.user = (void *)kernel;
+        if (go_select_kernel(selection->space, &one, launch, &shown.cost_ns) != kernel)
+            continue;
+        shown.label = go_format(s->arena, "%s %s", go_kernel_kind(kernel).str,
+                                go_kernel_algorithm(kernel).str);
+        shown.chosen = chosen && kernel == best;
+        GO_PUSH(s->arena, &s->shown.nodes, shown);
+    }
+}
+
+static void show_candidate(shower *s, int option, double cost_ns, const int *number)
 {
     const go_selection *selection = &s->search->selection;
     const go_option *o = &selection->space->problem.options.at[option];
     const go_candidate *candidate = &selection->space->candidates.at[option];
-    go_shown_node shown = { number[o->owner], "free",
-                            .cost_ns =
-                                go_candidate_cost(selection->space, &selection->conditions, option),
+    const int value = s->shown.classes.at[number[o->owner]].value;
+    go_shown_node shown = { number[o->owner], .cost_ns = cost_ns,
                             .chosen = selection->solution.choice[o->owner] == option };
-    if (candidate->n_launches > 0) {
-        double cost_ns;
-        const go_kernel *kernel =
-            go_select_kernel(selection->space, &selection->conditions, candidate->launch, &cost_ns);
-        shown.label = go_format(s->arena, "%s %s", go_kernel_kind(kernel).str,
-                                go_kernel_algorithm(kernel).str);
-        shown.sources = candidate->launch->work->sources;
-    }
     for (int k = 0; k < o->n_needs; k++)
         GO_PUSH(s->arena, &shown.children, number[o->needs[k]]);
-    return shown;
+    if (candidate->n_launches > 0)
+        shown.sources = candidate->launch->work->sources;
+    if (candidate->n_launches == 1) {
+        show_algorithms(s, candidate->launch, shown);
+        return;
+    }
+    shown.passes_on = !candidate->n_launches && o->n_needs == 1 &&
+                      s->shown.classes.at[shown.children.at[0]].value == value;
+    shown.label = candidate->n_launches ? go_format(s->arena, "%d copies", candidate->n_launches)
+                  : shown.passes_on     ? "as made"
+                  : o->n_needs          ? "in place"
+                                        : "given";
+    GO_PUSH(s->arena, &s->shown.nodes, shown);
 }
 
 /* Only the kernel classes that can be computed are shown. */
@@ -106,12 +135,12 @@ static void show_kernels(shower *s)
         const go_id value = place->value != GO_NONE
                                 ? place->value
                                 : s->search->egraph->graph->outputs.at[-1 - place->owner];
-        const go_shown_class class = kernel_class(s, owner, value);
+        const go_shown_class class = kernel_class(s, place, value);
         number[owner] = s->shown.classes.count;
         GO_PUSH(s->arena, &s->shown.classes, class);
         for (int i = 0; i < dag.options[owner].count; i++) {
-            const go_shown_node node = kernel_node(s, dag.options[owner].at[i], number);
-            GO_PUSH(s->arena, &s->shown.nodes, node);
+            const int option = dag.options[owner].at[i];
+            show_candidate(s, option, problem.options.at[option].cost, number);
         }
     }
     for (int i = 0; i < problem.roots.count; i++)

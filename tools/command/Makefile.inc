@@ -1,7 +1,7 @@
 bin_PROGRAMS += tools/graphopt
 tools_graphopt_LDADD = lib/libinternal.la
-tools_graphopt_LDFLAGS = -no-pie -Wl,--warn-unresolved-symbols
 tools_graphopt_SOURCES = \
+	tools/command/advice.c \
 	tools/command/bench.c tools/command/bench.h \
 	tools/command/calibrate.c \
 	tools/command/check.c \
@@ -9,6 +9,7 @@ tools_graphopt_SOURCES = \
 	tools/command/diagrams.c \
 	tools/command/diff.c \
 	tools/command/export.c \
+	tools/command/explain.c tools/command/explain.h \
 	tools/command/gate.c \
 	tools/command/help.c \
 	tools/command/main.c \
@@ -17,6 +18,7 @@ tools_graphopt_SOURCES = \
 	tools/command/plan.c \
 	tools/command/plot.c \
 	tools/command/profile.c \
+	tools/command/reasons.c \
 	tools/command/rows.c \
 	tools/command/rules.c \
 	tools/command/run.c \
@@ -26,6 +28,44 @@ tools_graphopt_SOURCES = \
 	tools/command/timing.c tools/command/timing.h \
 	tools/command/yardstick.c \
 	tools/command/command.h
+
+HARNESS = tests/command/harness.c tests/command/harness.h
+check_PROGRAMS += tests/command/bench tests/command/diagrams tests/command/explain \
+	tests/command/running tests/command/usage
+tests_command_bench_SOURCES = tests/command/bench.c $(HARNESS)
+tests_command_diagrams_SOURCES = tests/command/diagrams.c $(HARNESS)
+tests_command_explain_SOURCES = tests/command/explain.c $(HARNESS)
+tests_command_running_SOURCES = tests/command/running.c $(HARNESS)
+tests_command_usage_SOURCES = tests/command/usage.c $(HARNESS)
+
+EXAMPLE_MODELS = resnet18.onnx encoder.onnx
+$(EXAMPLE_MODELS): tools/examples/make-model$(EXEEXT)
+	./tools/examples/make-model $(@:.onnx=) $@
+CLEANFILES += $(EXAMPLE_MODELS) latency.md latency.svg
+
+# The live gate, which is a benchmark and no part of `make check`. The first run that passes records
+# the baseline, and later ones are held to it.
+LATENCY_BASELINE = latency.json
+LATENCY_FLAGS = --dim batch=1,4 --max-error 15%
+check-latency: tools/graphopt$(EXEEXT) $(EXAMPLE_MODELS)
+	test -f $(LATENCY_BASELINE) && use=--baseline || use=--save-baseline; \
+	./tools/graphopt bench $(EXAMPLE_MODELS) $$use $(LATENCY_BASELINE) --compare -O0 \
+	    --markdown latency.md --plot latency.svg $(LATENCY_FLAGS)
+DISTCLEANFILES = latency.json
+
+# The pictures in the documents. They are planned for a typical machine, so anyone gets the same.
+DRAW = ./tools/graphopt --target avx2 --threads 2 --dim batch=1 --render svg
+images: tools/graphopt$(EXEEXT) $(EXAMPLE_MODELS)
+	$(DRAW) encoder.onnx --dump-dot=images.tmp/whole
+	$(DRAW) resnet18.onnx --dump-dot=images.tmp/near --focus $(DRAWN_NODE) --radius 1
+	$(DRAW) resnet18.onnx --dump-egraph=images.tmp/near --focus $(DRAWN_NODE) --radius 1
+	cp images.tmp/whole/plan.svg images.tmp/whole/input.svg images.tmp/near/egraph.svg \
+	    $(srcdir)/doc/images
+	cp images.tmp/near/plan.svg $(srcdir)/doc/images/focus.svg
+	rm -r images.tmp
+DRAWN_NODE = layer2.0/conv2/Conv
+
+.PHONY: check-latency images
 
 bashcompletiondir = $(datadir)/bash-completion/completions
 dist_bashcompletion_DATA = tools/completion/graphopt

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "report/egraph.h"
 #include "subject.h"
 
 enum { DEFAULT_RADIUS = 2 };
@@ -78,7 +79,6 @@ static void write_diagram(const subject *s, const char *folder, const char *name
 
 void write_diagrams(const subject *s, const go_report *report, const go_planned *planned)
 {
-    (void)planned;
     const options *given = s->given;
     const go_diagram_options view = { given->unfold, given->focus,
                                       given->radius < 0 ? DEFAULT_RADIUS : given->radius };
@@ -87,5 +87,15 @@ void write_diagrams(const subject *s, const go_report *report, const go_planned 
         if (report->model && !is_stdout(folder))
             write_diagram(s, folder, "input", go_report_input_dot(s->arena, report, &view));
         write_diagram(s, folder, "plan", go_report_plan_dot(s->arena, report, &view));
+    }
+    if (given->dump_egraph) {
+        const char *folder = folder_for(s, given->dump_egraph);
+        const go_shown_egraph egraph = go_search_show(s->arena, planned->search);
+        write_diagram(s, folder, "egraph", go_egraph_dot(s->arena, report, &egraph, &view));
+        if (!is_stdout(folder)) {
+            const char *path = go_format(s->arena, "%s/egraph.json", folder);
+            write_text(path, go_egraph_json(s->arena, report, &egraph));
+            tell_written(given, path);
+        }
     }
 }

@@ -162,7 +162,8 @@ static void check_operands(const options *given)
     if (given->operands.count > chosen->most_operands)
         fail_usage("'%s' is one argument too many; %s",
                    go_name_text(given->operands.at[chosen->most_operands]).str,
-                   given->dump_dot && !*given->dump_dot
+                   (given->dump_dot && !*given->dump_dot) ||
+                           (given->dump_egraph && !*given->dump_egraph)
                        ? "a folder for diagrams follows '=', as in '--dump-dot=DIR'"
                        : "see '--help'");
 }
@@ -183,6 +184,8 @@ static void check_combinations(options *given)
     require_with(given->max_slowdown >= 0, "--max-slowdown", given->baseline, "--baseline");
     if (given->runs && given->seconds >= 0)
         fail_usage("give '--runs' or '--seconds', not both");
+    if (given->dump_egraph && given->tune)
+        fail_usage("'--dump-egraph' shows predicted costs, so leave out '--tune'");
     if (given->render && (is_stdout(given->dump_dot) || is_stdout(given->dump_egraph)))
         fail_usage("'--render' needs a folder to write to, not '-'");
     if (count_printed(given) > 1)

@@ -132,8 +132,7 @@ static void print_profile(const subject *s, const go_report *report, const phase
     for (int i = 0; i < count; i++)
         GO_GRID_ROW(&grid, phases[i].title, go_time_text(phases[i].time_ns).str, phases[i].remark);
     go_grid_print(&out, &grid, 2);
-    for (int i = 0; i < report->notes.count; i++)
-        go_text_add(&out, "Note: %s\n", report->notes.at[i]);
+    go_report_add_notes(&out, report, use_colour());
     print(go_text_string(&out));
 }
 

@@ -47,9 +47,10 @@ int command_rules(go_arena *arena, const options *given)
     go_text_add(&out, "\nA rule marked ~ changes rounding, so --exact leaves it out.\n\n");
 
     words steps = { 0 };
-    do
-        GO_PUSH(arena, &steps, go_fusion_step_name(steps.count));
-    while (steps.at[steps.count - 1]);
+    for (int i = 0; go_fusion_step_name(i); i++)
+        GO_PUSH(arena, &steps, go_fusion_step_name(i));
+    GO_PUSH(arena, &steps, GO_PIECES_NAME);
+    GO_PUSH(arena, &steps, NULL);
     add_names(root, "fusion_steps", &out, "Fusion steps", steps.at);
     json_t *algorithms = go_json_put(root, "algorithms", json_object());
     const go_backend *const backends[] = { &go_cpu_backend, &go_cuda_backend };

@@ -155,7 +155,8 @@ static void open_plan_file(subject *s)
 {
     const options *given = s->given;
     if (given->plain || given->exact || given->tune || given->disabled.count ||
-        given->forced.count || given->rule_files.count || given->dims.count || given->output)
+        given->forced.count || given->rule_files.count || given->dims.count || given->output ||
+        given->dump_egraph)
         fail_usage("'%s' is a plan, so its search is over; give these options with the ONNX model",
                    go_name_text(s->path).str);
     s->settings = settings_of(s->arena, given, NULL);

@@ -31,6 +31,12 @@ const command commands[] = {
       "Times each kernel, and says what bounds it and where the cost model is furthest out.",
       "graphopt profile model.onnx --trace trace.json\n"
       "graphopt profile model.onnx --dump-dot --render svg" },
+    { "explain", "MODEL [NODE]", EXPLAIN, 1, 2, command_explain, "Say why the plan is what it is",
+      "For a node: its kernel, what the whole plan would cost with each alternative, and why it\n"
+      "is not fused with its neighbours. With no node: what costs most, and what would help.",
+      "graphopt explain model.onnx\n"
+      "graphopt explain model.onnx layer1.0/conv1/Conv\n"
+      "graphopt explain model.onnx layer1.0/conv1/Conv --dump-egraph --render svg" },
     { "diff", "A.json B.json", DIFF, 2, 2, command_diff, "Compare two JSON reports",
       "Says which kernels changed between two reports of 'graphopt --json' or 'graphopt profile\n"
       "--json', and the time gained or lost. Measured times are used if both have them.",
@@ -92,11 +98,13 @@ const option option_table[] = {
       "Take an alternative that 'explain' lists" },
     { "--rules", "FILE", OPTION_LIST, AT(rule_files), PLANNING | RULES, "Search",
       "Add rules, after trying them on random tensors" },
-    { "--tune", NULL, OPTION_FLAG, AT(tune), PLANNING, "Search",
+    { "--tune", NULL, OPTION_FLAG, AT(tune), PLANNING & ~EXPLAIN, "Search",
       "Time the closest rivals, and keep the fastest" },
 
     { "--dump-dot", "DIR", OPTION_FOLDER, AT(dump_dot), DRAWING, "Diagrams",
       "Write input.dot and plan.dot; '-' prints the plan" },
+    { "--dump-egraph", "DIR", OPTION_FOLDER, AT(dump_egraph), PLAN | EXPLAIN, "Diagrams",
+      "Write every alternative, as DOT and as JSON" },
     { "--render", "svg|png|pdf", OPTION_CHOICE, AT(render), DRAWING, "Diagrams",
       "Also draw them, with Graphviz's dot" },
     { "--unfold", NULL, OPTION_FLAG, AT(unfold), DRAWING, "Diagrams",

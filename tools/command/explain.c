@@ -1,0 +1,214 @@
+/* graphopt explain MODEL NODE */
+#include "explain.h"
+
+#include <string.h>
+
+#include "report/format.h"
+#include "report/step.h"
+
+enum { ALTERNATIVES_SHOWN = 8 };
+
+static void add_heading(explainer *e, const char *heading)
+{
+    go_text_add(&e->text, "\n%s\n", go_styled(e->arena, use_colour(), GO_BOLD, heading));
+}
+
+static void put_reason(json_t *entry, reason why)
+{
+    go_json_put_string(entry, "reason", why.key);
+    go_json_put_string(entry, "text", why.words);
+    go_json_put_ms(entry, "plan_ms", why.plan_ns);
+}
+
+static const char *ops_text(const explainer *e, go_set sources)
+{
+    const go_tally ops = go_step_ops(e->arena, e->report, &(go_step){ .sources = sources });
+    return go_tally_text(&ops, " + ", 60);
+}
+
+static void add_kernel(explainer *e, json_t *kernels, int index)
+{
+    go_arena *arena = e->arena;
+    const go_step *step = &e->report->plan->steps.at[index];
+    const go_price *price = &step->kernel.price;
+    go_json_put_int(go_json_put_step(arena, kernels, NULL, e->report, index), "index", index);
+    add_heading(e, go_format(arena, "Kernel %d: %s", index, go_kernel_title(arena, &step->kernel)));
+    go_grid grid = { arena, "ll" };
+    GO_GRID_ROW(&grid, "Does", ops_text(e, step->sources));
+    GO_GRID_ROW(&grid, "Algorithm", go_kernel_algorithm(&step->kernel).str);
+    GO_GRID_ROW(&grid, "Result",
+                go_format(arena, "%s, %s", go_shape_text(&step->type).str, step->layout));
+    GO_GRID_ROW(&grid, "Predicted",
+                go_format(arena, "%s, %s of the plan; bound by %s",
+                          go_time_text(price->cost_ns).str,
+                          go_share_text(price->cost_ns, e->report->plan->predicted_ns).str,
+                          go_bound_name(price->bound)));
+    go_text rules = { .arena = arena };
+    for (int i = 0; i < step->n_rules; i++)
+        go_text_add(&rules, "%s%s", i ? ", " : "", go_name_text(step->rules[i]).str);
+    GO_GRID_ROW(&grid, "Rules", step->n_rules ? go_text_string(&rules) : "none");
+    go_grid_print(&e->text, &grid, 2);
+}
+
+/* Less fusion under an algorithm and a layout that lost already is not worth a line. */
+static bool is_worth_a_line(const go_alternative *all, const go_alternative *a)
+{
+    const size_t length = (size_t)(strrchr(a->name, '/') + 1 - a->name);
+    const go_alternative *first = all;
+    while (strncmp(first->name, a->name, length))
+        first++;
+    return first == a || first->chosen;
+}
+
+static void add_alternatives(explainer *e, int node)
+{
+    go_arena *arena = e->arena;
+    json_t *entries = go_json_put(e->root, "alternatives", json_array());
+    go_alternative *all;
+    const int count = alternatives_for(e, node, &all);
+    go_grid grid = { arena, "rrrll" };
+    GO_GRID_ROW(&grid, "plan", "change", "kernel", "alternative", "does");
+    int n_hidden = 0;
+    for (const go_alternative *a = all; a < all + count; a++) {
+        json_t *entry = go_json_put(entries, NULL, json_object());
+        go_json_put_string(entry, "name", a->name);
+        go_json_put(entry, "chosen", json_boolean(a->chosen));
+        go_json_put_ms(entry, "plan_ms", a->plan_ns);
+        go_json_put_ms(entry, "kernel_ms", a->kernel_ns);
+        json_t *nodes = go_json_put(entry, "nodes", json_array());
+        for (int i = 0; i < a->sources.count; i++)
+            go_json_put_string(nodes, NULL, e->report->nodes.at[a->sources.at[i]].label);
+        const double change_ns = a->plan_ns - e->report->plan->predicted_ns;
+        const char *change =
+            go_format(arena, "%s%s", change_ns < 0 ? "" : "+", go_time_text(change_ns).str);
+        if (a->chosen || (a - all - n_hidden < ALTERNATIVES_SHOWN && is_worth_a_line(all, a)))
+            GO_GRID_ROW(&grid, go_time_text(a->plan_ns).str, a->chosen ? "chosen" : change,
+                        go_time_text(a->kernel_ns).str, a->name, ops_text(e, a->sources));
+        else
+            n_hidden++;
+    }
+    if (!count)
+        return;
+    add_heading(e, "Alternatives, for --force NODE=ALTERNATIVE");
+    go_grid_print(&e->text, &grid, 2);
+    if (n_hidden)
+        go_text_add(&e->text, "  and %d more, which --json lists\n", n_hidden);
+}
+
+static void add_boundaries(explainer *e, int step)
+{
+    json_t *entries = go_json_put(e->root, "not_fused", json_array());
+    const boundaries all = step == GO_NONE ? (boundaries){ 0 } : boundaries_of(e, step);
+    if (all.count)
+        add_heading(e, "Not fused with");
+    for (const boundary *b = all.at; b && b < all.at + all.count; b++) {
+        json_t *entry = go_json_put(entries, NULL, json_object());
+        go_json_put_string(entry, "maker", e->report->nodes.at[b->maker].label);
+        go_json_put_string(entry, "reader", e->report->nodes.at[b->reader].label);
+        put_reason(entry, b->why);
+        const bool before = go_set_has(e->report->plan->steps.at[step].sources, b->reader);
+        go_text_add(&e->text, "  %s, %s it:\n", quoted_node(e, before ? b->maker : b->reader),
+                    before ? "before" : "after");
+        go_add_wrapped(&e->text, b->why.words, 6);
+    }
+}
+
+static bool touches(const go_plan *plan, int step, int other)
+{
+    bool touching = step == other;
+    for (const go_edge *edge = plan->edges.at; edge < plan->edges.at + plan->edges.count; edge++)
+        touching |=
+            (edge->from == step && edge->to == other) || (edge->from == other && edge->to == step);
+    return touching;
+}
+
+static void add_reorders(explainer *e, int step)
+{
+    const go_plan *plan = e->report->plan;
+    json_t *entries = go_json_put(e->root, "reorders", json_array());
+    for (int i = 0; i < plan->steps.count && step != GO_NONE; i++) {
+        if (!go_step_is_reorder(&plan->steps.at[i]) || !touches(plan, step, i))
+            continue;
+        if (!json_array_size(entries))
+            add_heading(e, "Reorders");
+        const reason why = reason_for_reorder(e, i);
+        json_t *entry = go_json_put(entries, NULL, json_object());
+        go_json_put_int(entry, "index", i);
+        go_json_put_ms(entry, "predicted_ms", plan->steps.at[i].kernel.price.cost_ns);
+        put_reason(entry, why);
+        go_text_add(&e->text, "  Kernel %d, of %s:\n", i,
+                    go_time_text(plan->steps.at[i].kernel.price.cost_ns).str);
+        go_add_wrapped(&e->text, why.words, 6);
+    }
+}
+
+static void explain_node(explainer *e, int node)
+{
+    const go_report *report = e->report;
+    const int step = e->step_of[node];
+    go_json_put_string(e->root, "node", report->nodes.at[node].label);
+    go_json_put_string(e->root, "operator", report->nodes.at[node].op);
+    go_text_add(
+        &e->text, "'%s' (%s), in a plan of %s\n", go_name_text(report->nodes.at[node].label).str,
+        go_name_text(report->nodes.at[node].op).str, go_time_text(report->plan->predicted_ns).str);
+    if (step == GO_NONE || report->nodes.at[node].constant) {
+        const reason why = reason_for_no_kernel(e, node);
+        put_reason(go_json_put(e->root, "removed", json_object()), why);
+        go_text_add(&e->text, "It needs no kernel: %s.\n", why.words);
+    }
+    json_t *kernels = go_json_put(e->root, "kernels", json_array());
+    const bool computed = step != GO_NONE && !report->nodes.at[node].constant;
+    int n_others = 0;
+    for (int i = 0; i < report->plan->steps.count && computed; i++) {
+        if (!go_set_has(report->plan->steps.at[i].sources, node))
+            continue;
+        if (i == step || json_array_size(kernels) < 3)
+            add_kernel(e, kernels, i);
+        else
+            n_others++;
+    }
+    if (n_others)
+        go_text_add(&e->text, "\nIt has work in %s too.\n",
+                    go_count_text(n_others, "other kernel").str);
+    add_alternatives(e, node);
+    add_boundaries(e, computed ? step : GO_NONE);
+    add_reorders(e, computed ? step : GO_NONE);
+}
+
+int command_explain(go_arena *arena, const options *given)
+{
+    options own = *given;
+    subject *s = subject_open(arena, &own, given->operands.at[0]);
+    if (!s->model)
+        fail_usage("a plan file does not hold the alternatives; explain the ONNX model");
+    const char *name = given->operands.count > 1 ? given->operands.at[1] : NULL;
+    const int node = name ? go_find_model_node(s->model, name) : GO_NONE;
+    own.focus = given->focus ? given->focus : name;
+
+    go_planned planned;
+    const go_report *whole = subject_plan(s, &planned);
+    const go_report *report = go_report_of_one_piece(arena, whole);
+    explainer e = { arena,
+                    s,
+                    report,
+                    planned.search,
+                    planned.pieces,
+                    go_steps_of_nodes(arena, report),
+                    { .arena = arena },
+                    go_json_new(arena) };
+    go_json_put_string(e.root, "model", report->name);
+    go_json_put_string(e.root, "device", report->target->backend->name);
+    go_json_put_ms(e.root, "predicted_ms", report->plan->predicted_ns);
+    if (name)
+        explain_node(&e, node);
+    else
+        explain_plan(&e);
+    go_json_put_strings(e.root, "notes", report->notes.at, report->notes.count);
+    go_report_add_notes(&e.text, report, use_colour());
+    if (given->json)
+        print_json(arena, e.root);
+    else if (!count_printed(given))
+        print(go_text_string(&e.text));
+    write_diagrams(s, whole, &planned);
+    return 0;
+}
