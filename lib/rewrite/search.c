@@ -36,7 +36,6 @@ static void take_options(go_arena *arena, go_search *search, const go_search_opt
 {
     search->options = *options;
     search->options.disabled = copy_names(arena, options->disabled, options->n_disabled);
-    search->options.forced = copy_names(arena, options->forced, options->n_forced);
     search->plain_options = search->options;
     search->plain_options.plain = true;
     for (int i = 0; i < options->n_disabled; i++)
@@ -131,16 +130,18 @@ static _Noreturn void fail_for_want_of_a_kernel(go_arena *arena, const go_search
             search->target.backend->name, what);
 }
 
-static void check_forced(const go_search *search, const go_selection *selection)
+void go_search_force(go_arena *arena, go_search *search, const go_named_at *forced, int n_forced)
 {
-    for (int f = 0; f < search->options.n_forced; f++) {
-        const go_named_at *forced = &search->options.forced[f];
-        if (!go_selection_launch_for(selection, forced->source))
+    go_conditions conditions = search->selection.conditions;
+    conditions.forced = copy_names(arena, forced, n_forced);
+    conditions.n_forced = n_forced;
+    search->selection = go_select(arena, search->space, &conditions);
+    for (int f = 0; f < n_forced; f++)
+        if (!go_selection_launch_for(&search->selection, forced[f].source))
             go_fail(GRAPHOPT_ERR_USAGE,
                     "no plan has the alternative '%s' there; 'graphopt explain' lists a node's "
                     "alternatives",
-                    go_name_text(forced->name).str);
-    }
+                    go_name_text(forced[f].name).str);
 }
 
 go_search *go_search_run(go_arena *arena, go_graph *graph, const go_target *target,
@@ -166,20 +167,17 @@ go_search *go_search_run(go_arena *arena, go_graph *graph, const go_target *targ
         search->written = go_term_choose(arena, search->egraph, GO_AS_WRITTEN);
         search->space = go_space_new(arena, search->egraph, &request, &search->options);
         offer_terms(arena, search);
-    }
-    conditions.forced = search->options.forced;
-    conditions.n_forced = options->n_forced;
-    if (!options->plain || options->n_forced > 0) {
         go_progress("extracting", 0);
         const go_selection found = go_select(arena, search->space, &conditions);
-        if (found.solution.cost <= search->baseline_ns || options->n_forced > 0)
+        if (found.solution.cost <= search->baseline_ns)
             search->selection = found;
-        check_forced(search, &found);
     }
     if (isinf(search->selection.solution.cost))
         fail_for_want_of_a_kernel(arena, search);
     if (isinf(search->baseline_ns))
         search->baseline_ns = search->selection.solution.cost;
+    if (options->n_forced > 0)
+        go_search_force(arena, search, options->forced, options->n_forced);
     return search;
 }
 

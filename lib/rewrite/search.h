@@ -32,6 +32,9 @@ typedef struct go_search go_search;
 go_search *go_search_run(go_arena *arena, go_graph *graph, const go_target *target,
                          const go_search_options *options);
 
+/* Extracts again with these alternatives, in place of the options'. `arena` is the search's. */
+void go_search_force(go_arena *arena, go_search *search, const go_named_at *forced, int n_forced);
+
 /* The extracted plan, built in `arena`. The search and the graph may then be freed. */
 go_plan *go_search_plan(go_arena *arena, const go_search *search);
 

@@ -23,7 +23,7 @@ static bool allows_pieces(go_arena *arena, go_search_options *options)
     const bool allowed = count == options->n_disabled;
     options->disabled = others;
     options->n_disabled = count;
-    return allowed && !options->plain && !options->n_forced;
+    return allowed && !options->plain;
 }
 
 static go_planned search(go_arena *arena, go_arena *scratch, go_graph *graph, int pieces,
@@ -72,6 +72,7 @@ go_planned go_plan_graph(go_arena *arena, go_arena *scratch, go_graph *graph,
                          const go_target *target, const go_engine_options *options)
 {
     go_engine_options own = *options;
+    own.search.n_forced = 0; /* Until the pieces are chosen, as they were when it was priced. */
     const bool may_cut = allows_pieces(scratch, &own.search);
     const go_planned whole =
         search(arena, scratch, go_widen(scratch, graph), 1, target, &own.search);
@@ -79,6 +80,10 @@ go_planned go_plan_graph(go_arena *arena, go_arena *scratch, go_graph *graph,
     if (may_cut && target->backend == &go_cpu_backend &&
         whole.plan->arena_bytes > SMALL_ARENA_BYTES)
         planned = cheapest_pieces(arena, scratch, whole, target, &own.search);
+    if (options->search.n_forced) {
+        go_search_force(scratch, planned.search, options->search.forced, options->search.n_forced);
+        planned.plan = go_search_plan(arena, planned.search);
+    }
     if (own.tune && !own.search.plain && target->backend->run)
         planned.plan = go_tune(arena, &planned, target, &own);
     if (planned.pieces > 1) {

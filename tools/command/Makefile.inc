@@ -8,8 +8,8 @@ tools_graphopt_SOURCES = \
 	tools/command/devices.c \
 	tools/command/diagrams.c \
 	tools/command/diff.c \
-	tools/command/export.c \
 	tools/command/explain.c tools/command/explain.h \
+	tools/command/export.c \
 	tools/command/gate.c \
 	tools/command/help.c \
 	tools/command/main.c \
