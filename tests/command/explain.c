@@ -59,8 +59,9 @@ static const struct {
       "-O0" },
     { "(float[8,8] x) => (y) { W = float[8,8] t = MatMul(x, W) y = Tanh(t) }",
       "--disable epilogue@Tanh_y", "option", "--disable" },
-    { "(float[8,8] x) => (y) { t = RandomUniformLike(x) y = Tanh(t) }", "", "guard",
-      "cannot be part of a fused program" },
+    { "(float[8,8] x) => (y) { W = double[8,8] d = Cast<to=11>(x) t = Mod<fmod=1>(d, W) y = "
+      "Tanh(t) }",
+      "", "guard", "cannot be part of a fused program" },
 };
 
 GO_TEST_EACH(explain_says_why_two_nodes_are_apart, GO_COUNT(partings))
@@ -144,7 +145,7 @@ GO_TEST(check_finds_a_false_rule_among_true_ones)
     ck_assert_int_eq(result.status, 1);
     const json_t *verdict = printed_json(arena, (outcome){ .out = result.out });
     ck_assert_str_eq(STRING(verdict, "guilty_rule"), "no-cap");
-    ASSERT_HAS(go_format(arena, "%s", graphopt(arena, "%s", line).out), "\n  Min_m\n");
+    ASSERT_HAS(graphopt(arena, "%s", line).out, "\n  MatMul_y\n");
     printed(graphopt(arena, "%s --disable no-cap", line));
 }
 

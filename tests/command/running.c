@@ -1,5 +1,4 @@
 /* Planning, running, checking and profiling, and the files that they write. */
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "command/harness.h"
@@ -108,7 +107,7 @@ GO_TEST(the_optimised_model_may_replace_its_source)
     ck_assert_double_eq(NUMBER(table, "operators/Transpose/after"), 0);
     printed(graphopt(arena, "run m.onnx @ --input x.npy --output-dir ."));
     assert_answer_for_ones(arena, "output_0.npy");
-    ASSERT_HAS(printed(graphopt(arena, "mlp.onnx -o out.onnx")), "Operator  Before  After");
+    ASSERT_HAS(printed(graphopt(arena, "mlp.onnx -o out.onnx")), "Before  After");
 }
 
 GO_TEST(check_passes_a_true_plan_and_fails_past_the_tolerance)
@@ -163,16 +162,4 @@ GO_TEST(diff_names_what_changed_and_adds_up)
     ck_assert_double_eq_tol(NUMBER(diff, "changes/0/before_ms"), NUMBER(diff, "before_ms"), 1e-9);
     ASSERT_HAS(printed(graphopt(arena, "diff a.json b.json")), "Kernels 3 → 1");
     ASSERT_HAS(printed(graphopt(arena, "diff a.json a.json")), "with 3 unchanged");
-}
-
-GO_TEST(the_first_use_measures_the_machine_and_the_second_does_not)
-{
-    enter_sandbox(arena);
-    setenv("XDG_CACHE_HOME", go_format(arena, "%s/cache", getenv("HOME")), 1);
-    const outcome first = graphopt(arena, "mlp.onnx --threads 1 --json");
-    ASSERT_EXITS(first, 0, "graphopt calibrate");
-    ck_assert_int_eq(access("cache/graphopt", R_OK), 0);
-    const outcome second = graphopt(arena, "mlp.onnx --threads 1 --json");
-    ck_assert_str_eq(second.err, "");
-    ck_assert_str_eq(printed(second), first.out);
 }

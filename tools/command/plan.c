@@ -4,17 +4,15 @@
 #include "report/saved.h"
 #include "subject.h"
 
-static void save_plan(const subject *s, const go_report *report, const go_planned *planned)
+static void require_one_plan(const subject *s, const go_planned *planned)
 {
     if (s->model && !planned->runnable) {
-        go_engine_new(s->arena, s->model, s->target,
-                      &s->settings->engine); /* Names unknown operators. */
+        /* This names any unknown operators. */
+        go_engine_new(s->arena, s->model, s->target, &s->settings->engine);
         go_fail(GRAPHOPT_ERR_UNSUPPORTED,
                 "cannot save one plan for '%s', whose shapes or branches depend on its data",
                 go_name_text(s->path).str);
     }
-    go_report_save_plan(report, s->given->save_plan);
-    tell_written(s->given, s->given->save_plan);
 }
 
 static void plan_model(subject *s)
@@ -25,9 +23,11 @@ static void plan_model(subject *s)
                    go_cuda_profile_names[0]);
     go_planned planned;
     const go_report *report = subject_plan(s, &planned);
+    /* What is going to fail does so before anything is printed. */
     if (given->focus)
-        go_report_find_node(report,
-                            given->focus); /* A wrong name fails before anything is printed. */
+        go_report_find_node(report, given->focus);
+    if (given->save_plan)
+        require_one_plan(s, &planned);
     if (given->json)
         print(go_report_json(s->arena, report));
     else if (!count_printed(given))
@@ -38,8 +38,10 @@ static void plan_model(subject *s)
         tell(given, "Wrote %s to %s", go_count_text(count, "kernel").str,
              go_name_text(given->dump_cuda).str);
     }
-    if (given->save_plan)
-        save_plan(s, report, &planned);
+    if (given->save_plan) {
+        go_report_save_plan(report, given->save_plan);
+        tell_written(given, given->save_plan);
+    }
 }
 
 int command_plan(go_arena *arena, const options *given)
