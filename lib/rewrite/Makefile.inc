@@ -31,7 +31,8 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/show.c \
 	lib/rewrite/state.h \
 	lib/rewrite/term.c lib/rewrite/term.h \
-	lib/rewrite/trial.c lib/rewrite/trial.h
+	lib/rewrite/trial.c lib/rewrite/trial.h \
+	lib/rewrite/wide.c lib/rewrite/wide.h
 
 check_PROGRAMS += \
 	tests/rewrite/access \

@@ -6,7 +6,7 @@
 
 enum {
     MAX_DEGREE = 48,     /* Past this, neighbours are not counted. */
-    NARROW_LIMIT = 10,   /* The width limit once the budget is spent. */
+    NARROW_LIMIT = 10,   /* The width limit once the budget is spent, or the optimum lost. */
     BUDGET = 1 << 24,    /* Table entries in all... */
     BUDGET_PER_VAR = 256 /* ...and more for a larger problem. */
 };
@@ -196,6 +196,8 @@ static void eliminate(solver *s, int v)
         project(s, &scope, held.at + first, end - first);
         s->result.exact &= first == 0;
     }
+    if (!s->result.exact)
+        s->width_limit = (int)go_min(s->width_limit, NARROW_LIMIT);
     for (int t = first_new; t < s->tables.count; t++)
         for (int i = 0; i < s->tables.at[t].n_vars; i++)
             prioritise(s, s->tables.at[t].var[i]);

@@ -171,6 +171,8 @@ go_search *go_search_run(go_arena *arena, go_graph *graph, const go_target *targ
         const go_selection found = go_select(arena, search->space, &conditions);
         if (found.solution.cost <= search->baseline_ns)
             search->selection = found;
+        else
+            search->selection.solution.bound = fmin(found.solution.bound, search->baseline_ns);
     }
     if (isinf(search->selection.solution.cost))
         fail_for_want_of_a_kernel(arena, search);

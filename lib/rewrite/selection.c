@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "rewrite/wide.h"
+
 const char *go_order_name(go_order order)
 {
     return order == GO_CHANNELS_LAST ? "channels-last" : "row-major";
@@ -104,7 +106,9 @@ go_selection go_select(go_arena *arena, const go_space *space, const go_conditio
     problem.options.at = GO_COPY(scratch, problem.options.at, problem.options.count);
     for (int i = 0; i < problem.options.count; i++)
         problem.options.at[i].cost = go_candidate_cost(space, conditions, i);
-    const go_selection selection = { space, *conditions, go_extract(arena, &problem) };
+    go_selection selection = { space, *conditions, go_extract(arena, &problem) };
+    if (selection.solution.bound < selection.solution.cost)
+        selection.solution = go_extract_wide(arena, space, &problem, selection.solution);
     go_arena_free(scratch);
     return selection;
 }

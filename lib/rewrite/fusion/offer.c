@@ -184,8 +184,9 @@ static bool offer_sketch(offerer *o, go_id value, go_sketch *sketch)
         work_of(o, sketch->members.at, sketch->members.count, sketch->anchor != NULL);
     const int n_anchor = sketch->anchor ? sketch->anchor->n_in : 0;
     reading choices[GO_MAX_OPERANDS][MOST_READINGS], in[GO_MAX_OPERANDS];
+    const int n_loads = sketch->n_loads;
     int n_choices[GO_MAX_OPERANDS], combinations = 1, n_orders = 1;
-    for (int i = 0; i < sketch->n_loads; i++) {
+    for (int i = 0; i < n_loads; i++) {
         if (i >= n_anchor) {
             if (go_layout_of(&o->layouts, sketch->load[i].value)->n_orders > 1)
                 n_orders = GO_N_ORDERS;
@@ -200,7 +201,7 @@ static bool offer_sketch(offerer *o, go_id value, go_sketch *sketch)
     for (int combination = 0; combination < combinations * n_orders; combination++) {
         int digits = combination;
         bool readable = true;
-        for (int i = 0; i < sketch->n_loads && readable; i++) {
+        for (int i = 0; i < n_loads && readable; i++) {
             if (i < n_anchor) {
                 in[i] = choices[i][digits % n_choices[i]];
                 digits /= n_choices[i];
