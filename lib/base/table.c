@@ -64,9 +64,13 @@ static void grow(go_arena *arena, go_table *table)
 
 int *go_table_at(go_arena *arena, go_table *table, const void *key, size_t key_bytes)
 {
-    if (4 * table->count >= 3 * table->capacity)
-        grow(arena, table);
     const uint32_t hash = (uint32_t)go_hash(0, key, key_bytes);
+    if (4 * table->count >= 3 * table->capacity) {
+        entry *old = table->count ? probe(table, hash, key, key_bytes) : NULL;
+        if (old && old->key)
+            return &old->value;
+        grow(arena, table);
+    }
     entry *at = probe(table, hash, key, key_bytes);
     if (!at->key) {
         *at = (entry){ go_copy(arena, key, key_bytes), key_bytes, hash, -1 };

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "session/generation.h"
 #include "session/widen.h"
 
 enum { DEFAULT_MOST_PLANS = 64 };
@@ -16,14 +17,15 @@ struct go_engine {
     const go_rest *start;
     int n_feeds, n_outputs;
     bool inspects;
-    go_arena *weights_arena;
-    go_weights *weights;
 
     /* `building` is held while a stage is made, so that threads that all miss make it once. Runs
-     * that hit take only `lock`, which guards the list and each stage's `users`. */
+     * that hit take only `lock`, which guards the list and each stage's `users`. Changing the
+     * generation takes both. */
     pthread_mutex_t building, lock;
     go_compiled *stages; /* The most recently used first. */
     uint64_t n_made;
+    go_generation *generation;
+    uint64_t n_outdated; /* Stages up to this serial number have an earlier generation. */
 };
 
 static void engine_free(void *object)
@@ -33,7 +35,7 @@ static void engine_free(void *object)
         next = at->next;
         go_arena_free(at->arena);
     }
-    go_arena_free(engine->weights_arena);
+    go_generation_release(engine->generation);
     pthread_mutex_destroy(&engine->building);
     pthread_mutex_destroy(&engine->lock);
 }
@@ -45,11 +47,8 @@ static go_engine *engine_new(go_arena *arena, const go_target *target)
     pthread_mutex_init(&engine->building, NULL);
     pthread_mutex_init(&engine->lock, NULL);
     go_arena_defer(arena, engine_free, engine);
-    if (target) {
-        engine->weights_arena = go_arena_new();
-        go_arena_give(engine->weights_arena, NULL);
-        engine->weights = target->backend->new_weights(engine->weights_arena, target);
-    }
+    if (target)
+        engine->generation = go_generation_new(target);
     return engine;
 }
 
@@ -104,17 +103,19 @@ static go_compiled *compiled_new(go_origin origin)
 
 static void compile(const go_engine *engine, go_compiled *compiled)
 {
-    compiled->executable = engine->target->backend->compile(compiled->arena, engine->target,
-                                                            compiled->plan, engine->weights);
+    go_weights *weights = go_generation_join(compiled->arena, engine->generation, compiled->plan);
+    compiled->executable =
+        engine->target->backend->compile(compiled->arena, engine->target, compiled->plan, weights);
 }
 
-/* Unlinks the least recently used stages past the bound, and returns them. */
-static go_compiled *evict(go_engine *engine)
+/* Frees the outdated stages, and the least recently used past the bound, unless they are in use. */
+static void evict(go_engine *engine)
 {
+    pthread_mutex_lock(&engine->lock);
     go_compiled *evicted = NULL;
     int kept = 0;
     for (go_compiled **link = &engine->stages, *at; (at = *link);) {
-        if (kept < engine->options.most_plans || at->users) {
+        if ((kept < engine->options.most_plans && at->serial > engine->n_outdated) || at->users) {
             kept++;
             link = &at->next;
         } else {
@@ -123,7 +124,22 @@ static go_compiled *evict(go_engine *engine)
             evicted = at;
         }
     }
-    return evicted;
+    pthread_mutex_unlock(&engine->lock);
+    for (go_compiled *next; evicted; evicted = next) {
+        next = evicted->next;
+        go_arena_free(evicted->arena);
+    }
+}
+
+static void renew_weights(go_engine *engine)
+{
+    go_generation *old = engine->generation, *fresh = go_generation_new(engine->target);
+    pthread_mutex_lock(&engine->lock);
+    engine->generation = fresh;
+    engine->n_outdated = engine->n_made;
+    pthread_mutex_unlock(&engine->lock);
+    go_generation_release(old);
+    evict(engine);
 }
 
 static void add_stage(go_engine *engine, go_compiled *compiled)
@@ -134,12 +150,8 @@ static void add_stage(go_engine *engine, go_compiled *compiled)
     compiled->users = 1;
     compiled->next = engine->stages;
     engine->stages = compiled;
-    go_compiled *evicted = evict(engine);
     pthread_mutex_unlock(&engine->lock);
-    for (go_compiled *next; evicted; evicted = next) {
-        next = evicted->next;
-        go_arena_free(evicted->arena);
-    }
+    evict(engine);
 }
 
 go_engine *go_engine_of_plan(go_arena *arena, const go_plan *plan, const go_target *target)
@@ -211,7 +223,7 @@ static go_compiled *find(go_engine *engine, go_origin origin, const go_tensor *s
 {
     pthread_mutex_lock(&engine->lock);
     go_compiled **link = &engine->stages;
-    while (*link && !matches(*link, origin, slots))
+    while (*link && ((*link)->serial <= engine->n_outdated || !matches(*link, origin, slots)))
         link = &(*link)->next;
     go_compiled *found = *link;
     if (found) {
@@ -248,6 +260,8 @@ static go_compiled *build(go_engine *engine, go_origin origin, const go_rest *re
 {
     if (!origin.stage)
         check_feeds(engine, slots);
+    if (engine->generation && go_generation_is_spent(engine->generation))
+        renew_weights(engine);
     go_compiled *compiled = compiled_new(origin);
     const bool keeps_graph = engine->inspects || !engine->target;
     go_arena *scratch = keeps_graph ? compiled->arena : go_arena_new();

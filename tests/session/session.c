@@ -1,4 +1,5 @@
 /* Sessions: the plan cache, callers' buffers, defaults, threads and errors. */
+#include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -32,18 +33,22 @@ GO_TEST(one_session_takes_changing_shapes)
 
 typedef struct counts {
     int allocations, live;
+    size_t live_bytes;
 } counts;
 
 static void *count_allocation(void *user, size_t size_bytes)
 {
     ((counts *)user)->allocations++;
     ((counts *)user)->live++;
-    return malloc(size_bytes);
+    void *memory = malloc(size_bytes);
+    ((counts *)user)->live_bytes += malloc_usable_size(memory);
+    return memory;
 }
 
 static void count_release(void *user, void *memory)
 {
     ((counts *)user)->live--;
+    ((counts *)user)->live_bytes -= malloc_usable_size(memory);
     free(memory);
 }
 
@@ -90,6 +95,45 @@ static void run_many_shapes(go_arena *arena, const counts *made)
 GO_TEST(the_cache_of_plans_is_bounded)
 {
     with_counts(run_many_shapes);
+}
+
+static void run_many_lengths(go_arena *arena, const counts *made)
+{
+    const go_onnx_model *model = go_test_model(
+        arena, "(float[n] x) => (y) { s = Shape(x) Z = int64 {0} K = int64 {1} n = Squeeze(s) "
+               "r = Range(Z, n, K) c = Cast<to=1>(r) y = Add(x, c) }");
+    go_session *session = session_of(arena, model, 2);
+    go_tensor x = go_test_tensor(arena, "float[270000] {1}");
+    const size_t before = made->live_bytes;
+    for (int run = 0; run < 64; run++, x.type.dim[0]--) {
+        const go_tensor *y = go_session_run(session, &x, 1, NULL);
+        ck_assert_int_eq(go_tensor_int(y, x.type.dim[0] - 1), x.type.dim[0]);
+        ck_assert_uint_lt(made->live_bytes - before, 32 << 20); /* All the tables take 69 MB. */
+    }
+}
+
+GO_TEST(constants_that_depend_on_shapes_do_not_pile_up)
+{
+    with_counts(run_many_lengths);
+}
+
+static void run_with_one_weight(go_arena *arena, const counts *made)
+{
+    const go_onnx_model *model =
+        go_test_model(arena, "(float[n,8] x) => (y) { W = float[8,40000] t = MatMul(x, W) "
+                             "y = ReduceMax<axes=[1]>(t) }");
+    go_session *session = session_of(arena, model, 0);
+    go_tensor *x = rows(arena, 40);
+    go_session_run(session, x, 1, NULL);
+    const size_t before = made->live_bytes;
+    for (x->type.dim[0]--; x->type.dim[0] > 32; x->type.dim[0]--)
+        go_session_run(session, x, 1, NULL);
+    ck_assert_uint_lt(made->live_bytes - before, sizeof(float[8][40000]));
+}
+
+GO_TEST(plans_for_several_shapes_share_their_packed_weights)
+{
+    with_counts(run_with_one_weight);
 }
 
 static void *into_buffer(void *user, int output, const go_type *type)
