@@ -33,6 +33,8 @@ static void widen_node(widening *w, go_arena *scratch, go_id id)
     else if (node->op == GO_OP_OPAQUE)
         made = go_opaque(w->to, &node->type, (int)node->attrs.at[0], (int)node->attrs.at[1], in,
                          node->n_in);
+    else if (node->op == GO_OP_CAST && node->attrs.count == 2)
+        made = in[0];
     else
         made = go_emit(w->to, node->op, node->attrs, in, node->n_in);
     const bool half = is_half(go_type_of(w->to, made)->dtype);

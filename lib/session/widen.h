@@ -5,7 +5,9 @@
 #include "graph/graph.h"
 
 /* A graph with the same inputs and outputs, in which float16 and bfloat16 values are float32. A
- * cast to a half type still rounds. Returns `graph` itself if it has no such value. */
+ * cast to a half type still rounds, unless it has a second attribute: that marks one which the
+ * model does not ask for, and which only gives an operator's result its type. Returns `graph`
+ * itself if it has no such value. */
 go_graph *go_widen(go_arena *arena, go_graph *graph);
 
 #endif

@@ -31,7 +31,7 @@ static bool is_bitwise(go_op op)
 
 GO_INFER(map)
 {
-    go_need_attrs(op, attrs, op == GO_OP_CAST);
+    go_need_attrs(op, attrs, op == GO_OP_CAST ? 1 + (attrs.count == 2) : 0);
     const go_type *last = &in[n_in - 1];
     go_type out = *last;
     for (int i = 0; i < n_in - 1; i++) {

@@ -10,7 +10,12 @@ go_id go_in_wide(go_import *im, int i)
 
 void go_out_narrow(go_import *im, int i, go_id value)
 {
-    go_out(im, i, go_convert(im, value, go_in(im, 0)));
+    const go_dtype to = go_in_type(im, 0)->dtype;
+    const bool stored =
+        (to == GO_F16 || to == GO_BF16) && go_type_of(im->graph, value)->dtype == GO_F32;
+    go_out(im, i,
+           stored ? go_emit(im->graph, GO_OP_CAST, GO_ATTRS(to, 1), &value, 1)
+                  : go_cast(im->graph, value, to));
 }
 
 const go_type *go_in_ranked(go_import *im, int i, int least, int most)

@@ -4,8 +4,9 @@
 
 #include "onnx/import/import.h"
 
-/* An operator on a half type computes in float32 and rounds once. go_in_wide() is the input in the
- * type to compute in, and go_out_narrow() gives an output the element type of input 0. */
+/* An operator on a half type computes in float32. go_in_wide() is the input in the type to compute
+ * in, and go_out_narrow() gives an output the element type of input 0, by a cast that plans skip.
+ */
 go_id go_in_wide(go_import *im, int i);
 void go_out_narrow(go_import *im, int i, go_id value);
 
