@@ -1,17 +1,31 @@
 /* What a stage means: each instruction is run over the whole domain by its reference primitive. */
 #include "plan/kernel.h"
 
+/* Where an operand starts if it is a dense row-major tensor, which needs no copy; or else NULL. */
+static void *in_place(const go_operand *operand, const void *base)
+{
+    go_access dense = go_access_dense(&operand->type, GO_ROW_MAJOR);
+    dense.offset = operand->access.offset;
+    if (!base || !go_access_equal(&dense, &operand->access))
+        return NULL;
+    return (char *)base + dense.offset * (int64_t)go_dtype_bytes(operand->type.dtype);
+}
+
 static go_tensor load(go_arena *arena, const go_operand *operand, const void *base)
 {
-    go_tensor tensor = go_tensor_new(arena, &operand->type);
+    go_tensor tensor = { operand->type, in_place(operand, base) };
+    if (tensor.data)
+        return tensor;
+    tensor = go_tensor_new(arena, &operand->type);
     go_access_read(&operand->access, go_dtype_bytes(tensor.type.dtype), base, tensor.data);
     return tensor;
 }
 
+/* The result goes to `to`, unless that is NULL. */
 static go_tensor apply(go_arena *arena, go_op op, go_attrs attrs, const go_tensor *in, int n_in,
-                       const go_type *type)
+                       const go_type *type, void *to)
 {
-    go_tensor out = go_tensor_new(arena, type);
+    go_tensor out = to ? (go_tensor){ *type, to } : go_tensor_new(arena, type);
     go_ops[op].reference(op, attrs, in, n_in, &out);
     return out;
 }
@@ -24,7 +38,7 @@ static go_tensor broadcast(go_arena *arena, const go_tensor *small, const go_typ
 }
 
 static go_tensor run(go_arena *arena, const go_stage *stage, const go_instr *instr,
-                     const go_tensor *value, const void *const *base)
+                     const go_tensor *value, const void *const *base, void *to)
 {
     go_type type = stage->domain;
     type.dtype = instr->dtype;
@@ -39,31 +53,35 @@ static go_tensor run(go_arena *arena, const go_stage *stage, const go_instr *ins
     if (instr->op == GO_OP_ANCHOR) {
         for (int i = 0; i < stage->n_anchor_operands; i++)
             in[i] = load(arena, &stage->operand[i], base[i]);
-        return apply(arena, stage->anchor, stage->attrs, in, stage->n_anchor_operands, &type);
+        return apply(arena, stage->anchor, stage->attrs, in, stage->n_anchor_operands, &type, to);
     }
     if (go_ops[instr->op].kind == GO_REDUCE) {
         go_type reduced = type;
         for (int axis = 0; axis < type.rank; axis++)
             if (stage->row_axes >> axis & 1)
                 reduced.dim[axis] = 1;
-        in[0] =
-            apply(arena, instr->op, GO_ATTRS(stage->row_axes), &value[instr->arg[0]], 1, &reduced);
+        in[0] = apply(arena, instr->op, GO_ATTRS(stage->row_axes), &value[instr->arg[0]], 1,
+                      &reduced, NULL);
         return broadcast(arena, &in[0], &type);
     }
     const int n_in = go_ops[instr->op].n_inputs;
     for (int i = 0; i < n_in; i++)
         in[i] = value[instr->arg[i]];
     return apply(arena, instr->op, instr->op == GO_OP_CAST ? GO_ATTRS(instr->dtype) : GO_NO_ATTRS,
-                 in, n_in, &type);
+                 in, n_in, &type, to);
 }
 
 void go_stage_reference(const go_stage *stage, const void *const *operand_base, void *out_base)
 {
     go_arena *arena = go_arena_new();
     go_tensor *value = GO_NEW(arena, go_tensor, stage->n_instrs);
-    for (int i = 0; i < stage->n_instrs; i++)
-        value[i] = run(arena, stage, &stage->instr[i], value, operand_base);
-    const go_tensor *result = &value[stage->n_instrs - 1];
-    go_access_write(&stage->out.access, go_dtype_bytes(result->type.dtype), out_base, result->data);
+    const int last = stage->n_instrs - 1;
+    void *to = in_place(&stage->out, out_base);
+    for (int i = 0; i <= last; i++)
+        value[i] = run(arena, stage, &stage->instr[i], value, operand_base, i == last ? to : NULL);
+    const go_tensor *result = &value[last];
+    if (result->data != to)
+        go_access_write(&stage->out.access, go_dtype_bytes(result->type.dtype), out_base,
+                        result->data);
     go_arena_free(arena);
 }

@@ -99,6 +99,33 @@ static int64_t picked_offset(const row_job *job, int64_t index_offset)
     return go_cpu_run_at(&x->access, axis, index < 0 ? index + x->type.dim[axis] : index).offset;
 }
 
+/* Whether single floats are picked, by indices and from places that both lie at even steps. */
+static bool picks_floats(const indexed *self)
+{
+    const go_access *x = &self->stage->operand[0].access;
+    const go_access *indices = &self->stage->operand[1].access;
+    const int along = self->across - self->axis;
+    return self->item_bytes == sizeof(float) &&
+           x->first[self->axis + 1] - x->first[self->axis] < 2 &&
+           indices->first[along + 1] - indices->first[along] < 2;
+}
+
+static void pick_floats(const row_job *job, int64_t offset, int64_t index_offset, int along)
+{
+    const go_operand *x = &job->self->stage->operand[0], *indices = x + 1;
+    const int64_t size = x->type.dim[job->self->axis], count = job->n_columns;
+    const int64_t stride = go_cpu_innermost(&x->access, job->self->axis).stride;
+    const int64_t step = go_cpu_innermost(&indices->access, along).stride, to_step = job->to_stride;
+    const int64_t *index =
+        (const int64_t *)element(job, 1, index_offset + job->column * step, sizeof *index);
+    const float *from = (const float *)element(job, 0, offset, sizeof *from);
+    float *to = (float *)job->to;
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t at = index[i * step];
+        memcpy(&to[i * to_step], &from[(at < 0 ? at + size : at) * stride], sizeof *to);
+    }
+}
+
 static void gather_row(const row_job *job)
 {
     const indexed *self = job->self;
@@ -120,6 +147,10 @@ static void gather_row(const row_job *job)
     if (!runs_along_indices(self)) {
         put_along(job, job->column, job->n_columns, offset + picked_offset(job, index_offset),
                   along, job->column);
+        return;
+    }
+    if (picks_floats(self)) {
+        pick_floats(job, offset, index_offset, along);
         return;
     }
     for (int64_t i = job->column; i < job->column + job->n_columns; i++) {
@@ -269,7 +300,7 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
         self.across +
         (stage->anchor == GO_OP_GATHER && self.across >= self.axis ? 1 - self.n_index_axes : 0);
     if (runs_along_indices(&self))
-        work.count[GO_TERM_SCALAR] += 8 * count;
+        work.count[GO_TERM_SCALAR] += (picks_floats(&self) ? 1.25 : 8) * count;
     else if (count > 0)
         go_cpu_count_move(&work, query->machine->lanes, stage->domain.dtype, count, self.n_columns,
                           0, go_cpu_innermost(&stage->operand[0].access, along).stride);

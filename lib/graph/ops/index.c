@@ -84,8 +84,12 @@ static void copy_elements(go_tensor *to, int64_t at, const go_tensor *from, int6
                           int64_t count)
 {
     const int64_t item = (int64_t)go_dtype_bytes(to->type.dtype);
-    memcpy((char *)to->data + at * item, (const char *)from->data + first * item,
-           (size_t)(count * item));
+    char *target = (char *)to->data + at * item;
+    const char *source = (const char *)from->data + first * item;
+    if (count * item == sizeof(float)) /* Far the commonest, and then not a call. */
+        memcpy(target, source, sizeof(float));
+    else
+        memcpy(target, source, (size_t)(count * item));
 }
 
 static void fetch(GO_UNUSED go_attrs attrs, const go_tensor *in, go_tensor *out, int64_t place,
@@ -108,6 +112,11 @@ static void update(go_attrs attrs, const go_tensor *in, go_tensor *out, int64_t 
     const go_op combine = (out->type.dtype == GO_BOOL ? logical : numeric)[attrs.at[0]];
     if (combine == GO_OP_NONE) {
         copy_elements(out, place, &in[2], at, count);
+        return;
+    }
+    if (combine == GO_OP_ADD && out->type.dtype == GO_F32) {
+        for (int64_t i = 0; i < count; i++)
+            ((float *)out->data)[place + i] += ((const float *)in[2].data)[at + i];
         return;
     }
     double room[GO_BLOCK];

@@ -60,10 +60,34 @@ static int axis_attr(go_import *im, int64_t otherwise)
     return go_axis(go_attr_int(im, "axis", otherwise), go_in_type(im, 0)->rank);
 }
 
+/* Indices that are expanded over all the axes after `axis` name whole blocks of input 0. Returns
+ * one index for each block, as coordinates for gather_nd or scatter_nd; or else GO_NONE. */
+static go_id block_indices(go_import *im, int axis)
+{
+    const go_node *indices = go_node_of(im->graph, go_in(im, 1));
+    const go_type *x = go_in_type(im, 0);
+    if (indices->op != GO_OP_EXPAND || indices->type.dtype != GO_I64 ||
+        indices->type.rank != x->rank || axis == x->rank - 1)
+        return GO_NONE;
+    const go_type *small = go_type_of(im->graph, indices->in[0]);
+    go_type blocks = indices->type;
+    for (int i = 0, own = small->rank - x->rank; i < x->rank; i++, own++) {
+        if ((i != axis && !go_dim_equal(im->dims, blocks.dim[i], x->dim[i])) ||
+            (i > axis && own >= 0 && small->dim[own] != 1))
+            return GO_NONE;
+        blocks.dim[i] = i > axis ? 1 : blocks.dim[i];
+    }
+    const go_id each = go_expand(im->graph, indices->in[0], blocks.dim, blocks.rank);
+    return go_reshape(im->graph, each, blocks.dim, axis + 2);
+}
+
 static void import_gather_elements(go_import *im)
 {
-    const go_id in[] = { go_in(im, 0), indices_at(im, 1) };
-    go_out(im, 0, go_emit(im->graph, GO_OP_GATHER_ELEMENTS, GO_ATTRS(axis_attr(im, 0)), in, 2));
+    const int axis = axis_attr(im, 0);
+    const go_id blocks = block_indices(im, axis);
+    const go_id in[] = { go_in(im, 0), blocks == GO_NONE ? indices_at(im, 1) : blocks };
+    const go_op op = blocks == GO_NONE ? GO_OP_GATHER_ELEMENTS : GO_OP_GATHER_ND;
+    go_out(im, 0, go_emit(im->graph, op, GO_ATTRS(axis), in, 2));
 }
 
 static void import_gather_nd(go_import *im)
@@ -81,10 +105,14 @@ static int64_t reduction(go_import *im)
 
 static void import_scatter_elements(go_import *im)
 {
-    const go_id in[] = { go_in(im, 0), indices_at(im, 1), go_in(im, 2) };
+    const int axis = axis_attr(im, 0);
+    const go_id blocks = axis ? GO_NONE : block_indices(im, axis);
+    const go_id in[] = { go_in(im, 0), blocks == GO_NONE ? indices_at(im, 1) : blocks,
+                         go_in(im, 2) };
     go_out(im, 0,
-           go_emit(im->graph, GO_OP_SCATTER_ELEMENTS, GO_ATTRS(reduction(im), axis_attr(im, 0)), in,
-                   3));
+           blocks == GO_NONE
+               ? go_emit(im->graph, GO_OP_SCATTER_ELEMENTS, GO_ATTRS(reduction(im), axis), in, 3)
+               : go_emit(im->graph, GO_OP_SCATTER_ND, GO_ATTRS(reduction(im)), in, 3));
 }
 
 static void import_scatter_nd(go_import *im)
