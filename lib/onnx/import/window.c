@@ -91,7 +91,10 @@ go_window go_attr_window(go_import *im, const go_type *x, const go_type *weights
         const go_dim size = x->dim[2 + i], stride = window.stride[i];
         const go_dim steps = go_dim_div(dims, go_dim_sub(dims, size, 1), stride);
         const go_dim reach = go_dim_add(dims, go_dim_mul(dims, steps, stride), span_of(&window, i));
-        share_pads(im, &window, i, go_dim_max(dims, go_dim_sub(dims, reach, size), 0));
+        const go_dim total = go_dim_sub(dims, reach, size);
+        /* Only a window narrower than its stride can stop short of the end. */
+        share_pads(im, &window, i,
+                   span_of(&window, i) < stride ? go_dim_max(dims, total, 0) : total);
     }
     return window;
 }
