@@ -22,8 +22,10 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/rules/narrow.c \
 	lib/rewrite/rules/rules.c lib/rewrite/rules/rules.h \
 	lib/rewrite/rules/sibling.c \
+	lib/rewrite/rules/taps.c \
 	lib/rewrite/rules/views.c \
 	lib/rewrite/rules/weights.c \
+	lib/rewrite/rules/whole.c \
 	lib/rewrite/saturate.c lib/rewrite/saturate.h \
 	lib/rewrite/schedule.c \
 	lib/rewrite/search.c lib/rewrite/search.h \

@@ -5,7 +5,7 @@
 /* Rough costs, in multiply-adds. The small ones only break ties: towards fewer views, and then
  * towards what was written. */
 static const double node_cost = 4, rewritten_cost = 1, launch_cost = 1e5, element_moved_cost = 16;
-static const double symbol_size = 64;
+static const double symbol_size = 64, untuned_cost = 128;
 enum { WIDTH_LIMIT = 14 };
 
 static double size_of(const go_type *type, int first, int end)
@@ -18,7 +18,8 @@ static double size_of(const go_type *type, int first, int end)
 
 static double work(const go_graph *graph, const go_node *node)
 {
-    const double out = size_of(&node->type, 0, node->type.rank);
+    const bool tuned = node->type.dtype == GO_F32 || node->type.dtype == GO_BOOL;
+    const double out = size_of(&node->type, 0, node->type.rank) * (tuned ? 1 : untuned_cost);
     const go_type *x = go_type_of(graph, node->in[0]);
     const go_type *w = go_type_of(graph, node->in[node->n_in - 1]);
     switch (node->op) {

@@ -19,6 +19,8 @@ enum { SEEDS = 12 };
 #define INTEGERS "(int32[$a,$b] x) => (y) { "
 #define HALVES "(float16[$a,$b] x) => (y) { "
 #define PRODUCT ROWS "W = float[$b,$c] t = MatMul(x, W) "
+#define BYTES "(uint8[2,$a,$b,$c] x) => (y) { Z = uint8 {200} "
+#define AS_FLOAT "y = Cast<to=1>(t) }"
 #define FILTERED IMAGE "W = float[$d,$a,3,3] t = Conv<pads=[1,1,1,1]>(x, W) "
 
 static const struct {
@@ -122,6 +124,26 @@ static const struct {
     { "slice-early",
       PRODUCT "s = Softmax(t) A = int64[1] {0} B = int64[1] {1} y = Slice(s, A, B, A) }",
       ROWS_AND_T "t = Relu(x) A = int64[1] {0} B = int64[1] {1} y = Slice(t, A, B, A) }" },
+
+    { "drop-idle-taps",
+      "(float[1,$a,4,$b] x) => (y) { W = float[$c,$a,3,3] "
+      "y = Conv<dilations=[4,1], pads=[4,1,4,1]>(x, W) }",
+      "(float[1,$a,4,$b] x) => (y) { W = float[$c,$a,3,3] "
+      "y = Conv<dilations=[3,1], pads=[3,1,3,1]>(x, W) }" },
+    { "drop-idle-taps",
+      "(float[1,$a,2,1] x) => (y) { W = float[$c,$a,3,5] "
+      "y = Conv<strides=[2,2], pads=[1,3,1,2]>(x, W) }",
+      FILTERED "y = Relu(t) }" },
+    { "skip-integer-cast",
+      ROWS "S = float {0.01} Z = int8 {3} q = QuantizeLinear(x, S, Z) "
+           "y = DequantizeLinear(q, S, Z) }",
+      ROWS "L = float {0} H = float {256} r = Round(x) c = Clip(r, L, H) q = Cast<to=2>(c) "
+           "y = Cast<to=1>(q) }" },
+    { "integer-matmul-in-float",
+      BYTES "W = int8[$c,$d] {-128} t = MatMulInteger(x, W, Z) " AS_FLOAT,
+      "(uint8[1,40000] x) => (y) { W = uint8[40000,1] t = MatMulInteger(x, W) " AS_FLOAT },
+    { "integer-conv-in-float", BYTES "W = uint8[$d,$a,2,2] t = ConvInteger(x, W, Z) " AS_FLOAT,
+      BYTES "W = uint8[$d,$a,2,2] t = ConvInteger(x, W, Z) y = Cast<to=11>(t) }" },
 
     { "map-into-concat", ROWS "t = Neg(x) c = Concat<axis=1>(x, t) y = Relu(c) }",
       ROWS "t = Neg(x) c = Concat<axis=1>(x, t) y = Softmax(c) }" },

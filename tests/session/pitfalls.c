@@ -70,6 +70,37 @@ static const go_test_case cases[] = {
       { NULL },
       { "float[2,0,0]" } },
     { "(float[3,0] a, float[0,2] b) => (y) { y = MatMul(a, b) }", { NULL }, { "float[3,2] {0}" } },
+    { "(float[2,0] x, float[2,1] z) => (a, b) { t = Neg(x) a = ReduceSum<keepdims=0>(t) "
+      "b = Concat<axis=1>(t, z, x) }",
+      { "float[2,0]", "float[2,1] {3,4}" },
+      { "float {0}", "float[2,1] {3,4}" } },
+    /* Only a Cast rounds to a half type on the way. */
+    { "(float16[1,2] x) => (y) { W = float16[2,1] {1} K = float16 {2048} t = MatMul(x, W) "
+      "y = Sub(t, K) }",
+      { "float16[1,2] {2048,1}" },
+      { "float16[1,1] {1}" } },
+    /* Quantised values. */
+    { "(float[5] x) => (y) { S = float {2} Z = int8 {0} q = QuantizeLinear(x, S, Z) "
+      "t = DequantizeLinear(q, S, Z) K = float {1} y = Div(K, t) }",
+      { "float[5] {nan,-0.5,inf,-999,3}" },
+      { "float[5] {inf,inf,0.003937008,-0.00390625,0.25}" } },
+    { "(uint8[1,40000] x) => (y) { W = uint8[40000,1] {255} t = MatMulInteger(x, W) "
+      "y = Cast<to=1>(t) }",
+      { "uint8[1,40000] {255}" },
+      { "float[1,1] {-1693967296}" } },
+    /* Indices that name whole rows, and some that do not. */
+    { "(float[2,2,2] x, int64[2,1,1] i) => (y) { S = int64[3] {2,1,2} e = Expand(i, S) "
+      "y = GatherElements<axis=1>(x, e) }",
+      { "float[2,2,2] {1,2,3,4,5,6,7,8}", "int64[2,1,1] {-1,0}" },
+      { "float[2,1,2] {3,4,5,6}" } },
+    { "(float[2,3] x, int64[1,1] i) => (y) { S = int64[2] {1,2} e = Expand(i, S) "
+      "y = GatherElements(x, e) }",
+      { "float[2,3] {1,2,3,4,5,6}", "int64[1,1] {1}" },
+      { "float[1,2] {4,5}" } },
+    { "(float[2,2] x, int64[2,1] i) => (y) { S = int64[2] {2,2} e = Expand(i, S) "
+      "y = ScatterElements<reduction=\"add\">(x, e, x) }",
+      { "float[2,2] {1,2,3,4}", "int64[2,1] {1,1}" },
+      { "float[2,2] {1,2,7,10}" } },
     /* Look-alikes. */
     { "(float[5,5] x) => (y) { m = ReduceMean<axes=[1], keepdims=0>(x) y = Sub(x, m) }" },
     { "opset 12 (float[1,2,2] x) => (y) { y = Softmax(x) }",

@@ -69,39 +69,36 @@ static go_id parameter(go_import *im, int i, go_id x, int axis, go_dtype dtype)
                              : go_along_axis(im, value, go_axis(axis, rank), rank);
 }
 
-/* Input `i` less its zero point, input `zero`. */
+/* Input `i` less its zero point, input `zero`, worked out in `dtype` and given as int32. */
 static go_id centred(go_import *im, int i, int zero, int axis, go_dtype dtype)
 {
     const go_id x = go_cast(im->graph, go_in(im, i), dtype);
-    return go_has_in(im, zero) ? go_op2(im, GO_OP_SUB, x, parameter(im, zero, x, axis, dtype)) : x;
+    const go_id offset = go_has_in(im, zero)
+                             ? parameter(im, zero, x, axis, dtype)
+                             : go_cast(im->graph, go_like(im, go_in(im, i), 0), dtype);
+    return go_cast(im->graph, go_op2(im, GO_OP_SUB, x, offset), GO_I32);
 }
 
-/* The int32 product of two 8-bit inputs with zero points. Sums that stay under 2^24 are exact in
- * float32, which has the tuned kernels. A convolution stays in integers, as some algorithms for it
- * round. */
-static go_id integer_product(go_import *im, int a, int a_zero, int b, int b_zero)
+/* The int32 product of two 8-bit inputs with zero points. Where they are centred in float32, the
+ * search may multiply in it too. */
+static go_id integer_product(go_import *im, int b, int b_zero, go_dtype centring)
 {
-    if (im->variant == GO_OP_CONV) {
-        const go_id x = centred(im, a, a_zero, 1, GO_I32);
-        return go_convolve(im, x, centred(im, b, b_zero, 0, GO_I32));
-    }
-    const go_type *type = go_in_ranked(im, a, 1, GO_MAX_RANK);
-    const go_dim depth = type->dim[type->rank - 1];
-    const bool exact = go_dim_known(depth) && depth <= (1 << 24) / (255 * 255);
-    const go_id left = centred(im, a, a_zero, -2, exact ? GO_F32 : GO_I32);
-    const go_id right = centred(im, b, b_zero, -1, exact ? GO_F32 : GO_I32);
-    return go_cast(im->graph, matmul(im, left, right), GO_I32);
+    const bool conv = im->variant == GO_OP_CONV;
+    const go_id left = centred(im, 0, 2, conv ? 1 : -2, centring);
+    const go_id right = centred(im, b, b_zero, conv ? 0 : -1, centring);
+    return conv ? go_convolve(im, left, right) : matmul(im, left, right);
 }
 
 static void import_integer_product(go_import *im)
 {
-    go_out(im, 0, integer_product(im, 0, 2, 1, 3));
+    go_out(im, 0, integer_product(im, 1, 3, GO_F32));
 }
 
 static void import_qlinear(go_import *im)
 {
     const bool conv = im->variant == GO_OP_CONV;
-    const go_id sums = go_add_bias(im, integer_product(im, 0, 2, 3, 5), 8);
+    /* Some algorithms for a float convolution round, which could change a rounded result by 1. */
+    const go_id sums = go_add_bias(im, integer_product(im, 3, 5, conv ? GO_I32 : GO_F32), 8);
     const go_id a_scale = parameter(im, 1, sums, conv ? 1 : -2, GO_F32);
     const go_id b_scale = parameter(im, 4, sums, conv ? 1 : -1, GO_F32);
     const go_id y_scale = parameter(im, 6, sums, conv ? 1 : -2, GO_F32);
