@@ -2,11 +2,23 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "backends/cpu/cpu.h"
 #include "backends/cuda/cuda.h"
 #include "session/timings.h"
+
+enum { BUSY_PROFILE_SECONDS = 1800 };
+
+/* A first use on a busy machine gave little more than an estimate. It serves for a while only. */
+static bool has_expired(const go_profile *profile, const char *path)
+{
+    struct stat file;
+    return profile->busy && profile->grade == GO_PROFILE_QUICK && stat(path, &file) == 0 &&
+           difftime(time(NULL), file.st_mtime) > BUSY_PROFILE_SECONDS;
+}
 
 static const go_profile *own_cpu_profile(go_arena *arena, const go_target_options *options)
 {
@@ -15,10 +27,12 @@ static const go_profile *own_cpu_profile(go_arena *arena, const go_target_option
         return go_cpu_estimate(arena, go_isa_chosen(), threads);
     const char *path = go_target_cache_path(arena, options);
     const go_profile *profile = go_cache_load(arena, path);
-    if (profile && go_cpu_profile_is_current(profile, threads))
+    if (profile && go_cpu_profile_is_current(profile, threads) && !has_expired(profile, path))
         return profile;
     go_log("measuring this machine, once; 'graphopt calibrate' makes a fuller profile");
     profile = go_cpu_calibrate(arena, threads, GO_PROFILE_QUICK);
+    if (profile->busy)
+        go_log("other work disturbed the measurement, so predictions are rough for now");
     go_cache_save(profile, options->cache_folder, path);
     return profile;
 }

@@ -28,6 +28,9 @@ double go_cpu_cache_bytes(go_cpu_level level);
 /* The quota in the text of a cgroup's cpu.max, in cores, rounded up; 0 for none. */
 int go_cpu_parse_quota(const char *text);
 
+/* What a run reads between two uses of one weight. */
+size_t go_cpu_model_bytes(const go_request *request);
+
 go_price go_cpu_price(const go_cpu_machine *machine, const go_cpu_work *work, size_t model_bytes);
 
 /* Asks every family about `body`. */

@@ -71,10 +71,14 @@ go_price go_cpu_price(const go_cpu_machine *machine, const go_cpu_work *work, si
                        launch_ns > busy_ns ? GO_BOUND_LAUNCH : bound };
 }
 
+size_t go_cpu_model_bytes(const go_request *request)
+{
+    return request->weight_bytes + request->activation_bytes;
+}
+
 static go_price price_for(const go_cpu_query *query, const go_cpu_work *work)
 {
-    const go_request *request = query->request;
-    return go_cpu_price(query->machine, work, request->weight_bytes + request->activation_bytes);
+    return go_cpu_price(query->machine, work, go_cpu_model_bytes(query->request));
 }
 
 double go_cpu_cost_ns(const go_cpu_query *query, const go_cpu_work *work)

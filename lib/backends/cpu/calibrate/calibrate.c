@@ -8,25 +8,29 @@
 typedef struct effort {
     double budget_ns;
     int most_probes; /* Of each family. */
+    int most_networks, most_plain;
     int64_t most_flood_bytes;
 } effort;
 
-static const effort quick = { 1.1e9, 12, 96 << 20 }, full = { 8e9, 64, 384 << 20 };
+static const effort quick = { 1.6e9, 10, 6, 0, 96 << 20 }, full = { 16e9, 64, 64, 11, 384 << 20 };
 
 enum { LEAST_FLOOD_BYTES = 48 << 20, PATTERN_FLOATS = 4096 };
 
-/* A machine counts as busy past these. */
-static const double most_spread = 0.25, least_share_of_core = 0.85;
+static void report(const go_host *host, double fraction)
+{
+    if (host->progress && !host->progress(host->user, "measuring this machine", fraction))
+        go_fail(GRAPHOPT_ERR_CANCELLED, "cancelled while measuring this machine");
+}
 
 bool go_rig_has_time(const go_rig *rig, double fraction)
 {
     const double used = (go_now_ns() - rig->start_ns) / rig->budget_ns;
-    go_progress("measuring this machine", fmin(used, 0.99));
+    report(rig->host, fmin(used, 0.99));
     return used < fraction;
 }
 
 /* Processors spend less power on zeros, and may then run faster. */
-float *go_rig_memory(const go_rig *rig, int64_t size_bytes)
+static void *ordinary_floats(const go_rig *rig, int64_t size_bytes)
 {
     float *memory = go_cpu_huge_memory(rig->arena, (size_t)size_bytes);
     uint64_t seed = 1;
@@ -35,13 +39,6 @@ float *go_rig_memory(const go_rig *rig, int64_t size_bytes)
     for (int64_t i = PATTERN_FLOATS; i < size_bytes / (int64_t)sizeof(float); i += PATTERN_FLOATS)
         memcpy(memory + i, memory, sizeof(float[PATTERN_FLOATS]));
     return memory;
-}
-
-static double thread_time_ns(void)
-{
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return 1e9 * (double)used.tv_sec + (double)used.tv_nsec;
 }
 
 static void take_cache_sizes(go_cpu_machine *machine)
@@ -61,10 +58,10 @@ static void scale_guesses(go_cpu_machine *machine, double peak_per_ns)
     memcpy(machine->term_ns, guess.term_ns, sizeof guess.term_ns);
 }
 
-go_profile *go_cpu_calibrate(go_arena *arena, int threads, go_profile_grade grade)
+static go_profile *calibrate(go_arena *arena, int threads, const effort *e, const go_host *host)
 {
-    const effort *e = grade == GO_PROFILE_FULL ? &full : &quick;
-    go_rig rig = { go_arena_new(), .start_ns = go_now_ns(), .budget_ns = e->budget_ns };
+    go_rig rig = { go_arena_new(), .host = host, .start_ns = go_now_ns(),
+                   .budget_ns = e->budget_ns };
     rig.target = go_cpu_target(rig.arena, NULL, threads);
     rig.machine = &go_cpu_state_of(&rig.target)->machine;
     rig.runner = go_cpu_new_runner(rig.arena, &rig.target, NULL);
@@ -72,21 +69,39 @@ go_profile *go_cpu_calibrate(go_arena *arena, int threads, go_profile_grade grad
     take_cache_sizes(rig.machine);
     const double *cache_bytes = rig.machine->cache_bytes;
     const int64_t cached = (int64_t)(cache_bytes[GO_L3] + cache_bytes[GO_L2] * rig.target.threads);
-    rig.flood_bytes = go_min(go_round_up(2 * cached, LEAST_FLOOD_BYTES), e->most_flood_bytes);
-    rig.flood = go_rig_memory(&rig, rig.flood_bytes);
+    rig.flood_bytes =
+        go_min(go_max(go_round_up(2 * cached, 4 << 20), LEAST_FLOOD_BYTES), e->most_flood_bytes);
+    rig.flood = ordinary_floats(&rig, rig.flood_bytes);
+    rig.activations = ordinary_floats(&rig, GO_RIG_ACTIVATION_BYTES);
 
-    const double ready_ns = go_now_ns(), ready_used_ns = thread_time_ns();
     const double peak_per_ns = go_rig_measure_hardware(&rig);
+    const double memory_per_ns = rig.machine->bytes_per_ns[GO_DRAM] * rig.target.threads;
     scale_guesses(rig.machine, peak_per_ns);
-    const go_probe_summary summary = go_rig_fit_probes(&rig, e->most_probes);
-    const double share_of_core = (thread_time_ns() - ready_used_ns) / (go_now_ns() - ready_ns);
+    go_rig_add_probes(&rig, e->most_probes);
+    go_rig_add_networks(&rig, e->most_networks, e->most_plain);
+    const go_trial_summary summary = go_rig_run_trials(&rig);
 
     go_profile *profile = go_cpu_profile_of(arena, rig.machine, go_cpu_processor().str);
-    profile->grade = grade == GO_PROFILE_FULL ? GO_PROFILE_FULL : GO_PROFILE_QUICK;
-    profile->busy = summary.spread > most_spread || share_of_core < least_share_of_core;
+    profile->grade = e == &full ? GO_PROFILE_FULL : GO_PROFILE_QUICK;
+    profile->busy = summary.busy;
     go_profile_set(arena, profile, "peak_gflops", round(10 * peak_per_ns) / 10);
+    go_profile_set(arena, profile, "peak_dram_bytes_per_ns", round(10 * memory_per_ns) / 10);
     go_profile_set(arena, profile, "probe_error_share", round(1000 * summary.fit_error) / 1000);
-    go_arena_free(rig.arena);
-    go_progress("measuring this machine", 1);
+    report(host, 1);
+    return profile;
+}
+
+go_profile *go_cpu_calibrate(go_arena *arena, int threads, go_profile_grade grade)
+{
+    const go_host *host = go_current_host();
+    go_host without_progress = *host;
+    without_progress.progress = NULL;
+    go_profile *volatile profile = NULL;
+    go_frame frame;
+    GO_TRY (&frame, &without_progress)
+        profile = calibrate(arena, threads, grade == GO_PROFILE_FULL ? &full : &quick, host);
+    const graphopt_status status = go_leave(&frame);
+    if (status != GRAPHOPT_OK)
+        go_fail(status, "%s", go_last_error());
     return profile;
 }

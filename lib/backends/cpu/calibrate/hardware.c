@@ -1,6 +1,8 @@
-/* Measuring the processor apart from any kernel. Disturbance only ever slows a measurement down, so
- * each is the lower quartile of several. */
+/* Measuring the processor apart from any kernel. Each thread counts only the time for which it had
+ * a core. What disturbance is left only ever slows a measurement down, so each is the lower
+ * quartile of several. */
 #include <math.h>
+#include <stdatomic.h>
 
 #include "backends/cpu/calibrate/rig.h"
 #include "base/clock.h"
@@ -8,7 +10,7 @@
 
 enum { LINE_FLOATS = 64, MOST_REPEATS = 15, LEAST_READ_BYTES = 4 << 20 };
 
-static const double hardware_share = 0.3; /* Of the budget. */
+static const double hardware_share = 0.25; /* Of the budget. */
 
 typedef struct sweep {
     const go_rig *rig;
@@ -27,11 +29,35 @@ static void sweep_task(const void *argument, int64_t index, const go_cpu_worker 
         s->rig->stress->read(at, s->floats_each);
 }
 
+double go_rig_thread_ns(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return 1e9 * (double)used.tv_sec + (double)used.tv_nsec;
+}
+
+typedef struct timed {
+    go_cpu_task *task;
+    const void *argument;
+    double *task_ns;
+} timed;
+
+static void timed_task(const void *argument, int64_t index, const go_cpu_worker *worker)
+{
+    const timed *t = argument;
+    const double start_used_ns = go_rig_thread_ns(), start_ns = go_now_ns();
+    t->task(t->argument, index, worker);
+    const double wall_ns = go_now_ns() - start_ns, used_ns = go_rig_thread_ns() - start_used_ns;
+    t->task_ns[index] = used_ns > 0 ? fmin(wall_ns, used_ns) : wall_ns;
+}
+
+/* Gives each thread a task, and returns how long the usual one took. */
 static double time_tasks(const go_rig *rig, go_cpu_task *task, const void *argument)
 {
-    const double start_ns = go_now_ns();
-    go_cpu_parallel(go_cpu_caller(rig->runner), rig->target.threads, task, argument);
-    return fmax(go_now_ns() - start_ns, 1);
+    double task_ns[GO_CPU_MAX_THREADS];
+    go_cpu_parallel(go_cpu_caller(rig->runner), rig->target.threads, timed_task,
+                    &(timed){ task, argument, task_ns });
+    return fmax(go_quantile(task_ns, rig->target.threads, 0.5), 1);
 }
 
 static int64_t floats_each(const go_rig *rig, int64_t size_bytes)
@@ -82,27 +108,60 @@ static void measure_last_cache(go_rig *rig, int repeats)
     machine->cache_bytes[GO_L3] = size;
 }
 
-enum { PEAK_ROUNDS = 50000, BARRIERS = 40, BARRIER_ROUNDS = 400 };
+enum { PEAK_ROUNDS = 50000, ROLL_CALL_ROUNDS = 4000, BARRIERS = 200, BARRIER_ROUNDS = 400 };
 
 typedef struct arithmetic {
     const go_cpu_stress *stress;
     int64_t rounds;
+    atomic_bool *stolen; /* Set if a thread runs another's task. */
 } arithmetic;
 
 static void arithmetic_task(const void *argument, int64_t index, const go_cpu_worker *worker)
 {
-    (void)index, (void)worker;
     const arithmetic *a = argument;
     a->stress->multiply_add(a->rounds, 0.5F);
+    if (index != worker->thread)
+        atomic_store(a->stolen, true);
 }
 
-static double time_arithmetic(const go_rig *rig, int64_t rounds, int times)
+/* Returns whether each thread was there to take its own task. */
+static bool share_arithmetic(const go_rig *rig, int64_t rounds)
 {
-    double ns[MOST_REPEATS] = { 0 };
+    atomic_bool stolen = false;
+    go_cpu_parallel(go_cpu_caller(rig->runner), rig->target.threads, arithmetic_task,
+                    &(arithmetic){ rig->stress, rounds, &stolen });
+    return !atomic_load(&stolen);
+}
+
+/* A thread that has only gone to sleep gets time to wake. */
+bool go_rig_has_all_threads(const go_rig *rig)
+{
+    return share_arithmetic(rig, ROLL_CALL_ROUNDS) || share_arithmetic(rig, 4L * ROLL_CALL_ROUNDS);
+}
+
+static double time_a_round(const go_rig *rig)
+{
+    double ns[MOST_REPEATS];
+    atomic_bool stolen;
     for (int i = 0; i < MOST_REPEATS; i++)
-        for (int k = 0; k < times; k++)
-            ns[i] += time_tasks(rig, arithmetic_task, &(arithmetic){ rig->stress, rounds }) / times;
-    return go_quantile(ns, MOST_REPEATS, 0.25);
+        ns[i] =
+            time_tasks(rig, arithmetic_task, &(arithmetic){ rig->stress, PEAK_ROUNDS, &stolen });
+    return go_quantile(ns, MOST_REPEATS, 0.25) / PEAK_ROUNDS;
+}
+
+/* The guess stands if the threads are never all there. */
+static void measure_barrier(go_rig *rig, double round_ns)
+{
+    double ns[BARRIERS];
+    int count = 0;
+    for (int i = 0; i < BARRIERS && go_rig_has_time(rig, hardware_share); i++) {
+        const double start_ns = go_now_ns();
+        if (share_arithmetic(rig, BARRIER_ROUNDS))
+            ns[count++] = go_now_ns() - start_ns;
+    }
+    if (count >= BARRIERS / 10)
+        rig->machine->barrier_ns =
+            fmax(go_quantile(ns, count, 0.25) - BARRIER_ROUNDS * round_ns, 100);
 }
 
 double go_rig_measure_hardware(go_rig *rig)
@@ -112,10 +171,8 @@ double go_rig_measure_hardware(go_rig *rig)
         const double all_bytes = machine->cache_bytes[level] * machine->threads;
         machine->bytes_per_ns[level] = 1 / byte_ns(rig, all_bytes / 2, MOST_REPEATS);
     }
-    const double round_ns = time_arithmetic(rig, PEAK_ROUNDS, 1) / PEAK_ROUNDS;
-    /* The tasks are long enough that each thread takes its own. */
-    const double short_job_ns = time_arithmetic(rig, BARRIER_ROUNDS, BARRIERS);
-    machine->barrier_ns = fmax(short_job_ns - BARRIER_ROUNDS * round_ns, 100);
+    const double round_ns = time_a_round(rig);
+    measure_barrier(rig, round_ns);
     measure_last_cache(rig, rig->budget_ns > 3e9 ? MOST_REPEATS : 3);
     return 2.0 * GO_STRESS_CHAINS * machine->lanes * machine->threads / round_ns;
 }

@@ -2,8 +2,23 @@
 #ifndef GO_CPU_CALIBRATE_RIG_H
 #define GO_CPU_CALIBRATE_RIG_H
 
+#include "backends/cpu/body.h"
 #include "backends/cpu/calibrate/stress.h"
 #include "backends/cpu/machine.h"
+
+/* A plan that is timed step by step, once in each round. */
+typedef struct go_trial {
+    const char *name;
+    const go_plan *plan;
+    const go_cpu_work *work; /* Of each step. */
+    const go_executable *executable;
+    const void *const *inputs;
+    void *const *outputs;
+    const go_body *body; /* A probe's. Its activations are written just before it runs. */
+    /* What is read between two uses of a weight; 0 if the weights are wholly cold. */
+    size_t model_bytes;
+    GO_VEC(double) step_ns; /* Of each run that nothing disturbed. */
+} go_trial;
 
 typedef struct go_rig {
     go_arena *arena;
@@ -13,28 +28,48 @@ typedef struct go_rig {
     const go_cpu_stress *stress;
     float *flood; /* Reading all of it empties the caches. */
     int64_t flood_bytes;
+    char *activations; /* GO_RIG_ACTIVATION_BYTES, for the inputs and outputs of one trial. */
+    GO_VEC(go_trial) trials;
+    double round_ns;     /* What the trials are expected to take together. */
+    const go_host *host; /* The caller's, which hears of this progress and of no other. */
     double start_ns, budget_ns;
 } go_rig;
+
+#define GO_RIG_ACTIVATION_BYTES (16 << 20)
 
 /* Reports progress, and says whether less than this fraction of the budget has gone. */
 bool go_rig_has_time(const go_rig *rig, double fraction);
 
-/* Memory in huge pages, holding ordinary floats. */
-float *go_rig_memory(const go_rig *rig, int64_t size_bytes);
+/* The time that this thread has had a core for. */
+double go_rig_thread_ns(void);
+
+/* Whether every thread has a core at this moment. */
+bool go_rig_has_all_threads(const go_rig *rig);
 
 /* The threads share out `size_bytes` and read them `times` over; or, with 0 times, write them as a
- * kernel would have. Returns how long that took. */
+ * kernel would have. Returns how long a thread was at work. */
 double go_rig_sweep(const go_rig *rig, float *at, int64_t size_bytes, int64_t times);
 
 /* Measures the caches and the barrier into the machine. Returns the peak, in operations per ns. */
 double go_rig_measure_hardware(go_rig *rig);
 
-typedef struct go_probe_summary {
-    double fit_error; /* The median of the probes' relative errors. */
-    double spread;    /* The median of how far a probe's slow times lie above its fast ones. */
-} go_probe_summary;
+/* These add trials: up to `most` of each family's probes; and the first `most` networks, each as
+ * the search plans it and, for the first `most_plain`, with no search too. */
+void go_rig_add_probes(go_rig *rig, int most);
+void go_rig_add_networks(go_rig *rig, int most, int most_plain);
 
-/* Times up to `most` of each family's probes, and fits the machine's coefficients. */
-go_probe_summary go_rig_fit_probes(go_rig *rig, int most);
+/* The `model_bytes` that cold weights are priced with. */
+static inline size_t go_rig_cold_bytes(const go_rig *rig)
+{
+    return 4 * (size_t)rig->flood_bytes;
+}
+
+typedef struct go_trial_summary {
+    double fit_error; /* The median of the steps' relative errors. */
+    bool busy;
+} go_trial_summary;
+
+/* Times the trials for the rest of the budget, and fits the machine's coefficients to them. */
+go_trial_summary go_rig_run_trials(go_rig *rig);
 
 #endif

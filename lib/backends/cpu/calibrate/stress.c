@@ -2,8 +2,6 @@
 
 #include "backends/cpu/vec.h"
 
-enum { READ_CHAINS = 4 };
-
 static float multiply_add(int64_t rounds, float factor)
 {
     const vec a = vec_splat(factor);
@@ -24,13 +22,11 @@ static float multiply_add(int64_t rounds, float factor)
 
 static float read_all(const float *at, int64_t count)
 {
-    ivec bits[READ_CHAINS] = { { 0 } };
-    for (const float *end = at + count; at < end;) {
-        VEC_UNROLL
-        for (int i = 0; i < READ_CHAINS; i++, at += VEC_LANES)
-            bits[i] |= (ivec)vec_load(at);
-    }
-    return vec_sum((vec)(bits[0] | bits[1] | bits[2] | bits[3]));
+    ivec bits = { 0 };
+    for (const float *end = at + count; at < end; at += 4L * VEC_LANES)
+        bits |= ((ivec)vec_load(at) | (ivec)vec_load(at + VEC_LANES)) |
+                ((ivec)vec_load(at + 2L * VEC_LANES) | (ivec)vec_load(at + 3L * VEC_LANES));
+    return vec_sum((vec)bits);
 }
 
 static void rewrite(float *at, int64_t count, float one)

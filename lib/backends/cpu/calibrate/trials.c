@@ -1,0 +1,160 @@
+/* Timing the trials in rounds, and fitting the machine's coefficients to those times.
+ *
+ * In a model a kernel runs once, on activations that were just written and weights that were last
+ * read a whole run ago. So the trials take turns, and the caches are flooded between rounds. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "backends/cpu/calibrate/rig.h"
+#include "base/clock.h"
+#include "cost/fit.h"
+
+enum { MOST_ROUNDS = 60 };
+
+static const double ends_by = 0.95; /* Of the budget. */
+
+/* A run is disturbed if its caller had less of a core than this. */
+static const double least_share_of_core = 0.9;
+
+/* A machine is busy if fewer runs are left undisturbed, or if a step's slow times lie further above
+ * its fast ones. */
+static const double least_clean_share = 0.6, most_spread = 0.25;
+
+/* The steps of one network share their luck, so each has less weight in the fit than a probe,
+ * unless it is as long as this. */
+static const double long_step_ns = 2e6;
+
+typedef struct sample {
+    const go_trial *trial;
+    int step;
+} sample;
+
+typedef struct fitting {
+    const go_rig *rig;
+    GO_VEC(sample) samples;
+    GO_VEC(double) measured, weights, spreads;
+} fitting;
+
+/* The result's memory held something else a moment ago, and the inputs were written last. */
+static void write_activations(const go_rig *rig, const go_body *body)
+{
+    for (int i = body->plan.buffers.count; i-- > 0;) {
+        const go_buffer *buffer = &body->plan.buffers.at[i];
+        if (buffer->kind != GO_BUFFER_CONSTANT)
+            go_rig_sweep(rig, body->data.at[i].data, (int64_t)buffer->size_bytes, 0);
+    }
+}
+
+/* Returns whether the run was undisturbed. Its times then follow those that the trial has kept. */
+static bool run_trial(const go_rig *rig, go_trial *t)
+{
+    const int count = t->plan->steps.count;
+    GO_RESERVE(rig->arena, &t->step_ns, t->step_ns.count + count);
+    if (t->body)
+        write_activations(rig, t->body);
+    const bool started_well = go_rig_has_all_threads(rig);
+    const double start_used_ns = go_rig_thread_ns(), start_ns = go_now_ns();
+    go_cpu_run_steps(rig->runner, t->executable, t->inputs, t->outputs, 0, count,
+                     t->step_ns.at + t->step_ns.count);
+    const double wall_ns = go_now_ns() - start_ns, used_ns = go_rig_thread_ns() - start_used_ns;
+    /* Some sandboxes count a thread's time in whole ticks, and so give none to a short run. */
+    const bool kept_core = used_ns <= 0 || used_ns >= least_share_of_core * wall_ns;
+    return started_well && kept_core && go_rig_has_all_threads(rig);
+}
+
+/* Returns the share of the runs that were undisturbed. The first round pays for fresh pages. */
+static double run_rounds(go_rig *rig)
+{
+    int runs = 0, clean = 0;
+    for (int round = 0; round <= MOST_ROUNDS; round++) {
+        go_rig_sweep(rig, rig->flood, rig->flood_bytes, 1);
+        for (go_trial *t = rig->trials.at; t < rig->trials.at + rig->trials.count; t++) {
+            if (!go_rig_has_time(rig, ends_by))
+                return runs ? (double)clean / runs : 0;
+            const bool kept = run_trial(rig, t) && round;
+            t->step_ns.count += kept ? t->plan->steps.count : 0;
+            clean += kept;
+            runs += round > 0;
+        }
+    }
+    return runs ? (double)clean / runs : 0;
+}
+
+/* Where most runs were disturbed, so may the rest have been, unseen. Only the fastest then counts.
+ */
+static void add_samples(fitting *f, const go_trial *t, bool busy)
+{
+    go_arena *arena = f->rig->arena;
+    const int count = t->plan->steps.count, runs = t->step_ns.count / count;
+    for (int step = 0; step < count && runs >= (busy ? 3 : 1); step++) {
+        if (!t->work[step].n_tasks && !t->body)
+            continue;
+        double ns[MOST_ROUNDS];
+        for (int run = 0; run < runs; run++)
+            ns[run] = fmax(t->step_ns.at[run * count + step], 1);
+        const double fast_ns = go_quantile(ns, runs, busy ? 0 : 0.25);
+        /* The median, unless that has been disturbed too. */
+        const double usual_ns = fmin(go_quantile(ns, runs, 0.5), 1.05 * fast_ns);
+        GO_PUSH(arena, &f->samples, (sample){ t, step });
+        GO_PUSH(arena, &f->measured, usual_ns);
+        GO_PUSH(arena, &f->weights, t->body ? 1 : fmin(sqrt(usual_ns / long_step_ns), 2));
+        GO_PUSH(arena, &f->spreads, go_quantile(ns, runs, 0.75) / fast_ns - 1);
+    }
+}
+
+static double predict(const void *user, int index)
+{
+    const fitting *f = user;
+    const sample *s = &f->samples.at[index];
+    const size_t own_bytes = s->trial->model_bytes;
+    return go_cpu_price(f->rig->machine, &s->trial->work[s->step],
+                        own_bytes ? own_bytes : go_rig_cold_bytes(f->rig))
+        .cost_ns;
+}
+
+static double fit_machine(const fitting *f)
+{
+    go_cpu_machine *machine = f->rig->machine;
+    const go_coefficient others[] = {
+        { &machine->exposed_weights, 0.7, 1 },
+        { &machine->exposed_activations, 0.7, 1 },
+        { &machine->launch_ns, 1, INFINITY },
+        { &machine->barrier_ns, 0.5, INFINITY },
+        { &machine->write_cost, 0.5, INFINITY },
+        { &machine->bytes_per_ns[GO_L2], 0.5, INFINITY },
+        { &machine->bytes_per_ns[GO_L3], 0.3, INFINITY },
+        { &machine->bytes_per_ns[GO_DRAM], 0.2, INFINITY },
+    };
+    go_coefficient all[GO_N_TERMS + GO_COUNT(others)];
+    for (int i = 0; i < GO_COUNT(all); i++)
+        all[i] = i < GO_N_TERMS ? (go_coefficient){ &machine->term_ns[i], 0.4, INFINITY }
+                                : others[i - GO_N_TERMS];
+    return go_fit_coefficients(&(go_fit){ all, GO_COUNT(all), f->samples.count, f->measured.at,
+                                          f->weights.at, predict, f });
+}
+
+static void log_samples(const fitting *f)
+{
+    for (int i = 0; i < f->samples.count; i++) {
+        const sample *s = &f->samples.at[i];
+        const double predicted_ns = predict(f, i), measured_ns = f->measured.at[i];
+        go_log("%-24s %s %3d %-32s predicted %8.1f us, measured %8.1f us, %+4.0f%%", s->trial->name,
+               s->trial->model_bytes ? "warm" : "cold", s->step,
+               go_kernel_algorithm(&s->trial->plan->steps.at[s->step].kernel).str,
+               predicted_ns / 1e3, measured_ns / 1e3, 100 * (predicted_ns / measured_ns - 1));
+    }
+}
+
+go_trial_summary go_rig_run_trials(go_rig *rig)
+{
+    const bool busy = run_rounds(rig) < least_clean_share;
+    fitting f = { rig };
+    for (int i = 0; i < rig->trials.count; i++)
+        add_samples(&f, &rig->trials.at[i], busy);
+    const double fit_error = fit_machine(&f);
+    if (getenv("GRAPHOPT_LOG_PROBES"))
+        log_samples(&f);
+    return (go_trial_summary){ fit_error,
+                               busy || !f.spreads.count ||
+                                   go_quantile(f.spreads.at, f.spreads.count, 0.5) > most_spread };
+}
