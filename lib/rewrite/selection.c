@@ -81,8 +81,10 @@ double go_candidate_cost(const go_space *space, const go_conditions *conditions,
 {
     const go_candidate *c = &space->candidates.at[candidate];
     double total = 0, cost_ns;
-    for (int i = 0; i < c->n_launches; i++, total += cost_ns)
+    for (int i = 0; i < c->n_launches; i++) {
         go_select_kernel(space, conditions, &c->launch[i], &cost_ns);
+        total += cost_ns;
+    }
     return total;
 }
 

@@ -150,7 +150,8 @@ static go_id add_expand(maker *m, go_id x)
 static uint32_t some_axes(maker *m, go_id x)
 {
     const int rank = go_type_of(m->graph, x)->rank;
-    return below(m, 2) ? 1U << (rank - 1) : 1U << below(m, rank) | 1U << below(m, rank);
+    const uint32_t one = 1U << below(m, rank);
+    return below(m, 2) ? 1U << (rank - 1) : one | 1U << below(m, rank);
 }
 
 static go_id add_reduce(maker *m, go_id x)
