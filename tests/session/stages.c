@@ -16,6 +16,12 @@
     "(int64 x) => (y) { N = int64 {" count "} "                                                    \
     "y = Loop<body = (i, c, s) => (go, next) { go = Identity(c) next = Add(s, i) }>(N, , x) }"
 
+/* Whether the turns' draws differ. */
+#define DRAWS(count)                                                                               \
+    "(float x) => (y) { N = int64 {" count "} "                                                    \
+    "r = Loop<body = (i, c) => (c, d) { d = RandomUniformLike<seed=1.0>(x) }>(N, ) "               \
+    "a = ReduceMin(r) b = ReduceMax(r) y = Less(a, b) }"
+
 static const go_test_case cases[] = {
     { BRANCH, { "float[2] {1,2}", "bool {1}" }, { "float[2] {20,30}" } },
     { BRANCH, { "float[2] {1,2}", "bool {0}" }, { "float[4] {11,12,11,12}" } },
@@ -27,6 +33,8 @@ static const go_test_case cases[] = {
     { LOOP("0"), { "float[1] {2}", "float[1] {7}" }, { "float[1] {2}", "float[0,1]" } },
     { COUNTED("5"), { "int64 {1}" }, { "int64 {11}" } },
     { COUNTED("100"), { "int64 {1}" }, { "int64 {4951}" } },
+    { DRAWS("2"), { NULL }, { "bool[1] {1}" } },
+    { DRAWS("100"), { NULL }, { "bool[1] {1}" } },
     /* A state that grows, so that each turn has its own plan. */
     { "(int64 n, float[1] x) => (y) { y = Loop<body = (i, c, s) => (c, next) { t = Neg(s) "
       "next = Concat<axis=0>(t, x) }>(n, , x) }",

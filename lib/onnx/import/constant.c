@@ -153,7 +153,11 @@ static go_id noise(go_import *im, bool normal, go_dtype dtype, go_attrs shape)
         memcpy(&seed, &real, sizeof seed);
     }
     GO_REQUIRE(shape.count <= GO_MAX_RANK, "the shape has more than %d axes", GO_MAX_RANK);
-    int64_t attrs[3 + GO_MAX_RANK] = { normal, given || driver->options->fixed_seeds,
+    /* The turns of a loop must draw apart: each unrolled one has its own seed, and a body that is
+     * called cannot keep to one. */
+    seed ^= driver->n_inlined - driver->first_inlined;
+    const bool repeats = given && driver->top->graph == &driver->model->graph;
+    int64_t attrs[3 + GO_MAX_RANK] = { normal, repeats || driver->options->fixed_seeds,
                                        seed & INT64_MAX };
     for (int i = 0; i < shape.count; i++)
         attrs[3 + i] = shape.at[i];
