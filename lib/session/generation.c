@@ -11,10 +11,14 @@ struct go_generation {
     size_t used_bytes, all_bytes;
 };
 
+typedef struct constant {
+    uint64_t fingerprint;
+    size_t size_bytes;
+} constant;
+
 typedef struct membership {
     go_generation *generation;
-    const go_plan *plan;
-    int n_counted; /* Of the plan's buffers. */
+    GO_VEC(constant) counted;
 } membership;
 
 go_generation *go_generation_new(const go_target *target)
@@ -32,41 +36,46 @@ void go_generation_release(go_generation *generation)
         go_arena_free(generation->arena);
 }
 
-static void count_user(go_generation *generation, const go_plan *plan, int index, int change)
+static void count_user(go_generation *generation, constant used, int change)
 {
-    const go_buffer *buffer = &plan->buffers.at[index];
-    if (buffer->kind != GO_BUFFER_CONSTANT)
-        return;
-    const uint64_t key = go_node_of(plan->constants, buffer->index)->fingerprint;
+    const uint64_t key = used.fingerprint;
     int *users = go_table_at(generation->arena, &generation->users, &key, sizeof key);
     if (*users < 0) {
-        generation->all_bytes += buffer->size_bytes;
+        generation->all_bytes += used.size_bytes;
         *users = 0;
     }
     if (!*users)
-        generation->used_bytes += buffer->size_bytes;
+        generation->used_bytes += used.size_bytes;
     *users += change;
     if (!*users)
-        generation->used_bytes -= buffer->size_bytes;
+        generation->used_bytes -= used.size_bytes;
 }
 
 /* Cannot fail, as every key is in the table. */
 static void leave(void *object)
 {
     const membership *member = object;
-    for (int i = 0; i < member->n_counted; i++)
-        count_user(member->generation, member->plan, i, -1);
+    for (int i = 0; i < member->counted.count; i++)
+        count_user(member->generation, member->counted.at[i], -1);
     go_generation_release(member->generation);
 }
 
 go_weights *go_generation_join(go_arena *arena, go_generation *generation, const go_plan *plan)
 {
     membership *member = GO_NEW(arena, membership, 1);
-    *member = (membership){ generation, plan };
+    member->generation = generation;
+    GO_RESERVE(arena, &member->counted, plan->buffers.count);
     generation->holders++;
     go_arena_defer(arena, leave, member);
-    for (; member->n_counted < plan->buffers.count; member->n_counted++)
-        count_user(generation, plan, member->n_counted, 1);
+    for (int i = 0; i < plan->buffers.count; i++) {
+        const go_buffer *buffer = &plan->buffers.at[i];
+        if (buffer->kind != GO_BUFFER_CONSTANT)
+            continue;
+        const constant used = { go_node_of(plan->constants, buffer->index)->fingerprint,
+                                buffer->size_bytes };
+        count_user(generation, used, 1);
+        member->counted.at[member->counted.count++] = used;
+    }
     return generation->weights;
 }
 
