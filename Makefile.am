@@ -50,6 +50,7 @@ include tools/examples/Makefile.inc
 include tools/ort/Makefile.inc
 include tests/support/Makefile.inc
 include tests/bench/Makefile.inc
+include tests/cuda/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/install/Makefile.inc
 

@@ -22,8 +22,11 @@ AS_IF([test -z "$go_cuda" && test "${with_cuda:-no}" != no],
 
 AS_IF([test -n "$go_cuda"], [
     AS_IF([test "$go_cuda" != /usr], [CUDA_CPPFLAGS="-isystem $go_cuda/include"])
+    CUDA_MAJOR=$((go_version / 1000))
     CUDA_LIBDIR=$go_cuda/lib64
-    test -d "$CUDA_LIBDIR" || CUDA_LIBDIR=$go_cuda/lib
+    test -f "$CUDA_LIBDIR/libnvrtc.so.$CUDA_MAJOR" || CUDA_LIBDIR=$go_cuda/lib
+    AS_IF([test "$go_cuda" = /usr && test -d "/usr/lib/$($CC -print-multiarch)"],
+        [CUDA_LIBDIR=/usr/lib/$($CC -print-multiarch)])
     AC_DEFINE([HAVE_CUDA], [1], [Whether plans can run on NVIDIA GPUs.])
     AC_DEFINE_UNQUOTED([GO_CUDA_LIBDIR], ["$CUDA_LIBDIR"],
         [Where to look for the toolkit's libraries when the dynamic linker does not find them.])
@@ -50,8 +53,10 @@ AS_IF([test -n "$go_cuda"], [
 ])
 AC_SUBST([CUDA_CPPFLAGS])
 AC_SUBST([CUDA_LIBDIR])
+AC_SUBST([CUDA_MAJOR])
 AC_SUBST([ASAN_LDFLAGS])
 AM_CONDITIONAL([CUDA], [test -n "$go_cuda"])
 AM_CONDITIONAL([CUDA_DOUBLES], [test -n "$go_cuda" && test "$go_cv_cxx" = yes &&
+    test -f "$CUDA_LIBDIR/libcudnn.so.9" &&
     test "$ac_cv_header_cublasLt_h$ac_cv_header_cudnn_h" = yesyes])
 ])

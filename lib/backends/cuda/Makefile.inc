@@ -32,11 +32,7 @@ lib_libinternal_la_SOURCES += \
 lib_libinternal_la_LIBADD += -ldl
 else
 lib_libinternal_la_SOURCES += lib/backends/cuda/absent.c
-endif
-
-if !CUDA_DOUBLES
-# clang-tidy cannot read these without the toolkit's headers.
-UNLINTED += lib/backends/cuda/runtime tests/cuda/doubles
+UNLINTED += lib/backends/cuda/runtime
 endif
 
 # The fixed half of each kernel, embedded as { "name", "text" } for source.c.

@@ -103,12 +103,20 @@ static void probe_negation(go_graph *graph, int64_t size)
     go_output(graph, go_unary(graph, GO_OP_NEG, input(graph, GO_ATTRS(size))));
 }
 
+/* A probe is fused as far as it can be, so that no family goes unmeasured for being guessed dear.
+ */
+static double fewest_launches(void *user, const go_kernel *kernel)
+{
+    (void)user;
+    return kernel->price.cost_ns + 1e7;
+}
+
 static void plan_probe(go_arena *arena, bench *b, void (*probe)(go_graph *, int64_t), int64_t size)
 {
     go_graph *graph = go_graph_new(arena);
     probe(graph, size);
-    b->plan =
-        go_search_plan(arena, go_search_run(arena, graph, &b->target, &(go_search_options){ 0 }));
+    const go_search *search = go_search_run(arena, graph, &b->target, &(go_search_options){ 0 });
+    b->plan = go_search_plan_at(arena, search, fewest_launches, NULL);
 }
 
 /* The least time of a run that repeats `kernel`. The probe's inputs and outputs become arena

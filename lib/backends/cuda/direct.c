@@ -369,7 +369,9 @@ static void list_direct(const go_kernel *body, go_cuda_launches *launches)
     const direct_form form = form_of(stage);
     const go_operand *x = &stage->operand[0];
     const double terms = terms_of(stage), points = (double)go_type_count(&stage->domain);
-    const bool general = anchors[stage->anchor].sums && !is_per_channel(stage);
+    /* In float32 a contraction has tiled rivals, so it wins here only where it is tiny. */
+    const bool general = is_scan(stage) || (anchors[stage->anchor].sums && !is_per_channel(stage) &&
+                                            stage->instr[0].dtype != GO_F32);
     /* Where the operand lies in another order than the result, each load takes a sector. */
     const bool coalesces =
         x->type.rank != stage->domain.rank || x->type.rank == 0 ||

@@ -1,0 +1,98 @@
+check_PROGRAMS += tests/cuda/planning
+EXTRA_DIST += $(cuda_driver_double) tests/cuda/doubles/builtins.cuh tests/cuda/doubles/blas.c \
+	tests/cuda/doubles/dnn.c tests/cuda/doubles/nvrtc.c tests/cuda/networks.h \
+	tests/cuda/kit/run tests/cuda/kit/race.py
+
+cuda_driver_double = \
+	tests/cuda/doubles/double.h \
+	tests/cuda/doubles/driver.c tests/cuda/doubles/driver.h \
+	tests/cuda/doubles/fibers.c \
+	tests/cuda/doubles/kernel.c \
+	tests/cuda/doubles/memory.c \
+	tests/cuda/doubles/module.c \
+	tests/cuda/doubles/stream.c
+
+if CUDA_DOUBLES
+check_LTLIBRARIES += tests/cuda/libgpu.la
+tests_cuda_libgpu_la_SOURCES = \
+	tests/cuda/cases.c tests/cuda/cases.h \
+	tests/cuda/gpu.c tests/cuda/gpu.h
+
+cuda_tests = tests/cuda/kernels tests/cuda/models tests/cuda/runtime tests/cuda/spills \
+	tests/cuda/strictness
+check_PROGRAMS += $(cuda_tests)
+
+# With ASan in the process, the driver's double builds kernels with it.
+cuda_test_libs = tests/cuda/libgpu.la $(LDADD)
+tests_cuda_kernels_LDADD = $(cuda_test_libs)
+tests_cuda_kernels_LDFLAGS = $(ASAN_LDFLAGS)
+tests_cuda_models_LDADD = $(cuda_test_libs)
+tests_cuda_models_LDFLAGS = $(ASAN_LDFLAGS)
+tests_cuda_runtime_LDADD = $(cuda_test_libs)
+tests_cuda_runtime_LDFLAGS = $(ASAN_LDFLAGS)
+tests_cuda_strictness_LDADD = $(cuda_test_libs)
+tests_cuda_strictness_LDFLAGS = $(ASAN_LDFLAGS)
+tests_cuda_spills_LDADD = $(cuda_test_libs)
+
+BUILT_SOURCES += tests/cuda/paths.h
+CLEANFILES += tests/cuda/paths.h tests/cuda/graphopt $(cuda_doubles)
+tests/cuda/paths.h:
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && printf '#define GO_DOUBLE_%s "%s"\n' \
+	    CC '$(filter-out ccache,$(CC))' MAJOR '$(CUDA_MAJOR)' TOOLKIT '$(CUDA_LIBDIR)' \
+	    LIBRARIES '$(abs_builddir)/$(cuda_libs)' FOLDER '$(abs_builddir)/tests/cuda/compiled' \
+	    BUILTINS '$(abs_srcdir)/tests/cuda/doubles/builtins.cuh' >$@
+
+# The doubles have the real libraries' names. They are never installed.
+cuda_libs = tests/cuda/lib
+cuda_doubles = $(cuda_libs)/libcuda.so.1 $(cuda_libs)/libnvrtc.so.$(CUDA_MAJOR) \
+	$(cuda_libs)/libcublasLt.so.$(CUDA_MAJOR) $(cuda_libs)/libcudnn.so.9
+$(tests_cuda_libgpu_la_OBJECTS) $(cuda_tests:=.$(OBJEXT)): | tests/cuda/paths.h $(cuda_doubles)
+$(cuda_libs)/libcuda.so.1: $(cuda_driver_double)
+$(cuda_libs)/libnvrtc.so.$(CUDA_MAJOR): tests/cuda/doubles/nvrtc.c $(cuda_libs)/libcuda.so.1
+$(cuda_libs)/libcublasLt.so.$(CUDA_MAJOR): tests/cuda/doubles/blas.c $(cuda_libs)/libcuda.so.1
+$(cuda_libs)/libcudnn.so.9: tests/cuda/doubles/dnn.c $(cuda_libs)/libcuda.so.1
+$(cuda_doubles): tests/cuda/paths.h
+	$(AM_V_CCLD)$(MKDIR_P) $(@D) && $(COMPILE) -shared -fPIC -Wl,-soname,$(@F) -Wl,-Bsymbolic \
+	    $(LDFLAGS) -o $@ $(filter %.c %.so.1,$^) -ldl -lm
+
+# The command, on the doubles.
+tests/cuda/graphopt: tools/graphopt$(EXEEXT) $(cuda_doubles)
+	$(AM_V_GEN)asan=$$($(CC) -print-file-name=libasan.so); test -f "$$asan" || asan=; \
+	printf '%s\n' '#!/bin/sh' \
+	    'export LD_LIBRARY_PATH="$(abs_builddir)/$(cuda_libs)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"' \
+	    "export LD_PRELOAD='$$asan' ASAN_OPTIONS=detect_leaks=0" \
+	    'export GO_DOUBLE_OPTIMISE="$${GO_DOUBLE_OPTIMISE-1}"' \
+	    'exec "$(abs_builddir)/tools/graphopt$(EXEEXT)" "$$@"' >$@ && chmod +x $@
+
+# Every variant of every kernel, on all three architectures. `make check` takes a sample.
+check-cuda: $(BUILT_SOURCES)
+	GRAPHOPT_TEST_THOROUGH=1 $(MAKE) $(AM_MAKEFLAGS) check-TESTS \
+	    check_PROGRAMS="$(cuda_tests)" TESTS="$(cuda_tests)"
+
+# A real driver does not start under ASan, so the kit has its own copies of two tests.
+cuda_kit_programs = tests/cuda/check-kernels tests/cuda/check-models
+EXTRA_PROGRAMS += $(cuda_kit_programs)
+CLEANFILES += $(cuda_kit_programs)
+tests_cuda_check_kernels_SOURCES = tests/cuda/kernels.c
+tests_cuda_check_kernels_LDADD = $(cuda_test_libs)
+tests_cuda_check_models_SOURCES = tests/cuda/models.c
+tests_cuda_check_models_LDADD = $(cuda_test_libs)
+
+# The kit takes along every library that its programs link, but for the C library's own.
+gpu-kit: tools/graphopt$(EXEEXT) $(cuda_kit_programs) tests/cuda/kit/run tests/cuda/kit/race.py
+	rm -rf gpu-kit && $(MKDIR_P) gpu-kit/lib && cp $^ $(srcdir)/LICENSE gpu-kit
+	ldd $(filter-out %/run %.py,$^) | awk '$$2 == "=>" { print $$3 }' | sort -u | \
+	    grep -Ev '/(lib(c|m|dl|rt|pthread)\.so|ld-linux)' | xargs cp -L -t gpu-kit/lib
+	@echo "Copy $(abs_builddir)/gpu-kit to a machine with a GPU, and start gpu-kit/run there."
+else
+check_PROGRAMS += tests/cuda/skipped
+UNLINTED += tests/cuda
+
+check-cuda gpu-kit:
+	@echo "$@ needs a C++17 compiler, and CUDA 12 or later with cuBLASLt and cuDNN 9" >&2; exit 1
+endif
+
+clean-local:
+	rm -rf tests/cuda/compiled gpu-kit
+
+.PHONY: check-cuda gpu-kit

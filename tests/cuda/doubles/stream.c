@@ -1,0 +1,386 @@
+/* The driver's double: streams, events and graphs. Work is done as late as it may be, when
+ * something waits for it, so a wait that is missing gives a wrong answer. */
+#include <pthread.h>
+#include <stddef.h>
+#include <time.h>
+
+#include "cuda/doubles/driver.h"
+
+typedef struct task {
+    struct task *next;
+    go_double_work *work;
+    size_t size_bytes;
+    max_align_t data[];
+} task;
+
+typedef struct tasks {
+    task *first, *last;
+} tasks;
+
+typedef struct stream {
+    object object;
+    bool blocking; /* It and the legacy stream wait for each other. */
+    tasks queued;
+    uint64_t n_queued, n_done;
+    CUstreamCaptureStatus capture;
+    CUstreamCaptureMode mode;
+    pthread_t capturer;
+    tasks captured;
+} stream;
+
+/* A place in a stream's work. One in a stream that is gone has been passed. */
+typedef struct point {
+    CUstream stream;
+    uint64_t count;
+} point;
+
+typedef struct event {
+    object object;
+    bool times, captured;
+    point recorded;
+    double time_ms;
+} event;
+
+typedef struct graph {
+    object object;
+    tasks nodes;
+} graph;
+
+static void append(tasks *list, go_double_work *work, const void *data, size_t size_bytes)
+{
+    task *added = malloc(sizeof *added + size_bytes);
+    if (!added)
+        abort();
+    *added = (task){ NULL, work, size_bytes };
+    memcpy(added->data, data, size_bytes);
+    *(list->first ? &list->last->next : &list->first) = added;
+    list->last = added;
+}
+
+static void clear_tasks(tasks *list)
+{
+    for (task *next; list->first; list->first = next) {
+        next = list->first->next;
+        free(list->first);
+    }
+}
+
+static void clear_stream(object *dead)
+{
+    clear_tasks(&((stream *)dead)->queued);
+    clear_tasks(&((stream *)dead)->captured);
+}
+
+static void clear_graph(object *dead)
+{
+    clear_tasks(&((graph *)dead)->nodes);
+}
+
+static stream *find_stream(CUstream handle)
+{
+    return find_object(STREAM,
+                       handle && handle != CU_STREAM_LEGACY ? handle : current_context()->legacy);
+}
+
+static point end_of(const stream *s)
+{
+    return (point){ s->object.handle, s->n_queued };
+}
+
+static bool reach(const void *data)
+{
+    const point *wanted = data;
+    stream *s = find_object(STREAM, wanted->stream);
+    while (s && s->n_done < wanted->count && s->queued.first) {
+        task *next = s->queued.first;
+        s->queued.first = next->next;
+        if (!s->object.context->fault && !next->work(next->data))
+            s->object.context->fault = CUDA_ERROR_LAUNCH_FAILED;
+        s->n_done++;
+        free(next);
+    }
+    return true;
+}
+
+static void queue(stream *s, go_double_work *work, const void *data, size_t size_bytes)
+{
+    append(&s->queued, work, data, size_bytes);
+    s->n_queued++;
+}
+
+static bool is_legacy(const stream *s)
+{
+    return s->object.handle == s->object.context->legacy;
+}
+
+static CUresult submit(stream *s, go_double_work *work, const void *data, size_t size_bytes)
+{
+    if (s->capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    if (s->capture) {
+        append(&s->captured, work, data, size_bytes);
+        return CUDA_SUCCESS;
+    }
+    for (const object *each = objects; s->blocking && each; each = each->next) {
+        const stream *other = (const stream *)each;
+        if (each->kind == STREAM && each->context == s->object.context && other->blocking &&
+            is_legacy(s) != is_legacy(other)) {
+            const point before = end_of(other);
+            queue(s, reach, &before, sizeof before);
+        }
+    }
+    queue(s, work, data, size_bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult go_double_enqueue(CUstream handle, go_double_work *work, const void *data,
+                           size_t size_bytes)
+{
+    CALL(IN_CONTEXT | FALLIBLE);
+    stream *s = find_stream(handle);
+    REQUIRE(s, CUDA_ERROR_INVALID_HANDLE);
+    return submit(s, work, data, size_bytes);
+}
+
+static void drain(const stream *s)
+{
+    const point end = end_of(s);
+    reach(&end);
+}
+
+void drain_context(void)
+{
+    for (const object *each = objects; each; each = each->next)
+        if (each->kind == STREAM)
+            drain((const stream *)each);
+}
+
+bool is_capturing(CUstream handle)
+{
+    const stream *s = find_stream(handle);
+    return s && s->capture;
+}
+
+bool spoil_captures(void)
+{
+    bool any = false;
+    for (object *each = objects; each; each = each->next) {
+        stream *s = (stream *)each;
+        if (each->kind == STREAM && s->capture && s->mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
+            (s->mode == CU_STREAM_CAPTURE_MODE_GLOBAL ||
+             pthread_equal(s->capturer, pthread_self()))) {
+            s->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+            any = true;
+        }
+    }
+    return any;
+}
+
+/* Whether the stream is capturing. If so, the capture is lost. */
+static bool spoils(stream *s)
+{
+    if (s->capture)
+        s->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+    return s->capture;
+}
+
+static CUstream new_stream(bool blocking)
+{
+    stream *s = new_object(STREAM, sizeof *s, clear_stream);
+    s->blocking = blocking;
+    return s->object.handle;
+}
+
+CUstream new_legacy_stream(void)
+{
+    return new_stream(true);
+}
+
+CUresult cuStreamCreate(CUstream *phStream, unsigned Flags)
+{
+    CALL(IN_CONTEXT | FALLIBLE);
+    REQUIRE(Flags <= CU_STREAM_NON_BLOCKING, CUDA_ERROR_INVALID_VALUE);
+    *phStream = new_stream(Flags == CU_STREAM_DEFAULT);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream hStream)
+{
+    CALL(IN_CONTEXT);
+    stream *s = find_object(STREAM, hStream);
+    REQUIRE(s && !s->capture, CUDA_ERROR_INVALID_HANDLE);
+    drain(s);
+    free_object(s);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream hStream)
+{
+    CALL(IN_CONTEXT | UNSAFE);
+    stream *s = find_stream(hStream);
+    REQUIRE(s, CUDA_ERROR_INVALID_HANDLE);
+    REQUIRE(!spoils(s), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    drain(s);
+    return current_context()->fault;
+}
+
+CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
+{
+    CALL(IN_CONTEXT | FALLIBLE);
+    event *e = new_object(EVENT, sizeof *e, NULL);
+    e->times = !(Flags & CU_EVENT_DISABLE_TIMING);
+    *phEvent = e->object.handle;
+    return CUDA_SUCCESS;
+}
+
+static CUresult destroy(kind which, const void *handle)
+{
+    CALL(IN_CONTEXT);
+    object *dead = find_object(which, handle);
+    REQUIRE(dead, CUDA_ERROR_INVALID_HANDLE);
+    free_object(dead);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent hEvent)
+{
+    return destroy(EVENT, hEvent);
+}
+
+static bool stamp(const void *data)
+{
+    event *e = find_object(EVENT, *(const CUevent *)data);
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    if (e)
+        e->time_ms = 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
+    return true;
+}
+
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
+{
+    CALL(IN_CONTEXT | FALLIBLE);
+    event *e = find_object(EVENT, hEvent);
+    stream *s = find_stream(hStream);
+    REQUIRE(e && s, CUDA_ERROR_INVALID_HANDLE);
+    e->captured = s->capture;
+    const CUresult result = e->captured ? CUDA_SUCCESS : submit(s, stamp, &hEvent, sizeof hEvent);
+    e->recorded = end_of(s);
+    return result;
+}
+
+/* A real capture may also fork to another stream. This one refuses. */
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags)
+{
+    CALL(IN_CONTEXT | FALLIBLE);
+    const event *e = find_object(EVENT, hEvent);
+    stream *s = find_stream(hStream);
+    REQUIRE(e && s && Flags == 0, CUDA_ERROR_INVALID_HANDLE);
+    if (!e->recorded.stream || (e->captured && e->recorded.stream == hStream && s->capture))
+        return CUDA_SUCCESS;
+    REQUIRE(!spoils(s) && !e->captured, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+    return submit(s, reach, &e->recorded, sizeof e->recorded);
+}
+
+CUresult cuEventSynchronize(CUevent hEvent)
+{
+    CALL(IN_CONTEXT | UNSAFE);
+    const event *e = find_object(EVENT, hEvent);
+    REQUIRE(e, CUDA_ERROR_INVALID_HANDLE);
+    REQUIRE(!e->captured, CUDA_ERROR_CAPTURED_EVENT);
+    reach(&e->recorded);
+    return current_context()->fault;
+}
+
+static bool is_passed(point place)
+{
+    const stream *s = find_object(STREAM, place.stream);
+    return !s || s->n_done >= place.count;
+}
+
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd); // NOLINT
+
+CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd)
+{
+    CALL(IN_CONTEXT | FALLIBLE);
+    const event *a = find_object(EVENT, hStart), *b = find_object(EVENT, hEnd);
+    REQUIRE(a && b && a->times && b->times && a->recorded.stream && b->recorded.stream,
+            CUDA_ERROR_INVALID_HANDLE);
+    REQUIRE(!a->captured && !b->captured, CUDA_ERROR_CAPTURED_EVENT);
+    if (!is_passed(a->recorded) || !is_passed(b->recorded))
+        return CUDA_ERROR_NOT_READY;
+    *pMilliseconds = (float)(b->time_ms - a->time_ms);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
+{
+    CALL(IN_CONTEXT | FALLIBLE);
+    stream *s = find_stream(hStream);
+    REQUIRE(s, CUDA_ERROR_INVALID_HANDLE);
+    REQUIRE(!is_legacy(s), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    REQUIRE(!s->capture, CUDA_ERROR_ILLEGAL_STATE);
+    s->capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    s->mode = mode;
+    s->capturer = pthread_self();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
+{
+    CALL(IN_CONTEXT);
+    stream *s = find_stream(hStream);
+    REQUIRE(s && s->capture, CUDA_ERROR_ILLEGAL_STATE);
+    REQUIRE(s->mode == CU_STREAM_CAPTURE_MODE_RELAXED || pthread_equal(s->capturer, pthread_self()),
+            CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
+    const bool lost = s->capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+    s->capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    *phGraph = NULL;
+    if (lost) {
+        clear_tasks(&s->captured);
+        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    }
+    graph *made = new_object(GRAPH, sizeof *made, clear_graph);
+    made->nodes = s->captured;
+    s->captured = (tasks){ 0 };
+    *phGraph = made->object.handle;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
+                                     unsigned long long flags)
+{
+    CALL(IN_CONTEXT | FALLIBLE | UNSAFE);
+    const graph *from = find_object(GRAPH, hGraph);
+    REQUIRE(from && flags == 0, CUDA_ERROR_INVALID_VALUE);
+    graph *made = new_object(GRAPH_EXEC, sizeof *made, clear_graph);
+    for (const task *node = from->nodes.first; node; node = node->next)
+        append(&made->nodes, node->work, node->data, node->size_bytes);
+    *phGraphExec = made->object.handle;
+    go_double.instantiations++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream)
+{
+    CALL(IN_CONTEXT | FALLIBLE);
+    const graph *ready = find_object(GRAPH_EXEC, hGraphExec);
+    stream *s = find_stream(hStream);
+    REQUIRE(ready && s, CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(!spoils(s), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    for (const task *node = ready->nodes.first; node; node = node->next)
+        submit(s, node->work, node->data, node->size_bytes);
+    go_double.graph_launches++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph hGraph)
+{
+    return destroy(GRAPH, hGraph);
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec hGraphExec)
+{
+    return destroy(GRAPH_EXEC, hGraphExec);
+}

@@ -1,0 +1,134 @@
+/* What needs neither a GPU nor the toolkit: profiles, plans and source. */
+#include <dlfcn.h>
+
+#include "backends/cuda/cuda.h"
+#include "backends/cuda/machine.h"
+#include "backends/cuda/source.h"
+#include "config.h"
+#include "cuda/networks.h"
+#include "support/answers.h"
+#include "support/folder.h"
+
+static const go_target *target_named(go_arena *arena, const char *name, bool tf32)
+{
+    return go_target_open(arena, &(go_target_options){ .profile = name, .tf32 = tf32 });
+}
+
+static const go_plan *plan_of(go_arena *arena, const go_target *target, const char *text)
+{
+    const go_onnx_model *model = go_test_model(arena, "%s", text);
+    return go_plan_model(arena, model, go_feed_types(arena, model, NULL, NULL, NULL),
+                         go_feed_count(&model->graph), target, &(go_engine_options){ 0 })
+        .plan;
+}
+
+static int count_of(const go_plan *plan, go_cuda_family_id family)
+{
+    int count = 0;
+    for (int i = 0; i < plan->steps.count; i++)
+        count += plan->steps.at[i].kernel.algorithm[0].id == (int)family;
+    return count;
+}
+
+GO_TEST_EACH(any_machine_plans_for_a_built_in_gpu, 4)
+{
+    const go_target *target = target_named(arena, go_cuda_profile_names[i], false);
+    ck_assert_ptr_eq(target->backend, &go_cuda_backend);
+    ck_assert_int_eq(target->profile->grade, GO_PROFILE_ESTIMATED);
+    for (int network = 0; network < 2; network++) {
+        const go_plan *plan =
+            plan_of(arena, target, network ? GO_TEST_TRANSFORMER : GO_TEST_RESNET);
+        ck_assert_int_eq(count_of(plan, GO_CUDA_HOST), 0);
+        ck_assert_int_eq(count_of(plan, GO_CUDA_ATTENTION), network);
+        ck_assert_double_lt(plan->predicted_ns, plan->baseline_ns / 1.5);
+    }
+}
+
+#define PRODUCT(side)                                                                              \
+    "(float[" #side "," #side "] a, float[" #side "," #side "] b) => (y) { y = MatMul(a, b) }"
+
+/* No price may beat the data sheet's peak. */
+GO_TEST_EACH(a_large_product_is_priced_near_the_peak, 4)
+{
+    const go_target *target = target_named(arena, go_cuda_profile_names[i], false);
+    const go_cuda_machine *gpu = &go_cuda_options_of(target)->machine;
+    const double peak_ns =
+        4096.0 * 4096 * 4096 / (gpu->multiprocessors * gpu->lanes * gpu->clock_ghz);
+    const double ns = plan_of(arena, target, PRODUCT(4096))->predicted_ns;
+    ck_assert_msg(ns > peak_ns && ns < 2 * peak_ns, "%g ns, where the peak gives %g", ns, peak_ns);
+}
+
+GO_TEST(tf32_is_used_only_when_asked_for_and_present)
+{
+    const go_target *plain = target_named(arena, "a100", false);
+    const go_target *tf32 = target_named(arena, "a100", true);
+    ck_assert_str_eq(go_cuda_math_name(plain), "float32");
+    ck_assert_str_eq(go_cuda_math_name(tf32), "tf32");
+    ck_assert_str_eq(go_cuda_math_name(target_named(arena, "t4", true)), "float32");
+    ck_assert(!plan_of(arena, plain, PRODUCT(2048))->steps.at->kernel.algorithm->changes_rounding);
+    ck_assert(plan_of(arena, tf32, PRODUCT(2048))->steps.at->kernel.algorithm->changes_rounding);
+}
+
+GO_TEST(what_has_no_kernel_is_marked_as_running_on_the_host)
+{
+    const go_plan *plan =
+        plan_of(arena, target_named(arena, "h100", false), "(float[3,3] x) => (y) { y = Det(x) }");
+    ck_assert_str_eq(plan->steps.at->kernel.algorithm->name, GO_CUDA_HOST_ALGORITHM);
+    ck_assert(plan->steps.at->kernel.algorithm->general);
+}
+
+GO_TEST(source_holds_no_name_and_equal_kernels_share_it)
+{
+    const go_target *target = target_named(arena, "h100", false);
+    const go_plan *plan = plan_of(arena, target,
+                                  "(float[64] zebra_a, float[64] zebra_b) => (zebra_y, zebra_z) {"
+                                  "zebra_y = Relu(zebra_a) zebra_z = Relu(zebra_b) }");
+    ck_assert_int_eq(plan->steps.count, 2);
+    const go_cuda_source source = go_cuda_source_of(arena, &plan->steps.at->kernel);
+    ck_assert(!strstr(source.text, "zebra"));
+    const char *folder = go_test_folder(arena);
+    ck_assert_int_eq(go_cuda_dump(target, plan, folder), 1);
+    ck_assert_str_eq(go_test_listing(arena, folder), go_format(arena, "%s.cu", source.name));
+}
+
+GO_TEST(only_a_huge_tensor_gets_wide_indices)
+{
+    const go_target *target = target_named(arena, "h100", false);
+    const char *texts[] = { "(float[1024,65536] x) => (y) { y = Relu(x) }",
+                            "(float[65536,65536] x) => (y) { y = Relu(x) }" };
+    for (int wide = 0; wide < 2; wide++) {
+        const go_kernel *kernel = &plan_of(arena, target, texts[wide])->steps.at->kernel;
+        ck_assert(strstr(go_cuda_source_of(arena, kernel).text,
+                         wide ? "unsigned long long Index" : "unsigned int Index"));
+    }
+}
+
+GO_TEST(a_damaged_kernel_or_profile_is_refused)
+{
+    const go_target *target = target_named(arena, "h100", false);
+    go_kernel kernel = plan_of(arena, target, PRODUCT(64))->steps.at->kernel;
+    kernel.algorithm[0].param[0] = 999;
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, "cannot run", go_cuda_source_of(arena, &kernel));
+    kernel.algorithm[0].id = -1;
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, "unknown", go_cuda_source_of(arena, &kernel));
+    go_profile *profile = GO_COPY(arena, target->profile, 1);
+    go_profile_set(arena, profile, "lanes", 0);
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, "'lanes'", go_cuda_machine_of(profile));
+}
+
+GO_TEST(without_a_driver_nothing_runs_and_the_cause_is_named)
+{
+    if (dlopen("libcuda.so.1", RTLD_NOW))
+        go_test_skip("this machine has a driver");
+#if HAVE_CUDA
+    const char *cause = "no NVIDIA driver";
+#else
+    const char *cause = "built without CUDA";
+#endif
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_DEVICE, cause,
+                    go_target_open(arena, &(go_target_options){ "cuda" }));
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_DEVICE, cause,
+                    go_cuda_backend.new_weights(arena, target_named(arena, "h100", false)));
+    const go_cuda_findings found = go_cuda_survey(arena);
+    ck_assert(found.at->is_device && !found.at->usable && strstr(found.at->detail, cause));
+}

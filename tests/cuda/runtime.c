@@ -1,0 +1,302 @@
+/* Loading, running, failing and cleaning up, on the doubles. */
+#include <math.h>
+#include <pthread.h>
+
+#include "backends/cuda/machine.h"
+#include "base/file.h"
+#include "cuda/gpu.h"
+#include "support/answers.h"
+#include "support/folder.h"
+
+#define OK(name, ...) ck_assert_int_eq(GO_DOUBLE(name)(__VA_ARGS__), CUDA_SUCCESS)
+
+#define MLP "(float[n,8] x) => (y) { W = float[8,12] h = MatMul(x, W) y = Softmax(h) }"
+#define BOTH_LIBRARIES                                                                             \
+    "(float[1,4,5,5] x) => (y) { W = float[4,4,3,3] B = float[4] V = float[36,8]"                  \
+    "c = Conv(x, W, B) f = Flatten(c) h = MatMul(f, V) y = Softmax(h) }"
+
+typedef struct subject {
+    go_arena *arena;
+    const go_onnx_model *model;
+    go_engine *engine;
+    go_session *session;
+} subject;
+
+static subject start(const char *text, const go_target *target, go_engine_options options)
+{
+    subject s = { go_arena_new() };
+    s.model = go_test_model(s.arena, "%s", text);
+    s.engine = go_engine_new(s.arena, s.model, target ? target : go_test_gpu(s.arena, false),
+                             GO_COPY(s.arena, &options, 1));
+    s.session = go_session_new(s.arena, s.engine, NULL);
+    return s;
+}
+
+static subject start_plainly(const char *text)
+{
+    return start(text, NULL, (go_engine_options){ 0 });
+}
+
+static void stop(subject s)
+{
+    go_arena_free(s.arena);
+    go_test_gpu_is_clean();
+}
+
+static void run_on(subject s, const char *feed)
+{
+    const go_tensor *x = go_test_feeds(s.arena, s.model, (const char *[]){ feed, NULL });
+    go_test_assert_close(go_session_run(s.session, x, 1, NULL),
+                         go_reference_run(s.arena, s.model, x, 1, NULL));
+}
+
+static const go_target *with_cheap_libraries(go_arena *arena)
+{
+    const go_target *target = go_test_gpu(arena, false);
+    go_cuda_machine *machine = &((go_cuda_options *)target->user)->machine;
+    machine->fixed_ns[GO_CUDA_BLAS] = machine->fixed_ns[GO_CUDA_DNN] = 0;
+    return target;
+}
+
+static const struct {
+    const char *setting, *value, *device, *cause;
+} obstacles[] = {
+    { "GO_DOUBLE_DRIVER", "11080", "cuda", "driver is too old: it serves CUDA 11.8" },
+    { "GO_DOUBLE_DEVICES", "0", "cuda", "finds no device" },
+    { "GO_DOUBLE_DEVICES", "2", "cuda:2", "no such device 'cuda:2'" },
+    { "GO_DOUBLE_ARCH", "70", "cuda", "too old: it is sm_70" },
+};
+
+GO_TEST_EACH(an_unusable_gpu_is_an_error_that_names_the_cause, GO_COUNT(obstacles))
+{
+    go_test_load_doubles();
+    setenv(obstacles[i].setting, obstacles[i].value, true);
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_DEVICE, obstacles[i].cause,
+                    go_target_open(arena, &(go_target_options){ obstacles[i].device }));
+}
+
+/* The second takes an older CUBIN, and the third, which NVRTC does not know, takes PTX. */
+GO_TEST_EACH(each_gpu_gets_an_image_that_it_can_load, 3)
+{
+    go_test_load_doubles();
+    setenv("GO_DOUBLE_ARCH", (const char *[]){ "75", "87", "120" }[i], true);
+    setenv("GO_DOUBLE_DEVICES", "2", true);
+    setenv("GO_DOUBLE_SKIP_NVRTC", "0", true);
+    const subject s =
+        start("(float[5] x) => (y) { y = Neg(x) }",
+              go_target_open(arena, &(go_target_options){ "cuda:1" }), (go_engine_options){ 0 });
+    run_on(s, NULL);
+    stop(s);
+}
+
+GO_TEST(a_repeated_run_is_one_graph_and_uploads_only_its_input)
+{
+    const go_double_state *state = go_test_load_doubles();
+    const subject s = start_plainly(MLP);
+    run_on(s, "float[2,8]");
+    const go_double_state first = *state;
+    run_on(s, "float[2,8] {3}");
+    ck_assert_int_eq(state->instantiations, 1);
+    ck_assert_int_eq(state->graph_launches, 2);
+    ck_assert_int_eq(state->objects, first.objects);
+    ck_assert_uint_eq(state->uploaded_bytes - first.uploaded_bytes, 256);
+    run_on(s, "float[8,8]"); /* Another plan, with the same weights. */
+    ck_assert_uint_eq(state->uploaded_bytes - first.uploaded_bytes, 512);
+    stop(s);
+}
+
+GO_TEST(plans_come_and_go_while_memory_grows)
+{
+    const subject s = start(MLP, NULL, (go_engine_options){ .most_plans = 1 });
+    for (int run = 0; run < 5; run++)
+        run_on(s, run % 2 ? "float[40,8]" : "float[2,8]");
+    stop(s);
+}
+
+GO_TEST(compiled_kernels_are_kept_and_a_damaged_one_is_made_again)
+{
+    const go_double_state *state = go_test_load_doubles();
+    const char *folder = go_test_folder(arena), *kept = go_format(arena, "%s/cuda", folder);
+    const go_target *target =
+        go_target_open(arena, &(go_target_options){ "cuda", .cache_folder = folder });
+    for (int turn = 0; turn < 4; turn++) {
+        if (turn == 2)
+            go_file_write(go_format(arena, "%s/%s", kept, go_test_listing(arena, kept)),
+                          GO_NEW(arena, char, 99), 99);
+        if (turn == 3)
+            setenv("GO_DOUBLE_ARCH", "90", true);
+        const subject s =
+            start("(float[5] x) => (y) { y = Neg(x) }", target, (go_engine_options){ 0 });
+        run_on(s, NULL);
+        stop(s);
+        ck_assert_int_eq(state->nvrtc_compilations, turn ? turn : 1);
+    }
+}
+
+static void note(void *text, const char *message)
+{
+    go_text_add(text, "%s\n", message);
+}
+
+GO_TEST_EACH(where_a_library_refuses_a_generated_kernel_serves_and_the_log_says_so, 3)
+{
+    const go_double_state *state = go_test_load_doubles();
+    setenv("GO_DOUBLE_REFUSE", go_format(arena, "%d", i), true);
+    go_text log = { .arena = arena };
+    const go_host host = { &log, .log = note };
+    go_frame frame;
+    GO_TRY (&frame, &host)
+        run_on(start(BOTH_LIBRARIES, with_cheap_libraries(arena), (go_engine_options){ 0 }), NULL);
+    ck_assert_int_eq(go_leave(&frame), GRAPHOPT_OK);
+    ck_assert_int_eq(state->library_calls > 0, i == 0);
+    ck_assert_int_eq(strstr(go_text_string(&log), "cuBLASLt refuses") != NULL, i > 0);
+    ck_assert_int_eq(strstr(go_text_string(&log), "cuDNN refuses") != NULL, i > 0);
+    go_test_gpu_is_clean();
+}
+
+GO_TEST(a_failure_of_any_call_leaks_nothing)
+{
+    go_double_state *state = go_test_load_doubles();
+    const go_target *target = with_cheap_libraries(arena);
+    for (state->fail_at = 1;; state->fail_at++) {
+        state->fallible = 0;
+        go_frame frame;
+        GO_TRY (&frame, NULL)
+            run_on(start(BOTH_LIBRARIES, target, (go_engine_options){ 0 }), NULL);
+        const graphopt_status status = go_leave(&frame);
+        go_test_gpu_is_clean();
+        if (state->fallible < state->fail_at)
+            break;
+        ck_assert_msg(status == GRAPHOPT_ERR_NOMEM, "call %d: status %d, %s", state->fail_at,
+                      status, go_last_error());
+    }
+    ck_assert_int_gt(state->fail_at, 30);
+}
+
+GO_TEST(a_session_outlives_a_lack_of_memory)
+{
+    setenv("GO_DOUBLE_MEMORY_MIB", "1", true);
+    const subject s = start_plainly("(float[n] x) => (y) { y = Neg(x) }");
+    run_on(s, "float[5]");
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_NOMEM, "not enough memory on the GPU", run_on(s, "float[300000]"));
+    run_on(s, "float[5]");
+    stop(s);
+}
+
+GO_TEST_EACH(bad_data_fails_one_run_only, 2)
+{
+    const subject s = start_plainly(i ? "(int64[2] x) => (y) { K = int64 {6} y = Div(K, x) }"
+                                      : "(int64[2] x) => (y) { W = float[3,4] y = Gather(W, x) }");
+    const go_tensor bad = go_test_tensor(arena, "int64[2] {0,3}");
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, i ? "division by zero" : "out of range",
+                    go_session_run(s.session, &bad, 1, NULL));
+    run_on(s, "int64[2] {2,-3}");
+    stop(s);
+}
+
+/* Two runs are queued, on the default stream and on the caller's own, before either is waited for.
+ */
+GO_TEST(a_run_takes_device_memory_and_a_stream_and_does_not_wait)
+{
+    const go_double_state *state = go_test_load_doubles();
+    const subject s = start_plainly(MLP);
+    const go_tensor x[] = { go_test_tensor(arena, "float[2,8]"),
+                            go_test_tensor(arena, "float[2,8] {-1}") };
+    const go_ready ready = go_session_prepare(s.session, x, 1);
+    CUcontext context, current;
+    CUstream streams[2] = { 0 };
+    CUdeviceptr memory;
+    OK(cuDevicePrimaryCtxRetain, &context, 0);
+    OK(cuCtxPushCurrent, context);
+    OK(cuStreamCreate, &streams[1], CU_STREAM_NON_BLOCKING);
+    OK(cuMemAlloc, &memory, 1024);
+    for (int k = 0; k < 2; k++) {
+        const CUdeviceptr in = memory + 512 * k + 4, out = in + 256;
+        OK(cuMemcpyHtoDAsync, in, x[k].data, go_type_bytes(&x[k].type), streams[k]);
+        go_cuda_run_on_stream(ready.runner, ready.executable, (const void *[]){ (void *)in },
+                              (void *[]){ (void *)out }, streams[k]);
+    }
+    ck_assert_int_eq(state->launches, 0);
+    for (int k = 1; k >= 0; k--) {
+        const go_tensor got = go_tensor_new(arena, ready.plan->outputs.at);
+        OK(cuMemcpyDtoHAsync, got.data, memory + 512 * k + 260, go_type_bytes(&got.type),
+           streams[k]);
+        OK(cuStreamSynchronize, streams[k]);
+        go_test_assert_close(&got, go_reference_run(arena, s.model, &x[k], 1, NULL));
+    }
+    OK(cuMemFree, memory);
+    OK(cuStreamDestroy, streams[1]);
+    OK(cuCtxPopCurrent, &current);
+    ck_assert_ptr_eq(current, context);
+    OK(cuDevicePrimaryCtxRelease, 0);
+    stop(s);
+}
+
+static void count_timed(void *count, const go_plan *plan, const double *step_ns)
+{
+    for (int i = 0; i < plan->steps.count; i++)
+        *(int *)count += step_ns[i] > 0;
+}
+
+GO_TEST(events_time_each_step_apart_from_the_copies)
+{
+    const subject s = start_plainly(MLP);
+    const go_tensor x = go_test_tensor(arena, "float[2,8]");
+    int n_timed = 0;
+    go_session_run(s.session, &x, 1, &(go_run_options){ &n_timed, .timed = count_timed });
+    const go_ready ready = go_session_prepare(s.session, &x, 1);
+    double upload_ns, download_ns;
+    go_cuda_copy_times(ready.runner, &upload_ns, &download_ns);
+    ck_assert(n_timed == ready.plan->steps.count && upload_ns > 0 && download_ns > 0);
+    stop(s);
+}
+
+static void *run_apart(void *shared)
+{
+    subject s = *(const subject *)shared;
+    go_frame frame;
+    GO_TRY (&frame, NULL) {
+        s.arena = go_arena_new();
+        s.session = go_session_new(s.arena, s.engine, NULL);
+        for (int run = 0; run < 6; run++)
+            run_on(s, run % 2 ? "float[40,8]" : "float[2,8]");
+    }
+    return go_leave(&frame) == GRAPHOPT_OK ? NULL : shared;
+}
+
+GO_TEST(threads_share_an_engine)
+{
+    subject s = start(MLP, NULL, (go_engine_options){ .most_plans = 1 });
+    pthread_t threads[3];
+    for (int t = 0; t < GO_COUNT(threads); t++)
+        ck_assert_int_eq(pthread_create(&threads[t], NULL, run_apart, &s), 0);
+    for (int t = 0; t < GO_COUNT(threads); t++) {
+        void *failed;
+        ck_assert(pthread_join(threads[t], &failed) == 0 && !failed);
+    }
+    stop(s);
+}
+
+GO_TEST(tuning_times_rivals_and_keeps_the_answer)
+{
+    const go_double_state *state = go_test_load_doubles();
+    const subject s = start(MLP, NULL, (go_engine_options){ .tune = true });
+    run_on(s, "float[2,8]");
+    ck_assert_int_gt(state->nvrtc_compilations, 2);
+    stop(s);
+}
+
+/* The double's times mean nothing, so this shows only that a usable profile comes of them. */
+GO_TEST(calibration_gives_a_profile_that_can_be_planned_with)
+{
+    go_test_load_doubles();
+    setenv("GO_DOUBLE_SKIP_WORK", "1", true);
+    setenv("GO_DOUBLE_SKIP_NVRTC", "1", true);
+    const go_profile *profile = go_cuda_calibrate(arena, 0);
+    ck_assert_int_eq(profile->grade, GO_PROFILE_FULL);
+    const go_cuda_machine machine = go_cuda_machine_of(profile);
+    for (int family = 0; family < GO_CUDA_HOST; family++)
+        ck_assert_msg(machine.scale[family] > 0 && machine.scale[family] != 1,
+                      "'%s' was not measured", go_cuda_algorithms[family]);
+    go_test_gpu_is_clean();
+}
