@@ -1,0 +1,52 @@
+"""The backend for `torch.compile(model, backend="graphopt")`, for inference."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch.fx import GraphModule
+
+from graphopt.torch._compiled import CompiledGraph, Settings
+from graphopt.torch._report import Report, Row
+
+__all__ = ["Report", "Row", "backend", "refresh", "report"]
+
+_graphs: weakref.WeakValueDictionary[int, CompiledGraph] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+def backend(
+    module: GraphModule,
+    examples: Sequence[object],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, object] | None = None,
+) -> Callable[..., Sequence[Any]]:
+    """The options are the library's, and two more.
+
+    strict=True   a graph that graphopt cannot take, or gets wrong, is an error
+    check=False   no comparison with eager PyTorch on first use
+    """
+    library = dict(options or {})
+    if mode and mode.startswith("max-autotune"):
+        library.setdefault("tune", True)
+    settings = Settings(
+        bool(library.pop("strict", False)), bool(library.pop("check", True)), library
+    )
+    graph = CompiledGraph(next(_numbers), module, examples, settings)
+    _graphs[graph.number] = graph
+    return graph
+
+
+def report() -> Report:
+    """A row for each graph that Dynamo holds, and each set of shapes that it has been given."""
+    graphs = list(_graphs.values())
+    return Report(replace(row) for graph in graphs for row in list(graph.rows.values()))
+
+
+def refresh() -> None:
+    """Has every graph read its weights again at its next call."""
+    for graph in list(_graphs.values()):
+        graph.refresh()

@@ -1,0 +1,210 @@
+"""Arithmetic, comparisons, logic and activations."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from graphopt._errors import UnsupportedError
+from graphopt.torch._graph import Graph, Operand, Scalar, Shaped, Type, Value, real
+from graphopt.torch._ops.table import translates
+
+
+def _unary(names: str, make: Callable[[Value], Value], on_integers: bool = True) -> None:
+    @translates(names)
+    def translate(g: Graph, out: Type, x: Shaped) -> Value:
+        return make(x.to(out.dtype)) if on_integers or x.dtype.is_floating_point else x
+
+
+def _binary(names: str, op: str, on_bools: str | None = None) -> None:
+    @translates(names)
+    def translate(g: Graph, out: Type, x: Operand, other: Operand) -> Value:
+        return g.cast(x, out.dtype).apply(out.dtype == torch.bool and on_bools or op, other)
+
+
+def _as_torch(value: Operand) -> Tensor | int | float:
+    """Something of the same standing in PyTorch's rules of promotion."""
+    if isinstance(value, Shaped):
+        return torch.empty([1] * min(value.rank, 1), dtype=value.dtype, device="meta")
+    return 0.0 if isinstance(value, float | torch.SymFloat) else isinstance(value, bool) or 0
+
+
+def _comparison(names: str, op: str, negated: bool = False) -> None:
+    @translates(names)
+    def translate(g: Graph, out: Type, x: Shaped, other: Operand) -> Value:
+        common = torch.result_type(_as_torch(x), _as_torch(other))
+        result = x.to(torch.uint8 if common == torch.bool else common).compare(op, other)
+        return result.apply("Not") if negated else result
+
+
+def _node(op: str) -> Callable[[Value], Value]:
+    return lambda x: x.apply(op)
+
+
+def _truncate(x: Value) -> Value:
+    return x.compare("Less", 0).where(x.apply("Ceil"), x.apply("Floor"), x.dtype)
+
+
+for _op in (
+    "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp HardSwish Log Mish Neg Reciprocal Relu "
+    "Selu Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
+).split():
+    _unary(_op.lower(), _node(_op))
+for _op in ("Ceil", "Floor", "Round"):
+    _unary(_op.lower(), _node(_op), on_integers=False)
+_unary("trunc", _truncate, on_integers=False)
+_unary("logical_not", _node("Not"))
+_unary("bitwise_not", lambda x: x.apply("Not" if x.dtype == torch.bool else "BitwiseNot"))
+_unary("rsqrt", lambda x: x.apply("Sqrt").apply("Reciprocal"))
+_unary("square", lambda x: x * x)
+_unary("log2", lambda x: x.apply("Log") / math.log(2))
+_unary("log10", lambda x: x.apply("Log") / math.log(10))
+# In float32, adding or taking the 1 would lose a small x.
+_unary("log1p", lambda x: (x.to(torch.float64) + 1).apply("Log"))
+_unary("expm1", lambda x: x.to(torch.float64).apply("Exp") - 1)
+_unary("silu", lambda x: x * x.apply("Sigmoid"))
+_unary("relu6", lambda x: x.apply("Clip", 0, 6))
+_unary("hardsigmoid", lambda x: x.apply("HardSigmoid", alpha=1 / 6, beta=0.5))
+_unary("log_sigmoid", lambda x: x.apply("Neg").apply("Softplus").apply("Neg"))
+
+_binary("mul", "Mul", "And")
+_binary("maximum", "Max", "Or")
+_binary("minimum", "Min", "And")
+for _op in ("And", "Or", "Xor"):
+    _binary(f"logical_{_op.lower()} bitwise_{_op.lower()}", f"Bitwise{_op}", _op)
+
+_comparison("eq", "Equal")
+_comparison("ne", "Equal", negated=True)
+_comparison("lt", "Less")
+_comparison("le", "LessOrEqual")
+_comparison("gt", "Greater")
+_comparison("ge", "GreaterOrEqual")
+
+
+def scaled(x: Value, factor: Scalar) -> Value:
+    return x if isinstance(factor, int | float) and factor == 1 else x * factor
+
+
+@translates("add")
+def add(g: Graph, out: Type, x: Operand, other: Operand, alpha: Scalar) -> Value:
+    op = "Or" if out.dtype == torch.bool else "Add"
+    return g.cast(x, out.dtype).apply(op, scaled(g.cast(other, out.dtype), alpha))
+
+
+@translates("sub")
+def sub(g: Graph, out: Type, x: Operand, other: Operand, alpha: Scalar) -> Value:
+    return g.cast(x, out.dtype) - scaled(g.cast(other, out.dtype), alpha)
+
+
+@translates("rsub")
+def rsub(g: Graph, out: Type, x: Operand, other: Operand, alpha: Scalar) -> Value:
+    return sub(g, out, other, x, alpha)
+
+
+@translates("fmod")
+def fmod(g: Graph, out: Type, x: Operand, other: Operand) -> Value:
+    return g.cast(x, out.dtype).apply("Mod", other, fmod=1)
+
+
+@translates("remainder")
+def remainder(g: Graph, out: Type, x: Operand, other: Operand) -> Value:
+    if not out.dtype.is_floating_point:
+        return g.cast(x, out.dtype).apply("Mod", other)
+    rest = fmod(g, out, x, other)
+    opposed = (rest * g.cast(other, out.dtype).apply("Sign")).compare("Less", 0)
+    return opposed.where(rest + other, rest, out.dtype)
+
+
+@translates("div")
+def div(g: Graph, out: Type, x: Operand, other: Operand, rounding_mode: str | None = None) -> Value:
+    dividend, is_float = g.cast(x, out.dtype), out.dtype.is_floating_point
+    if rounding_mode == "floor":
+        whole = (dividend - remainder(g, out, x, other)) / other
+        return whole.apply("Round") if is_float else whole
+    return _truncate(dividend / other) if rounding_mode and is_float else dividend / other
+
+
+@translates("floor_divide")
+def floor_divide(g: Graph, out: Type, x: Operand, other: Operand) -> Value:
+    return div(g, out, x, other, "floor")
+
+
+@translates("pow")
+def power(g: Graph, out: Type, x: Operand, exponent: Operand) -> Value:
+    base = g.cast(x, out.dtype)
+    if isinstance(exponent, int | float) and exponent in (2, 3):
+        return base * base if exponent == 2 else base * base * base
+    return base.apply("Pow", exponent)
+
+
+@translates("clamp clamp_min clamp_max")
+def clamp(
+    g: Graph, out: Type, x: Shaped, min: Operand | None = None, max: Operand | None = None
+) -> Value:
+    y = x.to(out.dtype) if min is None else x.to(out.dtype).apply("Max", min)
+    return y if max is None else y.apply("Min", max)
+
+
+@translates("hardtanh")
+def hardtanh(g: Graph, out: Type, x: Shaped, min_val: Scalar, max_val: Scalar) -> Value:
+    return clamp(g, out, x, min_val, max_val)
+
+
+@translates("where")
+def where(g: Graph, out: Type, condition: Shaped, x: Operand, other: Operand) -> Value:
+    return condition.where(x, other, out.dtype)
+
+
+@translates("masked_fill")
+def masked_fill(g: Graph, out: Type, x: Shaped, mask: Shaped, value: Operand) -> Value:
+    return mask.where(value, x, out.dtype)
+
+
+@translates("isnan")
+def isnan(g: Graph, out: Type, x: Shaped) -> Value:
+    return (x if x.dtype.is_floating_point else x.to(torch.float32)).compare("IsNaN")
+
+
+@translates("isinf")
+def isinf(g: Graph, out: Type, x: Shaped) -> Value:
+    return (x if x.dtype.is_floating_point else x.to(torch.float32)).compare("IsInf")
+
+
+@translates("gelu")
+def gelu(g: Graph, out: Type, x: Shaped, approximate: str) -> Value:
+    return x.apply("Gelu", approximate=approximate)
+
+
+@translates("leaky_relu")
+def leaky_relu(g: Graph, out: Type, x: Shaped, negative_slope: Scalar) -> Value:
+    return x.apply("LeakyRelu", alpha=real(negative_slope))
+
+
+@translates("prelu")
+def prelu(g: Graph, out: Type, x: Shaped, weight: Shaped) -> Value:
+    return x.apply("PRelu", weight.reshape([-1, *[1] * (x.rank - 2)] if x.rank > 1 else []))
+
+
+@translates("elu")
+def elu(g: Graph, out: Type, x: Shaped, alpha: Scalar) -> Value:
+    return x.apply("Elu", alpha=real(alpha))
+
+
+@translates("celu")
+def celu(g: Graph, out: Type, x: Shaped, alpha: Scalar) -> Value:
+    return x.apply("Celu", alpha=real(alpha))
+
+
+@translates("softplus")
+def softplus(g: Graph, out: Type, x: Shaped, beta: Scalar, threshold: Scalar) -> Value:
+    steep = scaled(x, beta)
+    curve = scaled(steep.apply("Softplus"), 1 / real(beta))
+    return steep.compare("Greater", threshold).where(x, curve, out.dtype)
+
+
+@translates("dropout feature_dropout alpha_dropout feature_alpha_dropout")
+def dropout(g: Graph, out: Type, x: Shaped, p: float, train: bool) -> Value:
+    if train and p > 0:
+        raise UnsupportedError("it has a dropout in training mode; call eval() on the model")
+    return x

@@ -1,0 +1,94 @@
+"""Comparing graphopt with eager PyTorch, in answer and in time."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphopt.torch._executor import Call, Executor
+
+TOLERANCE = 2e-4  # Of the range of eager's output.
+ROUNDINGS_ALLOWED = 8  # Where the graph computes in a type too coarse for that.
+ENOUGH_MS = 200.0  # Of timing, for each side.
+MOST_RUNS = 10
+ATTEMPTS = 3  # A loss is confirmed, since one interruption can cause it.
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    copy = tensor.new_empty_strided(tensor.shape, tensor.stride())
+    return copy.copy_(tensor.detach())
+
+
+def _difference(ours: object, eager: object, tolerance: float) -> str | None:
+    if not isinstance(ours, Tensor) or not isinstance(eager, Tensor):
+        return None if ours == eager else f"is {ours}, not {eager}"
+    if (ours.dtype, ours.shape) != (eager.dtype, eager.shape):
+        return f"is {ours.dtype} {list(ours.shape)}, not {eager.dtype} {list(eager.shape)}"
+    if not eager.is_floating_point() or not eager.numel():
+        return None if torch.equal(ours, eager) else "has different integers"
+    finite = eager.nan_to_num(0, 0, 0)
+    span = max(float(finite.max()), 0) - min(float(finite.min()), 0)
+    close = torch.isclose(ours, eager, rtol=0, atol=tolerance * span, equal_nan=True)
+    if close.all():
+        return None
+    return f"is off by {float((ours - eager)[~close].abs().max()):.3g}, in a range of {span:.3g}"
+
+
+class Trial:
+    """Both sides run on copies of any argument that the graph writes to."""
+
+    def __init__(self, call: Call, executor: Executor, eager: Callable[..., Sequence[Any]]) -> None:
+        self._call, self._executor, self._eager = call, executor, eager
+        self.ours_ms = self.eager_ms = math.inf
+        self.outputs: list[Tensor] = []  # Of our latest run, for the real call to finish with.
+
+    def _timed(self, run: Callable[[Call], Sequence[Any]]) -> tuple[list[Any], float]:
+        program, given = self._call.program, self._call.arguments
+        arguments = [_copy(each) if i in program.writes else each for i, each in enumerate(given)]
+        wait = torch.cuda.synchronize if program.device.type == "cuda" else lambda device: None
+        wait(program.device)
+        start = time.perf_counter()
+        results = run(Call(program, arguments))
+        wait(program.device)
+        spent_ms = 1e3 * (time.perf_counter() - start)
+        return [*results, *(arguments[i] for i in program.writes)], spent_ms
+
+    def _fastest(self, run: Callable[[Call], Sequence[Any]]) -> tuple[list[Any], float]:
+        """Runs follow each other, since one side's spinning threads would slow the other."""
+        times_ms: list[float] = []
+        while sum(times_ms) < ENOUGH_MS and len(times_ms) < MOST_RUNS:
+            results, spent_ms = self._timed(run)
+            times_ms.append(spent_ms)
+        return results, min(times_ms)
+
+    def _run_ours(self, call: Call) -> Sequence[Any]:
+        self.outputs = self._executor.run(call)
+        return call.finish(self.outputs)
+
+    def _run_eager(self, call: Call) -> Sequence[Any]:
+        return self._eager(*call.arguments)
+
+    def _compare(self, ours: Sequence[Any], eager: Sequence[Any]) -> str | None:
+        tolerance = max(TOLERANCE, ROUNDINGS_ALLOWED * self._call.program.coarsest_epsilon)
+        with torch.no_grad():
+            for i, pair in enumerate(zip(ours, eager, strict=True)):
+                if difference := _difference(*pair, tolerance):
+                    return f"graphopt's answer differs from eager's: result {i} {difference}"
+        return None
+
+    def check(self, timed: bool) -> str | None:
+        """Says how the answers differ, if they do. If `timed`, it finds both times too."""
+        if not timed:
+            return self._compare(self._timed(self._run_ours)[0], self._timed(self._run_eager)[0])
+        for attempt in range(ATTEMPTS):
+            ours, ours_ms = self._fastest(self._run_ours)
+            eager, eager_ms = self._fastest(self._run_eager)
+            self.ours_ms, self.eager_ms = min(self.ours_ms, ours_ms), min(self.eager_ms, eager_ms)
+            if not attempt and (wrong := self._compare(ours, eager)):
+                return wrong
+            if self.ours_ms <= self.eager_ms:
+                break
+        return None

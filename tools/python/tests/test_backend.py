@@ -1,0 +1,329 @@
+import copy
+import gc
+import subprocess
+import sys
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from support import FORCED, assert_agree, assert_all_ran_in_graphopt, compiled, rows
+from torch import nn
+
+import graphopt
+from graphopt.torch._executor import Executor
+
+
+def network():
+    layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(inplace=True)]
+    model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5))
+    model[1].running_mean.normal_()
+    return model.eval()
+
+
+def images(count=2, side=8):
+    return torch.randn(count, 3, side, side)
+
+
+@pytest.fixture
+def executors(monkeypatch):
+    """A weak reference to each one made: that is, to each packing of the weights."""
+    made, make = [], Executor.__init__
+
+    def record(self, *arguments):
+        made.append(weakref.ref(self))
+        make(self, *arguments)
+
+    monkeypatch.setattr(Executor, "__init__", record)
+    return made
+
+
+def test_the_backend_is_found_by_its_name():
+    assert torch._dynamo.lookup_backend("graphopt") is graphopt.torch.backend
+
+
+def test_the_package_does_not_need_torch():
+    code = "import sys, graphopt; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_changing_shapes_share_one_graph_and_its_weights(executors):
+    model = network()
+    fast = compiled(model, dynamic=True)
+    for x in (images(2), images(5), images(4, 11), images(2)):
+        assert_agree(fast(x), model(x))
+    assert [row.calls for row in rows()] == [2, 1, 1] and len(executors) == 1
+    assert_all_ran_in_graphopt()
+
+
+def test_sizes_and_numbers_that_change():
+    def f(x, start, scale):
+        n = x.shape[0]
+        return x[start : (n + 3) // 2] * scale / n + torch.arange(n * n).sum(), n * 2 + start
+
+    fast = compiled(f)
+    for n, start, scale in ((6, 1, 0.5), (8, 2, 1.5), (9, 3, 2.5), (12, 2, 2.5), (12, 4, 2.5)):
+        x = torch.randn(n, 3)
+        assert_agree(fast(x, start, scale), f(x, start, scale))
+    assert_all_ran_in_graphopt()
+
+
+def test_graph_breaks_and_several_outputs():
+    def f(x):
+        y = x.exp()
+        if y.sum() > 4:
+            y += 1
+        return {"y": y * 2, "best": y.argmax(), "x": x}
+
+    fast = compiled(f)
+    for x in (torch.ones(3), -torch.rand(3)):
+        assert_agree(fast(x), f(x))
+    assert len({row.graph for row in rows()}) == 3
+    assert_all_ran_in_graphopt()
+
+
+def test_layouts_are_those_of_eager():
+    model = network()[:3].to(memory_format=torch.channels_last)
+    fast = compiled(model, dynamic=False)
+    for x in (images().to(memory_format=torch.channels_last), images(2, 16)[:, :, ::2, 1:9]):
+        assert_agree(fast(x), model(x))
+        assert fast(x).stride() == model(x).stride()
+
+
+def test_results_share_memory_as_in_eager():
+    def f(x):
+        x[0] += 1
+        y = x * 2
+        return y, y.T[1:], x[1:]
+
+    x = torch.randn(4, 3)
+    ours, eager = x.clone()[1:], x.clone()[1:]
+    results = [(*compiled(f)(ours), ours), (*f(eager), eager)]
+    for each in results:
+        each[1].add_(10)
+        each[2].mul_(3)
+    assert_agree(*results)
+    assert_all_ran_in_graphopt()
+
+
+def load(model):
+    model.load_state_dict(network().state_dict())
+
+
+def assign(model):
+    model.load_state_dict(network().state_dict(), assign=True)
+
+
+def one_element(model):
+    model[0].weight[3, 1, 1, 2] += 5
+
+
+def buffer(model):
+    model[1].running_var.mul_(3)
+
+
+def through_data(model):
+    model[0].weight.data.mul_(2)
+
+
+def through_numpy(model):
+    model[5].bias.detach().numpy()[2] = 7
+
+
+def new_data(model):
+    model[5].weight.data = torch.randn(5, 8)
+
+
+@pytest.mark.parametrize(
+    "change", [load, assign, one_element, buffer, through_data, through_numpy, new_data]
+)
+def test_changed_weights_are_noticed(change, executors):
+    model, x = network(), images()
+    fast = compiled(model)
+    before = fast(x)
+    change(model)
+    assert not torch.allclose(before, model(x), atol=1e-3)
+    for _ in range(2):
+        assert_agree(fast(x), model(x))
+    assert len(executors) == 2
+
+
+def test_weights_made_in_inference_mode():
+    with torch.inference_mode():
+        model, x = network(), images()
+        fast = compiled(model)
+        fast(x)
+        load(model)
+        assert_agree(fast(x), model(x))
+
+
+def test_refresh_finds_what_sampling_misses():
+    model, x = network(), images()
+    fast = compiled(model)
+    fast(x)
+    model[0].weight.data.view(-1)[1] += 5
+    graphopt.torch.refresh()
+    assert_agree(fast(x), model(x))
+
+
+def test_modules_that_share_a_graph_keep_their_own_weights(executors):
+    fast, x = compiled(lambda model, x: model(x)), images()
+    models = [network(), network()]
+    for model in models * 2:
+        assert_agree(fast(model, x), model(x))
+    assert len(rows()) == 1 and len(executors) == 2
+    del model, models[1]
+    gc.collect()
+    assert executors[0]() and not executors[1]()
+
+
+def test_a_weight_that_always_changes_becomes_an_input(executors):
+    model, x = network(), images()
+    fast = compiled(model)
+    with pytest.warns(graphopt.FallbackWarning, match="change at every call") as caught:
+        for _ in range(14):
+            model[5].bias += 1
+            assert_agree(fast(x), model(x))
+    assert len(caught) == 1 and len(executors) == 9
+
+
+def test_the_check_does_not_repeat_a_write():
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("count", torch.zeros(()))
+
+        def forward(self, x):
+            return x.mul_(2) + self.count.add_(1)
+
+    ours, eager = Counting(), Counting()
+    x, y = torch.ones(3), torch.ones(3)
+    with pytest.MonkeyPatch.context() as patch:
+        slow_down(patch, "eager")
+        fast = compiled(ours, {})
+        for _ in range(2):
+            assert_agree((fast(x), x, ours.count), (eager(y), y, eager.count))
+    assert_all_ran_in_graphopt()
+
+
+def test_a_write_to_inputs_that_overlap_runs_in_pytorch():
+    def f(a, b):
+        return a.add_(1) + b
+
+    x, y = torch.zeros(4), torch.zeros(4)
+    with pytest.warns(graphopt.FallbackWarning, match="memory another input shares"):
+        assert_agree(compiled(f, {"check": False})(x[:3], x[1:]), f(y[:3], y[1:]))
+
+
+def test_threads_share_a_graph():
+    model, inputs = network(), [images() for _ in range(40)]
+    fast = torch.no_grad()(compiled(model))
+    fast(inputs[0])
+    with ThreadPoolExecutor(4) as pool:
+        assert_agree(list(pool.map(fast, inputs)), [model(x) for x in inputs])
+
+
+@pytest.mark.parametrize(
+    "make, gradients, cause",
+    [
+        (lambda: torch.lgamma, False, "operator 'aten.lgamma.default'"),
+        (lambda: torch.rand_like, False, "operator 'aten.rand_like.default'"),
+        (lambda: lambda x: x.cfloat() * 2, False, "complex64"),
+        (network, True, "needs gradients"),
+        (lambda: network().train(), False, "batch norm in training mode"),
+        (nn.Dropout, False, "dropout in training mode"),
+    ],
+)
+def test_a_graph_that_cannot_be_taken(make, gradients, cause):
+    model, x = make(), images()
+    twin = copy.deepcopy(model)
+    with torch.set_grad_enabled(gradients):
+        fast = compiled(lambda x: model(x), {})
+        with pytest.warns(graphopt.FallbackWarning, match=cause) as caught:
+            for _ in range(2):
+                with torch.random.fork_rng():
+                    ours = fast(x)
+                assert_agree(ours, twin(x))
+        assert len(caught) == 1 and ours.requires_grad == gradients
+        assert [(row.executor, cause in row.reason) for row in rows()] == [("pytorch", True)]
+        with pytest.raises(graphopt.UnsupportedError, match=cause):
+            compiled(lambda x: model(x), {"strict": True})(x)
+
+
+def test_a_bad_input_raises_pytorchs_error_and_changes_nothing():
+    model = nn.Embedding(4, 2)
+    fast = compiled(model, {"check": False})
+    with pytest.raises(IndexError):
+        fast(torch.tensor([9]))
+    assert_agree(fast(torch.tensor([3])), model(torch.tensor([3])))
+    assert_all_ran_in_graphopt()
+
+
+@pytest.mark.parametrize("option", ["thread", "device"])
+def test_a_wrong_option_is_an_error(option):
+    with pytest.raises(graphopt.UsageError, match=f"no option '{option}'"):
+        compiled(network(), {option: 1})(images())
+
+
+def slow_down(patch, side):
+    """A clock on which one side takes a second, and all else next to nothing."""
+    now = [0.0]
+    owner, name = (Executor, "run") if side == "ours" else (graphopt.torch.CompiledGraph, "_eager")
+    original = getattr(owner, name)
+
+    def tick():
+        now[0] += 1e-6
+        return now[0]
+
+    def slow(*arguments):
+        now[0] += 1
+        return original(*arguments)
+
+    patch.setattr(owner, name, slow)
+    patch.setattr(time, "perf_counter", tick)
+
+
+def test_the_faster_graph_is_kept_and_reported(monkeypatch):
+    slow_down(monkeypatch, "eager")
+    model, x = network(), images()
+    assert_agree(compiled(model, {})(x), model(x))
+    (row,) = rows()
+    assert (row.executor, row.device, row.shapes) == ("graphopt", "cpu", ((2, 3, 8, 8),))
+    assert row.predicted_ms > 0 and row.measured_ms < row.eager_ms and row.compile_s > 0
+    assert "2x3x8x8" in str(graphopt.torch.report())
+
+
+def test_eager_is_kept_if_it_is_faster(monkeypatch, executors):
+    slow_down(monkeypatch, "ours")
+    model, x = network(), images()
+    fast = compiled(model, {})
+    with pytest.warns(graphopt.FallbackWarning, match="slower"):
+        fast(x)
+    assert torch.equal(fast(x), model(x))
+    assert rows()[0].executor == "pytorch" and not executors[0]()
+
+
+@pytest.mark.parametrize("fault", [0.01, float("nan")])
+def test_eager_is_kept_if_the_answer_is_wrong(monkeypatch, fault):
+    run = Executor.run
+    monkeypatch.setattr(Executor, "run", lambda *given: [y + fault for y in run(*given)])
+    model, x = network(), images()
+    with pytest.warns(graphopt.FallbackWarning, match="answer differs"):
+        assert torch.equal(compiled(model, {})(x), model(x))
+    with pytest.raises(graphopt.UnsupportedError, match="answer differs"):
+        compiled(model, {"strict": True})(x)
+    assert not torch.allclose(compiled(model, FORCED)(x), model(x))
+
+
+def test_a_device_that_graphopt_lacks_is_named():
+    with pytest.warns(graphopt.FallbackWarning, match="device 'meta'"):
+        assert compiled(lambda x: x + 1, {})(torch.ones(2, device="meta")).is_meta
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_tensors_on_a_gpu_run_there():
+    model, x = network().cuda(), images().cuda()
+    with torch.backends.cudnn.flags(allow_tf32=False):
+        assert_agree(compiled(model)(x), model(x))
+    assert [(row.executor, row.device) for row in rows()] == [("graphopt", "cuda:0")]
