@@ -48,6 +48,7 @@ include tools/Makefile.inc
 include tools/command/Makefile.inc
 include tools/examples/Makefile.inc
 include tools/ort/Makefile.inc
+include tools/python/Makefile.inc
 include tests/support/Makefile.inc
 include tests/bench/Makefile.inc
 include tests/cuda/Makefile.inc
