@@ -16,6 +16,7 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/pattern.c lib/rewrite/pattern.h \
 	lib/rewrite/rule.h \
 	lib/rewrite/rule_file.c \
+	lib/rewrite/rules/absorb.c \
 	lib/rewrite/rules/algebra.c \
 	lib/rewrite/rules/concat.c \
 	lib/rewrite/rules/identities.c \

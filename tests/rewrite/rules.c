@@ -121,6 +121,20 @@ static const struct {
       FILTERED "B = float[$d,1,1] b = Add(t, B) y = AveragePool<kernel_shape=[2,2]>(b) }",
       FILTERED "B = float[$d,1,1] b = Add(t, B) "
                "y = AveragePool<kernel_shape=[2,2], pads=[1,1,0,0], count_include_pad=1>(b) }" },
+    { "absorb-projection",
+      "(float[6,1,4] q, float[$a,2,$b] x) => (y) { W = float[$b,24] B = float[24] m = MatMul(x, W) "
+      "p = Add(m, B) k, v = Split<axis=2>(p) S = int64[3] {-1, 6, 4} r = Reshape(k, S) "
+      "t = Transpose<perm=[1,2,0]>(r) s = MatMul(q, t) h = Reshape(v, S) "
+      "u = Transpose<perm=[1,0,2]>(h) y = MatMul(s, u) }",
+      "(float[3,$a,4] q, float[$a,$b] x) => (y) { W = float[$b,12] k = MatMul(x, W) "
+      "S = int64[3] {-1, 3, 4} r = Reshape(k, S) t = Transpose<perm=[1,2,0]>(r) y = MatMul(q, t) "
+      "}" },
+    { "absorb-projection",
+      "(float[2,3,1,$a] p, float[2,$a,$b] x) => (y) { W = float[$b,12] B = float {2} "
+      "m = MatMul(x, W) v = Add(m, B) S = int64[4] {2, -1, 3, 4} r = Reshape(v, S) "
+      "t = Transpose<perm=[0,2,1,3]>(r) y = MatMul(p, t) }",
+      "(float[1,$a] p, float[$a,$b] x) => (y) { W = float[$b,12] B = float[$a,1] m = MatMul(x, W) "
+      "v = Add(m, B) y = MatMul(p, v) }" },
     { "slice-early",
       PRODUCT "s = Softmax(t) A = int64[1] {0} B = int64[1] {1} y = Slice(s, A, B, A) }",
       ROWS_AND_T "t = Relu(x) A = int64[1] {0} B = int64[1] {1} y = Slice(t, A, B, A) }" },
