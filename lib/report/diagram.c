@@ -108,15 +108,14 @@ static void draw_fold(go_diagram *diagram, int f, double total_ns)
     double time_ns = 0;
     for (int i = fold->first; i < end; i++)
         time_ns += go_report_step_ns(diagram->report, i);
-    const char *name = go_format(arena, " %s", name_fold(diagram, f));
+    const char *name = go_format(arena, " %s%s", name_fold(diagram, f), fold->alike ? " ≈" : "");
     const char *cost = go_format(arena, " %s · %s", go_time_text(time_ns).str,
                                  go_share_text(time_ns, total_ns).str);
     const char *label = go_format(
         arena,
         "<table border=\"0\" cellspacing=\"0\" cellpadding=\"1\"><tr><td rowspan=\"2\">%s</td>"
         "<td align=\"left\">%s</td></tr><tr><td align=\"left\">%s</td></tr></table>",
-        go_bold_markup(arena, go_format(arena, "%s× %d", fold->alike ? "≈" : "", fold->repeats), 20,
-                       GO_INK),
+        go_bold_markup(arena, go_format(arena, "× %d", fold->repeats), 20, GO_INK),
         go_bold_markup(arena, name, 10, GO_INK), go_markup(arena, cost, 9, GO_FAINT_INK));
     const char *tooltip =
         go_format(arena, "Kernels %d to %d: %d blocks of %d%s", fold->first, end - 1, fold->repeats,

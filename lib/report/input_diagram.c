@@ -14,6 +14,10 @@ static const struct tint {
 };
 #define GREY "#e4e7eb"
 
+/* Past this many boxes a kernel's nodes share one: dot takes 10 s over 800 boxes in 160 clusters.
+ */
+enum { MOST_BOXES = 240, MOST_LINES = 8 };
+
 typedef struct sheet {
     go_diagram *diagram;
     const int *step_of;    /* For each node, the step that covers it. */
@@ -67,27 +71,74 @@ static void draw_node(sheet *s, int node, int cluster, const struct tint *tint)
                 node == diagram->focus_node ? "3" : "1", "height", "0.24", "margin", "0.1,0.02") });
 }
 
-static int draw_kernel(sheet *s, int step, const struct tint *tint)
+static const char *kernel_tooltip(const sheet *s, int step)
+{
+    const go_report *report = s->diagram->report;
+    return go_format(s->diagram->arena, "Kernel %d: %s, %s", step,
+                     go_kernel_algorithm(&report->plan->steps.at[step].kernel).str,
+                     go_time_text(go_report_step_ns(report, step)).str);
+}
+
+static const char *kernel_label(const sheet *s, int step, const struct tint *tint)
+{
+    go_arena *arena = s->diagram->arena;
+    return go_bold_markup(arena,
+                          go_kernel_title(arena, &s->diagram->report->plan->steps.at[step].kernel),
+                          9, tint->rule);
+}
+
+/* One box, with a line for each run of nodes that have one scope. */
+static void draw_step_as_list(sheet *s, int step, const struct tint *tint)
 {
     go_diagram *diagram = s->diagram;
     go_arena *arena = diagram->arena;
-    const go_kernel *kernel = &diagram->report->plan->steps.at[step].kernel;
-    const char *tooltip =
-        go_format(arena, "Kernel %d: %s, %s", step, go_kernel_algorithm(kernel).str,
-                  go_time_text(go_report_step_ns(diagram->report, step)).str);
-    return go_draw(
+    const go_ints *housed = &s->housed[step];
+    const go_report_node *nodes = diagram->report->nodes.at;
+    go_text label = { .arena = arena }, tooltip = { .arena = arena };
+    go_text_add(&label,
+                "<table border=\"0\" cellspacing=\"0\" cellpadding=\"1\"><tr><td align=\"left\">%s"
+                "</td></tr>",
+                kernel_label(s, step, tint));
+    for (int i = 0, line = 1; i < housed->count; line++) {
+        const go_report_node *first = &nodes[housed->at[i]];
+        go_tally ops = { .arena = arena };
+        bool is_free = true;
+        for (; i < housed->count &&
+               (line == MOST_LINES || !strcmp(nodes[housed->at[i]].scope, first->scope));
+             i++) {
+            go_tally_add(&ops, go_tail_text(nodes[housed->at[i]].op, 32).str, 1);
+            is_free &= s->step_of[housed->at[i]] == GO_NONE;
+        }
+        go_text_add(&label, "<tr><td align=\"left\">%s</td><td align=\"right\">%s</td></tr>",
+                    (is_free ? go_markup : go_bold_markup)(arena, go_tally_text(&ops, ", ", 48), 10,
+                                                           is_free ? GO_FAINT_INK : GO_INK),
+                    go_markup(arena,
+                              go_format(arena, "  %s", go_diagram_name(diagram, step, first)), 8,
+                              GO_FAINT_INK));
+    }
+    go_text_add(&label, "</table>");
+    go_text_add(&tooltip, "%s\n", kernel_tooltip(s, step));
+    for (int i = 0; i < housed->count; i++)
+        go_text_add(&tooltip, "%s\n", go_name_text(nodes[housed->at[i]].label).str);
+    const int box = go_draw(
         diagram->drawing,
-        (go_mark){ GO_CLUSTER, go_diagram_cluster(diagram, step),
-                   .label = go_bold_markup(arena, go_kernel_title(arena, kernel), 9, tint->rule),
-                   .tooltip = tooltip,
-                   .look = GO_LOOK("style", "rounded,filled", "fillcolor", tint->fill, "color",
-                                   tint->fill, "margin", "7") });
+        (go_mark){ GO_BOX, go_diagram_cluster(diagram, step), .label = go_text_string(&label),
+                   .tooltip = go_text_string(&tooltip),
+                   .look = GO_LOOK("shape", "box", "style", "rounded,filled", "fillcolor",
+                                   tint->fill, "color", tint->rule, "margin", "0.08,0.04") });
+    for (int i = 0; i < housed->count; i++)
+        s->box[housed->at[i]] = box;
 }
 
 /* Free views lie in the cluster too, greyed: outside it, arrows would leave it and come back. */
 static void draw_step(sheet *s, int step, const struct tint *tint)
 {
-    const int cluster = draw_kernel(s, step, tint);
+    const int cluster =
+        go_draw(s->diagram->drawing,
+                (go_mark){ GO_CLUSTER, go_diagram_cluster(s->diagram, step),
+                           .label = kernel_label(s, step, tint), .tooltip = kernel_tooltip(s, step),
+                           .look = GO_LOOK("style", "rounded,filled", "fillcolor", tint->fill,
+                                           "color", tint->fill, "margin", "7") });
     s->last_name = "";
     for (int i = 0; i < s->housed[step].count; i++) {
         const int node = s->housed[step].at[i];
@@ -197,10 +248,14 @@ const char *go_report_input_dot(go_arena *arena, const go_report *report,
         else if (whole && !report->nodes.at[i].constant)
             draw_node(&s, i, 0, NULL);
     }
+    int n_boxes = 0;
+    for (int i = 0; i < n_steps; i++)
+        n_boxes += s.diagram->outline.shown_as[i] == i ? s.housed[i].count : 0;
     for (int i = 0, n_drawn = 0; i < n_steps; i++) {
         const int shown = s.diagram->outline.shown_as[i];
         if (shown == i && s.housed[i].count)
-            draw_step(&s, i, &tints[n_drawn++ % GO_COUNT(tints)]);
+            (n_boxes > MOST_BOXES ? draw_step_as_list
+                                  : draw_step)(&s, i, &tints[n_drawn++ % GO_COUNT(tints)]);
         else if (shown != GO_NONE)
             alias_step(&s, i, shown);
     }

@@ -39,9 +39,9 @@ static const char *tooltip_of(const go_diagram *diagram, int index)
     const go_step *step = &report->plan->steps.at[index];
     const go_price *price = &step->kernel.price;
     go_text text = { .arena = arena };
-    go_text_add(&text, "Kernel %d: %s\nPredicted %s, bound by %s\n", index,
-                go_kernel_title(arena, &step->kernel), go_time_text(price->cost_ns).str,
-                go_bound_name(price->bound));
+    go_text_add(&text, "Kernel %d: %s, by %s\nPredicted %s, bound by %s\n", index,
+                go_kernel_title(arena, &step->kernel), go_kernel_algorithm(&step->kernel).str,
+                go_time_text(price->cost_ns).str, go_bound_name(price->bound));
     if (report->step_ns)
         go_text_add(&text, "Measured %s\n", go_time_text(report->step_ns[index]).str);
     const go_tally fused = go_kernel_fused(arena, &step->kernel);
@@ -63,17 +63,18 @@ static const char *tooltip_of(const go_diagram *diagram, int index)
 /* A row of a box, with markup at its left and perhaps at its right. */
 static void add_row(go_text *label, const char *left, const char *right, const char *cell)
 {
-    go_text_add(label, "<tr><td %s width=\"6\"></td><td %s align=\"left\"%s>%s</td>", cell, cell,
+    static const char margin[] = "<td width=\"6\" height=\"1\" fixedsize=\"true\"></td>";
+    go_text_add(label, "<tr>%s<td %s align=\"left\"%s>%s</td>", margin, cell,
                 right ? "" : " colspan=\"2\"", left);
     if (right)
         go_text_add(label, "<td %s align=\"right\">%s</td>", cell, right);
-    go_text_add(label, "<td %s width=\"6\"></td></tr>", cell);
+    go_text_add(label, "%s</tr>", margin);
 }
 
 /* The operators in a kernel, on up to three lines. */
 static void add_ops(go_text *label, const go_tally *ops)
 {
-    enum { COLUMNS = 52, MOST_LINES = 3 };
+    enum { COLUMNS = 56, MOST_LINES = 3 };
     go_arena *arena = label->arena;
     for (int first = 0, line = 1; first < ops->items.count; line++) {
         go_tally part = *ops;
@@ -136,7 +137,7 @@ static int draw_step(go_diagram *diagram, int index, double total_ns)
     add_ops(&label, &ops);
     const go_report_node node = go_step_node(arena, report, step);
     const char *how =
-        go_format(arena, "  %s · %s", go_kernel_algorithm(&step->kernel).str, step->layout);
+        go_format(arena, "  %s · %s", go_kernel_main_algorithm(arena, &step->kernel), step->layout);
     add_row(&label, go_markup(arena, go_diagram_name(diagram, index, &node), 9, GO_FAINT_INK),
             go_markup(arena, how, 9, GO_FAINT_INK), "height=\"16\"");
     if (report->step_ns) {
@@ -146,7 +147,7 @@ static int draw_step(go_diagram *diagram, int index, double total_ns)
                 "height=\"12\" valign=\"top\"");
     }
     /* An empty row, which gives the boxes one width. */
-    go_text_add(&label, "<tr><td></td><td colspan=\"2\" width=\"260\"></td><td></td></tr></table>");
+    go_text_add(&label, "<tr><td></td><td colspan=\"2\" width=\"300\"></td><td></td></tr></table>");
     return go_draw(diagram->drawing, (go_mark){ GO_BOX, go_diagram_cluster(diagram, index),
                                                 .label = go_text_string(&label),
                                                 .tooltip = tooltip_of(diagram, index) });

@@ -136,6 +136,19 @@ const char *go_kernel_title(go_arena *arena, const go_kernel *kernel)
     return go_text_string(&title);
 }
 
+const char *go_kernel_main_algorithm(go_arena *arena, const go_kernel *kernel)
+{
+    go_text text = { .arena = arena };
+    const char *last = "";
+    for (int i = 0; i < kernel->n_stages; i++) {
+        if (kernel->stage[i]->anchor == GO_OP_NONE || !strcmp(last, kernel->algorithm[i].name))
+            continue;
+        go_text_add(&text, "%s%s", *last ? "+" : "", kernel->algorithm[i].name);
+        last = kernel->algorithm[i].name;
+    }
+    return *last ? go_text_string(&text) : go_strdup(arena, go_kernel_algorithm(kernel).str);
+}
+
 go_tally go_kernel_fused(go_arena *arena, const go_kernel *kernel)
 {
     go_tally fused = { .arena = arena };

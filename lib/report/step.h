@@ -43,6 +43,9 @@ bool go_step_is_reorder(const go_step *step);
 /* "conv 3×3/2 → max_pool 3×3/2" */
 const char *go_kernel_title(go_arena *arena, const go_kernel *kernel);
 
+/* Its algorithms, each once. In a chain, only those of the stages that have anchors. */
+const char *go_kernel_main_algorithm(go_arena *arena, const go_kernel *kernel);
+
 /* What its programs compute, beside the anchors: "add", "relu". */
 go_tally go_kernel_fused(go_arena *arena, const go_kernel *kernel);
 

@@ -100,8 +100,8 @@ static void add_dearest(go_text *out, const go_report *report, bool colour)
         GO_GRID_ROW(&grid, go_share_text(group->time_ns, total_ns).str,
                     group->count > 1 ? go_format(arena, "%d ×", group->count) : "",
                     go_time_text(group->time_ns / group->count).str,
-                    go_kernel_title(arena, &step->kernel), go_kernel_algorithm(&step->kernel).str,
-                    go_shape_text(&step->type).str,
+                    go_kernel_title(arena, &step->kernel),
+                    go_kernel_main_algorithm(arena, &step->kernel), go_shape_text(&step->type).str,
                     go_tail_text(go_step_node(arena, report, step).label, 32).str);
     }
     go_text_add(out, "\n%s\n", go_styled(arena, colour, GO_BOLD, "Dearest kernels"));

@@ -41,8 +41,9 @@ static void add_kernels(go_text *out, const go_report *report)
         const go_price *price = &step->kernel.price;
         const double time_ns = report->step_ns[i];
         GO_GRID_ROW(&grid, go_format(arena, "%d", i), go_kernel_title(arena, &step->kernel),
-                    go_kernel_algorithm(&step->kernel).str, go_time_text(price->cost_ns).str,
-                    go_time_text(time_ns).str, error_text(arena, price->cost_ns, time_ns),
+                    go_kernel_main_algorithm(arena, &step->kernel),
+                    go_time_text(price->cost_ns).str, go_time_text(time_ns).str,
+                    error_text(arena, price->cost_ns, time_ns),
                     go_share_text(time_ns, total_ns).str, rate_text(arena, price->flops, time_ns),
                     rate_text(arena, price->bytes, time_ns), go_bound_name(price->bound),
                     nodes_text(arena, report, step));
@@ -58,7 +59,7 @@ static void add_totals(go_text *out, const go_report *report, bool colour)
     for (int i = 0; i < report->plan->steps.count; i++) {
         const go_kernel *kernel = &report->plan->steps.at[i].kernel;
         const char *family = go_format(arena, "%s, %s", go_kernel_title(arena, kernel),
-                                       go_kernel_algorithm(kernel).str);
+                                       go_kernel_main_algorithm(arena, kernel));
         go_tally_add(&measured, family, report->step_ns[i]);
         go_tally_add(&predicted, family, kernel->price.cost_ns);
         go_tally_add(&flops, family, kernel->price.flops);
@@ -93,11 +94,11 @@ static void add_misses(go_text *out, const go_report *report, bool colour)
         const go_step *step = &report->plan->steps.at[order[i]];
         const double predicted_ns = step->kernel.price.cost_ns;
         const double measured_ns = report->step_ns[order[i]];
-        GO_GRID_ROW(&grid, go_format(arena, "#%d", order[i]), go_time_text(miss_ns[order[i]]).str,
-                    predicted_ns > measured_ns ? "too high" : "too low",
-                    error_text(arena, predicted_ns, measured_ns),
-                    go_kernel_title(arena, &step->kernel), go_kernel_algorithm(&step->kernel).str,
-                    nodes_text(arena, report, step));
+        GO_GRID_ROW(
+            &grid, go_format(arena, "#%d", order[i]), go_time_text(miss_ns[order[i]]).str,
+            predicted_ns > measured_ns ? "too high" : "too low",
+            error_text(arena, predicted_ns, measured_ns), go_kernel_title(arena, &step->kernel),
+            go_kernel_main_algorithm(arena, &step->kernel), nodes_text(arena, report, step));
     }
     go_text_add(out, "\n%s\n", go_styled(arena, colour, GO_BOLD, "Worst predictions"));
     go_grid_print(out, &grid, 2);

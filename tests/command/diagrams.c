@@ -51,6 +51,21 @@ GO_TEST(repeated_blocks_fold_unless_detail_is_asked_for)
     ck_assert_int_eq(boxes_in(arena, "net.onnx -O0 --focus Tanh_b1 --radius 1"), 3);
 }
 
+GO_TEST(a_large_model_has_one_box_for_the_nodes_of_each_kernel)
+{
+    enter_studio(arena);
+    go_text text = { .arena = arena };
+    go_text_add(&text, "(float[8,8] v0) => (v100) { W = float[8,8] ");
+    for (int k = 0; k < 100; k++)
+        go_text_add(&text, "t%d = MatMul(v%d, W) u%d = Tanh(t%d) v%d = Abs(u%d) ", k, k, k, k,
+                    k + 1, k);
+    save_model(arena, "m.onnx", go_format(arena, "%s}", go_text_string(&text)));
+    printed(graphopt(arena, "m.onnx @ --dump-dot=out --unfold --disable chain"));
+    const char *svg = drawn(arena, "out/input.dot");
+    ck_assert_int_eq(count_of(svg, "MatMul, Tanh, Abs"), 100);
+    ASSERT_HAS(svg, "Tanh_u57");
+}
+
 GO_TEST(a_batch_in_pieces_shows_each_kernel_once)
 {
     enter_studio(arena);
