@@ -2,6 +2,7 @@
 #include "bench.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "plan/file.h"
@@ -58,11 +59,19 @@ static void measure_row(bench *b, const options *point, row *r)
         timing times[2] = { 0 };
         time_contenders(contenders, point->compare ? 2 : 1, point,
                         point->baseline || point->save_baseline, times);
+        if (attempt > 1) {
+            times->steady_ns = fmin(times->steady_ns, r->time.steady_ns);
+            times->yardstick_ns = fmin(times->yardstick_ns, r->time.yardstick_ns);
+        }
         r->time = times[0];
         r->compared_ns = times[1].median_ns;
         if (!judge_row(b->arena, r, &b->baseline, point) || attempt == MOST_ATTEMPTS)
             break;
     }
+    if (r->excused)
+        say("'%s' passes only because the machine is %.0f%% slower than at the baseline; a slower "
+            "plan could hide in that",
+            go_name_text(r->model).str, 100 * (r->drift - 1));
 }
 
 static void add_row(bench *b, const options *point, const char *path)

@@ -13,6 +13,7 @@ typedef struct row {
     /* Against a baseline: its steady time, how much slower the machine now is, and how much slower
      * the row is once that is allowed for. */
     double baseline_ns, drift, slowdown;
+    bool excused;           /* It is within the limit only because of the drift. */
     graphopt_status status; /* Unless it is OK, the row has no times. */
     const char *failure;    /* Why it failed, or NULL. */
 } row;
@@ -24,7 +25,7 @@ rows read_baseline(go_arena *arena, const char *path);
 const char *baseline_text(go_arena *arena, const rows *measured);
 
 /* Sets the row's failure, and its comparison with the baseline, from the limits in `given`. Returns
- * whether measuring again could change a failure. */
+ * whether measuring again could change the verdict. */
 bool judge_row(go_arena *arena, row *judged, const rows *baseline, const options *given);
 
 /* How far the prediction is from the steady time, as a fraction of that. */

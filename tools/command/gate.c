@@ -110,6 +110,8 @@ bool judge_row(go_arena *arena, row *judged, const rows *baseline, const options
         judged->slowdown =
             judged->time.steady_ns / fmax(judged->drift, 1) / old->time.steady_ns - 1;
         const double limit = given->max_slowdown < 0 ? DEFAULT_MAX_SLOWDOWN : given->max_slowdown;
+        judged->excused =
+            judged->slowdown <= limit && judged->time.steady_ns / old->time.steady_ns - 1 > limit;
         if (judged->slowdown > limit)
             judged->failure = go_format(arena, "%.1f%% slower than the baseline; the limit is %g%%",
                                         100 * judged->slowdown, 100 * limit);
@@ -118,5 +120,5 @@ bool judge_row(go_arena *arena, row *judged, const rows *baseline, const options
     if (!judged->failure && given->max_error >= 0 && fabs(error) > given->max_error)
         judged->failure = go_format(arena, "the prediction is off by %+.1f%%; the limit is %g%%",
                                     100 * error, 100 * given->max_error);
-    return judged->failure != NULL;
+    return judged->failure || judged->excused;
 }

@@ -37,7 +37,7 @@ bool timed_enough(const options *given, int runs, double elapsed_ns);
 double quantile(double *values, int count, double fraction);
 
 /* The time of a fixed piece of work on each of so many threads. It uses nothing of the library, so
- * only a change in the machine can change it. */
+ * no change to a plan or a kernel can change it. */
 double time_yardstick(int threads);
 
 #endif

@@ -6,12 +6,14 @@
 #include "base/number.h"
 #include "timing.h"
 
-/* A matrix that fits the second cache, and enough passes for about a millisecond. */
-enum { SIDE = 256, PASSES = 96, SAMPLES = 3 };
+/* About a millisecond of arithmetic in registers. One that read a matrix from the second cache
+ * varied by 40% between processes on an idle machine. */
+enum { CHAINS = 12, PASSES = 400000, SAMPLES = 3 };
+
+typedef float lanes __attribute__((vector_size(16)));
 
 typedef struct share {
-    const float *matrix;
-    float result;
+    lanes value;
     pthread_t thread;
     bool started;
 } share;
@@ -19,13 +21,17 @@ typedef struct share {
 static void *multiply(void *argument)
 {
     share *work = argument;
-    float sums[SIDE] = { 0 };
-    for (int pass = 0; pass < PASSES; pass++)
-        for (int row = 0; row < SIDE; row++)
-            for (int column = 0; column < SIDE; column++)
-                sums[column] += work->matrix[row * SIDE + column] * (float)(row & 3);
-    for (int column = 0; column < SIDE; column++)
-        work->result += sums[column];
+    const lanes half = work->value + 0.5F;
+    lanes chain[CHAINS];
+    for (int i = 0; i < CHAINS; i++)
+        chain[i] = half + (float)i;
+    for (int pass = 0; pass < PASSES; pass++) {
+#pragma GCC unroll 12
+        for (int i = 0; i < CHAINS; i++)
+            chain[i] = chain[i] * half + half;
+    }
+    for (int i = 0; i < CHAINS; i++)
+        work->value += chain[i] - 1;
     return NULL;
 }
 
@@ -48,12 +54,7 @@ double time_yardstick(int threads)
 {
     threads = (int)go_max(threads, 1);
     go_arena *scratch = go_arena_new();
-    float *matrix = go_alloc_data(scratch, sizeof(float[SIDE][SIDE]));
-    for (int i = 0; i < SIDE * SIDE; i++)
-        matrix[i] = (float)(i % 7 - 3);
     share *shares = GO_NEW(scratch, share, threads);
-    for (int i = 0; i < threads; i++)
-        shares[i].matrix = matrix;
     double time_ns[SAMPLES];
     for (int i = 0; i < SAMPLES; i++)
         time_ns[i] = time_once(shares, threads);
