@@ -24,7 +24,9 @@ static const char *markup(go_arena *arena, const char *text, int points, const c
     const go_short_text shown = go_name_text(*text ? text : " "); /* No element may be empty. */
     go_text out = { .arena = arena };
     go_text_add(&out, "<font point-size=\"%d\" color=\"%s\">%s", points, colour, bold ? "<b>" : "");
-    add_escaped(&out, shown.str, strlen(shown.str), "\\\\");
+    const bool indented = *shown.str == ' '; /* A viewer of SVG would drop that space. */
+    go_text_add(&out, "%s", indented ? "&#160;" : "");
+    add_escaped(&out, shown.str + indented, strlen(shown.str + indented), "\\\\");
     go_text_add(&out, "%s</font>", bold ? "</b>" : "");
     return go_text_string(&out);
 }
@@ -93,7 +95,8 @@ const char *go_heading(go_arena *arena, const char *title, const char *subtitle,
         go_text_add(&out,
                     "<td bgcolor=\"%s\" border=\"1\" color=\"" GO_RULE_INK "\" width=\"13\" "
                     "height=\"13\" fixedsize=\"true\"></td><td align=\"left\">%s</td>",
-                    swatches[0], go_markup(arena, swatches[1], 9, GO_FAINT_INK));
+                    swatches[0],
+                    go_markup(arena, go_format(arena, " %s", swatches[1]), 9, GO_FAINT_INK));
     go_text_add(&out, "</tr></table></td></tr><tr><td height=\"8\"></td></tr></table>");
     return go_text_string(&out);
 }

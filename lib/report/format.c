@@ -27,6 +27,14 @@ go_short_text go_time_text(double time_ns)
     return scaled_text(time_ns, 1000, units, GO_COUNT(units));
 }
 
+go_short_text go_change_text(double time_ns)
+{
+    go_short_text text;
+    snprintf(text.str, sizeof text.str, "%c%.40s", time_ns <= -0.5 ? '-' : '+',
+             go_time_text(fabs(time_ns)).str);
+    return text;
+}
+
 go_short_text go_size_text(double size_bytes)
 {
     static const char *const units[] = { "B", "KiB", "MiB", "GiB", "TiB" };
@@ -36,8 +44,9 @@ go_short_text go_size_text(double size_bytes)
 go_short_text go_share_text(double part, double whole)
 {
     const double percent = whole > 0 ? 100 * part / whole : 0;
-    go_short_text text;
-    snprintf(text.str, sizeof text.str, "%.*f%%", fabs(percent) < 9.95, percent);
+    go_short_text text = { "<0.1%" };
+    if (percent <= 0 || percent >= 0.05)
+        snprintf(text.str, sizeof text.str, "%.*f%%", fabs(percent) < 9.95, percent);
     return text;
 }
 

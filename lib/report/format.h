@@ -5,6 +5,7 @@
 #include "graph/type.h"
 
 go_short_text go_time_text(double time_ns);                   /* "1.25 ms" */
+go_short_text go_change_text(double time_ns);                 /* "+1.25 ms" */
 go_short_text go_size_text(double size_bytes);                /* "97.4 MiB" */
 go_short_text go_share_text(double part, double whole);       /* "12%", "0.4%" */
 go_short_text go_count_text(int64_t count, const char *noun); /* "1 kernel", "1,300 nodes" */

@@ -41,6 +41,27 @@ json_t *go_json_load(go_arena *arena, const char *path, const char *what)
     return value;
 }
 
+double go_json_get_number(const json_t *object, const char *key, const char *where)
+{
+    const json_t *value = json_object_get(object, key);
+    GO_REQUIRE(json_is_number(value), "%s needs a number, without quotes, as its '%s'", where, key);
+    return json_number_value(value);
+}
+
+const char *go_json_get_string(const json_t *object, const char *key, const char *where)
+{
+    const char *value = json_string_value(json_object_get(object, key));
+    GO_REQUIRE(value, "%s needs a string as its '%s'", where, key);
+    return value;
+}
+
+json_t *go_json_get_array(const json_t *object, const char *key, const char *where)
+{
+    json_t *value = json_object_get(object, key);
+    GO_REQUIRE(json_is_array(value), "%s needs a list as its '%s'", where, key);
+    return value;
+}
+
 json_t *go_json_put(json_t *parent, const char *key, json_t *value)
 {
     if (key ? json_object_set_new(parent, key, value) : json_array_append_new(parent, value))

@@ -11,6 +11,12 @@
 json_t *go_json_new(go_arena *arena);
 json_t *go_json_load(go_arena *arena, const char *path, const char *what);
 
+/* A member that must be there, and of that type. `where` starts the message: "row 2 of 'a.json'".
+ */
+double go_json_get_number(const json_t *object, const char *key, const char *where);
+const char *go_json_get_string(const json_t *object, const char *key, const char *where);
+json_t *go_json_get_array(const json_t *object, const char *key, const char *where);
+
 /* Gives `value` to an object, or with a NULL key to the end of an array, and returns it. */
 json_t *go_json_put(json_t *parent, const char *key, json_t *value);
 

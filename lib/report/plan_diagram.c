@@ -74,7 +74,7 @@ static void add_row(go_text *label, const char *left, const char *right, const c
 /* The operators in a kernel, on up to three lines. */
 static void add_ops(go_text *label, const go_tally *ops)
 {
-    enum { COLUMNS = 56, MOST_LINES = 3 };
+    enum { COLUMNS = 50, MOST_LINES = 3 };
     go_arena *arena = label->arena;
     for (int first = 0, line = 1; first < ops->items.count; line++) {
         go_tally part = *ops;

@@ -89,9 +89,10 @@ static void note_general_kernels(go_report *report)
             const go_stage *stage = kernel->stage[s];
             if (!kernel->algorithm[s].general || stage->anchor == GO_OP_OPAQUE)
                 continue;
+            const char *name = kernel->algorithm[s].name;
             const char *kind =
-                go_format(report->arena, "%s %s (%s)", go_dtype_name(stage->domain.dtype),
-                          go_stage_kind(stage), kernel->algorithm[s].name);
+                go_format(report->arena, strcmp(name, "general") ? "%s %s (%s)" : "%s %s",
+                          go_dtype_name(stage->domain.dtype), go_stage_kind(stage), name);
             go_tally_add(&kinds, kind, 1);
             cost_ns += kernel->price.cost_ns;
             break;

@@ -18,6 +18,13 @@ static int compare_plans(const void *a, const void *b)
                                     : strcmp(x->name, y->name);
 }
 
+/* A tie, added up in another order, is still a tie. */
+static double snapped(const go_search *search, double plan_ns)
+{
+    const double chosen_ns = search->selection.solution.cost;
+    return fabs(plan_ns - chosen_ns) <= 1e-12 * chosen_ns ? chosen_ns : plan_ns;
+}
+
 static go_alternative describe(go_arena *arena, const go_selection *selection,
                                const go_launch *launch)
 {
@@ -45,8 +52,10 @@ static bool try_alternative(go_arena *arena, const go_search *search, go_named_a
     conditions.n_forced = count;
     const go_selection selection = go_select(scratch, search->space, &conditions);
     const go_launch *launch = go_selection_launch_for(&selection, forced.source);
-    if (launch)
+    if (launch) {
         *result = describe(arena, &selection, launch);
+        result->plan_ns = snapped(search, result->plan_ns);
+    }
     go_arena_free(scratch);
     return launch != NULL;
 }
@@ -111,8 +120,7 @@ int go_search_alternatives(go_arena *arena, const go_search *search, int source,
             !try_alternative(arena, search, (go_named_at){ names.at[i].name, source },
                              &found[count]))
             continue;
-        found[count].chosen =
-            is_chosen && fabs(found[count].plan_ns - chosen.plan_ns) <= 1e-9 * chosen.plan_ns;
+        found[count].chosen = is_chosen && found[count].plan_ns == chosen.plan_ns;
         count++;
     }
     qsort(found, (size_t)count, sizeof *found, compare_plans);
@@ -147,7 +155,7 @@ static double cost_if(const question *q, bool (*admits)(void *user, const go_lau
     conditions.user = (void *)q;
     const double cost_ns = go_select(scratch, q->search->space, &conditions).solution.cost;
     go_arena_free(scratch);
-    return cost_ns;
+    return snapped(q->search, cost_ns);
 }
 
 static bool is_disabled(const go_search *search, go_set sources)

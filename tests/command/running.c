@@ -1,4 +1,5 @@
 /* Planning, running, checking and profiling, and the files that they write. */
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "command/harness.h"
@@ -30,6 +31,21 @@ GO_TEST(the_summary_fits_a_screen_and_says_what_it_assumed_once)
     ASSERT_HAS(summary, "4  Conv + Add + Relu");
     ASSERT_LACKS(summary, "\033");
     ASSERT_LACKS(printed(graphopt(arena, "net.onnx @ --dim batch=2")), "assumed");
+}
+
+GO_TEST(colour_is_for_a_terminal_that_has_not_refused_it)
+{
+    enter_sandbox(arena);
+    setenv("TERM", "xterm", 1);
+    setenv("GRAPHOPT", command_path(arena), 1);
+    const char *const on_a_terminal[] = { "script", "-qec", "\"$GRAPHOPT\" mlp.onnx --target c",
+                                          "/dev/null", NULL };
+    const outcome coloured = run_program(arena, on_a_terminal);
+    if (!strstr(coloured.out, "Predicted"))
+        go_test_skip("'script' gives no terminal here");
+    ASSERT_HAS(coloured.out, "\033[1m");
+    setenv("NO_COLOR", "1", 1);
+    ASSERT_LACKS(printed(run_program(arena, on_a_terminal)), "\033[1m");
 }
 
 GO_TEST(the_report_places_every_node)
@@ -162,4 +178,6 @@ GO_TEST(diff_names_what_changed_and_adds_up)
     ck_assert_double_eq_tol(NUMBER(diff, "changes/0/before_ms"), NUMBER(diff, "before_ms"), 1e-9);
     ASSERT_HAS(printed(graphopt(arena, "diff a.json b.json")), "Kernels 3 → 1");
     ASSERT_HAS(printed(graphopt(arena, "diff a.json a.json")), "with 3 unchanged");
+    save_text("b.json", "{\"kernels\": [], \"predicted_ms\": \"1.5\"}");
+    ASSERT_EXITS(graphopt(arena, "diff a.json b.json"), 3, "without quotes, as its 'predicted_ms'");
 }

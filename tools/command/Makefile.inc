@@ -54,16 +54,17 @@ check-latency: tools/graphopt$(EXEEXT) $(EXAMPLE_MODELS)
 DISTCLEANFILES = latency.json
 
 # The pictures in the documents. They are planned for a typical machine, so anyone gets the same.
+# The encoder's last norm is kept apart, so that all its layers are equal and fold into one.
 DRAW = ./tools/graphopt --target avx2 --threads 2 --dim batch=1 --render svg
 images: tools/graphopt$(EXEEXT) $(EXAMPLE_MODELS)
-	$(DRAW) encoder.onnx --dump-dot=images.tmp/whole
-	$(DRAW) resnet18.onnx --dump-dot=images.tmp/near --focus $(DRAWN_NODE) --radius 1
-	$(DRAW) resnet18.onnx --dump-egraph=images.tmp/near --focus $(DRAWN_NODE) --radius 1
-	cp images.tmp/whole/plan.svg images.tmp/whole/input.svg images.tmp/near/egraph.svg \
-	    $(srcdir)/doc/images
-	cp images.tmp/near/plan.svg $(srcdir)/doc/images/focus.svg
+	$(DRAW) encoder.onnx --dump-dot=images.tmp/whole --disable chain@LayerNormalization_230
+	$(DRAW) resnet18.onnx --dump-dot=images.tmp/near --focus Conv_18 --radius 1
+	$(DRAW) resnet18.onnx --dump-egraph=images.tmp/near --focus Conv_10 --radius 0
+	$(MKDIR_P) $(srcdir)/doc/images
+	cp images.tmp/whole/plan.svg images.tmp/near/egraph.svg $(srcdir)/doc/images
+	cp images.tmp/near/input.svg $(srcdir)/doc/images/before.svg
+	cp images.tmp/near/plan.svg $(srcdir)/doc/images/after.svg
 	rm -r images.tmp
-DRAWN_NODE = layer2.0/conv2/Conv
 
 .PHONY: check-latency images
 

@@ -58,9 +58,8 @@ static const char *advice_on(const explainer *e, int index)
                        : strcmp(go_cuda_math_name(target), "tf32") ? "'--math tf32'"
                                                                    : "a faster GPU";
     return go_format(e->arena,
-                     "It is bound by arithmetic, with %.3g GFLOP at %.0f GFLOP/s. Only smaller "
-                     "shapes or %s would help.",
-                     price->flops / 1e9, price->flops / price->cost_ns, more);
+                     "Arithmetic bounds it, at %.0f GFLOP/s. Only smaller shapes or %s would help.",
+                     price->flops / price->cost_ns, more);
 }
 
 /* The same algorithm with less fused, or in another layout, is always close and says nothing. */
@@ -76,8 +75,8 @@ static const char *runner_up(const explainer *e, json_t *entry, const go_step *s
         json_t *next = go_json_put(entry, "rival", json_object());
         go_json_put_string(next, "name", a->name);
         go_json_put_ms(next, "plan_ms", a->plan_ns);
-        return go_format(e->arena, "Its closest rival is %s, in a plan of %s.", a->name,
-                         plan_cost_text(e, a->plan_ns));
+        return go_format(e->arena, "Its closest rival, at %s, is %s.",
+                         go_change_text(a->plan_ns - e->report->plan->predicted_ns).str, a->name);
     }
     return "No other algorithm is on offer.";
 }
@@ -98,7 +97,7 @@ static void add_group(explainer *e, json_t *entries, const go_group *group)
         go_format(arena, "%s  %s", go_share_text(group->time_ns, e->report->plan->predicted_ns).str,
                   go_kernel_title(arena, &step->kernel));
     go_text_add(&e->text, "\n%s, %s: %s%s\n", go_styled(arena, use_colour(), GO_BOLD, title),
-                go_kernel_algorithm(&step->kernel).str,
+                go_kernel_main_algorithm(arena, &step->kernel),
                 group->count > 1 ? go_format(arena, "%d × ", group->count) : "",
                 go_time_text(group->time_ns / group->count).str);
     if (node != GO_NONE)

@@ -47,24 +47,25 @@ static void join(diff *d, int k, const char *key)
     d->kernels.at[leader_of(d, k)].leader = leader;
 }
 
-static void read_kernels(diff *d, const json_t *report, int side, const char *path)
+static void read_kernels(diff *d, const json_t *report, int side, const char *whole)
 {
-    json_t *entries = json_object_get(report, "kernels");
+    const json_t *entries = go_json_get_array(report, "kernels", whole);
     for (size_t i = 0; i < json_array_size(entries); i++) {
-        json_t *entry = json_array_get(entries, i), *nodes;
-        const char *name = "", *kind, *algorithm, *layout;
-        double time_ms;
-        const int failed = json_unpack(entry, "{s?s, s:s, s:s, s:s, s:F, s:o}", "name", &name,
-                                       "kind", &kind, "algorithm", &algorithm, "layout", &layout,
-                                       d->key, &time_ms, "nodes", &nodes);
-        GO_REQUIRE(!failed && json_is_array(nodes), "kernel %zu of the report '%s' is damaged", i,
-                   go_name_text(path).str);
+        json_t *entry = json_array_get(entries, i);
+        const char *where = go_format(d->arena, "kernel %zu of %s", i, whole);
+        const char *name = json_string_value(json_object_get(entry, "name"));
+        const char *phrase =
+            go_format(d->arena, "%s (%s, %s)", go_json_get_string(entry, "kind", where),
+                      go_json_get_string(entry, "algorithm", where),
+                      go_json_get_string(entry, "layout", where));
+        const double time_ns = 1e6 * go_json_get_number(entry, d->key, where);
+        const json_t *nodes = go_json_get_array(entry, "nodes", where);
         const int k = d->kernels.count;
-        const char *phrase = go_format(d->arena, "%s (%s, %s)", kind, algorithm, layout);
-        GO_PUSH(d->arena, &d->kernels, (kernel){ entry, side, k, name, phrase, 1e6 * time_ms });
+        GO_PUSH(d->arena, &d->kernels,
+                (kernel){ entry, side, k, name ? name : "", phrase, time_ns });
         for (size_t n = 0; n < json_array_size(nodes); n++) {
             const char *node = json_string_value(json_array_get(nodes, n));
-            GO_REQUIRE(node, "kernel %zu of the report '%s' is damaged", i, go_name_text(path).str);
+            GO_REQUIRE(node, "%s needs strings in its 'nodes'", where);
             join(d, k, node);
         }
         if (!json_array_size(nodes))
@@ -121,11 +122,6 @@ static const char *side_text(const diff *d, const go_ints *kernels)
     return kernels->count ? go_tally_text(&tally, ", ", 100) : "nothing";
 }
 
-static const char *signed_time(go_arena *arena, double time_ns)
-{
-    return go_format(arena, "%s%s", time_ns > 0 ? "+" : "", go_time_text(time_ns).str);
-}
-
 static const char *diff_text(const diff *d, const double total_ns[2], int n_same)
 {
     go_arena *arena = d->arena;
@@ -135,14 +131,14 @@ static const char *diff_text(const diff *d, const double total_ns[2], int n_same
     go_text out = { .arena = arena };
     go_text_add(&out, "%s %s → %s: %s", *d->key == 'm' ? "Measured" : "Predicted",
                 go_time_text(total_ns[0]).str, go_time_text(total_ns[1]).str,
-                signed_time(arena, total_ns[1] - total_ns[0]));
+                go_change_text(total_ns[1] - total_ns[0]).str);
     if (total_ns[0] > 0)
         go_text_add(&out, " (%+.1f%%)", 100 * (total_ns[1] / total_ns[0] - 1));
     go_text_add(&out, "\nKernels %d → %d, with %d unchanged\n", counts[0], counts[1], n_same);
     go_grid grid = { arena, "rl" };
     for (int i = 0; i < d->changes.count && i < MOST_SHOWN; i++) {
         const change *c = &d->changes.at[i];
-        GO_GRID_ROW(&grid, signed_time(arena, c->time_ns[1] - c->time_ns[0]),
+        GO_GRID_ROW(&grid, go_change_text(c->time_ns[1] - c->time_ns[0]).str,
                     *c->name ? go_tail_text(c->name, 70).str : "(no source node)");
         GO_GRID_ROW(
             &grid, "",
@@ -190,16 +186,17 @@ int command_diff(go_arena *arena, const options *given)
     for (int side = 0; side < 2; side++) {
         const char *path = given->operands.at[side];
         reports[side] = go_json_load(arena, path, "a report from 'graphopt MODEL --json'");
-        GO_REQUIRE(json_is_array(json_object_get(reports[side], "kernels")) &&
-                       json_is_number(json_object_get(reports[side], "predicted_ms")),
+        GO_REQUIRE(json_object_get(reports[side], "kernels"),
                    "'%s' is not a report from 'graphopt MODEL --json'", go_name_text(path).str);
-        if (!json_is_number(json_object_get(reports[side], "measured_ms")))
+        if (!json_object_get(reports[side], "measured_ms"))
             d.key = "predicted_ms";
     }
     double total_ns[2];
     for (int side = 0; side < 2; side++) {
-        read_kernels(&d, reports[side], side, given->operands.at[side]);
-        total_ns[side] = 1e6 * json_number_value(json_object_get(reports[side], d.key));
+        const char *whole =
+            go_format(arena, "the report '%s'", go_name_text(given->operands.at[side]).str);
+        read_kernels(&d, reports[side], side, whole);
+        total_ns[side] = 1e6 * go_json_get_number(reports[side], d.key, whole);
     }
     const int n_same = find_changes(&d);
     print(given->json ? go_json_text(arena, diff_json(&d, total_ns, n_same))

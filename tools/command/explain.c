@@ -78,11 +78,9 @@ static void add_alternatives(explainer *e, int node)
         json_t *nodes = go_json_put(entry, "nodes", json_array());
         for (int i = 0; i < a->sources.count; i++)
             go_json_put_string(nodes, NULL, e->report->nodes.at[a->sources.at[i]].label);
-        const double change_ns = a->plan_ns - e->report->plan->predicted_ns;
-        const char *change =
-            go_format(arena, "%s%s", change_ns < 0 ? "" : "+", go_time_text(change_ns).str);
+        const go_short_text change = go_change_text(a->plan_ns - e->report->plan->predicted_ns);
         if (a->chosen || (a - all - n_hidden < ALTERNATIVES_SHOWN && is_worth_a_line(all, a)))
-            GO_GRID_ROW(&grid, go_time_text(a->plan_ns).str, a->chosen ? "chosen" : change,
+            GO_GRID_ROW(&grid, go_time_text(a->plan_ns).str, a->chosen ? "chosen" : change.str,
                         go_time_text(a->kernel_ns).str, a->name, ops_text(e, a->sources));
         else
             n_hidden++;

@@ -35,27 +35,26 @@ rows read_baseline(go_arena *arena, const char *path)
     const char *format = json_string_value(json_object_get(root, "format"));
     GO_REQUIRE(format && !strcmp(format, BASELINE_FORMAT),
                "'%s' is not a baseline; make one with '--save-baseline'", name.str);
-    GO_REQUIRE(json_number_value(json_object_get(root, "version")) == BASELINE_VERSION,
-               "'%s' is not of version %d, which is the baseline that this graphopt reads",
-               name.str, BASELINE_VERSION);
-    json_t *entries = json_object_get(root, "rows");
-    GO_REQUIRE(json_is_array(entries), "the baseline '%s' has no list of 'rows'", name.str);
+    const char *whole = go_format(arena, "the baseline '%s'", name.str);
+    const double version = go_json_get_number(root, "version", whole);
+    GO_REQUIRE(version == BASELINE_VERSION,
+               "%s is of version %g, and this graphopt reads version %d; save it again", whole,
+               version, BASELINE_VERSION);
+    const json_t *entries = go_json_get_array(root, "rows", whole);
     rows baseline = { 0 };
     for (size_t i = 0; i < json_array_size(entries); i++) {
-        row r = { 0 };
-        double threads, steady_ms, yardstick_ms;
-        json_error_t error;
-        const int failed =
-            json_unpack_ex(json_array_get(entries, i), &error, 0, "{s:s, s:s, s:s, s:F, s:F, s:F}",
-                           "model", &r.model, "shapes", &r.shapes, "device", &r.device, "threads",
-                           &threads, "steady_ms", &steady_ms, "yardstick_ms", &yardstick_ms);
-        GO_REQUIRE(!failed, "row %zu of the baseline '%s' is damaged: %s", i + 1, name.str,
-                   go_name_text(error.text).str);
-        GO_REQUIRE(steady_ms > 0 && yardstick_ms > 0 && threads >= 0 && threads <= INT16_MAX,
-                   "row %zu of the baseline '%s' has a time or a thread count that cannot be",
-                   i + 1, name.str);
+        const json_t *entry = json_array_get(entries, i);
+        const char *where = go_format(arena, "row %zu of %s", i + 1, whole);
+        row r = { go_json_get_string(entry, "model", where),
+                  go_json_get_string(entry, "shapes", where),
+                  go_json_get_string(entry, "device", where) };
+        r.time.steady_ns = 1e6 * go_json_get_number(entry, "steady_ms", where);
+        r.time.yardstick_ns = 1e6 * go_json_get_number(entry, "yardstick_ms", where);
+        const double threads = go_json_get_number(entry, "threads", where);
+        GO_REQUIRE(r.time.steady_ns > 0 && r.time.yardstick_ns > 0 && threads >= 0 &&
+                       threads <= INT16_MAX,
+                   "%s has a time or a thread count that cannot be", where);
         r.threads = (int)threads;
-        r.time = (timing){ .steady_ns = 1e6 * steady_ms, .yardstick_ns = 1e6 * yardstick_ms };
         GO_PUSH(arena, &baseline, r);
     }
     return baseline;

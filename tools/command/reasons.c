@@ -6,7 +6,7 @@
 #include "report/format.h"
 #include "report/step.h"
 
-enum { MOST_BOUNDARIES = 8 }; /* Each takes an extraction. */
+enum { MOST_ON_A_SIDE = 4 }; /* Each boundary takes an extraction. */
 
 const char *quoted_node(const explainer *e, int node)
 {
@@ -16,8 +16,8 @@ const char *quoted_node(const explainer *e, int node)
 const char *plan_cost_text(const explainer *e, double plan_ns)
 {
     const double now_ns = e->report->plan->predicted_ns;
-    return go_format(e->arena, "%s (%s%s)", go_time_text(plan_ns).str, plan_ns < now_ns ? "" : "+",
-                     go_time_text(plan_ns - now_ns).str);
+    return go_format(e->arena, "%s (%s)", go_time_text(plan_ns).str,
+                     go_change_text(plan_ns - now_ns).str);
 }
 
 int alternatives_for(const explainer *e, int node, go_alternative **alternatives)
@@ -92,18 +92,20 @@ boundaries boundaries_of(const explainer *e, int step)
     const go_set *makers = find_makers(e);
     boundaries found = { 0 };
     go_table neighbours = { 0 };
+    int on_side[2] = { 0 };
     for (int reader = 0; reader < e->report->nodes.count; reader++) {
-        for (int k = 0; k < makers[reader].count && e->step_of[reader] != GO_NONE; k++) {
+        for (int k = makers[reader].count - 1; k >= 0 && e->step_of[reader] != GO_NONE; k--) {
             const int maker = makers[reader].at[k];
             const bool reads_in = go_set_has(inside, reader);
             const int neighbour = e->step_of[reads_in ? maker : reader];
-            if (reads_in == go_set_has(inside, maker) || found.count == MOST_BOUNDARIES ||
+            if (reads_in == go_set_has(inside, maker) || on_side[reads_in] == MOST_ON_A_SIDE ||
                 go_table_get(&neighbours, &neighbour, sizeof neighbour) >= 0)
                 continue;
             const go_apart apart = go_search_why_apart(e->search, maker, reader);
             if (apart.reason == GO_APART_NOT)
                 continue;
             *go_table_at(e->arena, &neighbours, &neighbour, sizeof neighbour) = 1;
+            on_side[reads_in]++;
             GO_PUSH(e->arena, &found, (boundary){ maker, reader, reason_of(e, apart) });
         }
     }
