@@ -1,9 +1,10 @@
 /* `make bench`: each kind of CPU kernel against this machine's measured limits.
  *
- *     kernels [-a] [-t THREADS] [-p PROFILE] [WORD...]
+ *     kernels [-a] [-k ALGORITHM] [-s INDEX=VALUE,...] [-t THREADS] [-p PROFILE] [WORD...]
  *
- * It times the cheapest offer for each case whose name has one of the words, or with -a every
- * offer. A case runs on many copies of its weights in turn, so they are as cold as a model's. */
+ * It times the cheapest offer for each case whose name has one of the words: with -a every offer,
+ * and with -k those of one algorithm. -s tries each value for one of the algorithm's parameters.
+ * A case runs on many copies of its weights in turn, so they are as cold as a model's. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,11 +12,19 @@
 #include <unistd.h>
 
 #include "backends/cpu/body.h"
+#include "backends/cpu/calibrate/stress.h"
 #include "backends/cpu/machine.h"
 #include "base/clock.h"
 #include "bench/cases.h"
+#include "cost/fit.h"
 
-enum { MOST_COPIES = 48, MOST_TIMES = 256, COLD_BYTES = 80 << 20, SAMPLE_NS = 30000000 };
+enum {
+    MOST_COPIES = 48,
+    MOST_TIMES = 256,
+    COLD_BYTES = 80 << 20,
+    SAMPLE_NS = 30000000,
+    PEAK_ROUNDS = 50000
+};
 
 typedef struct offers {
     go_arena *arena;
@@ -33,11 +42,6 @@ static int by_price(const void *a, const void *b)
     const double x = ((const go_kernel *)a)->price.cost_ns,
                  y = ((const go_kernel *)b)->price.cost_ns;
     return (x > y) - (x < y);
-}
-
-static int by_value(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 /* Adds a step like the first, with weights that the store takes for others. */
@@ -77,8 +81,28 @@ static float *const *longer_weights(go_arena *arena, const go_body *body)
     return data;
 }
 
-/* The median time of one launch. */
-static double time_kernel(const go_target *target, const go_body *body, const go_kernel *kernel,
+static void multiply_add(const void *stress, int64_t index, const go_cpu_worker *worker)
+{
+    (void)index, (void)worker;
+    ((const go_cpu_stress *)stress)->multiply_add(PEAK_ROUNDS, 0.5F);
+}
+
+static double peak_flops_per_ns(const go_target *target, go_runner *runner)
+{
+    const go_isa isa = go_cpu_state_of(target)->isa;
+    const double start_ns = go_now_ns();
+    go_cpu_parallel(go_cpu_caller(runner), target->threads, multiply_add,
+                    GO_ISA_PICK(isa, go_cpu_stress));
+    return 2.0 * PEAK_ROUNDS * GO_STRESS_CHAINS * go_isas[isa].lanes * target->threads /
+           (go_now_ns() - start_ns);
+}
+
+/* Clocks drift, so the peak is measured between the launches. Both are the better quartile. */
+typedef struct timing {
+    double ns, peak_flops_per_ns;
+} timing;
+
+static timing time_kernel(const go_target *target, const go_body *body, const go_kernel *kernel,
                           float *const *data)
 {
     go_arena *arena = go_arena_new();
@@ -95,19 +119,53 @@ static double time_kernel(const go_target *target, const go_body *body, const go
         cpu->compile(arena, target, plan, cpu->new_weights(arena, target));
     go_runner *runner = cpu->new_runner(arena, target, NULL);
     const int steps = plan->steps.count;
-    double times_ns[MOST_TIMES];
+    double times_ns[MOST_TIMES], peaks[MOST_TIMES];
     cpu->run(runner, executable, launch->inputs, launch->outputs, 0, steps, NULL);
-    int count = 0;
+    int count = 0, rounds = 0;
     for (const double start_ns = go_now_ns();
-         count + steps <= MOST_TIMES && (count < 3 || go_now_ns() - start_ns < SAMPLE_NS);
-         count += steps)
+         count + steps <= MOST_TIMES && (rounds < 3 || go_now_ns() - start_ns < SAMPLE_NS);
+         count += steps) {
         cpu->run(runner, executable, launch->inputs, launch->outputs, 0, steps, times_ns + count);
+        peaks[rounds++] = peak_flops_per_ns(target, runner);
+    }
     go_arena_free(arena);
-    qsort(times_ns, (size_t)count, sizeof *times_ns, by_value);
-    return times_ns[count / 2];
+    return (timing){ go_quantile(times_ns, count, 0.25), go_quantile(peaks, rounds, 0.75) };
 }
 
-static void run_case(const go_target *target, const go_bench_case *test, bool all)
+typedef struct choices {
+    bool all;
+    const char *algorithm, *sweep;
+} choices;
+
+static void report(const go_target *target, const char *name, const go_kernel *kernel, timing timed,
+                   bool with_parameters)
+{
+    const go_cpu_machine *machine = &go_cpu_state_of(target)->machine;
+    const double ns = timed.ns, flops = kernel->price.flops / ns, bytes = kernel->price.bytes / ns;
+    printf("%-34s %9.1f %9.1f %7.0f %4.0f%% %6.1f %4.0f%%  %s", name, ns / 1e3,
+           kernel->price.cost_ns / 1e3, flops, 100 * flops / timed.peak_flops_per_ns, bytes,
+           100 * bytes / (machine->bytes_per_ns[GO_DRAM] * machine->threads),
+           go_kernel_algorithm(kernel).str);
+    for (int k = 0; with_parameters && k < 7; k++)
+        printf(" %d", kernel->n_stages > 1 ? kernel->schedule[k] : kernel->algorithm[0].param[k]);
+    printf("\n");
+    (void)fflush(stdout);
+}
+
+static void sweep(const go_target *target, const go_body *body, go_kernel kernel,
+                  float *const *data, const char *text)
+{
+    char *rest;
+    const long index = strtol(text, &rest, 10);
+    GO_REQUIRE(*rest == '=' && index >= 0 && index < GO_MAX_PARAMS, "-s takes INDEX=VALUE,...");
+    int *parameters = kernel.n_stages > 1 ? kernel.schedule : kernel.algorithm[0].param;
+    do {
+        parameters[index] = (int)strtol(rest + 1, &rest, 10);
+        report(target, "", &kernel, time_kernel(target, body, &kernel, data), true);
+    } while (*rest == ',');
+}
+
+static void run_case(const go_target *target, const go_bench_case *test, const choices *asked)
 {
     go_arena *arena = go_arena_new();
     go_body *body = go_body_new(arena);
@@ -121,22 +179,17 @@ static void run_case(const go_target *target, const go_bench_case *test, bool al
     GO_REQUIRE(list.kernels.count, "nothing runs '%s'", test->name);
     qsort(list.kernels.at, (size_t)list.kernels.count, sizeof(go_kernel), by_price);
 
-    const go_cpu_machine *machine = &go_cpu_state_of(target)->machine;
     float *const *data = longer_weights(arena, body);
-    for (int i = 0; i < (all ? list.kernels.count : 1); i++) {
+    const bool many = asked->all || asked->algorithm;
+    const char *name = test->name;
+    for (int i = 0; i < (many ? list.kernels.count : 1); i++) {
         const go_kernel *kernel = &list.kernels.at[i];
-        const double ns = time_kernel(target, body, kernel, data);
-        const double flops = kernel->price.flops / ns, bytes = kernel->price.bytes / ns;
-        printf("%-34s %9.1f %9.1f %7.0f %4.0f%% %6.1f %4.0f%%  %s", i ? "" : test->name, ns / 1e3,
-               kernel->price.cost_ns / 1e3, flops,
-               100 * flops / go_profile_get(target->profile, "peak_gflops", NAN), bytes,
-               100 * bytes / (machine->bytes_per_ns[GO_DRAM] * machine->threads),
-               go_kernel_algorithm(kernel).str);
-        for (int k = 0; all && k < 6; k++)
-            printf(" %d",
-                   kernel->n_stages > 1 ? kernel->schedule[k] : kernel->algorithm[0].param[k]);
-        printf("\n");
-        (void)fflush(stdout);
+        if (asked->algorithm && !strstr(go_kernel_algorithm(kernel).str, asked->algorithm))
+            continue;
+        report(target, name, kernel, time_kernel(target, body, kernel, data), many || asked->sweep);
+        if (asked->sweep)
+            sweep(target, body, *kernel, data, asked->sweep);
+        name = "";
     }
     go_arena_free(arena);
 }
@@ -145,11 +198,17 @@ static void run_cases(int argc, char **argv)
 {
     go_arena *arena = go_arena_new();
     const go_profile *profile = NULL;
-    bool all = false;
+    choices asked = { 0 };
     int threads = 0;
-    for (int option; (option = getopt(argc, argv, "at:p:")) != -1;) {
-        GO_REQUIRE(option != '?', "usage: kernels [-a] [-t THREADS] [-p PROFILE] [WORD...]");
-        all |= option == 'a';
+    for (int option; (option = getopt(argc, argv, "ak:s:t:p:")) != -1;) {
+        GO_REQUIRE(option != '?',
+                   "usage: kernels [-a] [-k ALGORITHM] [-s INDEX=VALUE,...] [-t THREADS] "
+                   "[-p PROFILE] [WORD...]");
+        asked.all |= option == 'a';
+        if (option == 'k')
+            asked.algorithm = optarg;
+        if (option == 's')
+            asked.sweep = optarg;
         if (option == 't')
             threads = (int)strtol(optarg, NULL, 10);
         if (option == 'p')
@@ -166,7 +225,7 @@ static void run_cases(int argc, char **argv)
         for (int i = optind; i < argc; i++)
             wanted |= strstr(test->name, argv[i]) != NULL;
         if (wanted)
-            run_case(&target, test, all);
+            run_case(&target, test, &asked);
     }
 }
 

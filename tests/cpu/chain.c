@@ -86,6 +86,18 @@ GO_TEST(normalisation_goes_before_and_after_two_matmuls)
     go_test_cpu_body(body, "+", tolerance);
 }
 
+GO_TEST(a_chain_is_offered_with_paired_products_and_without)
+{
+    go_body *body = go_body_new(arena);
+    const go_operand x = go_body_input(body, GO_SHAPE(77, 200), GO_ROW_MAJOR);
+    go_body_gelu(body, multiply(body, x, go_body_weight(body, GO_SHAPE(200, 310))));
+    const go_operand hidden = go_body_hand_on(body, GO_ROW_MAJOR);
+    multiply(body, hidden, go_body_weight(body, GO_SHAPE(310, 250)));
+    go_body_store(body, GO_ROW_MAJOR);
+    go_test_cpu_body(body, "paired+paired", tolerance);
+    go_test_cpu_body(body, "direct+direct", tolerance);
+}
+
 GO_TEST_EACH(a_map_goes_before_a_convolution, 4)
 {
     go_body *body = go_body_new(arena);

@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "support/cpu.h"
 
 static const double tolerance = 1e-5;
@@ -113,6 +115,103 @@ GO_TEST_EACH(operands_may_be_strided_backwards, 2)
     multiply(body, a, b);
     go_body_store(body, GO_ROW_MAJOR);
     go_test_cpu_body(body, "direct", tolerance);
+}
+
+/* Sums of a round and of many, with and without a tail, meet every width and height of tile. */
+GO_TEST_EACH(every_paired_tile_is_right, 5)
+{
+    static const int64_t widths[] = { 1, 16, 23, 32, 40, 41, 64, 83 };
+    static const int64_t depths[] = { 48, 49, 71, 96, 120, 1001 };
+    for (int j = 0; j < GO_COUNT(widths); j++) {
+        go_body *body = go_body_new(arena);
+        const int64_t m = i + 1, k = depths[(i + j) % GO_COUNT(depths)], n = widths[j];
+        int x = multiply(body, matrix(body, m, k, false, j & 1), matrix(body, k, n, true, j & 2));
+        x = add_operand(body, add_operand(body, x, GO_SHAPE(n), true), GO_SHAPE(m, n), false);
+        go_body_unary(body, j & 4 ? GO_OP_ABS : GO_OP_RELU, x);
+        go_body_store(body, GO_ROW_MAJOR);
+        go_test_cpu_body(body, "paired", tolerance);
+    }
+}
+
+enum { ROWS = 9, DEPTH = 500, COLUMNS = 21 };
+
+static void scale(const go_body *body, go_operand operand, int axis, int64_t index, double factor)
+{
+    const go_tensor *tensor = &body->data.at[operand.buffer];
+    const int64_t columns = operand.type.dim[1];
+    for (int64_t i = 0; i < go_type_count(&operand.type); i++)
+        if ((axis ? i % columns : i / columns) == index)
+            ((float *)tensor->data)[i] *= (float)factor;
+}
+
+/* Multiplies result `x` by factors that undo those of its rows or columns. */
+static int undo(go_body *body, int x, const go_type *type, const double *factors)
+{
+    const go_operand inverses = go_body_input(body, type, GO_ROW_MAJOR);
+    for (int64_t i = 0; i < go_type_count(type); i++)
+        go_tensor_set_real(&body->data.at[inverses.buffer], i, 1 / factors[i]);
+    return go_body_op(body, GO_OP_MUL, x, go_body_load(body, inverses));
+}
+
+GO_TEST_EACH(small_rows_and_columns_keep_their_digits_beside_large, 3)
+{
+    static const double row_factors[ROWS] = { 1e6, 1e-6, 1, 1e3, 1e-20, 1, 1e20, 1e-3, 7 };
+    double column_factors[COLUMNS];
+    go_body *body = go_body_new(arena);
+    const go_operand a = matrix(body, ROWS, DEPTH, false, false);
+    const go_operand b = matrix(body, DEPTH, COLUMNS, true, false);
+    int x = multiply(body, a, b);
+    for (int row = 0; i == 0 && row < ROWS; row++)
+        scale(body, a, 0, row, row_factors[row]);
+    for (int column = 0; i == 1 && column < COLUMNS; column++)
+        scale(body, b, 1, column, column_factors[column] = pow(10, 3 * (column - 10)));
+    for (int k = 0; i == 2 && k < DEPTH; k++) {
+        scale(body, a, 1, k, pow(10, k % 7 - 3));
+        scale(body, b, 0, k, pow(10, 3 - k % 7));
+    }
+    if (i < 2)
+        undo(body, x, i ? GO_SHAPE(COLUMNS) : GO_SHAPE(ROWS, 1), i ? column_factors : row_factors);
+    go_body_store(body, GO_ROW_MAJOR);
+    go_test_cpu_body(body, "paired", tolerance);
+}
+
+GO_TEST_EACH(zeros_give_exact_zeros, 2)
+{
+    go_body *body = go_body_new(arena);
+    const go_operand a = matrix(body, ROWS, DEPTH, false, false);
+    const go_operand b = matrix(body, DEPTH, COLUMNS, true, false);
+    scale(body, i ? b : a, i, 3, 0);
+    const int x = multiply(body, a, b);
+    go_body_op(body, GO_OP_EQ, x, go_body_const(body, 0));
+    go_body_store(body, GO_ROW_MAJOR);
+    go_test_cpu_body(body, "paired", 0);
+}
+
+GO_TEST(sums_of_whole_numbers_are_exact)
+{
+    go_body *body = go_body_new(arena);
+    const go_operand in[] = { matrix(body, ROWS, DEPTH, false, false),
+                              matrix(body, DEPTH, COLUMNS, true, false) };
+    for (int j = 0; j < GO_COUNT(in); j++) {
+        float *data = body->data.at[in[j].buffer].data;
+        for (int64_t k = 0; k < go_type_count(&in[j].type); k++)
+            data[k] = rintf(data[k] * (k % 5 ? 3 : 200));
+    }
+    multiply(body, in[0], in[1]);
+    go_body_store(body, GO_ROW_MAJOR);
+    go_test_cpu_body(body, "paired", 0);
+}
+
+GO_TEST_EACH(infinities_and_nans_are_those_of_the_plain_product, 4)
+{
+    go_body *body = go_body_new(arena);
+    const go_operand a = matrix(body, ROWS, DEPTH, false, false);
+    const go_operand b = matrix(body, DEPTH, COLUMNS, true, false);
+    go_tensor_set_real(&body->data.at[(i & 1 ? b : a).buffer], 2 * DEPTH + 3,
+                       i & 2 ? NAN : INFINITY);
+    multiply(body, a, b);
+    go_body_store(body, GO_ROW_MAJOR);
+    go_test_cpu_body(body, "paired", tolerance);
 }
 
 GO_TEST(a_nan_reaches_its_row_and_no_other)

@@ -116,6 +116,7 @@ void go_test_cpu_body(const go_body *body, const char *algorithm, double toleran
             go_cpu_state *state = go_cpu_state_of(&target);
             state->isa = isa;
             state->machine.barrier_ns = 0; /* So that even small bodies are shared out. */
+            state->machine.term_ns[GO_TERM_PAIRED] /= 4; /* So that chains use it. */
             check_target(&target, body, want, algorithm, tolerance);
         }
     go_arena_free(arena);

@@ -40,6 +40,7 @@ static const char *const algorithms[] = {
     "grouped",
     "phases",
     "few-rows",
+    "paired",
     "winograd-2x2",
     "winograd-4x4",
     NULL

@@ -36,6 +36,8 @@
     X(FMA, fma, 0.52)               /* A vector multiply-add of the matmul micro-kernel. */        \
     X(STARVED, starved, 0.3)        /* One that a small tile had no time to load operands for. */  \
     X(LANEWISE, lanewise, 0.6)      /* One of a convolution whose groups share a vector. */        \
+    X(PAIRED, paired, 0.55)         /* One of a paired product, which needs a third fewer. */      \
+    X(PAIRED_PACK, paired_pack, 3)  /* A vector of A that is scaled and packed for it. */          \
     X(TILE_SUM, tile_sum, 1.5)      /* Starting, finishing and storing a vector of sums. */        \
     X(TAP_ROW, tap_row, 1)          /* A row of a tile moving on to its next run of A. */          \
     X(STRIP, strip, 120)            /* Starting a panel on a block of rows. */                     \

@@ -17,6 +17,11 @@ lib_libinternal_la_SOURCES += \
 cpu_isa_sources += \
 	lib/backends/cpu/contract/micro.c lib/backends/cpu/contract/micro.h \
 	lib/backends/cpu/contract/pack.c \
+	lib/backends/cpu/contract/paired.c lib/backends/cpu/contract/paired.h \
+	lib/backends/cpu/contract/paired_avx2.h \
+	lib/backends/cpu/contract/paired_layout.h \
+	lib/backends/cpu/contract/paired_pack.c \
+	lib/backends/cpu/contract/tile.h \
 	lib/backends/cpu/contract/transform.c lib/backends/cpu/contract/transform.h
 
 check_PROGRAMS += \

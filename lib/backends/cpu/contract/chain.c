@@ -18,6 +18,7 @@ typedef struct chain {
     int64_t n_tasks, grain;
     size_t held_at, buffer_at[GO_MAX_STAGES];
     int threads;
+    bool may_pair;
 } chain;
 
 static bool find_links(const go_kernel *kernel, chain *c)
@@ -121,9 +122,10 @@ static double consider(const go_cpu_query *query, const chain *c, candidate *off
         const int64_t fresh = go_max(go_min(go_ceil_div(link->units, c->n_tasks), needed[i]), 1);
         const double shared = (double)go_max(needed[i] - fresh, 0),
                      batches = (double)link->units / (double)link->batch_units;
-        go_cpu_work own = { 0 };
-        scratch_bytes += (double)go_link_plan(link, machine, fresh, fmax(threads / batches, 1),
-                                              &offer->kernel.algorithm[i], &own);
+        const go_link_cut link_cut = { fresh, fmax(threads / batches, 1), c->may_pair };
+        go_cpu_work own;
+        scratch_bytes +=
+            (double)go_link_plan(link, machine, link_cut, &offer->kernel.algorithm[i], &own);
         const double share = ((double)fresh * (double)c->n_tasks < (double)link->units
                                   ? (double)(fresh * c->n_tasks) / (double)link->units
                                   : 1) +
@@ -145,39 +147,58 @@ static double consider(const go_cpu_query *query, const chain *c, candidate *off
     return buffer_bytes;
 }
 
-static void offer(const go_cpu_query *query, const go_kernel *body)
+static candidate cheapest(const go_cpu_query *query, const go_kernel *body, chain *c)
 {
-    chain c;
-    if (body->n_stages < 2 || !find_links(body, &c))
-        return;
     candidate start = { *body }, best = { .cost_ns = INFINITY };
     double handed_bytes = 0;
-    for (int i = 0; i <= c.last; i++) {
+    for (int i = 0; i <= c->last; i++) {
         go_cpu_count_stage(&start.work, body->stage[i]);
-        if (i < c.last)
-            handed_bytes += (double)c.link[i].units * (double)c.link[i].unit_floats * sizeof(float);
+        if (i < c->last)
+            handed_bytes +=
+                (double)c->link[i].units * (double)c->link[i].unit_floats * sizeof(float);
     }
 
     /* From pieces that fill L2 down to those that L1 holds, or that give each thread a few. */
     const go_cpu_machine *machine = query->machine;
-    const int64_t units = c.link[c.last].batch_units, batches = c.link[c.last].units / units;
-    const int64_t most = go_min(go_ceil_div(units, c.grain), INT32_MAX);
+    const int64_t units = c->link[c->last].batch_units, batches = c->link[c->last].units / units;
+    const int64_t most = go_min(go_ceil_div(units, c->grain), INT32_MAX);
     int64_t n_pieces =
         go_within((int64_t)(handed_bytes / (double)batches / machine->cache_bytes[GO_L2]), 1, most);
     for (;; n_pieces += n_pieces / 2 + 1) {
         if (n_pieces > 1 && batches % machine->threads && 2 * n_pieces > machine->threads)
             n_pieces = go_round_up(n_pieces, machine->threads);
-        cut(&c, go_min(n_pieces, most));
+        cut(c, go_min(n_pieces, most));
         candidate next = start;
-        const double buffer_bytes = consider(query, &c, &next);
+        const double buffer_bytes = consider(query, c, &next);
         if (next.cost_ns < best.cost_ns)
             best = next;
         if (n_pieces >= most ||
-            (buffer_bytes < machine->cache_bytes[GO_L1] && c.n_tasks >= 2 * machine->threads))
-            break;
+            (buffer_bytes < machine->cache_bytes[GO_L1] && c->n_tasks >= 2 * machine->threads))
+            return best;
     }
-    if (isfinite(best.cost_ns))
-        go_cpu_accept(query, &best.kernel, &best.work);
+}
+
+static bool pairs(const go_kernel *kernel)
+{
+    for (int i = 0; i < kernel->n_stages; i++)
+        if (kernel->algorithm[i].changes_rounding)
+            return true;
+    return false;
+}
+
+/* Paired products may be disabled, so a chain that has any is also offered without. */
+static void offer(const go_cpu_query *query, const go_kernel *body)
+{
+    chain c;
+    if (body->n_stages < 2 || !find_links(body, &c))
+        return;
+    for (c.may_pair = true;; c.may_pair = false) {
+        candidate best = cheapest(query, body, &c);
+        if (isfinite(best.cost_ns))
+            go_cpu_accept(query, &best.kernel, &best.work);
+        if (!pairs(&best.kernel))
+            return;
+    }
 }
 
 static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)

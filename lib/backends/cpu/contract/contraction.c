@@ -15,7 +15,7 @@ typedef struct stretch {
 
 /* Where things lie in a thread's scratch. */
 typedef struct layout {
-    size_t memo, table, sums, staged, b;
+    size_t memo, table, sums, staged, b, paired, whole_rows;
     int64_t b_slots; /* Panels of a B that is packed during the run. */
 } layout;
 
@@ -29,6 +29,9 @@ struct go_contraction {
     layout at;
     go_strip_runner *run_strip;
     go_panel_packer *pack;
+    const go_paired_packers *paired; /* NULL for another micro-kernel. */
+    go_paired_runner *run_paired;
+    go_pairing pairing;
     const float *b, *zeros;
     const int64_t *offset;
     int64_t group_step;
@@ -52,10 +55,20 @@ static int64_t panel_floats(const go_product *p, go_tiling tiling, int lanes)
     return p->b.depth * go_min(tiling.vectors * lanes, go_round_up(p->columns, lanes));
 }
 
-static layout lay_out(const go_stage *stage, const go_product *p, go_tiling tiling, int lanes,
+static layout lay_out(const go_stage *stage, const go_product *p, go_tiling tiling, go_isa isa,
                       size_t *used)
 {
     layout at = { 0 };
+    const int lanes = go_isas[isa].lanes;
+    int64_t sum_rows = tiling.block_rows;
+    if (p->multiplier == GO_PAIRED) {
+        const go_pairing pairing = go_pairing_of(p->b.depth, tiling.sum_steps, isa);
+        sum_rows = go_round_up(sum_rows, pairing.tile_rows);
+        at.paired =
+            go_scratch_take(used, go_paired_block_floats(&pairing, sum_rows), sizeof(float));
+        at.whole_rows = go_scratch_take(used, go_paired_staging_floats(&pairing), sizeof(float));
+        tiling.chunk_panels = 1;
+    }
     const int64_t panels = p->groups * go_panels_of(p->columns, lanes, tiling.vectors).count;
     const int64_t open = p->b.depth > tiling.sum_steps ? go_min(tiling.chunk_panels, panels) : 1;
     if (!stage->operand[1].constant) {
@@ -66,8 +79,7 @@ static layout lay_out(const go_stage *stage, const go_product *p, go_tiling tili
     const int64_t pointers = tiling.block_rows * (p->gather == GO_GATHER_INDIRECT ? p->taps : 1);
     at.memo = go_scratch_take(used, 1, sizeof(memo) + (size_t)at.b_slots * sizeof(int64_t));
     at.table = go_scratch_take(used, pointers, sizeof(float *));
-    at.sums =
-        go_scratch_take(used, open * tiling.block_rows * tiling.vectors * lanes, sizeof(float));
+    at.sums = go_scratch_take(used, open * sum_rows * tiling.vectors * lanes, sizeof(float));
     at.b = go_scratch_take(used, at.b_slots * panel_floats(p, tiling, lanes), sizeof(float));
     if (p->gather == GO_GATHER_STAGED)
         at.staged =
@@ -76,10 +88,10 @@ static layout lay_out(const go_stage *stage, const go_product *p, go_tiling tili
 }
 
 size_t go_contraction_scratch_bytes(const go_stage *stage, const go_product *product,
-                                    go_tiling tiling, int lanes)
+                                    go_tiling tiling, go_isa isa)
 {
     size_t used = 0;
-    lay_out(stage, product, tiling, lanes, &used);
+    lay_out(stage, product, tiling, isa, &used);
     return used;
 }
 
@@ -96,12 +108,33 @@ static panel_place place_of(const go_contraction *c, int64_t panel)
                   end = go_panel_start(&c->panels, index + 1);
     return (panel_place){ group, group * p->columns + start, go_min(end, p->columns) - start,
                           end - start,
-                          (group * c->panels.vectors * c->panels.lanes + start) * p->b.depth };
+                          c->paired ? go_paired_panel_at(&c->pairing, start)
+                                    : (group * c->panels.vectors * c->panels.lanes + start) *
+                                          p->b.depth };
 }
 
 static int64_t form_floats(const go_contraction *c)
 {
-    return c->product.groups * c->panels.vectors * c->panels.lanes * c->product.b.depth;
+    const int64_t columns = c->product.groups * c->panels.vectors * c->panels.lanes;
+    return c->paired ? go_paired_panel_at(&c->pairing, columns) : columns * c->product.b.depth;
+}
+
+static void pack_paired(const go_cpu_packing *packing, const go_operand *operand, const void *base,
+                        void *packed)
+{
+    const go_contraction *c = packing->context;
+    const char *b = (const char *)base + operand->access.offset * (int64_t)sizeof(float);
+    go_arena *arena = go_arena_new();
+    float *tally = GO_NEW(arena, float, (c->product.b.depth + 1) * c->panels.lanes);
+    for (int64_t panel = 0; panel < c->panels.count; panel++) {
+        const panel_place place = place_of(c, panel);
+        float *to = (float *)packed + place.packed_at;
+        c->pack(&c->product.b, b, place.column, place.n_columns,
+                to + GO_PAIRED_EXTRA_ROWS * place.width);
+        c->paired->scale_panel(&c->pairing, to, place.width, tally);
+    }
+    c->paired->balance(&c->pairing, &c->panels, packed, tally);
+    go_arena_free(arena);
 }
 
 static void pack_weights(const go_cpu_packing *packing, const go_operand *operand, const void *base,
@@ -119,7 +152,7 @@ static void pack_weights(const go_cpu_packing *packing, const go_operand *operan
             const panel_place place = place_of(c, panel);
             float *to = (float *)packed + form * form_floats(c) + place.packed_at;
             c->pack(&p->b, b, place.column, place.n_columns, to);
-            if (p->lanewise)
+            if (p->multiplier == GO_LANEWISE)
                 go_panel_make_lanewise(to, p->taps, p->depth, place.width);
         }
         form++;
@@ -133,9 +166,9 @@ static void load_operands(go_cpu_setup *setup, go_contraction *c)
     if (!b->constant)
         return;
     const go_cpu_packing packing = {
-        .pack = pack_weights,
+        .pack = c->paired ? pack_paired : pack_weights,
         .param = { c->stage->anchor, setup->lanes, c->panels.count, c->product.groups,
-                   c->product.b.to.count, c->product.lanewise },
+                   c->product.b.to.count, c->product.multiplier },
         .size_bytes = (size_t)(c->product.n_b_forms * form_floats(c)) * sizeof(float),
         .context = c,
     };
@@ -165,7 +198,7 @@ static void list_taps(go_arena *arena, go_contraction *c)
 static void cut_sum(go_arena *arena, go_contraction *c)
 {
     const go_product *p = &c->product;
-    const int64_t most = c->tiling.sum_steps;
+    const int64_t most = c->paired ? p->b.depth : c->tiling.sum_steps;
     if (p->depth <= most) {
         const int64_t parts = go_ceil_div(p->taps, most / p->depth);
         for (int64_t i = 0; i < parts; i++) {
@@ -204,15 +237,20 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
     go_contraction *c = GO_NEW(setup->arena, go_contraction, 1);
     c->stage = stage;
     GO_REQUIRE(go_product_of(stage, &c->product), "the plan's algorithm does not fit its kernel");
+    go_product_use(&c->product, stage, tiling.multiplier, setup->lanes);
     tiling.vectors =
-        (int)go_within(tiling.vectors, 1, GO_PANEL_VECTORS(go_isas[setup->isa].registers));
+        (int)go_within(tiling.vectors, 1, go_product_most_vectors(&c->product, setup->isa));
     tiling.chunk_panels = (int)go_max(tiling.chunk_panels, 1);
-    if (tiling.lanewise && stage->operand[1].constant)
-        go_product_make_lanewise(&c->product, setup->lanes);
-    tiling.sum_steps = (int)go_max(tiling.sum_steps, c->product.lanewise ? c->product.depth : 1);
+    tiling.sum_steps =
+        (int)go_max(tiling.sum_steps, c->product.multiplier == GO_LANEWISE ? c->product.depth : 1);
+    if (c->product.multiplier == GO_PAIRED) {
+        c->paired = GO_ISA_PICK(setup->isa, go_paired_pack);
+        c->run_paired = GO_ISA_PICK(setup->isa, go_paired_run);
+        c->pairing = go_pairing_of(c->product.b.depth, tiling.sum_steps, setup->isa);
+    }
     c->tiling = tiling;
     c->panels = go_panels_of(c->product.columns, setup->lanes, tiling.vectors);
-    c->at = lay_out(stage, &c->product, tiling, setup->lanes, scratch_bytes);
+    c->at = lay_out(stage, &c->product, tiling, setup->isa, scratch_bytes);
     c->run_strip = GO_ISA_PICK(setup->isa, go_strip_run);
     c->pack = GO_ISA_PICK(setup->isa, go_panel_pack);
     c->finish = go_finish_new(setup, stage, c->product.column_axes);
@@ -260,7 +298,8 @@ static void aim_at_next_block(const job *j, const float *a)
     const go_contraction *c = j->c;
     const go_block *block = j->block;
     go_ahead *ahead = &j->memo->ahead;
-    *ahead = (go_ahead){ .strips_left = go_contraction_panels(c) * c->stretches.count };
+    *ahead = (go_ahead){ .strips_left = go_contraction_panels(c) *
+                                        (c->paired ? c->pairing.spells : c->stretches.count) };
     ahead->span[GO_AHEAD_IN] = block->ahead;
     if (!block->next_n_rows)
         return;
@@ -276,6 +315,27 @@ static void aim_at_next_block(const job *j, const float *a)
         go_finish_aim(&j->places, block->next_row, block->next_n_rows, ahead);
         j->memo->aimed_row = block->next_row;
     }
+}
+
+static go_paired_block paired_block(const job *j)
+{
+    return (go_paired_block){ &j->c->pairing, go_scratch_at(j->worker, j->c->at.paired),
+                              j->block->n_rows };
+}
+
+/* A strip with only its A set. */
+static go_strip rows_of(const job *j, const stretch *s)
+{
+    const go_contraction *c = j->c;
+    const int64_t a_step = c->product.gather == GO_GATHER_INDIRECT ? j->block->n_rows : 0;
+    const float *const *table = go_scratch_at(j->worker, c->at.table);
+    return (go_strip){ .n_rows = j->block->n_rows,
+                       .a = table + s->tap * a_step,
+                       .offset = c->offset + s->tap,
+                       .a_step = a_step,
+                       .shift = s->skipped,
+                       .taps = s->taps,
+                       .depth = s->depth };
 }
 
 static void enter_block(const job *j)
@@ -294,6 +354,11 @@ static void enter_block(const job *j)
     else
         go_gather_staged(p, &c->staging, a, row, n_rows, go_scratch_at(j->worker, c->at.staged),
                          table);
+    if (c->paired) {
+        const go_paired_block block = paired_block(j);
+        const go_strip rows = rows_of(j, c->stretches.at);
+        c->paired->rows(&block, 0, &rows, c->b, go_scratch_at(j->worker, c->at.whole_rows));
+    }
 
     memo *m = j->memo;
     m->b_near = c->b_stays && m->form == form;
@@ -342,32 +407,33 @@ static go_span span_of_b(const job *j, int64_t panel, const stretch *s)
     return go_span_of(b, s->step * place.width, s->taps * s->depth * place.width);
 }
 
+static void multiply(const job *j, const go_strip *strip, float *unfinished)
+{
+    if (j->c->paired) {
+        const go_paired_block block = paired_block(j);
+        j->c->run_paired(&block, strip, unfinished, &j->memo->ahead);
+    } else {
+        j->c->run_strip(strip, &j->memo->ahead);
+    }
+}
+
 static void run_strip(const job *j, int64_t panel, const stretch *s, float *unfinished)
 {
     const go_contraction *c = j->c;
     const go_block *block = j->block;
     const panel_place place = place_of(c, panel);
-    const int64_t a_step = c->product.gather == GO_GATHER_INDIRECT ? block->n_rows : 0;
-    const float *const *table = go_scratch_at(j->worker, c->at.table);
     const go_rows sums = { unfinished, place.width };
-    go_strip strip = {
-        .n_rows = block->n_rows,
-        .n_columns = place.n_columns,
-        .a = table + s->tap * a_step,
-        .offset = c->offset + s->tap,
-        .a_step = a_step,
-        .shift = c->product.lanewise ? place.column : place.group * c->group_step + s->skipped,
-        .taps = s->taps,
-        .depth = s->depth,
-        .b = find_panel(j, j->memo->form, panel, &place, true) + s->step * place.width,
-        .start = s->step ? sums : go_rows_from(j->places.bias, 0, place.column),
-        .c = sums,
-        .low = -INFINITY,
-        .high = INFINITY,
-        .lanewise = c->product.lanewise,
-    };
+    go_strip strip = rows_of(j, s);
+    strip.n_columns = place.n_columns;
+    strip.lanewise = c->product.multiplier == GO_LANEWISE;
+    strip.shift += strip.lanewise ? place.column : place.group * c->group_step;
+    strip.b = find_panel(j, j->memo->form, panel, &place, true) + s->step * place.width;
+    strip.start = s->step ? sums : go_rows_from(j->places.bias, 0, place.column);
+    strip.c = sums;
+    strip.low = -INFINITY;
+    strip.high = INFINITY;
     if (s != &c->stretches.at[c->stretches.count - 1]) {
-        c->run_strip(&strip, &j->memo->ahead);
+        multiply(j, &strip, unfinished);
         return;
     }
 
@@ -383,7 +449,7 @@ static void run_strip(const job *j, int64_t panel, const stretch *s, float *unfi
         if (stored.at != strip.residual.at)
             strip.far[1] = stored;
     }
-    c->run_strip(&strip, &j->memo->ahead);
+    multiply(j, &strip, unfinished);
     if (c->finish.program) {
         const go_cpu_tile tile = { block->row, block->n_rows, place.column, place.n_columns,
                                    sums.at,    sums.stride,   handed.at,    handed.stride };

@@ -12,7 +12,7 @@ typedef struct go_tiling {
     int block_rows;   /* At most. */
     int chunk_panels; /* The most whose sums are unfinished at once. */
     int sum_steps;
-    bool lanewise; /* If the product can be made so. */
+    go_multiplier multiplier; /* If the product can be made so. */
 } go_tiling;
 
 #define GO_TILING_PARAMS 5
@@ -35,6 +35,10 @@ double go_first_stretch_bytes(const go_cpu_machine *machine, const go_product *p
 void go_count_strips(go_cpu_work *work, const go_cpu_machine *machine, const go_panels *panels,
                      double rows, double taps, double steps, double count);
 
+/* The same for `count` blocks of a paired product, each packed by `users` threads. */
+void go_count_paired(go_cpu_work *work, const go_cpu_machine *machine, const go_panels *panels,
+                     const go_pairing *pairing, double rows, double count, double users);
+
 /* Adds all the terms of a stage whose rows are cut into `n_blocks` for each batch, and where each
  * block, and each B, is made ready by `block_users` and `b_users` threads. No traffic is added. */
 void go_count_contraction(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
@@ -46,7 +50,7 @@ void go_count_finish(go_cpu_work *work, const go_cpu_machine *machine, const go_
                      uint32_t column_axes, int64_t tile_rows, int64_t tile_columns);
 
 size_t go_contraction_scratch_bytes(const go_stage *stage, const go_product *product,
-                                    go_tiling tiling, int lanes);
+                                    go_tiling tiling, go_isa isa);
 
 typedef struct go_contraction go_contraction;
 

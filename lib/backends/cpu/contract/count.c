@@ -3,17 +3,23 @@
 
 #include "backends/cpu/contract/contraction.h"
 
-enum { FEW_ROWS = 4, LEAST_SUMS_IN_FLIGHT = 8 };
+enum {
+    FEW_ROWS = 4,
+    LEAST_SUMS_IN_FLIGHT = 8,
+    ROW_VECTORS = 8, /* Finding a row's scale takes as long as packing this many. */
+};
 
 go_algorithm go_tiling_algorithm(const go_stage *stage, const go_product *product, go_tiling tiling)
 {
-    const char *name = product->lanewise                                            ? "grouped"
+    const char *name = product->multiplier == GO_PAIRED                             ? "paired"
+                       : product->multiplier == GO_LANEWISE                         ? "grouped"
                        : product->gather == GO_GATHER_STAGED                        ? "staged"
                        : product->rows <= FEW_ROWS && stage->anchor == GO_OP_MATMUL ? "few-rows"
                                                                                     : "direct";
     return (go_algorithm){ .name = name,
                            .param = { tiling.vectors, tiling.block_rows, tiling.chunk_panels,
-                                      tiling.sum_steps, product->lanewise },
+                                      tiling.sum_steps, product->multiplier },
+                           .changes_rounding = product->multiplier == GO_PAIRED,
                            .may_overwrite = go_finish_may_overwrite(stage) };
 }
 
@@ -23,10 +29,13 @@ go_tiling go_tiling_of(const go_algorithm *algorithm)
     return (go_tiling){ param[0], param[1], param[2], param[3], param[4] };
 }
 
-/* Two stretches of B, the one in use and the one on its way, share L2 with a block of A. */
+/* Two stretches of B, the one in use and the one on its way, share L2 with a block of A. Paired
+ * tiles have so few rows that theirs must stay in L1. */
 int go_sum_steps(const go_cpu_machine *machine, const go_product *product, int vectors)
 {
     const double row_bytes = (double)vectors * machine->lanes * sizeof(float);
+    if (product->multiplier == GO_PAIRED)
+        return (int)go_within((int64_t)(0.6 * machine->cache_bytes[GO_L1] / row_bytes), 32, 1024);
     const int64_t most =
         go_within((int64_t)(machine->cache_bytes[GO_L2] / 6 / row_bytes), 64, 1024);
     return (int)go_min(product->b.depth, most);
@@ -39,7 +48,7 @@ double go_l2_missed(const go_cpu_machine *machine, double bytes)
 
 double go_first_stretch_bytes(const go_cpu_machine *machine, const go_product *product)
 {
-    const int vectors = GO_PANEL_VECTORS(go_isas[machine->isa].registers);
+    const int vectors = go_product_most_vectors(product, machine->isa);
     return (double)go_sum_steps(machine, product, vectors) *
            (double)go_min(product->columns, vectors * machine->lanes) * sizeof(float);
 }
@@ -68,6 +77,24 @@ void go_count_strips(go_cpu_work *work, const go_cpu_machine *machine, const go_
     count_panel(work, machine, narrow, rows, taps, steps, count * (double)(panels->count - n_wide));
     if (n_wide)
         count_panel(work, machine, narrow + 1, rows, taps, steps, count * (double)n_wide);
+}
+
+void go_count_paired(go_cpu_work *work, const go_cpu_machine *machine, const go_panels *panels,
+                     const go_pairing *pairing, double rows, double count, double users)
+{
+    const double tile_rows = (double)pairing->tile_rows, vectors = (double)panels->vectors;
+    const double all_rows = count * ceil(rows / tile_rows) * tile_rows, sums = all_rows * vectors;
+    const double paired = (double)(pairing->rounds * pairing->round_steps);
+    /* A step is bound by its loads, so a narrow panel saves less than its share. */
+    const double widest = GO_PAIRED_VECTORS(go_isas[machine->isa].registers);
+    work->count[GO_TERM_PAIRED] += all_rows * paired *
+                                   (vectors + tile_rows * (double)panels->count) * widest /
+                                   (widest + tile_rows);
+    work->count[GO_TERM_FMA] += sums * ((double)pairing->depth - paired);
+    work->count[GO_TERM_TILE_SUM] += sums * (double)(pairing->spells + 1);
+    work->count[GO_TERM_STRIP] += count * (double)(panels->count * pairing->spells);
+    work->count[GO_TERM_PAIRED_PACK] +=
+        users * all_rows * (double)(go_ceil_div(pairing->depth, machine->lanes) + ROW_VECTORS);
 }
 
 static void count_lanewise(go_cpu_work *work, const go_cpu_machine *machine, const go_product *p,
@@ -101,7 +128,10 @@ void go_count_contraction(go_cpu_work *work, const go_cpu_machine *machine, cons
     const double blocks = (double)p->batches * (double)n_blocks,
                  rows = (double)p->rows / (double)n_blocks;
     const double stretches = (double)go_ceil_div(p->b.depth, tiling.sum_steps);
-    if (p->lanewise)
+    const go_pairing pairing = go_pairing_of(p->b.depth, tiling.sum_steps, machine->isa);
+    if (p->multiplier == GO_PAIRED)
+        go_count_paired(work, machine, &panels, &pairing, rows, blocks, block_users);
+    else if (p->multiplier == GO_LANEWISE)
         count_lanewise(work, machine, p, &panels, blocks, rows);
     else
         go_count_strips(work, machine, &panels, rows, fmax((double)p->taps / stretches, 1),

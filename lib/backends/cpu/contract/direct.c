@@ -35,14 +35,6 @@ typedef struct question {
     double a_bytes;
 } question;
 
-static int64_t tile_rows_of(const go_product *p, go_isa isa, int vectors)
-{
-    if (p->lanewise)
-        return GO_LANEWISE_ROWS(go_isas[isa].registers);
-    const go_panels panels = go_panels_of(p->columns, go_isas[isa].lanes, vectors);
-    return GO_TILE_ROWS(go_isas[isa].registers, go_ceil_div(panels.vectors, panels.count));
-}
-
 static void count_traffic(const question *q, const cut *c, double block_users, double b_users,
                           double chunks, go_cpu_work *work)
 {
@@ -106,10 +98,12 @@ static void consider_blocks(const question *q, const go_cpu_work *common, int ve
 {
     const go_cpu_machine *machine = q->query->machine;
     const go_product *p = &q->product;
-    const int64_t rows = go_block_most(p->rows, tile_rows_of(p, machine->isa, vectors), n_blocks);
+    const int64_t rows =
+        go_block_most(p->rows, go_product_tile_rows(p, machine->isa, vectors), n_blocks);
     if (rows > MOST_BLOCK_ROWS)
         return;
-    cut c = { { vectors, (int)rows, 1, go_sum_steps(machine, p, vectors) }, n_blocks };
+    cut c = { { vectors, (int)rows, 1, go_sum_steps(machine, p, vectors), p->multiplier },
+              n_blocks };
     /* Small tasks let an idle thread take work from one that is held up. */
     const double panel_fmas = (double)rows * vectors * (double)p->b.depth;
     c.tiling.chunk_panels = (int)ceil(TASK_FMAS / panel_fmas);
@@ -138,10 +132,11 @@ static void offer_with(const question *q, const go_kernel *body, int vectors)
                     go_min(p->columns, vectors * machine->lanes));
 
     candidate best = { .cost_ns = INFINITY };
-    const int64_t tile_rows = tile_rows_of(p, machine->isa, vectors),
+    const int64_t tile_rows = go_product_tile_rows(p, machine->isa, vectors),
                   tiles = go_ceil_div(p->rows, tile_rows);
     int64_t tried = 0;
-    for (int64_t block_tiles = 96; block_tiles >= 1; block_tiles = block_tiles * 2 / 3) {
+    for (int64_t block_tiles = 576 / tile_rows; block_tiles >= 1;
+         block_tiles = block_tiles * 2 / 3) {
         int64_t n_blocks = go_ceil_div(tiles, block_tiles);
         if (n_blocks > 1 && p->batches % machine->threads && 2 * n_blocks > machine->threads)
             n_blocks = go_min(go_round_up(n_blocks, machine->threads), tiles);
@@ -154,9 +149,8 @@ static void offer_with(const question *q, const go_kernel *body, int vectors)
     kernel.algorithm[0] = go_tiling_algorithm(q->stage, p, best.cut.tiling);
     kernel.algorithm[0].param[BLOCKS_PARAM] = (int)best.cut.n_blocks;
     kernel.algorithm[0].param[ALONE_PARAM] = best.cut.alone;
-    kernel.scratch_bytes =
-        (size_t)machine->threads *
-        go_contraction_scratch_bytes(q->stage, p, best.cut.tiling, machine->lanes);
+    kernel.scratch_bytes = (size_t)machine->threads *
+                           go_contraction_scratch_bytes(q->stage, p, best.cut.tiling, machine->isa);
     if (isfinite(best.cost_ns))
         go_cpu_accept(q->query, &kernel, &best.work);
 }
@@ -180,9 +174,11 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     offer_with(&q, body, widest);
     if (widest > 2 && q.product.columns > (widest - 1) * query->machine->lanes)
         offer_with(&q, body, widest - 1);
-    if (q.stage->operand[1].constant && !query->request->plain &&
-        go_product_make_lanewise(&q.product, query->machine->lanes))
-        offer_with(&q, body, widest);
+    for (go_multiplier other = GO_LANEWISE; other <= GO_PAIRED && !query->request->plain; other++)
+        if (go_product_use(&q.product, q.stage, other, query->machine->lanes)) {
+            offer_with(&q, body, go_product_most_vectors(&q.product, query->machine->isa));
+            break;
+        }
 }
 
 typedef struct prepared {
@@ -198,15 +194,12 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
     go_product p;
     GO_REQUIRE(go_product_of(kernel->stage[0], &p), "the plan's algorithm does not fit its kernel");
     go_tiling tiling = go_tiling_of(algorithm);
-    tiling.vectors =
-        (int)go_within(tiling.vectors, 1, GO_PANEL_VECTORS(go_isas[setup->isa].registers));
-
-    if (tiling.lanewise)
-        go_product_make_lanewise(&p, setup->lanes);
+    go_product_use(&p, kernel->stage[0], tiling.multiplier, setup->lanes);
+    tiling.vectors = (int)go_within(tiling.vectors, 1, go_product_most_vectors(&p, setup->isa));
 
     prepared *d = GO_NEW(setup->arena, prepared, 1);
     d->rows = p.rows;
-    d->tile_rows = tile_rows_of(&p, setup->isa, tiling.vectors);
+    d->tile_rows = go_product_tile_rows(&p, setup->isa, tiling.vectors);
     d->n_blocks =
         go_within(algorithm->param[BLOCKS_PARAM], go_ceil_div(p.rows, MOST_BLOCK_ROWS), p.rows);
     d->all_blocks = p.batches * d->n_blocks;

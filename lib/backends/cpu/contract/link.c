@@ -145,29 +145,49 @@ go_range go_link_needs(const go_link *link, go_range units, const go_link *befor
                                         first, before->units) };
 }
 
-static size_t plan_contraction(const go_link *link, const go_cpu_machine *machine,
-                               int64_t piece_units, double users, go_algorithm *algorithm,
-                               go_cpu_work *work)
+static size_t plan_product(const go_link *link, const go_product *p, const go_cpu_machine *machine,
+                           go_link_cut cut, go_algorithm *algorithm, go_cpu_work *work)
 {
-    const go_product *p = &link->product;
-    const int vectors = GO_PANEL_VECTORS(go_isas[machine->isa].registers);
-    const int64_t piece = go_min(piece_units, p->rows), parts = go_ceil_div(piece, MOST_BLOCK_ROWS);
+    const int vectors = go_product_most_vectors(p, machine->isa);
+    const int64_t piece = go_min(cut.piece_units, p->rows),
+                  parts = go_ceil_div(piece, MOST_BLOCK_ROWS);
     const go_tiling tiling = { vectors, (int)go_ceil_div(piece, parts), 1,
-                               go_sum_steps(machine, p, vectors) };
+                               go_sum_steps(machine, p, vectors), p->multiplier };
     *algorithm = go_tiling_algorithm(link->stage, p, tiling);
     algorithm->may_overwrite = false;
     go_count_contraction(work, machine, link->stage, p, tiling, go_ceil_div(p->rows, piece) * parts,
-                         1, users);
+                         1, cut.users);
     go_count_finish(work, machine, link->stage, link->column_axes, tiling.block_rows,
                     go_min(p->columns, vectors * machine->lanes));
-    return go_contraction_scratch_bytes(link->stage, p, tiling, machine->lanes);
+    return go_contraction_scratch_bytes(link->stage, p, tiling, machine->isa);
 }
 
-size_t go_link_plan(const go_link *link, const go_cpu_machine *machine, int64_t piece_units,
-                    double users, go_algorithm *algorithm, go_cpu_work *work)
+static size_t plan_contraction(const go_link *link, const go_cpu_machine *machine, go_link_cut cut,
+                               go_algorithm *algorithm, go_cpu_work *work)
 {
+    const size_t plain_bytes = plan_product(link, &link->product, machine, cut, algorithm, work);
+    if (!cut.may_pair)
+        return plain_bytes;
+    go_product p = link->product;
+    if (!go_product_use(&p, link->stage, GO_PAIRED, machine->lanes))
+        return plain_bytes;
+    go_algorithm paired;
+    go_cpu_work less = { 0 };
+    const size_t paired_bytes = plan_product(link, &p, machine, cut, &paired, &less);
+    if (go_cpu_arithmetic_ns(machine, &less) >= go_cpu_arithmetic_ns(machine, work))
+        return plain_bytes;
+    *algorithm = paired;
+    *work = less;
+    return paired_bytes;
+}
+
+size_t go_link_plan(const go_link *link, const go_cpu_machine *machine, go_link_cut cut,
+                    go_algorithm *algorithm, go_cpu_work *work)
+{
+    const int64_t piece_units = cut.piece_units;
+    *work = (go_cpu_work){ 0 };
     if (link->kind == GO_LINK_CONTRACTION)
-        return plan_contraction(link, machine, piece_units, users, algorithm, work);
+        return plan_contraction(link, machine, cut, algorithm, work);
     if (link->kind == GO_LINK_WINDOW) {
         *algorithm = (go_algorithm){ .name = link->stage->anchor == GO_OP_CONV ? "depthwise"
                                                                                : "vector-pool" };

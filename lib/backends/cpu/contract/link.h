@@ -35,10 +35,16 @@ bool go_link_of(const go_stage *stage, go_link *link);
 /* The units of `before` that these units read. */
 go_range go_link_needs(const go_link *link, go_range units, const go_link *before);
 
-/* Sets the algorithm for pieces of `piece_units`, and adds the terms of the whole stage. `users`
- * threads work on each batch. Returns the bytes of scratch that a thread needs for it. */
-size_t go_link_plan(const go_link *link, const go_cpu_machine *machine, int64_t piece_units,
-                    double users, go_algorithm *algorithm, go_cpu_work *work);
+typedef struct go_link_cut {
+    int64_t piece_units;
+    double users;  /* The threads that work on each batch. */
+    bool may_pair; /* Use a paired product, if that is cheaper. */
+} go_link_cut;
+
+/* Sets the algorithm, and the terms of the whole stage. Returns the bytes of scratch that a thread
+ * needs for it. */
+size_t go_link_plan(const go_link *link, const go_cpu_machine *machine, go_link_cut cut,
+                    go_algorithm *algorithm, go_cpu_work *work);
 
 void go_link_prepare(go_link *link, go_cpu_setup *setup, const go_algorithm *algorithm,
                      size_t *scratch_bytes);

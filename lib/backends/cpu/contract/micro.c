@@ -1,8 +1,4 @@
-#include "backends/cpu/contract/micro.h"
-
-#include <math.h>
-
-#include "backends/cpu/vec.h"
+#include "backends/cpu/contract/tile.h"
 
 enum {
     MOST_ROWS = 9,
@@ -14,48 +10,32 @@ enum {
 };
 
 typedef vec tile_sums[MOST_ROWS][MOST_VECTORS];
-typedef void tile_runner(const go_strip *s, int64_t row, uintptr_t ahead, uintptr_t ahead_step);
-
-VEC_INLINE void fetch_into_l2(uintptr_t address)
-{
-    __builtin_prefetch((const void *)address, 0, 2);
-}
-
-/* Only a row's last vector can be partly filled. */
-VEC_INLINE vec load_of_row(const float *row, int v, int vectors, int64_t last_lanes)
-{
-    return v < vectors - 1 ? vec_load(row + v * VEC_LANES)
-                           : vec_load_part(row + v * VEC_LANES, last_lanes);
-}
+typedef void tile_runner(const go_strip *s, int64_t row, go_fetch fetch);
 
 VEC_INLINE void step(int rows, int vectors, tile_sums sum, const float *const *a, int64_t k,
                      const float *b)
 {
     vec weight[MOST_VECTORS];
-    VEC_UNROLL
-    for (int v = 0; v < vectors; v++) {
+    VEC_EACH (v, vectors) {
         weight[v] = vec_load(b + v * VEC_LANES);
         /* A wide panel outruns the hardware's own fetching from L2. */
         if (VEC_LANES == LINE_FLOATS && vectors > 2)
             __builtin_prefetch((const void *)((uintptr_t)(b + v * VEC_LANES) + B_LEAD_BYTES));
     }
-    VEC_UNROLL
-    for (int r = 0; r < rows; r++) {
+    VEC_EACH (r, rows) {
         const vec x = vec_splat(a[r][k]);
-        VEC_UNROLL
-        for (int v = 0; v < vectors; v++)
+        VEC_EACH (v, vectors)
             sum[r][v] = vec_fma(x, weight[v], sum[r][v]);
     }
 }
 
 VEC_INLINE void accumulate(int rows, int vectors, tile_sums sum, const go_strip *s, int64_t row,
-                           uintptr_t ahead, uintptr_t ahead_step)
+                           go_fetch fetch)
 {
     const float *b = s->b;
     for (int64_t tap = 0; tap < s->taps; tap++) {
         const float *a[MOST_ROWS];
-        VEC_UNROLL
-        for (int r = 0; r < rows; r++)
+        VEC_EACH (r, rows)
             a[r] = s->a[tap * s->a_step + row + r];
         int64_t k = s->offset[tap] + s->shift;
         const int64_t end = k + s->depth;
@@ -65,10 +45,8 @@ VEC_INLINE void accumulate(int rows, int vectors, tile_sums sum, const go_strip 
         }
         for (; k != end; k += STEPS_PER_TURN) {
             __asm__("" : "+r"(k)); /* One index for all rows, and not a pointer to move for each. */
-            fetch_into_l2(ahead);
-            ahead += ahead_step;
-            VEC_UNROLL
-            for (int i = 0; i < STEPS_PER_TURN; i++) {
+            go_fetch_next(&fetch);
+            VEC_EACH (i, STEPS_PER_TURN) {
                 step(rows, vectors, sum, a, k + i, b);
                 b += vectors * VEC_LANES;
             }
@@ -79,49 +57,30 @@ VEC_INLINE void accumulate(int rows, int vectors, tile_sums sum, const go_strip 
 #define EACH_SUM(r, v)                                                                             \
     VEC_UNROLL for (int r = 0; r < rows; r++) VEC_UNROLL for (int v = 0; v < vectors; v++)
 
-VEC_INLINE void tile(int rows, int vectors, const go_strip *s, int64_t row, uintptr_t ahead,
-                     uintptr_t ahead_step)
+VEC_INLINE void tile(int rows, int vectors, const go_strip *s, int64_t row, go_fetch fetch)
 {
     const int64_t last_lanes = s->n_columns - (vectors - 1) * VEC_LANES;
     tile_sums sum;
     if (s->start.at) {
         EACH_SUM (r, v)
             sum[r][v] =
-                load_of_row(s->start.at + (row + r) * s->start.stride, v, vectors, last_lanes);
+                go_load_of_row(s->start.at + (row + r) * s->start.stride, v, vectors, last_lanes);
     } else {
         EACH_SUM (r, v)
             sum[r][v] = vec_zero();
     }
 
-    accumulate(rows, vectors, sum, s, row, ahead, ahead_step);
+    accumulate(rows, vectors, sum, s, row, fetch);
 
-    if (s->residual.at) {
-        EACH_SUM (r, v)
-            sum[r][v] += load_of_row(s->residual.at + (row + r) * s->residual.stride, v, vectors,
-                                     last_lanes);
-    }
-    if (s->low > -INFINITY) {
-        EACH_SUM (r, v)
-            sum[r][v] = vec_at_least(sum[r][v], vec_splat(s->low));
-    }
-    if (s->high < INFINITY) {
-        EACH_SUM (r, v)
-            sum[r][v] = vec_at_most(sum[r][v], vec_splat(s->high));
-    }
-    const int64_t c_stride = s->c.stride;
-    float *c = s->c.at + row * c_stride;
-    EACH_SUM (r, v) {
-        if (v < vectors - 1)
-            vec_store(c + r * c_stride + v * VEC_LANES, sum[r][v]);
-        else
-            vec_store_part(c + r * c_stride + v * VEC_LANES, sum[r][v], last_lanes);
-    }
+    /* A copy, which no store can change. */
+    const go_strip ending = { .residual = s->residual, .c = s->c, .low = s->low, .high = s->high };
+    VEC_EACH (r, rows)
+        go_store_row(vectors, sum[r], &ending, row + r, last_lanes);
 }
 
 /* Adds the products with GO_LANEWISE_SUMS rows of each tap's B, from row `k` on. */
 VEC_INLINE void accumulate_lanewise(int rows, vec *total, const go_strip *s, int64_t row,
-                                    int64_t column, int64_t k, uintptr_t *ahead,
-                                    uintptr_t ahead_step)
+                                    int64_t column, int64_t k, go_fetch *fetch)
 {
     const int vectors = GO_LANEWISE_SUMS;
     vec sum[MOST_ROWS][GO_LANEWISE_SUMS];
@@ -130,14 +89,12 @@ VEC_INLINE void accumulate_lanewise(int rows, vec *total, const go_strip *s, int
     const float *b = s->b + k * s->n_columns + column;
     for (int64_t tap = 0; tap < s->taps; tap++) {
         const int64_t offset = s->offset[tap] + s->shift + column;
-        fetch_into_l2(*ahead);
-        *ahead += ahead_step;
+        go_fetch_next(fetch);
         EACH_SUM (r, v)
             sum[r][v] = vec_fma(vec_load(s->a[tap * s->a_step + row + r] + offset),
                                 vec_load(b + (tap * s->depth + v) * s->n_columns), sum[r][v]);
     }
-    VEC_UNROLL
-    for (int r = 0; r < rows; r++) {
+    VEC_EACH (r, rows) {
         vec part =
             sum[r][0] + vec_swap(sum[r][1], 1) + vec_swap(sum[r][2] + vec_swap(sum[r][3], 1), 2);
         VEC_UNROLL
@@ -148,19 +105,16 @@ VEC_INLINE void accumulate_lanewise(int rows, vec *total, const go_strip *s, int
     }
 }
 
-VEC_INLINE void lanewise_tile(int rows, const go_strip *s, int64_t row, uintptr_t ahead,
-                              uintptr_t ahead_step)
+VEC_INLINE void lanewise_tile(int rows, const go_strip *s, int64_t row, go_fetch fetch)
 {
     for (int64_t column = 0; column < s->n_columns; column += VEC_LANES) {
         vec total[MOST_ROWS];
-        VEC_UNROLL
-        for (int r = 0; r < rows; r++)
+        VEC_EACH (r, rows)
             total[r] =
                 s->start.at ? vec_load(go_rows_from(s->start, row + r, column).at) : vec_zero();
         for (int64_t k = 0; k < s->depth; k += GO_LANEWISE_SUMS)
-            accumulate_lanewise(rows, total, s, row, column, k, &ahead, ahead_step);
-        VEC_UNROLL
-        for (int r = 0; r < rows; r++) {
+            accumulate_lanewise(rows, total, s, row, column, k, &fetch);
+        VEC_EACH (r, rows) {
             if (s->residual.at)
                 total[r] += vec_load(go_rows_from(s->residual, row + r, column).at);
             vec_store(s->c.at + (row + r) * s->c.stride + column,
@@ -184,10 +138,9 @@ VEC_INLINE void lanewise_tile(int rows, const go_strip *s, int64_t row, uintptr_
 // clang-format on
 
 #define DEFINE_TILE(rows, vectors)                                                                 \
-    static void tile_##rows##x##vectors(const go_strip *s, int64_t row, uintptr_t ahead,           \
-                                        uintptr_t ahead_step)                                      \
+    static void tile_##rows##x##vectors(const go_strip *s, int64_t row, go_fetch fetch)            \
     {                                                                                              \
-        tile(rows, vectors, s, row, ahead, ahead_step);                                            \
+        tile(rows, vectors, s, row, fetch);                                                        \
     }
 TILES(DEFINE_TILE)
 
@@ -195,36 +148,14 @@ TILES(DEFINE_TILE)
 static tile_runner *const tiles[MOST_VECTORS][MOST_ROWS] = { TILES(LIST_TILE) };
 
 #define DEFINE_LANEWISE_TILE(rows)                                                                 \
-    static void lanewise_##rows(const go_strip *s, int64_t row, uintptr_t ahead,                   \
-                                uintptr_t ahead_step)                                              \
+    static void lanewise_##rows(const go_strip *s, int64_t row, go_fetch fetch)                    \
     {                                                                                              \
-        lanewise_tile(rows, s, row, ahead, ahead_step);                                            \
+        lanewise_tile(rows, s, row, fetch);                                                        \
     }
 LANEWISE_TILES(DEFINE_LANEWISE_TILE)
 
 #define LIST_LANEWISE_TILE(rows) lanewise_##rows,
 static tile_runner *const lanewise_tiles[] = { LANEWISE_TILES(LIST_LANEWISE_TILE) };
-
-/* The bytes to move on by in each turn of the inner loop, so that what is due arrives evenly. */
-static uintptr_t pace(go_ahead *ahead, int64_t turns)
-{
-    float urgent = 0, other = 0;
-    for (int i = 0; i < GO_N_SPANS; i++)
-        if (ahead->span[i].at < ahead->span[i].end)
-            *(i < GO_N_URGENT ? &urgent : &other) +=
-                (float)(ahead->span[i].end - ahead->span[i].at);
-    /* A tile serves one span and may run past its end, hence the margin. */
-    const float due = urgent + 1.25F * other / (float)go_max(ahead->strips_left--, 1);
-    const float step_bytes = due / (float)go_max(turns, 1);
-    return step_bytes < GO_CACHE_LINE_BYTES ? (uintptr_t)step_bytes + 1 : GO_CACHE_LINE_BYTES;
-}
-
-static void fetch_rows(go_rows first, int64_t rows, int64_t columns)
-{
-    for (int64_t r = 0; r < rows; r++)
-        for (int64_t column = 0; column < columns; column += LINE_FLOATS)
-            fetch_into_l2((uintptr_t)(first.at + r * first.stride + column));
-}
 
 void GO_ISA_NAME(go_strip_run)(const go_strip *strip, go_ahead *ahead)
 {
@@ -237,22 +168,12 @@ void GO_ISA_NAME(go_strip_run)(const go_strip *strip, go_ahead *ahead)
     const int short_rows = n_rows / n_tiles, n_tall = n_rows % n_tiles;
     const int64_t turns = strip->taps * (strip->lanewise ? vectors * strip->depth / GO_LANEWISE_SUMS
                                                          : strip->depth / STEPS_PER_TURN);
-    const uintptr_t step_bytes = pace(ahead, turns * n_tiles);
-
-    go_span *span = ahead->span, *const no_span = ahead->span + GO_N_SPANS;
+    go_fetcher fetcher = go_fetcher_start(ahead, turns, n_tiles);
     for (int i = 0, row = 0; i < n_tiles; i++) {
         const int rows = short_rows + (i < n_tall);
-        for (int j = 0; j < GO_COUNT(strip->far); j++)
-            if (strip->far[j].at)
-                fetch_rows(go_rows_from(strip->far[j], row, 0), rows, strip->n_columns);
-        while (span != no_span && span->at >= span->end)
-            span++;
-        if (span == no_span) {
-            by_rows[rows - 1](strip, row, (uintptr_t)strip, 0);
-        } else {
-            by_rows[rows - 1](strip, row, span->at, step_bytes);
-            span->at += step_bytes * (uintptr_t)turns;
-        }
+        go_fetch_far(strip, row, rows);
+        by_rows[rows - 1](strip, row, go_fetcher_take(&fetcher));
         row += rows;
     }
+    go_fetcher_stop(&fetcher);
 }

@@ -5,8 +5,7 @@
 #include "backends/cpu/contract/nest.h"
 #include "backends/cpu/isa.h"
 
-#define GO_MAX_PANEL_VECTORS 4
-#define GO_MAX_PANEL_COLUMNS (GO_MAX_PANEL_VECTORS * GO_MAX_LANES)
+#define GO_MAX_PANEL_COLUMNS (4 * GO_MAX_LANES)
 
 /* A tile's sums fill the registers: this many vectors across at most, and this many rows down. */
 #define GO_PANEL_VECTORS(registers) ((registers) >= 32 ? 4 : 2)
@@ -16,6 +15,9 @@
 /* Lanewise tiles, see go_strip, keep this many sums for each row, and so have few rows. */
 #define GO_LANEWISE_SUMS 4
 #define GO_LANEWISE_ROWS(registers) ((registers) >= 32 ? 5 : 2)
+
+/* The micro-kernels. See go_strip for the second, and paired.h for the third. */
+typedef enum go_multiplier { GO_PLAIN, GO_LANEWISE, GO_PAIRED } go_multiplier;
 
 /* Where part `index` starts when `total` things are cut into `parts` as evenly as can be. */
 static inline int64_t go_share(int64_t total, int64_t parts, int64_t index)

@@ -207,16 +207,42 @@ bool go_product_of(const go_stage *stage, go_product *product)
     return product->gather != GO_GATHER_INDIRECT || product->taps <= MOST_TAPS;
 }
 
-bool go_product_make_lanewise(go_product *p, int lanes)
+static bool make_lanewise(go_product *p, int lanes)
 {
     if (p->groups == 1 || p->gather == GO_GATHER_STAGED || !channels_innermost(p) ||
         p->depth != p->columns || p->depth * p->groups != p->channels ||
         p->depth % GO_LANEWISE_SUMS || lanes % p->depth || p->channels % lanes)
         return false;
-    p->lanewise = true;
     p->columns = p->channels;
     p->groups = 1;
     return true;
+}
+
+bool go_product_use(go_product *p, const go_stage *stage, go_multiplier multiplier, int lanes)
+{
+    const bool can = stage->operand[1].constant &&
+                     (multiplier == GO_PAIRED
+                          ? p->groups == 1 && p->n_b_forms == 1 && p->b.depth >= 3 * (int64_t)lanes
+                          : multiplier == GO_LANEWISE && make_lanewise(p, lanes));
+    if (can)
+        p->multiplier = multiplier;
+    return can || multiplier == GO_PLAIN;
+}
+
+int go_product_most_vectors(const go_product *p, go_isa isa)
+{
+    const int registers = go_isas[isa].registers;
+    return p->multiplier == GO_PAIRED ? GO_PAIRED_VECTORS(registers) : GO_PANEL_VECTORS(registers);
+}
+
+int64_t go_product_tile_rows(const go_product *p, go_isa isa, int vectors)
+{
+    const int registers = go_isas[isa].registers;
+    const go_panels panels = go_panels_of(p->columns, go_isas[isa].lanes, vectors);
+    return p->multiplier == GO_PAIRED ? GO_PAIRED_ROWS(registers)
+           : p->multiplier == GO_LANEWISE
+               ? GO_LANEWISE_ROWS(registers)
+               : GO_TILE_ROWS(registers, go_ceil_div(panels.vectors, panels.count));
 }
 
 void go_panel_make_lanewise(float *panel, int64_t taps, int64_t depth, int64_t width)

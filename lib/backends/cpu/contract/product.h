@@ -5,7 +5,7 @@
 #ifndef GO_CPU_PRODUCT_H
 #define GO_CPU_PRODUCT_H
 
-#include "backends/cpu/contract/micro.h"
+#include "backends/cpu/contract/paired.h"
 #include "plan/kernel.h"
 
 /* How the micro-kernel comes by the rows of A. */
@@ -29,7 +29,7 @@ typedef struct go_product {
     go_nest a_rows, a_sum; /* But for staging, where they depend on the block. */
     int64_t a_group_step;
     int64_t a_row_floats, a_row_reach; /* How many floats a row reads, and within how many. */
-    bool lanewise;
+    go_multiplier multiplier;
     go_panel_source b;
     go_nest b_batches; /* Where each batch's B starts... */
     go_nest b_forms;   /* ...and its number among the different ones. */
@@ -42,8 +42,14 @@ typedef struct go_product {
 /* False for any other stage, and for one that is empty, not float32, or past these kernels. */
 bool go_product_of(const go_stage *stage, go_product *product);
 
-/* Makes a convolution of small groups one product of lanewise strips, if its shape allows. */
-bool go_product_make_lanewise(go_product *product, int lanes);
+/* Changes a plain product to use this micro-kernel, if it can. GO_LANEWISE makes a convolution of
+ * small groups one product. */
+bool go_product_use(go_product *product, const go_stage *stage, go_multiplier multiplier,
+                    int lanes);
+
+/* The widest panel that the product's micro-kernel takes, and the rows of its tiles. */
+int go_product_most_vectors(const go_product *product, go_isa isa);
+int64_t go_product_tile_rows(const go_product *product, go_isa isa, int vectors);
 
 /* The padded copy for blocks of up to `block_rows`, and the nests that read it. */
 typedef struct go_staging {

@@ -1,6 +1,6 @@
 #include "backends/cpu/contract/transform.h"
 
-#include "backends/cpu/vec.h"
+#include "backends/cpu/contract/tile.h"
 
 /* F(4, 3) interpolates at 0, +-A, +-B and infinity. These two are exact in binary, and lose several
  * times less than 1 and 2 do. F(2, 3) interpolates at 0, +-1 and infinity. */
@@ -69,23 +69,21 @@ VEC_INLINE void output_line(int size, const vec *m, vec *y)
     y[3] = plus_times(plus_times(m[5], AA * A, difference_a), BB * B, difference_b);
 }
 
-#define EACH(i, count) VEC_UNROLL for (int i = 0; i < (count); i++)
-
 VEC_INLINE void weights(int size, const float *taps, int64_t floats, float *points)
 {
     const int side = size + 2;
     for (int64_t at = 0; at < floats; at += VEC_LANES) {
         line column[3], in, out;
-        EACH (x, 3) {
-            EACH (y, 3)
+        VEC_EACH (x, 3) {
+            VEC_EACH (y, 3)
                 in[y] = vec_load(taps + (3 * y + x) * floats + at);
             weights_line(size, in, column[x]);
         }
-        EACH (y, side) {
-            EACH (x, 3)
+        VEC_EACH (y, side) {
+            VEC_EACH (x, 3)
                 in[x] = column[x][y];
             weights_line(size, in, out);
-            EACH (x, side)
+            VEC_EACH (x, side)
                 vec_store(points + (side * y + x) * floats + at, out[x]);
         }
     }
@@ -96,19 +94,19 @@ VEC_INLINE void input_vector(int size, const float *const *pixel, int64_t channe
 {
     const int side = size + 2;
     line column[GO_MAX_TILE_SIDE], in, out;
-    EACH (x, side) {
-        EACH (y, side) {
+    VEC_EACH (x, side) {
+        VEC_EACH (y, side) {
             const float *from = pixel[side * y + x] + channel;
             in[y] = lanes == VEC_LANES ? vec_load(from) : vec_load_part(from, lanes);
         }
         input_line(size, in, column[x]);
     }
     float *to = points.at + channel;
-    EACH (y, side) {
-        EACH (x, side)
+    VEC_EACH (y, side) {
+        VEC_EACH (x, side)
             in[x] = column[x][y];
         input_line(size, in, out);
-        EACH (x, side) {
+        VEC_EACH (x, side) {
             vec_store(to, out[x]);
             to += points.stride;
             __asm__(
@@ -133,8 +131,8 @@ VEC_INLINE void output_vector(int size, go_rows points, const go_tile_output *to
     const int side = size + 2;
     line row[GO_MAX_TILE_SIDE], in, out;
     const float *from = points.at + column;
-    EACH (y, side) {
-        EACH (x, side) {
+    VEC_EACH (y, side) {
+        VEC_EACH (x, side) {
             in[x] = vec_load(from);
             from += points.stride;
             __asm__("" : "+r"(from));
@@ -143,13 +141,13 @@ VEC_INLINE void output_vector(int size, go_rows points, const go_tile_output *to
     }
     const vec bias = to->bias ? vec_load_part(to->bias + column, lanes) : vec_zero();
     const vec low = vec_splat(to->low), high = vec_splat(to->high);
-    EACH (x, size) {
+    VEC_EACH (x, size) {
         if (x >= to->width)
             break;
-        EACH (y, side)
+        VEC_EACH (y, side)
             in[y] = row[y][x];
         output_line(size, in, out);
-        EACH (y, size) {
+        VEC_EACH (y, size) {
             if (y >= to->height)
                 break;
             vec result = out[y] + bias;
