@@ -95,6 +95,16 @@ static int times(go_body *body, int x, double factor)
     return go_body_op(body, GO_OP_MUL, x, go_body_const(body, factor));
 }
 
+GO_TEST(a_plain_map_keeps_subnormal_numbers)
+{
+    go_body *body = go_body_new(arena);
+    go_body_domain(body, GO_SHAPE(1), 0);
+    go_body_unary(body, GO_OP_LOG, times(body, load_new(body, GO_SHAPE(1)), 1e-20));
+    go_body_store(body, GO_ROW_MAJOR);
+    go_tensor_set_real(&body->data.at[0], 0, 1e-19);
+    go_test_cpu_body(body, "vector-map", 1e-6);
+}
+
 static int tanh_gelu(go_body *body, int x)
 {
     const int half = times(body, x, 0.5);
@@ -155,10 +165,19 @@ static const struct {
     int64_t dim[4];
     uint32_t row_axes;
 } row_shapes[] = {
-    { 1, { 5 }, 1 },           { 2, { 9, 16 }, 2 },        { 2, { 70, 67 }, 2 },
-    { 2, { 3, 9001 }, 2 },     { 2, { 49, 130 }, 1 },      { 3, { 2, 45, 400 }, 2 },
-    { 3, { 300, 16, 10 }, 5 }, { 4, { 2, 30, 9, 7 }, 10 }, { 3, { 4, 3, 1100 }, 5 },
-    { 4, { 3, 5, 4, 33 }, 5 }, { 2, { 500, 3 }, 2 },       { 2, { 500, 3 }, 1 },
+    { 1, { 5 }, 1 },
+    { 2, { 9, 16 }, 2 },
+    { 2, { 70, 67 }, 2 },
+    { 2, { 3, 9001 }, 2 },
+    { 2, { 49, 130 }, 1 },
+    { 3, { 2, 45, 400 }, 2 },
+    { 3, { 300, 16, 10 }, 5 },
+    { 4, { 2, 30, 9, 7 }, 10 },
+    { 3, { 4, 3, 1100 }, 5 },
+    { 4, { 3, 5, 4, 33 }, 5 },
+    { 2, { 500, 3 }, 2 },
+    { 2, { 500, 3 }, 1 },
+    { 4, { 2, 190, 50, 9 }, 10 },
 };
 
 static go_type start_rows(go_body *body, int i)
@@ -191,6 +210,21 @@ GO_TEST_EACH(softmax_takes_large_values_and_masks, GO_COUNT(row_shapes))
     go_tensor_set_real(&body->data.at[0], 0, 500);
     go_tensor_set_real(&body->data.at[0], 4, -INFINITY);
     ck_assert_int_eq(n_steps(body), 2);
+    go_test_cpu_body(body, "vector-rows", 1e-6);
+}
+
+GO_TEST_EACH(attention_scales_its_softmax_and_replaces_nan_at_no_cost, 2)
+{
+    const double factors[] = { 0.125, -0.125 };
+    go_body *body = go_body_new(arena);
+    go_body_domain(body, GO_SHAPE(3, 37), 2);
+    const int x = go_body_softmax(body, times(body, load_new(body, GO_SHAPE(3, 37)), factors[i]));
+    go_body_where(body, go_body_unary(body, GO_OP_ISNAN, x), go_body_const(body, 0.25), x);
+    go_body_store(body, GO_ROW_MAJOR);
+    for (int k = 0; k < 40; k++)
+        go_tensor_set_real(&body->data.at[0], k, -INFINITY * factors[i]);
+    go_tensor_set_real(&body->data.at[0], 100, 4000);
+    ck_assert_int_eq(n_steps(body), factors[i] > 0 ? 2 : 3);
     go_test_cpu_body(body, "vector-rows", 1e-6);
 }
 

@@ -42,18 +42,32 @@ void go_cpu_use_plain(go_cpu_setup *setup, const go_operand *operand)
         setup->plain[buffer] = go_cpu_load_plain(setup->loader, buffer);
 }
 
+/* Subnormal numbers are flushed only where they would come in bulk: from sums of products, and from
+ * the tails of exponentials. */
+static go_float_mode mode_of(const go_kernel *kernel)
+{
+    go_float_mode mode = GO_FLOAT_EXACT;
+    for (int s = 0; s < kernel->n_stages; s++) {
+        const go_stage *stage = kernel->stage[s];
+        if (stage->anchor == GO_OP_MATMUL || stage->anchor == GO_OP_CONV ||
+            stage->anchor == GO_OP_CONV_TRANSPOSE)
+            return GO_FLOAT_FLUSH_ALL;
+        for (int i = 0; i < stage->n_instrs; i++) {
+            const go_op op = stage->instr[i].op;
+            if (op == GO_OP_EXP || op == GO_OP_SIGMOID || op == GO_OP_TANH || op == GO_OP_ERF ||
+                op == GO_OP_SOFTPLUS)
+                mode = GO_FLOAT_FLUSH_RESULTS;
+        }
+    }
+    return mode;
+}
+
 static launch prepare(go_cpu_setup *setup, const go_kernel *kernel)
 {
     const int id = kernel->algorithm[0].id;
     GO_REQUIRE(id >= 0 && id < go_cpu_n_families, "the plan has a kernel that is not for the CPU");
-    bool contracts = false;
-    for (int i = 0; i < kernel->n_stages; i++) {
-        const go_op anchor = kernel->stage[i]->anchor;
-        contracts |=
-            anchor == GO_OP_MATMUL || anchor == GO_OP_CONV || anchor == GO_OP_CONV_TRANSPOSE;
-    }
     return (launch){ go_cpu_families[id], go_cpu_families[id]->prepare(setup, kernel),
-                     contracts ? GO_FLOAT_FLUSH_ALL : GO_FLOAT_FLUSH_RESULTS };
+                     mode_of(kernel) };
 }
 
 /* Where `count` parts of `size_bytes` end, if they start at `at` and fill whole pages. */

@@ -375,8 +375,9 @@ static int lower_sum(lowering *l, int index)
     X(SIN, sinf)                                                                                   \
     X(COS, cosf)                                                                                   \
     X(TAN, tanf)                                                                                   \
-    X(ASIN, asinf) X(ACOS, acosf) X(ATAN, atanf) X(SINH, sinhf) X(COSH, coshf) X(ASINH, asinhf)    \
-        X(ACOSH, acoshf) X(ATANH, atanhf)
+    X(ASIN, asinf)                                                                                 \
+    X(ACOS, acosf) X(ATAN, atanf) X(SINH, sinhf) X(COSH, coshf) X(ASINH, asinhf) X(ACOSH, acoshf)  \
+        X(ATANH, atanhf)
 
 #define DEFINE_CALLER(NAME, function)                                                              \
     static float call_##function(float a, float b)                                                 \
@@ -460,12 +461,39 @@ static int lower_plainly(lowering *l, const go_instr *instr)
                    n_args > 1 ? instr->arg[1] : -1, n_args > 2 ? instr->arg[2] : -1);
 }
 
+/* exp(x - max x), as in a softmax, cannot overflow. A positive factor of x moves into the power. */
 static int lower_sub_exp(lowering *l, const go_instr *difference)
 {
-    const int x = lower(l, difference->arg[0]), y = lower(l, difference->arg[1]);
-    const go_cpu_step *taken = &l->out->value[y].step;
-    const bool peaks = taken->op == GO_STEP_largest && taken->arg[0] == x;
-    return emit(l, peaks ? GO_STEP_peak_exp : GO_STEP_sub_exp, x, y, -1);
+    const int x = difference->arg[0];
+    const go_instr *peak = as(l, difference->arg[1], GO_OP_REDUCE_MAX);
+    if (!peak || peak->arg[0] != x)
+        return step_on(l, GO_STEP_sub_exp, x, difference->arg[1], -1);
+    product p = { 1 };
+    if (l->uses[x] == 2 && l->uses[difference->arg[1]] == 1)
+        multiply(l, &p, x, true);
+    const bool scaled = p.n_factors == 1 && p.scale > 0 && p.scale <= 1 && is_moderate(p.scale);
+    const int value = lower(l, scaled ? p.factor[0] : x);
+    const int largest =
+        scaled ? emit(l, GO_STEP_largest, value, -1, -1) : lower(l, difference->arg[1]);
+    return with_constants(l, emit(l, GO_STEP_peak_exp, value, largest, -1), -127,
+                          (scaled ? p.scale : 1) * M_LOG2E);
+}
+
+/* Exported attention replaces the NaNs that a wholly masked row of its softmax has. */
+static int lower_where(lowering *l, const go_instr *instr)
+{
+    const go_instr *test = only(l, instr->arg[0], GO_OP_ISNAN);
+    const int index = instr->arg[2];
+    if (!test || test->arg[0] != index || l->uses[index] != 2 || !as(l, instr->arg[1], GO_OP_CONST))
+        return lower_plainly(l, instr);
+    const int otherwise = lower(l, instr->arg[1]);
+    l->uses[index] = 1;
+    const int x = lower(l, index);
+    const go_cpu_value *scaled = absorbable(l, index, GO_STEP_mul);
+    if (!scaled)
+        return emit(l, GO_STEP_mul_unless_nan, x, constant(l, 1), otherwise);
+    l->out->n_values--;
+    return emit(l, GO_STEP_mul_unless_nan, scaled->step.arg[0], scaled->step.arg[1], otherwise);
 }
 
 static int lower_anew(lowering *l, int index)
@@ -485,6 +513,8 @@ static int lower_anew(lowering *l, int index)
         return lower_against_zero(l, GO_STEP_eq, a);
     case GO_OP_ISNAN:
         return step_on(l, GO_STEP_ne, a, a, -1);
+    case GO_OP_WHERE:
+        return lower_where(l, instr);
     case GO_OP_ADD:
         return lower_add(l, instr);
     case GO_OP_MUL:

@@ -4,6 +4,7 @@
 
 enum {
     PARAM_TASKS,
+    LEAST_PART_ROWS = 24,
     SHORT_ROW = 64,  /* Columns below which rows cost more to start than to run. */
     MOST_FOLD = 1024 /* A longer run of a row's elements is better reduced across. */
 };
@@ -19,6 +20,9 @@ typedef struct map_launch {
     const go_cpu_program *program;
     tiling tiling;
     int64_t n_down, n_across; /* Tasks. */
+    /* Above 1, each band is cut into parts instead, and the tasks run once for each pass. */
+    int64_t n_parts, n_storing_parts;
+    int n_reductions, pass;
 } map_launch;
 
 static uint32_t axes_from(const go_type *domain, int first)
@@ -89,6 +93,14 @@ static tiling best_tiling(const go_cpu_machine *machine, const go_stage *stage, 
     return tiling_of(stage, sides[best]);
 }
 
+/* Threads that share a tall band take rows of it, as the kernels before and after do. With columns,
+ * each would fetch most of its data from the others' caches. */
+static bool cuts_bands(const tiling *t, int threads)
+{
+    return t->n_bands < threads && t->n_columns && t->band_rows > 1 &&
+           t->band_rows * t->n_bands >= (int64_t)LEAST_PART_ROWS * threads;
+}
+
 static void offer(const go_cpu_query *query, const go_kernel *body)
 {
     const go_stage *stage = body->stage[0];
@@ -98,6 +110,12 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     const tiling t = best_tiling(query->machine, stage, &work);
     const go_algorithm algorithm = { stage->row_axes ? "vector-rows" : "vector-map",
                                      .may_overwrite = true };
+    if (cuts_bands(&t, query->machine->threads)) {
+        for (int i = 0; i < stage->n_instrs; i++)
+            work.n_barriers += go_ops[stage->instr[i].op].kind == GO_REDUCE;
+        go_cpu_accept_split(query, body, algorithm, &work, query->machine->threads);
+        return;
+    }
     /* Strips are narrow, so a task takes several. */
     const int64_t most_across = go_max(t.n_columns / go_max(t.strip_columns, SHORT_ROW), 1);
     go_cpu_accept_split(query, body, algorithm, &work,
@@ -112,6 +130,17 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
     const tiling t = launch->tiling = best_tiling(setup->machine, stage, &work);
     launch->program = go_cpu_sided_program(setup, stage, t.sides, 0);
     const int64_t n_tasks = go_max(kernel->algorithm[0].param[PARAM_TASKS], 1);
+    if (cuts_bands(&t, setup->threads) && n_tasks > t.n_bands && t.n_bands) {
+        launch->n_parts = go_min(go_ceil_div(n_tasks, t.n_bands), t.band_rows);
+        launch->n_storing_parts =
+            go_cpu_moves(&stage->out.access, stage->row_axes & ~t.sides.column_axes)
+                ? launch->n_parts
+                : 1;
+        launch->n_reductions = go_cpu_program_reductions(launch->program);
+        const int64_t floats = launch->n_reductions * t.n_bands * launch->n_parts * t.n_columns;
+        setup->shared_bytes =
+            (size_t)go_max((int64_t)setup->shared_bytes, floats * (int64_t)sizeof(float));
+    }
     /* A few bands that do not share out evenly are each cut instead. */
     const bool by_bands = t.n_bands >= 4 * n_tasks || t.n_strips < n_tasks;
     launch->n_down = by_bands ? go_min(t.n_bands, n_tasks) : greatest_divisor(t.n_bands, n_tasks);
@@ -133,10 +162,36 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
     go_cpu_program_run(launch->program, &tile, worker);
 }
 
+static int64_t running_parts(const map_launch *launch)
+{
+    return launch->pass < launch->n_reductions ? launch->n_parts : launch->n_storing_parts;
+}
+
+static void run_part(const void *argument, int64_t index, const go_cpu_worker *worker)
+{
+    const map_launch *launch = argument;
+    const tiling *t = &launch->tiling;
+    const int64_t n_parts = launch->n_parts, n_running = running_parts(launch);
+    const int64_t band = index / n_running;
+    const go_cpu_part part = { launch->pass, index % n_running, n_parts,
+                               (float *)worker->shared +
+                                   band * launch->n_reductions * n_parts * t->n_columns };
+    const int64_t row = go_cpu_cut(t->band_rows, n_parts, part.index);
+    const go_cpu_tile tile = { band * t->band_rows + row,
+                               go_cpu_cut(t->band_rows, n_parts, part.index + 1) - row, 0,
+                               t->n_columns };
+    go_cpu_program_run_part(launch->program, &tile, &part, worker);
+}
+
 static void run(const void *prepared, const go_cpu_worker *caller)
 {
     const map_launch *launch = prepared;
-    go_cpu_parallel(caller, launch->n_down * launch->n_across, run_task, launch);
+    if (launch->n_parts <= 1) {
+        go_cpu_parallel(caller, launch->n_down * launch->n_across, run_task, launch);
+        return;
+    }
+    for (map_launch now = *launch; now.pass <= now.n_reductions; now.pass++)
+        go_cpu_parallel(caller, now.tiling.n_bands * running_parts(&now), run_part, &now);
 }
 
 typedef enum recipe { ADD, AFFINE, GELU, SINE, NORM, SOFTMAX, MEAN } recipe;

@@ -169,6 +169,7 @@ typedef struct running {
     const go_cpu_program *program;
     const go_cpu_tile *tile;
     const go_cpu_worker *worker;
+    const go_cpu_part *part; /* Or NULL. */
     int64_t pitch, block_rows, block_columns;
     go_cpu_view view[GO_CPU_MAX_VALUES];
 } running;
@@ -303,34 +304,71 @@ static void sweep(running *r, const action *a, const action *end, region whole)
         block.n_rows = next_size(block.row, stop, r->block_rows, program->blocking.row_period);
         run_block(r, a, end, block, block.row == whole.row);
     }
+}
+
+/* Where part `index` leaves its results of reduction number `pass`. */
+static float *partials_at(const running *r, int pass, int64_t index, region whole)
+{
+    return r->part->partials + (pass * r->part->count + index) * r->tile->n_columns + whole.column;
+}
+
+static void join_partials(running *r, const action *a, int pass, region whole)
+{
+    const go_cpu_op join = a->step.op == GO_STEP_sum_squares ? GO_STEP_sum : a->step.op;
+    const go_cpu_view views[] = {
+        { partials_at(r, pass, 0, whole), r->tile->n_columns, r->program->lanes }, slot_view(r, a)
+    };
+    r->program->steps->down[join](&(go_cpu_step){ join, 1 }, views, r->part->count, whole.n_columns,
+                                  true);
+    r->view[a->step.result] = views[1];
+}
+
+/* Returns false if this was the part's own pass, which leaves the reduction unfinished. */
+static bool reduce(running *r, const action *a, const action *end, int pass, region whole)
+{
     const go_cpu_step *last = &end[-1].step;
-    if (program->fold > 1 && go_cpu_reduces(last->op))
-        program->steps->fold[last->op](r->view[last->result].at, whole.n_columns, program->fold);
+    if (r->part && pass < r->part->pass)
+        join_partials(r, end - 1, pass, whole);
+    else
+        sweep(r, a, end, whole);
+    float *results = r->view[last->result].at;
+    if (r->part && pass == r->part->pass) {
+        memcpy(partials_at(r, pass, r->part->index, whole), results,
+               (size_t)whole.n_columns * sizeof(float));
+        return false;
+    }
+    if (r->program->fold > 1)
+        r->program->steps->fold[last->op](results, whole.n_columns, r->program->fold);
+    return true;
 }
 
 static void run_passes(running *r, region whole)
 {
     const action *a = r->program->actions.at, *stop = a + r->program->actions.count;
+    int pass = 0;
     for (const action *end; a < stop; a = end) {
         end = a + 1;
         while (end < stop && end->swept == a->swept &&
                !(a->swept && go_cpu_reduces(end[-1].step.op)))
             end++;
-        if (a->swept)
-            sweep(r, a, end, whole);
-        else
+        if (!a->swept)
             run_block(r, a, end, whole, true);
+        else if (!go_cpu_reduces(end[-1].step.op))
+            sweep(r, a, end, whole);
+        else if (!reduce(r, a, end, pass++, whole))
+            return;
     }
 }
 
-void go_cpu_program_run(const go_cpu_program *program, const go_cpu_tile *tile,
-                        const go_cpu_worker *worker)
+void go_cpu_program_run_part(const go_cpu_program *program, const go_cpu_tile *tile,
+                             const go_cpu_part *part, const go_cpu_worker *worker)
 {
     const go_cpu_blocking *blocking = &program->blocking;
     running r; /* Each view is set before it is read, and zeroing them all would show. */
     r.program = program;
     r.tile = tile;
     r.worker = worker;
+    r.part = part;
     r.block_columns = go_min(tile->n_columns, blocking->most_columns);
     r.pitch = (r.block_columns + program->lanes - 1) & -program->lanes;
     r.block_rows = tile->n_rows * r.pitch <= blocking->slot_floats
@@ -340,7 +378,7 @@ void go_cpu_program_run(const go_cpu_program *program, const go_cpu_tile *tile,
     const int64_t width = program->direction == GO_ACROSS ? tile->n_columns : r.block_columns;
     for (region at = { tile->row }; at.row < row_end; at.row += at.n_rows) {
         at.n_rows = program->direction == GO_DOWN
-                        ? program->depth
+                        ? go_min(program->depth, tile->n_rows)
                         : next_size(at.row, row_end, r.block_rows, blocking->row_period);
         for (at.column = tile->column; at.column < column_end; at.column += at.n_columns) {
             at.n_columns = next_size(at.column, column_end, width, blocking->column_period);
@@ -351,4 +389,18 @@ void go_cpu_program_run(const go_cpu_program *program, const go_cpu_tile *tile,
                           true);
         }
     }
+}
+
+void go_cpu_program_run(const go_cpu_program *program, const go_cpu_tile *tile,
+                        const go_cpu_worker *worker)
+{
+    go_cpu_program_run_part(program, tile, NULL, worker);
+}
+
+int go_cpu_program_reductions(const go_cpu_program *program)
+{
+    int count = 0;
+    for (int i = 0; i < program->actions.count; i++)
+        count += go_cpu_reduces(program->actions.at[i].step.op);
+    return count;
 }

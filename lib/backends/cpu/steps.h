@@ -42,7 +42,8 @@
     X(fma_clamp, 3, 0, vec_clamp(vec_fma(a, b, c), j, k))                                          \
     X(sub_mul, 3, 0, (a - b) * c)                                                                  \
     X(sub_exp, 2, 18, vec_exp(a - b))                                                              \
-    X(peak_exp, 2, 13, vec_exp_below_one(a - b)) /* Where b is the largest a. */                   \
+    X(peak_exp, 2, 12, vec_two_to(vec_at_least((a - b) * k, j))) /* b is the largest a. */         \
+    X(mul_unless_nan, 3, 0, vec_select(vec_eq(a * b, a * b), a * b, c))                            \
     X(gate_normal, 2, 24, a * j * vec_normal_cdf(b * k))                                           \
     X(gate_logistic, 2, 19, a * j / vec_one_plus_exp(b * -k))
 

@@ -5,7 +5,7 @@
 #include "backends/cpu/vec.h"
 #include "base/number.h"
 
-enum { WIDEST_UNROLLED = 7 };
+enum { WIDEST_UNROLLED = 7, LINE_FLOATS = 16 };
 
 typedef enum kind { CONVOLVE, LARGEST, AVERAGE } kind;
 
@@ -116,6 +116,20 @@ VEC_INLINE int64_t steps_to(int64_t from, int64_t to, int64_t distance)
     return to <= from ? 0 : distance == 1 ? to - from : go_ceil_div(to - from, distance);
 }
 
+/* The processor does not foresee the rows that the next results need. */
+VEC_INLINE void fetch_rows(form f, const go_cpu_taps *t, uintptr_t first, int64_t n_rows)
+{
+    for (int64_t y = 0; y < n_rows; y++) {
+        uintptr_t pixel = first + bytes_of(y * t->in_row);
+        VEC_UNROLL
+        for (int x = 0; x < (GO_CPU_STRIP - 1) * f.stride + f.width; x++) {
+            __builtin_prefetch((const void *)pixel);
+            pixel += bytes_of(t->in_pixel);
+            __asm__("" : "+r"(pixel));
+        }
+    }
+}
+
 /* The strip at pixel `x` of every row. Going down keeps the rows that results share in L1. */
 VEC_INLINE void run_strips(form f, const go_cpu_taps *t, int64_t x, uint32_t inside, int64_t first,
                            int64_t end)
@@ -133,8 +147,15 @@ VEC_INLINE void run_strips(form f, const go_cpu_taps *t, int64_t x, uint32_t ins
         s.out = t->out + y * t->out_row + x * t->out_pixel;
         for (int i = 0; f.what == AVERAGE && i < GO_CPU_STRIP; i++)
             s.scale[i] = t->row_scale[y] * t->pixel_scale[x + i];
-        for (int64_t channel = first; channel < end; channel += VEC_LANES)
+        const int64_t next_top = top + (t->kernel[0] - 1) * distance + 1;
+        const int64_t next_rows = go_min(t->size[0] - next_top, t->stride[0]);
+        const uintptr_t next =
+            (uintptr_t)t->in + bytes_of(next_top * t->in_row + s.column * t->in_pixel);
+        for (int64_t channel = first; channel < end; channel += VEC_LANES) {
+            if (f.width && channel % LINE_FLOATS == 0)
+                fetch_rows(f, t, next + bytes_of(channel), next_rows);
             run_vector(f, t, &s, channel, f.width ? VEC_LANES : go_min(end - channel, VEC_LANES));
+        }
     }
 }
 

@@ -24,7 +24,7 @@
     X(WINDOW_TAP, window_tap, 0.5)  /* A vector of one tap of a depthwise window, or average. */   \
     X(MAXIMUM_TAP, maximum_tap, 1)  /* One of a maximum. */                                        \
     X(LONE_TAP, lone_tap, 2)        /* One of a window whose form has no loop of its own. */       \
-    X(WINDOW_LOAD, window_load, 0.5) /* A vector that a kernel row reads in place. */              \
+    X(WINDOW_LOAD, window_load, 2.5) /* A vector that a tile brings into L1. */                    \
     X(SLAB, slab, 3)                /* One that is copied into a slab. */                          \
     X(WINDOW_RESULT, window_result, 2) /* A vector of results. */                                  \
     X(WINDOW_STRIP, window_strip, 20) /* Starting a strip of a group of channels. */               \

@@ -65,18 +65,22 @@ VEC_INLINE vec vec_exp(vec x)
     return vec_scale(mantissa, rounded);
 }
 
-/* e^x where x is at most 0, or NaN. */
-VEC_INLINE vec vec_exp_below_one(vec x)
+/* 2^x for x from -127, which gives 0, to 127. */
+VEC_INLINE vec vec_two_to(vec x)
 {
-    vec rounded;
-    const vec mantissa = vec_exp_split(vec_at_least(x, vec_splat(-88)), &rounded);
+    const vec rounded = x + VEC_ROUNDER;
+    const vec mantissa = VEC_POLYNOMIAL(x - (rounded - VEC_ROUNDER), 0.00132647273F, 0.00967151206F,
+                                        0.0555073358F, 0.240222424F, 0.693147004F, 1.0F);
     return mantissa * vec_power_of_two(rounded);
 }
 
 /* e^-|x|. */
 VEC_INLINE vec vec_decay(vec x)
 {
-    return vec_exp_below_one((vec)((ivec)x | 0x80000000U));
+    vec rounded;
+    const vec negative = (vec)((ivec)x | 0x80000000U);
+    const vec mantissa = vec_exp_split(vec_at_least(negative, vec_splat(-88)), &rounded);
+    return mantissa * vec_power_of_two(rounded);
 }
 
 /* 1 + e^x, the divisor in a sigmoid. It is infinite a little early. */
@@ -109,11 +113,7 @@ VEC_INLINE vec vec_normal_tail(vec x)
     const vec size = vec_at_most(vec_abs(x), vec_splat(12.98F)); /* Where the power is -127. */
     const vec power = VEC_POLYNOMIAL(size, 2.38629164e-05F, -0.000689349486F, 0.00782352127F,
                                      -0.0530276783F, -0.459041506F, -1.15112185F, -1.0F);
-    const vec rounded = power + VEC_ROUNDER;
-    const vec mantissa =
-        VEC_POLYNOMIAL(power - (rounded - VEC_ROUNDER), 0.00132647273F, 0.00967151206F,
-                       0.0555073358F, 0.240222424F, 0.693147004F, 1.0F);
-    return mantissa * vec_power_of_two(rounded);
+    return vec_two_to(power);
 }
 
 /* (1 + erf(x / sqrt 2)) / 2, the factor in GELU. Absolute error 3e-7. */

@@ -16,10 +16,9 @@ enum {
     MOST_STRIPS = 4,       /* Across a tile. */
     SLAB_BYTES = 28 << 10, /* Aimed at, so that it stays in L1. */
     MOST_SLAB_PIXELS = 1 << 16,
-    /* The channels of a slab, of one call of a program, and of pixels that are read in place. */
     SLAB_CHANNELS = 16,
-    EPILOGUE_CHANNELS = 64,
-    DIRECT_CHANNELS = 192,
+    GROUP_VECTORS = 4,
+    EPILOGUE_CHANNELS = 64, /* A program gets this many at once. */
     /* Pixels that lie a multiple of this apart share four sets of L1, or fewer. */
     CROWDED_STRIDE_FLOATS = 256,
     SMALL_KERNEL_TAPS = 9
@@ -253,9 +252,10 @@ static const float *fill_slab(const go_cpu_window *w, const go_cpu_worker *worke
     return slab;
 }
 
-static int64_t group_channels(const geometry *g, int64_t count)
+/* The rows that neighbouring results share must stay in L1 for all of a group's channels. */
+static int64_t group_channels(const geometry *g, int64_t lanes)
 {
-    return g->staged ? SLAB_CHANNELS : go_round_up(evenly(count, DIRECT_CHANNELS), GO_MAX_LANES);
+    return g->staged ? SLAB_CHANNELS : go_max(GROUP_VECTORS * lanes, 2L * SLAB_CHANNELS);
 }
 
 /* Computes the band's channels from `first` up to `end` into `out`, as far as the head goes. */
@@ -264,7 +264,7 @@ static void run_channels(const go_cpu_window *w, const go_cpu_band *band,
                          float *out)
 {
     go_cpu_taps *taps = &t->taps;
-    const int64_t group = group_channels(&w->g, end - first);
+    const int64_t group = group_channels(&w->g, w->lanes);
     for (int64_t c = first; c < end; c += group) {
         const int64_t channel = band->channel + c;
         taps->n_channels = go_min(end - c, group);
@@ -391,15 +391,19 @@ void go_cpu_count_window(go_cpu_work *work, const go_cpu_machine *machine, const
     const double unrolled =
         is_unrolled(stage, &g.x) ? floor((double)g.channels / machine->lanes) : 0;
     const double strips = images * (double)(g.y.out * go_ceil_div(g.x.out, GO_CPU_STRIP));
-    const double row_taps = images * taps_inside(&g.y), taps = row_taps * taps_inside(&g.x);
-    const int64_t at_once = head.complete ? g.channels : go_min(g.channels, EPILOGUE_CHANNELS);
-    const double groups = (double)go_ceil_div(g.channels, group_channels(&g, at_once));
+    const double taps = images * taps_inside(&g.y) * taps_inside(&g.x);
+    const double groups = (double)go_ceil_div(g.channels, group_channels(&g, machine->lanes));
 
     double *count = work->count;
     count[stage->anchor == GO_OP_MAX_POOL ? GO_TERM_MAXIMUM_TAP : GO_TERM_WINDOW_TAP] +=
         taps * unrolled;
     count[GO_TERM_LONE_TAP] += taps * (vectors - unrolled);
-    count[GO_TERM_WINDOW_LOAD] += g.staged ? 0 : row_taps * (double)g.x.in * unrolled;
+    count[GO_TERM_WINDOW_LOAD] += g.staged
+                                      ? 0
+                                      : tiles *
+                                            (double)(go_min(reach(&g.y, rows), g.y.in) *
+                                                     go_min(reach(&g.x, g.tile_pixels), g.x.in)) *
+                                            vectors;
     count[GO_TERM_WINDOW_RESULT] += images * (double)(g.y.out * g.x.out) * vectors;
     count[GO_TERM_WINDOW_STRIP] += groups * (strips + 4 * tiles);
     if (g.staged)
