@@ -6,13 +6,18 @@
 
 enum {
     MAX_DEGREE = 48,     /* Past this, neighbours are not counted. */
+    BLOCK_BITS = 9,      /* Sums are made in blocks that stay in L1. */
     NARROW_LIMIT = 10,   /* The width limit once the budget is spent, or the optimum lost. */
-    BUDGET = 1 << 24,    /* Table entries in all... */
+    BUDGET = 1 << 25,    /* Table entries in all... */
     BUDGET_PER_VAR = 256 /* ...and more for a larger problem. */
 };
 
 typedef struct variable {
     go_ints tables; /* Those that hold it; once it is eliminated, those that held it then. */
+    /* Where they were summed in one group: for each entry of table `rest`, the better bit. Their
+     * memory is then used again. */
+    const uint8_t *better;
+    int rest;
     int64_t priority;
     int mark, slot;
     bool eliminated;
@@ -25,8 +30,8 @@ typedef struct solver {
     GO_VEC(bool) spent;
     GO_VEC(int64_t) heap; /* Of priorities, which end in their variable. Stale ones are skipped. */
     GO_VEC(int) index;
-    GO_VEC(double) sum;
-    int mark, width_limit;
+    GO_VEC(double *) unused[GO_MAX_WIDTH]; /* Room for tables, by their number of variables. */
+    int n_given, mark, width_limit;
     int64_t budget;
     go_minimum result;
 } solver;
@@ -146,38 +151,58 @@ static bool widen(go_bit_table *scope, const go_bit_table *table, int limit)
     return true;
 }
 
-static void accumulate(solver *s, const go_bit_table *scope, const go_bit_table *table)
+/* For each setting of `count` of the scope's bits from `first` on, its part of an index into
+ * `table`. */
+static void list_indices(const go_bit_table *scope, const go_bit_table *table, int first, int count,
+                         int *index)
 {
-    int *index = s->index.at;
     index[0] = 0;
-    for (int bit = 0; bit < scope->n_vars; bit++) {
-        const int at = position(table, scope->var[bit]), step = at < 0 ? 0 : 1 << at;
+    for (int bit = 0; bit < count; bit++) {
+        const int at = position(table, scope->var[first + bit]), step = at < 0 ? 0 : 1 << at;
         for (int i = 0; i < 1 << bit; i++)
             index[(1 << bit) + i] = index[i] + step;
     }
-    for (int i = 0; i < 1 << scope->n_vars; i++)
-        s->sum.at[i] += table->value[index[i]];
 }
 
-/* Sums `count` tables over `scope`, and minimises over its first variable. */
-static void project(solver *s, const go_bit_table *scope, const int *tables, int count)
+static double *take_values(solver *s, int n_vars)
 {
-    const int size = 1 << scope->n_vars;
-    GO_RESERVE(s->arena, &s->index, size);
-    GO_RESERVE(s->arena, &s->sum, size);
-    memset(s->sum.at, 0, (size_t)size * sizeof *s->sum.at);
-    for (int i = 0; i < count; i++)
-        accumulate(s, scope, &s->tables.at[tables[i]]);
+    return s->unused[n_vars].count > 0 ? s->unused[n_vars].at[--s->unused[n_vars].count]
+                                       : go_alloc_data(s->arena, sizeof(double) << n_vars);
+}
 
-    go_bit_table rest = { scope->n_vars - 1, .value = GO_NEW(s->arena, double, size / 2) };
+/* Sums `count` tables over `scope`, a block at a time, and minimises over its first variable.
+ * Returns a bit for each entry of the result: the variable's better setting. */
+static uint8_t *project(solver *s, const go_bit_table *scope, const int *tables, int count)
+{
+    const int low = (int)go_min(scope->n_vars, BLOCK_BITS), high = scope->n_vars - low;
+    const int block = 1 << low, stride = block + (1 << high), size = 1 << (scope->n_vars - 1);
+    GO_RESERVE(s->arena, &s->index, (int64_t)count * stride);
+    for (int t = 0, *index = s->index.at; t < count; t++, index += stride) {
+        list_indices(scope, &s->tables.at[tables[t]], 0, low, index);
+        list_indices(scope, &s->tables.at[tables[t]], low, high, index + block);
+    }
+    go_bit_table rest = { scope->n_vars - 1, .value = take_values(s, scope->n_vars - 1) };
     memcpy(rest.var, scope->var + 1, (size_t)rest.n_vars * sizeof *rest.var);
-    const double *pair = s->sum.at;
-    for (int i = 0; i < size / 2; i++, pair += 2)
-        rest.value[i] = pair[1] < pair[0] ? pair[1] : pair[0];
+    uint8_t *better = GO_NEW(s->arena, uint8_t, size / 8 + 1);
+    for (int h = 0, at = 0; h < 1 << high; h++) {
+        double sum[1 << BLOCK_BITS];
+        memset(sum, 0, (size_t)block * sizeof *sum);
+        const int *index = s->index.at;
+        for (int t = 0; t < count; t++, index += stride) {
+            const double *value = s->tables.at[tables[t]].value + index[block + h];
+            for (int i = 0; i < block; i++)
+                sum[i] += value[index[i]];
+        }
+        for (int i = 0; i + 1 < block; i += 2, at++) {
+            rest.value[at] = sum[i + 1] < sum[i] ? sum[i + 1] : sum[i];
+            better[at / 8] |= (uint8_t)((sum[i + 1] < sum[i]) << at % 8);
+        }
+    }
     add_table(s, &rest);
     s->result.width = (int)go_max(s->result.width, scope->n_vars);
-    if ((s->budget -= size / 2) < 0)
+    if ((s->budget -= size) < 0)
         s->width_limit = (int)go_min(s->width_limit, NARROW_LIMIT);
+    return better;
 }
 
 static void eliminate(solver *s, int v)
@@ -193,8 +218,15 @@ static void eliminate(solver *s, int v)
         end = first + 1;
         while (end < held.count && widen(&scope, &s->tables.at[held.at[end]], s->width_limit))
             end++;
-        project(s, &scope, held.at + first, end - first);
+        const uint8_t *better = project(s, &scope, held.at + first, end - first);
+        s->var[v].better = first == 0 ? better : NULL;
+        s->var[v].rest = first_new;
         s->result.exact &= first == 0;
+    }
+    for (int t = 0; t < held.count && s->var[v].better; t++) {
+        const go_bit_table *table = &s->tables.at[held.at[t]];
+        if (held.at[t] >= s->n_given)
+            GO_PUSH(s->arena, &s->unused[table->n_vars], table->value);
     }
     if (!s->result.exact)
         s->width_limit = (int)go_min(s->width_limit, NARROW_LIMIT);
@@ -203,15 +235,25 @@ static void eliminate(solver *s, int v)
             prioritise(s, s->tables.at[t].var[i]);
 }
 
+static int index_into(const solver *s, const go_bit_table *table)
+{
+    int index = 0;
+    for (int i = 0; i < table->n_vars; i++)
+        index |= s->result.bit[table->var[i]] << i;
+    return index;
+}
+
 /* The best bit for `v`, given those of the variables that were eliminated after it. */
 static bool best_bit(const solver *s, int v)
 {
+    if (s->var[v].better) {
+        const int index = index_into(s, &s->tables.at[s->var[v].rest]);
+        return s->var[v].better[index / 8] >> index % 8 & 1;
+    }
     double cost[2] = { 0, 0 };
     for (int t = 0; t < s->var[v].tables.count; t++) {
         const go_bit_table *table = &s->tables.at[s->var[v].tables.at[t]];
-        int index = 0;
-        for (int i = 0; i < table->n_vars; i++)
-            index |= s->result.bit[table->var[i]] << i;
+        const int index = index_into(s, table);
         cost[0] += table->value[index];
         cost[1] += table->value[index | 1 << position(table, v)];
     }
@@ -223,6 +265,7 @@ go_minimum go_eliminate(go_arena *arena, int n_vars, const go_bit_table *tables,
 {
     solver s = { .result = { .bit = GO_NEW(arena, bool, n_vars), .exact = true },
                  .arena = go_arena_new(),
+                 .n_given = n_tables,
                  .width_limit = (int)go_min(width_limit, GO_MAX_WIDTH),
                  .budget = BUDGET + (int64_t)BUDGET_PER_VAR * n_vars };
     s.var = GO_NEW(s.arena, variable, n_vars);
