@@ -9,7 +9,7 @@
 #include "rewrite/acyclic.h"
 #include "rewrite/eliminate.h"
 
-enum { DEFAULT_WIDTH = 20, MAX_NEEDS = 4, MAX_SCOPE = 8 };
+enum { DEFAULT_WIDTH = 20, MAX_NEEDS = 4, MAX_SCOPE = 8, MOST_DETOUR = 7 };
 
 /* An option, without the needs that are sure to be met. The rest are ranks, in rising order. */
 typedef struct row {
@@ -24,6 +24,8 @@ typedef struct class_state {
     bool required; /* Every choice computes it. */
     bool reached;
     int votes;
+    int asked; /* The option, from 1, that `detour` is about. */
+    double detour;
 } class_state;
 
 typedef struct extractor {
@@ -50,6 +52,45 @@ static void find_free(extractor *x, int owner)
             is_free = x->state[option->needs[k]].free;
         x->state[owner].free = is_free;
     }
+}
+
+/* What `owner` costs at most, once the needs of option `asked` - 1 are met. It looks no further
+ * back than `depth` classes, nor past rank `floor`. */
+static double detour(const extractor *x, int owner, int asked, int floor, int depth)
+{
+    class_state *state = &x->state[owner];
+    if (state->free || state->asked == asked)
+        return state->free ? 0 : state->detour;
+    double least = INFINITY;
+    for (int i = 0; depth > 0 && state->rank > floor && i < x->dag.options[owner].count; i++) {
+        const go_option *option = option_of(x, owner, i);
+        double cost = option->cost;
+        for (int k = 0; k < option->n_needs && cost < least; k++)
+            cost += detour(x, option->needs[k], asked, floor, depth - 1);
+        least = cost < least ? cost : least;
+    }
+    state->asked = asked;
+    return state->detour = least;
+}
+
+/* An option goes if there is a cheaper way from its own needs: a chain that loses to its parts. */
+static void drop_detoured(extractor *x, int owner)
+{
+    go_ints *options = &x->dag.options[owner];
+    int kept = 0;
+    for (int i = 0; i < options->count; i++) {
+        const go_option *option = option_of(x, owner, i);
+        int floor = x->state[owner].rank;
+        for (int k = 0; k < option->n_needs; k++) {
+            class_state *need = &x->state[option->needs[k]];
+            floor = need->free || need->rank > floor ? floor : need->rank;
+            need->asked = options->at[i] + 1;
+            need->detour = 0;
+        }
+        if (detour(x, owner, options->at[i] + 1, floor, MOST_DETOUR) >= option->cost)
+            options->at[kept++] = options->at[i];
+    }
+    options->count = kept;
 }
 
 /* What all the options of a required class need is required too. */
@@ -233,6 +274,8 @@ static void solve(extractor *x, go_arena *arena, go_solution *solution)
     for (int r = 0; r < order.count; r++) {
         x->state[order.at[r]].rank = r;
         find_free(x, order.at[r]);
+        if (x->dag.options[order.at[r]].count > 1)
+            drop_detoured(x, order.at[r]);
     }
     for (int r = order.count - 1; r >= 0; r--)
         if (x->state[order.at[r]].required && !x->state[order.at[r]].free)
