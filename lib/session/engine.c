@@ -182,6 +182,11 @@ const go_target *go_engine_target(const go_engine *engine)
     return engine->target;
 }
 
+const go_onnx_model *go_engine_model(const go_engine *engine)
+{
+    return engine->model;
+}
+
 const go_rest *go_engine_start(const go_engine *engine)
 {
     return engine->start;

@@ -30,7 +30,8 @@ go_engine *go_engine_inspecting(go_arena *arena, const go_onnx_model *model,
                                 const go_target *target, const go_engine_options *options);
 
 const go_target *go_engine_target(const go_engine *engine);
-const go_rest *go_engine_start(const go_engine *engine); /* NULL for an engine of a plan. */
+const go_onnx_model *go_engine_model(const go_engine *engine); /* NULL for an engine of a plan. */
+const go_rest *go_engine_start(const go_engine *engine);       /* Likewise. */
 const go_host_op *go_engine_host_op(const go_engine *engine, const go_onnx_node *node);
 
 /* How many feeds the engine has. Fails if `n_given` is more. */

@@ -91,6 +91,40 @@ static void interpret(const go_graph *graph, const void *const *inputs, void *co
     go_arena_free(scratch);
 }
 
+static graphopt_status try_steps(go_session *session, const go_compiled *compiled, int first,
+                                 int end, double *step_ns)
+{
+    go_frame frame;
+    GO_TRY (&frame, NULL)
+        go_engine_target(session->engine)
+            ->backend->run(session->runner, compiled->executable, session->inputs.at,
+                           session->outputs.at, first, end, step_ns);
+    return go_leave(&frame);
+}
+
+/* An index was out of range, or an integer was divided by zero. A backend does not say where, so
+ * the plan is run again, a step at a time. */
+static _Noreturn void blame(go_session *session, const go_compiled *compiled)
+{
+    enum { MOST_NAMED = 4 };
+    go_text nodes = { .arena = go_arena_new() };
+    const char *message = go_strdup(nodes.arena, go_last_error());
+    const go_onnx_model *model = go_engine_model(session->engine);
+    go_set sources = { 0 };
+    for (int i = 0; model && i < compiled->plan->steps.count; i++)
+        if (try_steps(session, compiled, i, i + 1, NULL) != GRAPHOPT_OK) {
+            sources = compiled->plan->steps.at[i].sources;
+            break;
+        }
+    for (int i = 0; i < sources.count && i < MOST_NAMED; i++)
+        go_text_add(&nodes, "%s'%s'%s", i ? " or " : "node ",
+                    go_name_text(model->graph.nodes.at[sources.at[i]].label).str,
+                    i == sources.count - 1 ? ": "
+                    : i == MOST_NAMED - 1  ? " or another: "
+                                           : "");
+    go_fail(GRAPHOPT_ERR_INVALID, "%s%s", go_text_string(&nodes), message);
+}
+
 static void launch(go_session *session, const go_compiled *compiled)
 {
     const go_run_options *options = session->options;
@@ -98,10 +132,12 @@ static void launch(go_session *session, const go_compiled *compiled)
     const bool timed = options && options->timed;
     if (timed)
         GO_RESERVE(session->arena, &session->step_ns, plan->steps.count + 1);
-    go_engine_target(session->engine)
-        ->backend->run(session->runner, compiled->executable, session->inputs.at,
-                       session->outputs.at, 0, plan->steps.count,
-                       timed ? session->step_ns.at : NULL);
+    const graphopt_status status =
+        try_steps(session, compiled, 0, plan->steps.count, timed ? session->step_ns.at : NULL);
+    if (status == GRAPHOPT_ERR_INVALID)
+        blame(session, compiled);
+    if (status != GRAPHOPT_OK)
+        go_fail(status, "%s", go_last_error());
     if (timed)
         options->timed(options->user, plan, session->step_ns.at);
 }

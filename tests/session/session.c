@@ -190,6 +190,31 @@ GO_TEST(a_wrong_feed_is_named_and_the_session_goes_on)
                          go_reference_run(arena, model, x, 1, NULL));
 }
 
+/* Each fails where `k` is 0, and not where it is 1. */
+static const struct {
+    const char *body, *words;
+} faults[] = {
+    { "K = int64 {3} i = Sub(K, k) y = Gather(t, i)", "'Gather_y': gather: " },
+    { "K = int64 {-4} i = Add(K, k) y = GatherElements(t, i)", "index -4 is out of range" },
+    { "K = int64[1,1] {3} i = Sub(K, k) U = float[1] y = ScatterND(t, i, U)", "'ScatterND_y'" },
+    { "K = int64 {7} y = Div(K, k)", "node 'Div_y': div: integer division by zero" },
+    { "K = int64 {7} y = Mod(K, k)", "node 'Mod_y': mod: integer division by zero" },
+    { "K = int64 {4} s = Sub(K, k) y = Reshape(t, s)", "node 'Reshape_y'" },
+};
+
+GO_TEST_EACH(a_fault_in_the_data_names_its_node_and_the_session_goes_on, GO_COUNT(faults))
+{
+    const go_onnx_model *model =
+        go_test_model(arena, "(float[3] x, int64[1] k) => (y) { t = Exp(x) %s }", faults[i].body);
+    go_session *session = session_of(arena, model, 0);
+    go_tensor *feeds = go_test_feeds(arena, model, NULL);
+    go_tensor_set_int(&feeds[1], 0, 0);
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, faults[i].words, go_session_run(session, feeds, 2, NULL));
+    go_tensor_set_int(&feeds[1], 0, 1);
+    go_test_assert_close(go_session_run(session, feeds, 2, NULL),
+                         go_reference_run(arena, model, feeds, 2, NULL));
+}
+
 GO_TEST(a_ready_plan_runs_without_its_model)
 {
     const go_onnx_model *model = go_test_model(arena, NET);

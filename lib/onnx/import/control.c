@@ -107,8 +107,8 @@ static const go_value *unroll_loop(go_import *im, const go_onnx_graph *body, int
         in[1] = as_declared(im, go_scalar(im->graph, GO_BOOL, 1), &body->inputs.at[1]);
         for (int i = 0; i < n_state; i++)
             in[2 + i] = u.results[i];
-        GO_REQUIRE(turn < MOST_NODES_UNROLLED, "it builds a sequence over more than %d turns",
-                   MOST_NODES_UNROLLED);
+        if (turn == MOST_NODES_UNROLLED)
+            go_unsupported(im, "a sequence carried over more than %d turns", MOST_NODES_UNROLLED);
         const go_value *out = go_inline(im, body, in, 2 + n_state);
         condition = out[0];
         take_turn(im, &u, out + 1);
