@@ -105,6 +105,9 @@ static const go_test_case cases[] = {
     { "(float[1,4,1] x) => (y) { y = DFT<onesided=1>(x) }",
       { "float[1,4,1] {1,2,4,8}" },
       { "float[1,3,2] {15,0,-3,6,-5,0}" } },
+    { "(float[1,2,1] x) => (y) { t = DFT(x) y = Sign(t) }",
+      { "float[1,2,1] {1,2}" },
+      { "float[1,2,2] {1,0,-1,0}" } },
     { "(float[2,3] x) => (y) { T = int64[2] {2,-100}"
       " y = NegativeLogLikelihoodLoss<ignore_index=-100>(x, T) }",
       { SIX },

@@ -21,7 +21,11 @@ static go_id rotations(go_import *im, int64_t rows, int64_t parts, int64_t colum
     const go_id j = reals_up_to(im, rows, 0, 4), k = reals_up_to(im, columns, 2, 4);
     const go_id turns = go_op_by(im, GO_OP_MOD, go_op2(im, GO_OP_MUL, j, k), (double)n);
     const go_id angle = go_op_by(im, GO_OP_MUL, turns, sign * 2 * M_PI / (double)n);
-    const go_id cosine = go_op1(im, GO_OP_COS, angle), sine = go_op1(im, GO_OP_SIN, angle);
+    /* The sine of half a turn must be 0, or a real signal's last bin gets a phase of either sign.
+     */
+    const go_id oblique = go_op1(im, GO_OP_NOT, go_op_by(im, GO_OP_EQ, turns, (double)n / 2));
+    const go_id cosine = go_op1(im, GO_OP_COS, angle);
+    const go_id sine = go_mask(im, oblique, go_op1(im, GO_OP_SIN, angle), 0);
     const go_id of_real = go_join(im, cosine, sine, 3);
     if (parts == 1)
         return of_real;
