@@ -50,14 +50,6 @@ static void take_cache_sizes(go_cpu_machine *machine)
     }
 }
 
-/* The guesses are in cycles of a core that starts two vector multiply-adds in each. */
-static void scale_guesses(go_cpu_machine *machine, double peak_per_ns)
-{
-    const double cycle_ns = 4.0 * machine->lanes * machine->threads / peak_per_ns;
-    const go_cpu_machine guess = go_cpu_typical_machine(machine->isa, machine->threads, cycle_ns);
-    memcpy(machine->term_ns, guess.term_ns, sizeof guess.term_ns);
-}
-
 static go_profile *calibrate(go_arena *arena, int threads, const effort *e, const go_host *host)
 {
     go_rig rig = { go_arena_new(), .host = host, .start_ns = go_now_ns(),
@@ -76,7 +68,6 @@ static go_profile *calibrate(go_arena *arena, int threads, const effort *e, cons
 
     const double peak_per_ns = go_rig_measure_hardware(&rig);
     const double memory_per_ns = rig.machine->bytes_per_ns[GO_DRAM] * rig.target.threads;
-    scale_guesses(rig.machine, peak_per_ns);
     go_rig_add_probes(&rig, e->most_probes);
     go_rig_add_networks(&rig, e->most_networks, e->most_plain);
     const go_trial_summary summary = go_rig_run_trials(&rig);

@@ -3,6 +3,7 @@
  * quartile of several. */
 #include <math.h>
 #include <stdatomic.h>
+#include <string.h>
 
 #include "backends/cpu/calibrate/rig.h"
 #include "base/clock.h"
@@ -111,7 +112,7 @@ static void measure_last_cache(go_rig *rig, int repeats)
 enum { PEAK_ROUNDS = 50000, ROLL_CALL_ROUNDS = 4000, BARRIERS = 200, BARRIER_ROUNDS = 400 };
 
 typedef struct arithmetic {
-    const go_cpu_stress *stress;
+    go_stress_arithmetic *run;
     int64_t rounds;
     atomic_bool *stolen; /* Set if a thread runs another's task. */
 } arithmetic;
@@ -119,7 +120,7 @@ typedef struct arithmetic {
 static void arithmetic_task(const void *argument, int64_t index, const go_cpu_worker *worker)
 {
     const arithmetic *a = argument;
-    a->stress->multiply_add(a->rounds, 0.5F);
+    a->run(a->rounds, 0.5F);
     if (index != worker->thread)
         atomic_store(a->stolen, true);
 }
@@ -129,7 +130,7 @@ static bool share_arithmetic(const go_rig *rig, int64_t rounds)
 {
     atomic_bool stolen = false;
     go_cpu_parallel(go_cpu_caller(rig->runner), rig->target.threads, arithmetic_task,
-                    &(arithmetic){ rig->stress, rounds, &stolen });
+                    &(arithmetic){ rig->stress->multiply_add, rounds, &stolen });
     return !atomic_load(&stolen);
 }
 
@@ -139,14 +140,25 @@ bool go_rig_has_all_threads(const go_rig *rig)
     return share_arithmetic(rig, ROLL_CALL_ROUNDS) || share_arithmetic(rig, 4L * ROLL_CALL_ROUNDS);
 }
 
-static double time_a_round(const go_rig *rig)
+static double time_a_round(const go_rig *rig, go_stress_arithmetic *run)
 {
     double ns[MOST_REPEATS];
     atomic_bool stolen;
     for (int i = 0; i < MOST_REPEATS; i++)
-        ns[i] =
-            time_tasks(rig, arithmetic_task, &(arithmetic){ rig->stress, PEAK_ROUNDS, &stolen });
+        ns[i] = time_tasks(rig, arithmetic_task, &(arithmetic){ run, PEAK_ROUNDS, &stolen });
     return go_quantile(ns, MOST_REPEATS, 0.25) / PEAK_ROUNDS;
+}
+
+/* The guesses are in cycles of a core that starts two vector multiply-adds in each. Whether it can
+ * start additions beside those decides what a paired product costs. */
+static void scale_guesses(const go_rig *rig, double round_ns)
+{
+    go_cpu_machine *machine = rig->machine;
+    const double cycle_ns = 2 * round_ns / GO_STRESS_CHAINS;
+    const go_cpu_machine guess = go_cpu_typical_machine(machine->isa, machine->threads, cycle_ns);
+    memcpy(machine->term_ns, guess.term_ns, sizeof guess.term_ns);
+    const double with_additions = time_a_round(rig, rig->stress->add_and_multiply_add) / round_ns;
+    machine->term_ns[GO_TERM_PAIRED] = 0.78 * with_additions * machine->term_ns[GO_TERM_FMA];
 }
 
 /* The guess stands if the threads are never all there. */
@@ -171,7 +183,8 @@ double go_rig_measure_hardware(go_rig *rig)
         const double all_bytes = machine->cache_bytes[level] * machine->threads;
         machine->bytes_per_ns[level] = 1 / byte_ns(rig, all_bytes / 2, MOST_REPEATS);
     }
-    const double round_ns = time_a_round(rig);
+    const double round_ns = time_a_round(rig, rig->stress->multiply_add);
+    scale_guesses(rig, round_ns);
     measure_barrier(rig, round_ns);
     measure_last_cache(rig, rig->budget_ns > 3e9 ? MOST_REPEATS : 3);
     return 2.0 * GO_STRESS_CHAINS * machine->lanes * machine->threads / round_ns;

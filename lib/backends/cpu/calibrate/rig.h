@@ -50,7 +50,8 @@ bool go_rig_has_all_threads(const go_rig *rig);
  * kernel would have. Returns how long a thread was at work. */
 double go_rig_sweep(const go_rig *rig, float *at, int64_t size_bytes, int64_t times);
 
-/* Measures the caches and the barrier into the machine. Returns the peak, in operations per ns. */
+/* Measures the caches and the barrier into the machine, and scales its terms to the clock. Returns
+ * the peak, in operations per ns. */
 double go_rig_measure_hardware(go_rig *rig);
 
 /* These add trials: up to `most` of each family's probes; and the first `most` networks, each as

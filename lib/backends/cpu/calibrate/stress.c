@@ -2,22 +2,36 @@
 
 #include "backends/cpu/vec.h"
 
-static float multiply_add(int64_t rounds, float factor)
+VEC_INLINE float arithmetic(int64_t rounds, float factor, bool adds)
 {
-    const vec a = vec_splat(factor);
+    const vec a = vec_splat(factor), b = a * a;
     vec sum[GO_STRESS_CHAINS];
+    volatile vec operand = a;
     VEC_UNROLL
     for (int i = 0; i < GO_STRESS_CHAINS; i++)
         sum[i] = vec_splat((float)i);
     for (int64_t round = 0; round < rounds; round++) {
         VEC_UNROLL
-        for (int i = 0; i < GO_STRESS_CHAINS; i++)
-            sum[i] = vec_fma(sum[i], a, a);
+        for (int i = 0; i < GO_STRESS_CHAINS; i += 2) {
+            const vec x = adds ? operand : a;
+            sum[i] = vec_fma(sum[i], a, adds ? x + a : a);
+            sum[i + 1] = vec_fma(sum[i + 1], a, adds ? x + b : a);
+        }
     }
     VEC_UNROLL
     for (int i = 1; i < GO_STRESS_CHAINS; i++)
         sum[0] += sum[i];
     return vec_sum(sum[0]);
+}
+
+static float multiply_add(int64_t rounds, float factor)
+{
+    return arithmetic(rounds, factor, false);
+}
+
+static float add_and_multiply_add(int64_t rounds, float factor)
+{
+    return arithmetic(rounds, factor, true);
 }
 
 static float read_all(const float *at, int64_t count)
@@ -35,4 +49,5 @@ static void rewrite(float *at, int64_t count, float one)
         vec_store(at + i, vec_load(at + i) * one);
 }
 
-const go_cpu_stress GO_ISA_NAME(go_cpu_stress) = { multiply_add, read_all, rewrite };
+const go_cpu_stress GO_ISA_NAME(go_cpu_stress) = { multiply_add, add_and_multiply_add, read_all,
+                                                   rewrite };

@@ -9,8 +9,11 @@
 
 #define GO_STRESS_CHAINS 12
 
+typedef float go_stress_arithmetic(int64_t rounds, float factor);
+
 typedef struct go_cpu_stress {
-    float (*multiply_add)(int64_t rounds, float factor); /* GO_STRESS_CHAINS vectors a round. */
+    /* GO_STRESS_CHAINS vectors a round; and the same, each with an addition beside it. */
+    go_stress_arithmetic *multiply_add, *add_and_multiply_add;
     /* `count` is a multiple of 64. */
     float (*read)(const float *at, int64_t count);
     void (*rewrite)(float *at, int64_t count, float one);
