@@ -23,6 +23,7 @@ const go_cpu_family *const go_cpu_families[] = {
     &go_cpu_winograd_family,
     &go_cpu_transposed_family,
     &go_cpu_chain_family,
+    &go_cpu_line_family,
 };
 
 const int go_cpu_n_families = GO_COUNT(go_cpu_families);
@@ -41,6 +42,7 @@ static const char *const algorithms[] = {
     "phases",
     "few-rows",
     "paired",
+    "winograd-1d",
     "winograd-2x2",
     "winograd-4x4",
     NULL

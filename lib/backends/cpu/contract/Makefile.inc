@@ -6,6 +6,8 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/contract/families.h \
 	lib/backends/cpu/contract/finish.c lib/backends/cpu/contract/finish.h \
 	lib/backends/cpu/contract/gather.c \
+	lib/backends/cpu/contract/line.c lib/backends/cpu/contract/line.h \
+	lib/backends/cpu/contract/line_offer.c \
 	lib/backends/cpu/contract/link.c lib/backends/cpu/contract/link.h \
 	lib/backends/cpu/contract/nest.h \
 	lib/backends/cpu/contract/product.c lib/backends/cpu/contract/product.h \
@@ -15,6 +17,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/weights.c lib/backends/cpu/weights.h
 
 cpu_isa_sources += \
+	lib/backends/cpu/contract/line_transform.c \
 	lib/backends/cpu/contract/micro.c lib/backends/cpu/contract/micro.h \
 	lib/backends/cpu/contract/pack.c \
 	lib/backends/cpu/contract/paired.c lib/backends/cpu/contract/paired.h \

@@ -6,6 +6,7 @@
 
 extern const go_cpu_family go_cpu_direct_family;
 extern const go_cpu_family go_cpu_winograd_family;
+extern const go_cpu_family go_cpu_line_family;
 extern const go_cpu_family go_cpu_chain_family;
 extern const go_cpu_family go_cpu_transposed_family;
 
