@@ -88,6 +88,32 @@ GO_TEST(one_session_follows_changing_values)
     }
 }
 
+static void note_last_plan(void *user, const go_plan *plan, const double *step_ns)
+{
+    (void)step_ns;
+    *(const go_plan **)user = plan;
+}
+
+GO_TEST(one_plan_serves_a_slice_and_a_range_that_move)
+{
+    const go_onnx_model *model = go_test_model(
+        arena,
+        "(int64[1] at) => (y) { X = int64[6] {0,10,20,30,40,50} K = int64[1] {2} D = int64 {1} "
+        "end = Add(at, K) s = Slice(X, at, end) a = Squeeze(at) b = Squeeze(end) "
+        "r = Range(a, b, D) y = Add(s, r) }");
+    go_session *session =
+        go_session_new(arena, go_engine_new(arena, model, go_test_target(arena), NULL), NULL);
+    const go_plan *plans[5];
+    for (int at = 0; at < GO_COUNT(plans); at++) {
+        const go_tensor x = go_test_tensor(arena, go_format(arena, "int64[1] {%d}", at));
+        const go_tensor want =
+            go_test_tensor(arena, go_format(arena, "int64[2] {%d,%d}", 11 * at, 11 * at + 11));
+        const go_run_options options = { (void *)&plans[at], .timed = note_last_plan };
+        go_test_assert_close(go_session_run(session, &x, 1, &options), &want);
+        ck_assert_ptr_eq(plans[at], plans[0]);
+    }
+}
+
 static void count_weights(void *user, const go_plan *plan, const double *step_ns)
 {
     (void)step_ns;

@@ -79,8 +79,17 @@ static go_dim ask_dim(go_import *im, int i)
     return dims.at[0];
 }
 
+static go_id int_scalar(go_import *im, int i)
+{
+    return go_reshape(im->graph, go_cast(im->graph, go_in(im, i), GO_I64), NULL, 0);
+}
+
 static go_id integer_range(go_import *im)
 {
+    if (go_is_data(im, go_in(im, 0))) {
+        const go_id first = int_scalar(im, 0), limit = int_scalar(im, 1);
+        return go_steps_between(im, first, limit, go_ask_int(im, 2));
+    }
     const go_dim start = ask_dim(im, 0), limit = ask_dim(im, 1);
     const int64_t delta = go_ask_int(im, 2);
     GO_REQUIRE(delta != 0, "the step is 0");

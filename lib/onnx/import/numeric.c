@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/number.h"
+
 go_id go_in_wide(go_import *im, int i)
 {
     const go_dtype dtype = go_in_type(im, i)->dtype;
@@ -108,6 +110,21 @@ go_id go_accumulate(go_import *im, go_id sum, go_id x)
 go_id go_positions(go_import *im, go_dim count, go_id like, int axis, int rank)
 {
     return go_along_axis(im, go_convert(im, go_iota(im, count), like), axis, rank);
+}
+
+bool go_is_data(const go_import *im, go_id x)
+{
+    return !go_node_of(im->graph, x)->constant && !go_node_of(im->graph, x)->symbolic;
+}
+
+go_id go_steps_between(go_import *im, go_id start, go_id limit, int64_t step)
+{
+    GO_REQUIRE(step != 0, "the step is 0");
+    const go_id span = go_op2(im, GO_OP_SUB, step > 0 ? limit : start, step > 0 ? start : limit);
+    const int64_t length = go_tensor_int(go_ask(im, go_op_by(im, GO_OP_MAX, span, 0)), 0);
+    const go_id counter = go_iota(im, go_ceil_div(length, go_checked_mul(step, step > 0 ? 1 : -1)));
+    const go_id stride = go_const(im->graph, &(go_type){ GO_I64 }, &step);
+    return go_op2(im, GO_OP_ADD, go_op2(im, GO_OP_MUL, counter, stride), start);
 }
 
 uint32_t go_axis_range(int first, int end)

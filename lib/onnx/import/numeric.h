@@ -48,6 +48,13 @@ go_id go_accumulate(go_import *im, go_id sum, go_id x);
 /* 0, 1, ... in the element type of `like`, lying along `axis` of `rank` axes. */
 go_id go_positions(go_import *im, go_dim count, go_id like, int axis, int rank);
 
+/* Whether only a run can give the value: it is neither constant nor a function of shapes. */
+bool go_is_data(const go_import *im, go_id x);
+
+/* start, start + step, ... short of `limit`, from two int64 scalars. Asks only for their number, so
+ * that one plan serves every start. */
+go_id go_steps_between(go_import *im, go_id start, go_id limit, int64_t step);
+
 /* The bits of the axes from `first` up to `end`. */
 uint32_t go_axis_range(int first, int end);
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/number.h"
-#include "onnx/import/import.h"
+#include "onnx/import/numeric.h"
 
 static void require_rank(go_import *im, int rank)
 {
@@ -170,11 +170,42 @@ static go_slice slice_between(go_import *im, int axis, go_dim size, go_dim start
     return (go_slice){ axis, count == 0 ? 0 : start, count == 0 || count == 1 ? 1 : step, count };
 }
 
+/* slice_bound() of element `i` of an input, worked out in the run. */
+static go_id moving_bound(go_import *im, int input, int i, int64_t size, int least, int most)
+{
+    const go_id index = go_index_of(im, go_cast(im->graph, go_in(im, input), GO_I64), 0, i);
+    const go_id from_end = go_op_by(im, GO_OP_ADD, index, (double)size);
+    return go_clamp(im, go_where(im->graph, go_op_by(im, GO_OP_LT, index, 0), from_end, index),
+                    least, (double)(size + most));
+}
+
+/* A start that depends on data is often new in each run or each turn of a loop, while the length
+ * stays. A gather then needs one plan, where a view would need one for each start. */
+static go_id moving_slice(go_import *im, go_id x, int i, int axis, int64_t step)
+{
+    const int64_t size = go_ask_known(im, go_type_of(im->graph, x)->dim[axis]);
+    const int low = step > 0 ? 0 : -1;
+    step = go_max(step, -INT64_MAX);
+    const go_id start = moving_bound(im, 1, i, size, 0, low);
+    const go_id picks = go_steps_between(im, start, moving_bound(im, 2, i, size, low, low), step);
+    const bool all = step > 0 && go_type_of(im->graph, picks)->dim[0] == size;
+    return all ? x : go_gather(im, x, picks, axis);
+}
+
+static go_attrs bounds(go_import *im, int i, const char *name, bool moving)
+{
+    if (!moving)
+        return dims_or_attr(im, i, name);
+    const int64_t count = go_ask_known(im, go_in_ranked(im, i, 1, 1)->dim[0]);
+    return (go_attrs){ NULL, (int)go_min(count, GO_MAX_RANK + 1) };
+}
+
 static void import_slice(go_import *im)
 {
     go_id x = go_in(im, 0);
     const go_type *type = go_in_type(im, 0);
-    const go_attrs starts = dims_or_attr(im, 1, "starts"), ends = dims_or_attr(im, 2, "ends");
+    const bool moving = go_has_in(im, 1) && go_is_data(im, go_in(im, 1));
+    const go_attrs starts = bounds(im, 1, "starts", moving), ends = bounds(im, 2, "ends", moving);
     const go_attrs axes = go_ask_ints_or_attr(im, 3, "axes");
     const go_attrs steps = go_ask_ints_or_attr(im, 4, "steps");
     GO_REQUIRE(ends.count == starts.count && (!axes.count || axes.count == starts.count) &&
@@ -184,9 +215,11 @@ static void import_slice(go_import *im)
                "an axis is given twice");
     for (int i = 0; i < starts.count; i++) {
         const int axis = go_axis(axes.count ? axes.at[i] : i, type->rank);
-        x = go_slice_axis(im->graph, x,
-                          slice_between(im, axis, type->dim[axis], starts.at[i], ends.at[i],
-                                        steps.count ? steps.at[i] : 1));
+        const int64_t step = steps.count ? steps.at[i] : 1;
+        x = moving ? moving_slice(im, x, i, axis, step)
+                   : go_slice_axis(
+                         im->graph, x,
+                         slice_between(im, axis, type->dim[axis], starts.at[i], ends.at[i], step));
     }
     go_out(im, 0, x);
 }
