@@ -12,7 +12,8 @@ static const double least_task_ns = 8000;
 /* The share of a working set that a cache still holds when it is next read. */
 static double hit_rate(double bytes, double cache_bytes)
 {
-    return fmin(fmax((1.5 * cache_bytes - bytes) / cache_bytes, 0), 1);
+    const double fullness = bytes / cache_bytes;
+    return 1 / (1 + fullness * fullness * fullness);
 }
 
 /* Reading a byte of a working set that all threads share out, and that is no nearer than L2. */
@@ -41,6 +42,21 @@ double go_cpu_arithmetic_ns(const go_cpu_machine *machine, const go_cpu_work *wo
     return ns;
 }
 
+/* Traffic goes more slowly behind arithmetic, and part of the shorter of the two stays exposed. The
+ * two never take longer than they would one after the other. */
+static double overlapped_ns(const go_cpu_machine *machine, double core_ns, double weights_ns,
+                            double activations_ns)
+{
+    const double memory_ns = weights_ns + activations_ns;
+    if (memory_ns <= 0)
+        return core_ns;
+    const double exposed =
+        (machine->exposed_weights * weights_ns + machine->exposed_activations * activations_ns) /
+        memory_ns;
+    const double hidden_ns = machine->hidden_cost * memory_ns;
+    return fmin(core_ns + memory_ns, fmax(core_ns, hidden_ns) + exposed * fmin(core_ns, hidden_ns));
+}
+
 go_price go_cpu_price(const go_cpu_machine *machine, const go_cpu_work *work, size_t model_bytes)
 {
     const int64_t n_tasks = go_max(work->n_tasks, 1);
@@ -51,22 +67,20 @@ go_price go_cpu_price(const go_cpu_machine *machine, const go_cpu_work *work, si
     const double weights_ns =
         work->weight_bytes *
         byte_ns(machine, fmax((double)model_bytes, moved + work->weight_bytes), threads);
-    double activations_ns = (work->read_bytes + machine->write_cost * work->written_bytes) *
-                            byte_ns(machine, moved, threads);
+    const double activations_ns = (work->read_bytes + machine->write_cost * work->written_bytes) *
+                                  byte_ns(machine, moved, threads);
+    double rereads_ns = 0;
     for (int level = 0; level < GO_N_LEVELS; level++)
-        activations_ns += work->reread_bytes[level] / machine->bytes_per_ns[level];
-    const double memory_ns = weights_ns + activations_ns;
+        rereads_ns += work->reread_bytes[level] / machine->bytes_per_ns[level];
     const double arithmetic_ns = go_cpu_arithmetic_ns(machine, work);
 
-    const double exposed = memory_ns > 0 ? (machine->exposed_weights * weights_ns +
-                                            machine->exposed_activations * activations_ns) /
-                                               memory_ns
-                                         : 0;
-    const double busy_ns =
-        share * (fmax(arithmetic_ns, memory_ns) + exposed * fmin(arithmetic_ns, memory_ns));
+    const double core_ns = arithmetic_ns + machine->exposed_rereads * rereads_ns;
+    const double busy_ns = share * overlapped_ns(machine, core_ns, weights_ns, activations_ns);
     const double launch_ns =
         machine->launch_ns + (threads > 1 ? (1 + work->n_barriers) * machine->barrier_ns : 0);
-    const go_bound bound = arithmetic_ns >= memory_ns ? GO_BOUND_ARITHMETIC : GO_BOUND_MEMORY;
+    const go_bound bound = arithmetic_ns >= weights_ns + activations_ns + rereads_ns
+                               ? GO_BOUND_ARITHMETIC
+                               : GO_BOUND_MEMORY;
     return (go_price){ launch_ns + busy_ns, work->flops, moved + work->weight_bytes,
                        launch_ns > busy_ns ? GO_BOUND_LAUNCH : bound };
 }

@@ -12,7 +12,7 @@ typedef struct effort {
     int64_t most_flood_bytes;
 } effort;
 
-static const effort quick = { 1.6e9, 10, 6, 0, 96 << 20 }, full = { 16e9, 64, 64, 11, 384 << 20 };
+static const effort quick = { 1.6e9, 10, 6, 0, 96 << 20 }, full = { 16e9, 64, 64, 12, 384 << 20 };
 
 enum { LEAST_FLOOD_BYTES = 48 << 20, PATTERN_FLOATS = 4096 };
 

@@ -270,15 +270,15 @@ go_graph *go_cpu_network(go_arena *arena, int index, const float *weights, const
         go_id (*build)(net *n, size s);
         size size;
     } networks[] = {
-        NETWORK(inverted, 1, 192, 16),     NETWORK(residual, 1, 192, 32, 1),
-        NETWORK(encoder, 1, 144, 448, 64), NETWORK(residual, 1, 208, 48),
-        NETWORK(dense, 1, 192, 48),        NETWORK(encoder, 1, 41, 640, 32),
-        NETWORK(mixer, 1, 192, 64),        NETWORK(denoiser, 1, 24, 112),
-        NETWORK(residual, 1, 256, 32, 16), NETWORK(inverted, 1, 256, 24, 1),
-        NETWORK(residual, 6, 192, 48),     NETWORK(encoder, 1, 700, 192, 24),
-        NETWORK(residual, 8, 208, 48, 1),  NETWORK(encoder, 1, 211, 1152, 64),
-        NETWORK(encoder, 12, 96, 512, 32), NETWORK(residual, 1, 176, 80, 1),
-        NETWORK(residual, 1, 512, 64),
+        NETWORK(inverted, 1, 192, 16),      NETWORK(residual, 1, 192, 32, 1),
+        NETWORK(encoder, 1, 144, 448, 64),  NETWORK(residual, 1, 208, 48),
+        NETWORK(dense, 1, 192, 48),         NETWORK(encoder, 1, 41, 640, 32),
+        NETWORK(mixer, 1, 192, 64),         NETWORK(denoiser, 1, 24, 112),
+        NETWORK(encoder, 1, 2, 896, 64),    NETWORK(residual, 1, 256, 32, 16),
+        NETWORK(inverted, 1, 256, 24, 1),   NETWORK(residual, 6, 192, 48),
+        NETWORK(encoder, 1, 700, 192, 24),  NETWORK(residual, 8, 208, 48, 1),
+        NETWORK(encoder, 1, 211, 1152, 64), NETWORK(encoder, 12, 96, 512, 32),
+        NETWORK(residual, 1, 176, 80, 1),   NETWORK(residual, 1, 512, 64),
     };
     if (index >= GO_COUNT(networks))
         return NULL;

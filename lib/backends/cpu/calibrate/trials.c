@@ -118,6 +118,9 @@ static double fit_machine(const fitting *f)
     const go_coefficient others[] = {
         { &machine->exposed_weights, 0.7, 1 },
         { &machine->exposed_activations, 0.7, 1 },
+        { &machine->exposed_rereads, 0.5, INFINITY },
+        { &machine->hidden_cost, 0.3, INFINITY },
+        { &machine->cache_bytes[GO_L3], 0.4, INFINITY },
         { &machine->launch_ns, 1, INFINITY },
         { &machine->barrier_ns, 0.5, INFINITY },
         { &machine->write_cost, 0.5, INFINITY },
