@@ -12,6 +12,8 @@ enum { FIRST_BLOCK_BYTES = 0, LARGEST_BLOCK_BYTES = 0 };
 enum { FIRST_BLOCK_BYTES = 4 << 10, LARGEST_BLOCK_BYTES = 1 << 20 };
 #endif
 
+enum { LAZY_BYTES = 256 << 10 };
+
 typedef struct block {
     struct block *next;
 } block;
@@ -157,6 +159,15 @@ void *go_alloc(go_arena *arena, size_t count, size_t item_bytes)
     size_t size_bytes;
     if (__builtin_mul_overflow(count, item_bytes, &size_bytes))
         out_of_memory((double)count * (double)item_bytes);
+    /* calloc() leaves fresh pages untouched, and the end of a grown array may never be used. */
+    block *fresh = !arena->host.allocate && size_bytes >= LAZY_BYTES && size_bytes < PTRDIFF_MAX / 2
+                       ? calloc(1, sizeof(max_align_t) + size_bytes)
+                       : NULL;
+    if (fresh) {
+        fresh->next = arena->blocks;
+        arena->blocks = fresh;
+        return (max_align_t *)fresh + 1;
+    }
     return memset(take(arena, size_bytes, alignof(max_align_t)), 0, size_bytes);
 }
 
