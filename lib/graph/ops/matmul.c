@@ -34,11 +34,12 @@ void go_multiply_panel(const double *a, int64_t m, int64_t k, const double *pane
     for (int64_t row = 0; row < m; row += 2) {
         const int64_t rows[] = { row, go_min(row + 1, m - 1) };
         pair sum[2][GO_PANEL / 2] = { { { 0 } } };
-        for (int64_t i = 0; i < k; i++)
+        for (int64_t i = 0; i < k; i++) {
 #pragma GCC unroll 8
             for (int j = 0; j < GO_PANEL; j++)
                 sum[j % 2][j / 2] +=
                     a[rows[j % 2] * k + i] * ((const pair *)(panel + i * GO_PANEL))[j / 2];
+        }
 #pragma GCC unroll 8
         for (int j = 0; j < GO_PANEL; j++)
             ((pair *)(out + rows[j % 2] * GO_PANEL))[j / 2] = sum[j % 2][j / 2];
