@@ -60,8 +60,11 @@ $(lib_libinternal_la_OBJECTS): | config.h
 
 # The tests of the vector kernels, which are also cross-compiled and run under emulation.
 KERNEL_TESTS = $(filter tests/cpu/% tests/backends/cpu/% tests/base/%,$(check_PROGRAMS))
-check-kernels: $(BUILT_SOURCES)
-	$(MAKE) $(AM_MAKEFLAGS) check-TESTS check_PROGRAMS="$(KERNEL_TESTS)" TESTS="$(KERNEL_TESTS)"
+check-kernels: SOME_TESTS = $(KERNEL_TESTS)
+# The tests that are run under ThreadSanitizer.
+check-threads: SOME_TESTS = $(filter %/threads$(EXEEXT),$(check_PROGRAMS))
+check-kernels check-threads: $(BUILT_SOURCES)
+	$(MAKE) $(AM_MAKEFLAGS) check-TESTS check_PROGRAMS="$(SOME_TESTS)" TESTS="$(SOME_TESTS)"
 
 # clang-format and clang-tidy, on all the C there is, or on FILES="lib/graph tests/graph/dim.c".
 FILES = lib tools tests
@@ -74,4 +77,4 @@ LINT_FLAGS = -fno-caret-diagnostics -I$(abs_builddir) -I$(abs_builddir)/lib \
 	-I$(abs_srcdir)/lib -I$(abs_srcdir)/tests -I$(abs_srcdir)/tools $(AM_CPPFLAGS) $(AM_CFLAGS) \
 	$(ORT_CPPFLAGS) -DPLUGIN_PATH='""' -DDATA_FOLDER='""'
 
-.PHONY: check-kernels lint
+.PHONY: check-kernels check-threads lint
