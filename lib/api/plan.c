@@ -86,6 +86,8 @@ graphopt_status graphopt_plan_load(const graphopt_host *host, const char *path,
         GO_NOT_NULL(path);
         graphopt_plan *plan = go_handle_of_host(sizeof *plan, host);
         const go_settings *given = go_api_settings(plan->handle.arena, options, NULL);
+        GO_USAGE(!given->shapes.n_shapes && !given->shapes.n_dims,
+                 "a saved plan has its shapes; for others, make a plan from the model");
         *out = publish(plan, go_report_load_plan(plan->handle.arena, path, &given->target));
     }
     return go_api_leave(&entry);

@@ -74,6 +74,8 @@ GO_TEST_EACH(a_saved_plan_has_the_same_kernels_names_and_bits, GO_TEST_NETWORKS)
                   *loaded;
     GO_ASSERT_OK(graphopt_plan_save(made, path));
     ck_assert(go_is_plan_file(path));
+    GO_ASSERT_STATUS(graphopt_plan_load(NULL, path, GO_OPTIONS("dim=batch=2"), &loaded),
+                     GRAPHOPT_ERR_USAGE, "has its shapes");
     GO_ASSERT_OK(graphopt_plan_load(NULL, path, GO_OPTIONS("threads=2"), &loaded));
     const graphopt_plan_info *a = graphopt_plan_describe(made), *b = graphopt_plan_describe(loaded);
     ck_assert_int_eq(a->n_kernels, b->n_kernels);

@@ -1,7 +1,6 @@
 #include "support/conformance.h"
 
 #include <fnmatch.h>
-#include <glob.h>
 #include <stdio.h>
 
 #include "onnx/tensor_file.h"
@@ -78,12 +77,18 @@ static void free_glob(void *found)
     globfree(found);
 }
 
-void go_test_conformance(go_arena *arena, const go_target *target, int stride)
+glob_t *go_test_conformance_models(go_arena *arena)
 {
     glob_t *found = GO_NEW(arena, glob_t, 1);
     go_arena_defer(arena, free_glob, found);
     if (glob(MODELS, 0, NULL, found))
         go_test_skip("libonnx-testdata is not installed");
+    return found;
+}
+
+void go_test_conformance(go_arena *arena, const go_target *target, int stride)
+{
+    const glob_t *found = go_test_conformance_models(arena);
     int n_passed = 0, n_refused = 0, n_faults = 0;
     for (size_t n = 0; n < found->gl_pathc; n += (size_t)stride) {
         char *folder = found->gl_pathv[n];

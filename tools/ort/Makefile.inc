@@ -16,6 +16,8 @@ else
 UNLINTED += tools/ort
 endif
 
+EXTRA_DIST += tests/ort/compare.py
+
 if ORT_LIBRARY
 check_PROGRAMS += tests/ort/plugin
 tests_ort_plugin_CPPFLAGS = $(AM_CPPFLAGS) $(ORT_CPPFLAGS) \
