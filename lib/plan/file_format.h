@@ -2,10 +2,8 @@
 #ifndef GO_PLAN_FILE_FORMAT_H
 #define GO_PLAN_FILE_FORMAT_H
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "plan/file.h"
+#include "plan/summed.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "plan files are read where they lie");
 

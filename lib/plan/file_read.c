@@ -328,7 +328,7 @@ go_saved_plan *go_plan_read(go_arena *arena, go_bytes file, bool mapped)
     go_saved_plan *saved = GO_NEW(arena, go_saved_plan, 1);
     const go_bytes summed = { file.at, file.size - sizeof saved->checksum };
     memcpy(&saved->checksum, summed.at + summed.size, sizeof saved->checksum);
-    GO_REQUIRE(XXH3_64bits(summed.at, summed.size) == saved->checksum,
+    GO_REQUIRE(go_summed_is_whole(file),
                "it is damaged: its checksum does not match; save it again");
 
     go_plan *plan = GO_NEW(arena, go_plan, 1);

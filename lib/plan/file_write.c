@@ -173,27 +173,13 @@ static void put_description(go_text *out, const go_saved_plan *saved)
     }
 }
 
-typedef struct summed_file {
-    XXH3_state_t sum;
-    go_file *file;
-    size_t size_bytes;
-} summed_file;
-
-static void append(summed_file *out, const void *bytes, size_t size_bytes)
+static void append_weight(go_summed_file *out, const go_graph *constants, go_id id)
 {
-    go_file_append(out->file, bytes, size_bytes);
-    XXH3_64bits_update(&out->sum, bytes, size_bytes);
-    out->size_bytes += size_bytes;
-}
-
-static void append_weight(summed_file *out, const go_graph *constants, go_id id)
-{
-    static const char zeros[GO_PLAN_ALIGNMENT];
-    append(out, zeros, -out->size_bytes % GO_PLAN_ALIGNMENT);
+    go_summed_align(out, GO_PLAN_ALIGNMENT);
     go_arena *arena = go_arena_new();
     go_tensor weight;
     go_evaluate(arena, constants, NULL, &id, 1, &weight);
-    append(out, weight.data, go_type_bytes(&weight.type));
+    go_summed_append(out, weight.data, go_type_bytes(&weight.type));
     go_arena_free(arena);
 }
 
@@ -213,17 +199,14 @@ void go_plan_save(const go_saved_plan *saved, const char *path)
                   (int64_t)go_type_bytes(go_type_of(plan->constants, at->index));
     header.file_bytes = (uint64_t)end + sizeof(uint64_t);
 
-    summed_file out = { .file = go_file_create(arena, path) };
-    XXH3_64bits_reset(&out.sum);
-    append(&out, &header, sizeof header);
-    append(&out, description.bytes, (size_t)description.length);
+    go_summed_file *out = go_summed_create(arena, path);
+    go_summed_append(out, &header, sizeof header);
+    go_summed_append(out, description.bytes, (size_t)description.length);
     for (int i = 0; i < plan->buffers.count; i++) {
-        go_progress("saving the plan", (double)out.size_bytes / (double)header.file_bytes);
+        go_progress("saving the plan", (double)i / plan->buffers.count);
         if (plan->buffers.at[i].kind == GO_BUFFER_CONSTANT)
-            append_weight(&out, plan->constants, plan->buffers.at[i].index);
+            append_weight(out, plan->constants, plan->buffers.at[i].index);
     }
-    const uint64_t checksum = XXH3_64bits_digest(&out.sum);
-    go_file_append(out.file, &checksum, sizeof checksum);
-    go_file_commit(out.file);
+    go_summed_commit(out);
     go_arena_free(arena);
 }

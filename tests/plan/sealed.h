@@ -14,7 +14,7 @@ static inline go_bytes go_test_seal(go_arena *arena, go_bytes file)
     if (file.size >= sizeof(go_plan_header) + sizeof(uint64_t)) {
         const uint64_t size = file.size;
         memcpy(copy + offsetof(go_plan_header, file_bytes), &size, sizeof size);
-        const uint64_t sum = XXH3_64bits(copy, file.size - sizeof sum);
+        const uint64_t sum = go_summed_sum((go_bytes){ copy, file.size });
         memcpy(copy + file.size - sizeof sum, &sum, sizeof sum);
     }
     return (go_bytes){ copy, file.size };

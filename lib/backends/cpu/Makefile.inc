@@ -61,3 +61,11 @@ check_PROGRAMS += \
 	tests/cpu/functions \
 	tests/cpu/programs \
 	tests/cpu/windows
+
+# A file of packed weights serves only the sources that wrote it.
+lib_libinternal_la_SOURCES += lib/backends/cpu/packed_file.c lib/backends/cpu/packed_file.h
+BUILT_SOURCES += lib/backends/cpu/sources.inc
+CLEANFILES += lib/backends/cpu/sources.inc
+lib/backends/cpu/packed_file.lo: lib/backends/cpu/sources.inc
+lib/backends/cpu/sources.inc: $(sort $(filter lib/backends/cpu/%,$(lib_libinternal_la_SOURCES)))
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && cat $^ | cksum | $(SED) 's/.*/"&"/' >$@

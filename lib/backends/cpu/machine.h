@@ -8,6 +8,7 @@
 typedef struct go_cpu_state {
     go_cpu_machine machine; /* What is priced. */
     go_isa isa;             /* What is run. */
+    struct go_cpu_packed_file *packed_file;
 } go_cpu_state;
 
 static inline go_cpu_state *go_cpu_state_of(const go_target *target)

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "backends/cpu/machine.h"
+#include "backends/cpu/packed_file.h"
 #include "base/file.h"
 #include "base/number.h"
 #include "graph/evaluate.h"
@@ -26,6 +28,7 @@ struct go_weights {
     go_arena *arena;
     pthread_mutex_t lock;
     int threads;
+    go_cpu_packed_file *packed_file;
     go_table index; /* From a recipe, an access and a packing, to a place in `forms`. */
     GO_VEC(form *) forms;
     char *free_at;
@@ -45,6 +48,7 @@ struct go_cpu_loader {
     const go_host *host;
     GO_VEC(order) orders;
     size_t ordered_bytes;
+    int n_requests;
     atomic_int next_order;
 };
 
@@ -60,6 +64,7 @@ go_weights *go_cpu_new_weights(go_arena *arena, const go_target *target)
     weights->arena = go_arena_new();
     go_arena_give(weights->arena, arena);
     weights->threads = target->threads;
+    weights->packed_file = go_cpu_state_of(target)->packed_file;
     pthread_mutex_init(&weights->lock, NULL);
     go_arena_defer(arena, destroy_lock, &weights->lock);
     return weights;
@@ -183,6 +188,13 @@ const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
 {
     const go_access *access = &operand->access;
     const go_node *node = go_node_of(loader->plan->constants, recipe_of(loader, operand->buffer));
+    const go_cpu_packed_request request = { loader->plan, loader->n_requests++, operand, packing };
+    const void *saved = go_cpu_packed_file_find(loader->weights->packed_file, request);
+    if (saved) {
+        evict(node);
+        return saved;
+    }
+
     int64_t key[4 + GO_CPU_PACKING_PARAMS + GO_MAX_RANK + 2 * GO_MAX_FACTORS] = {
         (int64_t)node->fingerprint, (int64_t)(uintptr_t)packing->pack, access->offset, access->rank
     };
@@ -202,6 +214,7 @@ const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
         packed->ordered = true;
         loader->ordered_bytes += packing->size_bytes;
     }
+    go_cpu_packed_file_note(loader->weights->packed_file, request, packed->data);
     return packed->data;
 }
 
