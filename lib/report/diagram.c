@@ -133,12 +133,14 @@ go_diagram *go_diagram_new(go_arena *arena, const go_report *report,
                            const char *const *swatches)
 {
     go_diagram *diagram = GO_NEW(arena, go_diagram, 1);
-    *diagram = (go_diagram){ .arena = arena,
-                             .report = report,
-                             .focus_node = GO_NONE,
-                             .focus_step = GO_NONE,
-                             .home = go_steps_of_nodes(arena, report),
-                             .input_box = GO_NEW(arena, int, report->plan->inputs.count) };
+    *diagram = (go_diagram){
+        .arena = arena,
+        .report = report,
+        .focus_node = GO_NONE,
+        .focus_step = GO_NONE,
+        .home = go_steps_of_nodes(arena, report),
+        .input_box = GO_NEW(arena, int, go_max(report->plan->inputs.count, report->inputs.count))
+    };
     if (report->model) {
         find_makers(diagram);
         house_free_nodes(diagram);

@@ -60,6 +60,14 @@ static bool is_constant(const go_lowered *lowered, const go_onnx_node *node)
     return n_constant > 0;
 }
 
+static bool has_opaque_step(const go_plan *plan)
+{
+    for (int i = 0; i < plan->steps.count; i++)
+        if (plan->steps.at[i].kernel.stage[0]->anchor == GO_OP_OPAQUE)
+            return true;
+    return false;
+}
+
 static void note_opaque_nodes(go_report *report)
 {
     go_tally unsupported = { .arena = report->arena };
@@ -132,7 +140,8 @@ go_report *go_report_new(go_arena *arena, const char *name, const go_onnx_model 
             GO_PUSH(arena, &report->inputs, go_feed(graph, i)->name);
     for (int i = 0; i < graph->outputs.count; i++)
         GO_PUSH(arena, &report->outputs, graph->outputs.at[i].name);
-    note_opaque_nodes(report);
+    if (has_opaque_step(plan)) /* The plans of a run that has ended have none. */
+        note_opaque_nodes(report);
     return report;
 }
 

@@ -164,6 +164,14 @@ GO_TEST(profile_follows_a_model_through_its_stages)
     ASSERT_HAS(report, "\"measured_ms\"");
     ASSERT_HAS(report, "\"removed_nodes\": []");
     ASSERT_HAS(printed(graphopt(arena, "m.onnx @")), "only a run gives the shapes");
+    ASSERT_LACKS(report, "only a run gives the shapes");
+}
+
+GO_TEST_EACH(a_failure_on_made_up_integers_says_that_they_were, 2)
+{
+    enter_sandbox(arena);
+    save_model(arena, "m.onnx", "(float[4,6] x, int64[2] s) => (y) { y = Reshape(x, s) }");
+    ASSERT_EXITS(graphopt(arena, "%s m.onnx @", i ? "check" : "bench"), 3, "'s' was made up");
 }
 
 GO_TEST(diff_names_what_changed_and_adds_up)

@@ -95,8 +95,13 @@ int command_check(go_arena *arena, const options *given)
     if (*s->assumed)
         say(ASSUMED_FORMAT, s->assumed);
     const double tolerance = given->tolerance < 0 ? DEFAULT_TOLERANCE : given->tolerance;
-    const go_verdict verdict = go_check(arena, s->model, feeds, s->n_feeds, subject_target(s),
-                                        &s->settings->engine, tolerance);
+    const go_target *target = subject_target(s);
+    go_verdict verdict = { 0 };
+    go_frame frame;
+    GO_TRY (&frame, NULL)
+        verdict =
+            go_check(arena, s->model, feeds, s->n_feeds, target, &s->settings->engine, tolerance);
+    subject_end_first_run(s, &frame);
     print(given->json ? go_json_text(arena, verdict_json(s, &verdict, tolerance))
                       : verdict_text(s, &verdict, tolerance));
     return verdict.agrees ? 0 : EXIT_COMPARISON_FAILED;

@@ -95,10 +95,19 @@ static const double *time_steps(const contender *c, recorder *r, double *whole_n
     for (int i = 0; i < n_steps; i++) {
         for (int run = 0; run < wholes.count; run++)
             column[run] = steps.at[run * n_steps + i];
-        medians[i] = quantile(column, wholes.count, 0.5);
+        medians[i] = go_quantile(column, wholes.count, 0.5);
     }
-    *whole_ns = quantile(wholes.at, wholes.count, 0.5);
+    *whole_ns = go_quantile(wholes.at, wholes.count, 0.5);
     return medians;
+}
+
+/* Stages hand each other values that are not the model's, so no step's edge leads to these. */
+static const go_plan *with_model_inputs(const contender *c, recorder *r)
+{
+    for (int i = 0; i < c->subject->n_feeds; i++)
+        if (c->feeds[i].type.dtype != GO_NO_DTYPE)
+            GO_PUSH(r->arena, &r->merged.inputs, c->feeds[i].type);
+    return &r->merged;
 }
 
 static go_report *report_on(subject *s, const go_plan *plan)
@@ -147,7 +156,7 @@ int command_profile(go_arena *arena, const options *given)
     const bool copies = ready.whole && s->target->backend == &go_cuda_backend;
     if (copies)
         go_cuda_copy_times(ready.runner, &upload_ns, &download_ns);
-    go_report *report = report_on(s, ready.whole ? ready.plan : &r.merged);
+    go_report *report = report_on(s, ready.whole ? ready.plan : with_model_inputs(&c, &r));
     report->step_ns = step_ns;
     report->measured_ns = whole_ns;
 

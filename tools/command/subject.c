@@ -227,6 +227,20 @@ const go_tensor *subject_generate_feeds(subject *s)
     return feeds;
 }
 
+void subject_end_first_run(const subject *s, go_frame *frame)
+{
+    const graphopt_status status = go_leave(frame);
+    for (int i = 0; status == GRAPHOPT_ERR_INVALID && s->model && i < s->model->graph.inputs.count;
+         i++)
+        if (s->feeds[i].type.dtype == GO_NO_DTYPE &&
+            !go_dtype_is_float(s->model->graph.inputs.at[i].dtype))
+            go_fail(status,
+                    "%s; input '%s' was made up of 0s and 1s, so try a real one with '--input'",
+                    go_last_error(), go_name_text(subject_feed_name(s, i)).str);
+    if (status != GRAPHOPT_OK)
+        go_fail(status, "%s", go_last_error());
+}
+
 go_session *subject_session(subject *s)
 {
     go_engine *engine =

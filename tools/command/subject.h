@@ -32,6 +32,10 @@ const go_type *subject_types(subject *s);
 /* The feeds, with seeded values for those that no file gave. */
 const go_tensor *subject_generate_feeds(subject *s);
 
+/* Leaves the frame of a first run on those feeds, and fails if that did, saying where they may be
+ * to blame. */
+void subject_end_first_run(const subject *s, go_frame *frame);
+
 go_session *subject_session(subject *s);
 
 /* Plans. `planned` is left as all zeros for a plan file. */

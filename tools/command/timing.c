@@ -1,7 +1,6 @@
 #include "timing.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/clock.h"
 
@@ -38,23 +37,12 @@ contender start_contender(go_arena *arena, const options *given, const char *pat
     /* A model that runs in stages has a price only once it has run. */
     const go_run_options in_stages = { &c.predicted_ns, .timed = add_prediction };
     c.predicted_ns = ready.whole ? ready.plan->predicted_ns : 0;
-    run_contender(&c, ready.whole ? NULL : &in_stages);
+    go_frame frame;
+    GO_TRY (&frame, NULL)
+        run_contender(&c, ready.whole ? NULL : &in_stages);
+    subject_end_first_run(c.subject, &frame);
     c.first_ns = go_now_ns() - run_ns;
     return c;
-}
-
-static int compare_times(const void *left, const void *right)
-{
-    const double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-double quantile(double *values, int count, double fraction)
-{
-    qsort(values, (size_t)count, sizeof *values, compare_times);
-    const double place = fraction * (count - 1);
-    const int below = (int)place, above = (int)ceil(place);
-    return values[below] + (place - below) * (values[above] - values[below]);
 }
 
 bool timed_enough(const options *given, int runs, double elapsed_ns)
@@ -80,7 +68,8 @@ static void time_round(go_arena *arena, const contender *c, const options *given
         taken->elapsed_ns += run_ns;
     } while (taken->elapsed_ns < end_ns &&
              !timed_enough(given, taken->run_ns.count, taken->elapsed_ns));
-    const double median_ns = quantile(taken->run_ns.at + first, taken->run_ns.count - first, 0.5);
+    const double median_ns =
+        go_quantile(taken->run_ns.at + first, taken->run_ns.count - first, 0.5);
     taken->steady_ns = first ? fmin(taken->steady_ns, median_ns) : median_ns;
 }
 
@@ -110,11 +99,11 @@ void time_contenders(const contender *contenders, int count, const options *give
         double *run_ns = taken[i].run_ns.at;
         const int runs = taken[i].run_ns.count;
         results[i] = (timing){ .runs = runs,
-                               .min_ns = quantile(run_ns, runs, 0),
+                               .min_ns = go_quantile(run_ns, runs, 0),
                                .steady_ns = taken[i].steady_ns,
                                .yardstick_ns = with_yardstick ? yardstick_ns : 0 };
-        results[i].median_ns = quantile(run_ns, runs, 0.5);
-        results[i].p90_ns = quantile(run_ns, runs, 0.9);
+        results[i].median_ns = go_quantile(run_ns, runs, 0.5);
+        results[i].p90_ns = go_quantile(run_ns, runs, 0.9);
     }
     go_arena_free(scratch);
 }

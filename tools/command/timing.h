@@ -2,6 +2,7 @@
 #ifndef GO_COMMAND_TIMING_H
 #define GO_COMMAND_TIMING_H
 
+#include "cost/fit.h"
 #include "subject.h"
 
 /* A model that has run once. */
@@ -32,9 +33,6 @@ void time_contenders(const contender *contenders, int count, const options *give
 
 /* Whether so many runs in so long are what the options ask for. */
 bool timed_enough(const options *given, int runs, double elapsed_ns);
-
-/* Sorts the values. There must be one at least. */
-double quantile(double *values, int count, double fraction);
 
 /* The time of a fixed piece of work on each of so many threads. It uses nothing of the library, so
  * no change to a plan or a kernel can change it. */

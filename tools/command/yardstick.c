@@ -59,5 +59,5 @@ double time_yardstick(int threads)
     for (int i = 0; i < SAMPLES; i++)
         time_ns[i] = time_once(shares, threads);
     go_arena_free(scratch);
-    return quantile(time_ns, SAMPLES, 0.5);
+    return go_quantile(time_ns, SAMPLES, 0.5);
 }
