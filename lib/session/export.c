@@ -38,12 +38,43 @@ static go_type feed_type(go_dims *dims, const go_onnx_graph *source, int feed)
                                                           : (go_type){ GO_NO_DTYPE };
 }
 
+/* Nothing is improved after a value whose type is not known, such as an unknown operator's result.
+ * But what these operators read has the element type and the rank of their weights. */
+static go_onnx_values implied_by_weights(go_arena *arena, const go_onnx_graph *graph)
+{
+    go_table weights = { 0 };
+    for (int i = 0; i < graph->initializers.count; i++) {
+        const char *name = graph->initializers.at[i].name;
+        *go_table_at(arena, &weights, name, strlen(name)) = i;
+    }
+    go_onnx_dim open[GO_MAX_RANK];
+    for (int axis = 0; axis < GO_MAX_RANK; axis++)
+        open[axis] = (go_onnx_dim){ -1, "" };
+    go_onnx_values implied = { 0 };
+    for (int n = 0; n < graph->nodes.count; n++) {
+        const go_onnx_node *node = &graph->nodes.at[n];
+        if (*node->domain || node->inputs.count < 2 ||
+            (strcmp(node->op_type, "Conv") != 0 && strcmp(node->op_type, "ConvTranspose") != 0 &&
+             strcmp(node->op_type, "Gemm") != 0))
+            continue;
+        const int place = go_table_get(&weights, node->inputs.at[1], strlen(node->inputs.at[1]));
+        const go_type *type = place < 0 ? NULL : &graph->initializers.at[place].type;
+        if (type)
+            go_onnx_add_value(arena, &implied, node->inputs.at[0], type->dtype, type->rank, open);
+    }
+    return implied;
+}
+
 /* A lowered graph's outputs must be tensors, and a model's need not be. So what is lowered is a
  * copy that ends in an unknown operator, which reads them all. */
 static go_lowered *lower(go_arena *arena, const go_onnx_model *model)
 {
     go_onnx_model *copy = go_onnx_copy(arena, model);
     go_onnx_graph *source = &copy->graph;
+    go_onnx_values declared = implied_by_weights(arena, source); /* Later ones take their place. */
+    for (int i = 0; i < source->value_info.count; i++)
+        GO_PUSH(arena, &declared, source->value_info.at[i]);
+    source->value_info = declared;
     go_onnx_names outputs = { 0 };
     for (int i = 0; i < source->outputs.count; i++) {
         GO_PUSH(arena, &outputs, source->outputs.at[i].name);
@@ -238,8 +269,10 @@ static void improve(const job *j)
         .lowered = lowered,
         .egraph = go_egraph_new(scratch, lowered->graph),
     };
-    if (!j->search.plain)
+    if (!j->search.plain) {
+        go_ways_merge_repeats(&ways);
         go_saturate(ways.egraph, &j->search);
+    }
     go_ways_choose(&ways, j->search.plain);
     go_ways_emit(&ways, j->values, &j->model->graph);
     go_arena_free(scratch);

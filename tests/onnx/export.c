@@ -54,6 +54,9 @@ static const struct {
     /* Folding. */
     { "(float[n,2,h,h] x) => (y) {" CONV_NORM "y = Relu(u) }", "Conv Relu" },
     { "(float[1,2,64,64] x) => (t, u) {" CONV_NORM "}", "Conv BatchNormalization" },
+    { "(float[1,2000,1] x) => (y) { S = float[2000] B = float[2000] M = float[2000]"
+      " V = float[2000] {2} y = BatchNormalization(x, S, B, M, V) }",
+      "BatchNormalization" },
     { "(float[n,3] x) => (y) { W = float[3,4] C = float[4] t = MatMul(x, W) y = Add(t, C) }",
       "Gemm" },
     { "(float[3,1] x, float[1,4] c) => (y) { W = float[3,3] t = MatMul(W, x) y = Add(t, c) }",
@@ -79,6 +82,14 @@ static const struct {
     { "(float[n,4] x) => (y) { Q = int8[4] K = float {0.5} w = DequantizeLinear(Q, K) y = Add(x, "
       "w) }",
       "DequantizeLinear Add" },
+
+    /* Repeats among what cannot be lowered. */
+    { "(float[n,4] x) => (y) { a = NonZero(x) b = NonZero(x) c = Neg(a) d = Neg(b) e = Abs(b)"
+      " y = Concat<axis=0>(c, d, e) }",
+      "NonZero Neg Abs Concat" },
+    { "(float[n,4] x) => (y) { a = NonZero(x) b = Flatten<axis=0>(a) c = Flatten<axis=2>(a)"
+      " d = Transpose(c) y = Sub(b, d) }",
+      "NonZero Flatten Flatten Transpose Sub" },
 
     /* Raising, and what only looks like it. */
     { LAYER_NORM("[-1]", "[2]"), "LayerNormalization" },
@@ -165,6 +176,15 @@ GO_TEST(unknown_operators_and_types_are_kept_and_optimised_around)
     ck_assert_int_eq(go_onnx_find_attr(&out->graph.nodes.at[1], "k")->ints[0], 7);
 }
 
+GO_TEST(what_follows_an_unknown_operator_of_no_declared_type_is_improved)
+{
+    const go_onnx_model *model =
+        go_test_model(arena, "(float[1,2,5,5] in) => (u) { x = m.Odd(in)" CONV_NORM "}");
+    const go_onnx_graph *graph = &exported(arena, model, 0)->graph;
+    ck_assert_str_eq(go_test_op_types(arena, graph), "Odd Conv");
+    ck_assert_int_eq(graph->value_info.count, 0);
+}
+
 GO_TEST(random_draws_stay_apart)
 {
     const go_onnx_model *model = go_test_model(
@@ -172,6 +192,11 @@ GO_TEST(random_draws_stay_apart)
         "(float[4] x) => (y) { a = RandomUniformLike(x) b = RandomUniformLike(x) y = Sub(a, b) }");
     ck_assert_str_eq(go_test_op_types(arena, &exported(arena, model, 0)->graph),
                      "RandomUniformLike RandomUniformLike Sub");
+    model = go_test_model(arena,
+                          "(float[4] x) => (y) { t = NonZero(x) a = RandomUniformLike<dtype=1>(t)"
+                          " b = RandomUniformLike<dtype=1>(t) y = Sub(a, b) }");
+    ck_assert_str_eq(go_test_op_types(arena, &exported(arena, model, 0)->graph),
+                     "NonZero RandomUniformLike RandomUniformLike Sub");
 }
 
 GO_TEST(a_default_is_folded_only_where_it_cannot_be_overridden)

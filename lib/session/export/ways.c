@@ -5,9 +5,10 @@
 #include <math.h>
 #include <string.h>
 
-static const double BYTES_PER_UNIT = 4096, FLOPS_PER_UNIT = 1 << 24;
+static const double BYTES_PER_UNIT = 64 << 10, FLOPS_PER_UNIT = 1 << 24;
 static const double COPY_COST = 1.5; /* Runtimes can seldom fuse an operator that moves data. */
-static const double CHANGE_COST = 0x1p-8; /* What is no better stays as it was. */
+static const double CONSTANT_SHARE = 0x1p-4; /* They run an operator on constants only once. */
+static const double CHANGE_COST = 0x1p-8;    /* What is no better stays as it was. */
 
 enum { FREE_BYTES = 256 };
 
@@ -29,12 +30,13 @@ static double tensor_cost(const go_onnx_tensor *tensor)
 static double graph_cost(const go_onnx_model *model, const go_onnx_graph *graph);
 
 /* Without its arithmetic. */
-static double node_cost(const go_onnx_model *model, const go_onnx_node *node)
+static double node_cost(const go_onnx_model *model, const go_onnx_node *node, bool constant)
 {
     const go_onnx_function *function = go_onnx_find_function(model, node);
     double cost = function ? graph_cost(model, &function->body)
                   : IS(node, "Concat", "Pad", "Slice", "Split", "Transpose") ? COPY_COST
                                                                              : 1;
+    cost *= constant && !function ? CONSTANT_SHARE : 1;
     for (int a = 0; a < node->attrs.count; a++) {
         const go_onnx_attr *attr = &node->attrs.at[a];
         cost += attr->tensor ? tensor_cost(attr->tensor) : 0;
@@ -48,7 +50,7 @@ static double graph_cost(const go_onnx_model *model, const go_onnx_graph *graph)
 {
     double cost = 0;
     for (int n = 0; n < graph->nodes.count; n++)
-        cost += node_cost(model, &graph->nodes.at[n]);
+        cost += node_cost(model, &graph->nodes.at[n], false);
     for (int i = 0; i < graph->initializers.count; i++)
         cost += tensor_cost(&graph->initializers.at[i]);
     return cost;
@@ -228,6 +230,17 @@ static bool repeats_sizes(const go_ways *ways, int value, bool *seen)
     return repeats;
 }
 
+static bool makes_constants(const go_ways *ways, const go_onnx_node *node)
+{
+    for (int i = 0; i < node->outputs.count; i++) {
+        const go_id id = go_lowered_value(ways->lowered, node->outputs.at[i]);
+        if (*node->outputs.at[i] &&
+            (id == GO_NONE || !go_node_of(ways->egraph->graph, id)->constant))
+            return false;
+    }
+    return true;
+}
+
 static void add_sources(go_ways *ways)
 {
     const go_onnx_graph *source = &ways->model->graph;
@@ -244,7 +257,8 @@ static void add_sources(go_ways *ways)
         const go_onnx_node *node = &source->nodes.at[n];
         if (ways->lowered->fate[n] == GO_DEAD)
             continue;
-        const double cost = node_cost(ways->model, node) + arithmetic[n];
+        const double cost =
+            node_cost(ways->model, node, makes_constants(ways, node)) + arithmetic[n];
         const int shared = graph->nodes.count + n;
         if (node->outputs.count > 1)
             add_way(ways, shared, cost, source_needs(ways, node), (go_way){ GO_WAY_SOURCE, n });
@@ -273,8 +287,9 @@ static void add_forms(go_ways *ways, const bool *quantised)
         go_ints needs = { 0 };
         for (int i = 0; i < way.form->in.count; i++)
             GO_PUSH(ways->exporter.arena, &needs, go_egraph_find(ways->egraph, way.form->in.at[i]));
-        const double cost = node_cost(ways->model, &way.form->node) + CHANGE_COST +
-                            arithmetic_cost(graph, go_node_of(graph, way.like));
+        const double cost =
+            node_cost(ways->model, &way.form->node, go_node_of(graph, way.index)->constant) +
+            CHANGE_COST + arithmetic_cost(graph, go_node_of(graph, way.like));
         add_way(ways, go_egraph_find(ways->egraph, way.index), cost, needs, way);
     }
 }

@@ -52,6 +52,9 @@ typedef struct go_raiser go_raiser;
 go_raiser *go_raiser_new(go_ways *ways);
 void go_raise(go_raiser *raiser, go_id id);
 
+/* Joins the classes of nodes that were not lowered but are sure to give the same values. */
+void go_ways_merge_repeats(const go_ways *ways);
+
 /* Fills in everything after `egraph`. With `as_written`, it uses no forms. */
 void go_ways_choose(go_ways *ways, bool as_written);
 
