@@ -21,80 +21,6 @@ static void update_ir_version(go_onnx_model *model)
     }
 }
 
-/* A default whose rank is not declared has that of its initializer, and any sizes. */
-static go_type feed_type(go_dims *dims, const go_onnx_graph *source, int feed)
-{
-    go_onnx_value value = *go_feed(source, feed);
-    for (int i = 0; i < source->initializers.count && (value.rank < 0 || !value.dtype); i++) {
-        const go_onnx_tensor *tensor = &source->initializers.at[i];
-        if (strcmp(tensor->name, value.name) != 0)
-            continue;
-        value.dtype = tensor->type.dtype;
-        value.rank = tensor->type.rank;
-        for (int axis = 0; axis < value.rank; axis++)
-            value.dim[axis] = (go_onnx_dim){ -1, "" };
-    }
-    return go_dtype_bytes(value.dtype) && value.rank >= 0 ? go_declared_type(dims, &value)
-                                                          : (go_type){ GO_NO_DTYPE };
-}
-
-/* Nothing is improved after a value whose type is not known, such as an unknown operator's result.
- * But what these operators read has the element type and the rank of their weights. */
-static go_onnx_values implied_by_weights(go_arena *arena, const go_onnx_graph *graph)
-{
-    go_table weights = { 0 };
-    for (int i = 0; i < graph->initializers.count; i++) {
-        const char *name = graph->initializers.at[i].name;
-        *go_table_at(arena, &weights, name, strlen(name)) = i;
-    }
-    go_onnx_dim open[GO_MAX_RANK];
-    for (int axis = 0; axis < GO_MAX_RANK; axis++)
-        open[axis] = (go_onnx_dim){ -1, "" };
-    go_onnx_values implied = { 0 };
-    for (int n = 0; n < graph->nodes.count; n++) {
-        const go_onnx_node *node = &graph->nodes.at[n];
-        if (*node->domain || node->inputs.count < 2 ||
-            (strcmp(node->op_type, "Conv") != 0 && strcmp(node->op_type, "ConvTranspose") != 0 &&
-             strcmp(node->op_type, "Gemm") != 0))
-            continue;
-        const int place = go_table_get(&weights, node->inputs.at[1], strlen(node->inputs.at[1]));
-        const go_type *type = place < 0 ? NULL : &graph->initializers.at[place].type;
-        if (type)
-            go_onnx_add_value(arena, &implied, node->inputs.at[0], type->dtype, type->rank, open);
-    }
-    return implied;
-}
-
-/* A lowered graph's outputs must be tensors, and a model's need not be. So what is lowered is a
- * copy that ends in an unknown operator, which reads them all. */
-static go_lowered *lower(go_arena *arena, const go_onnx_model *model)
-{
-    go_onnx_model *copy = go_onnx_copy(arena, model);
-    go_onnx_graph *source = &copy->graph;
-    go_onnx_values declared = implied_by_weights(arena, source); /* Later ones take their place. */
-    for (int i = 0; i < source->value_info.count; i++)
-        GO_PUSH(arena, &declared, source->value_info.at[i]);
-    source->value_info = declared;
-    go_onnx_names outputs = { 0 };
-    for (int i = 0; i < source->outputs.count; i++) {
-        GO_PUSH(arena, &outputs, source->outputs.at[i].name);
-        GO_PUSH(arena, &source->value_info, source->outputs.at[i]);
-    }
-    const char *end = "\1end";
-    go_onnx_add_node(arena, source, end, end, outputs.at, outputs.count, &end, 1);
-    source->outputs.count = 0;
-    go_onnx_add_value(arena, &source->outputs, end, GO_NO_DTYPE, -1, NULL);
-    if (!go_onnx_opset_version(&copy->opsets, ""))
-        go_onnx_set_opset(copy, "", 1);
-    go_onnx_check(copy);
-
-    go_graph *graph = go_graph_new(arena);
-    go_type *types = GO_NEW(arena, go_type, go_feed_count(source));
-    for (int i = 0; i < go_feed_count(source); i++)
-        types[i] = feed_type(graph->dims, source, i);
-    return go_lower(graph, copy, types, go_feed_count(source));
-}
-
 /* Raising the opset adds nodes, so one that the user named is found again by what it makes. */
 static go_search_options renumbered(go_arena *arena, go_search_options options,
                                     const go_onnx_graph *old, const go_onnx_graph *now)
@@ -245,7 +171,7 @@ static void improve_subgraphs(const job *j)
     if (go_onnx_count_nodes(graph) == graph->nodes.count)
         return;
     go_arena *scratch = go_arena_new();
-    const go_lowered *lowered = lower(scratch, j->model);
+    const go_lowered *lowered = go_ways_lower(scratch, j->model);
     for (int n = 0; n < graph->nodes.count; n++) {
         const go_onnx_node *node = &graph->nodes.at[n];
         for (int a = 0; a < node->attrs.count; a++)
@@ -261,7 +187,7 @@ static void improve(const job *j)
 {
     improve_subgraphs(j);
     go_arena *scratch = go_arena_new();
-    const go_lowered *lowered = lower(scratch, j->model);
+    const go_lowered *lowered = go_ways_lower(scratch, j->model);
     const go_onnx_model source = *j->model;
     go_ways ways = {
         .exporter = { scratch, lowered->graph, go_onnx_opset_version(&source.opsets, "") },
@@ -289,7 +215,7 @@ go_onnx_model *go_export(go_arena *arena, const go_onnx_model *model,
             "%d initializers are also inputs, which a caller may override, so they are not folded",
             out->graph.defaults.count);
     if (options->opset && options->opset != go_onnx_opset_version(&out->opsets, ""))
-        go_raise_opset(out, lower(scratch, out), options->opset);
+        go_raise_opset(out, go_ways_lower(scratch, out), options->opset);
 
     go_namer values = { arena };
     go_namer_take_values(&values, &out->graph);

@@ -83,6 +83,14 @@ static const struct {
       "w) }",
       "DequantizeLinear Add" },
 
+    { "(float[1,2,5,5] x) => (y) {" NORM_WEIGHTS "W = float[4,2,3,3] y = m.F(x, W, S, B, M, V) }"
+      " m.F(x, W, S, B, M, V) => (y) { t = Conv(x, W) u = BatchNormalization(t, S, B, M, V)"
+      " y = Relu(u) }",
+      "Conv Relu" },
+    { "(float[n,1] x) => (y) { A = int64[1] {1} s = Shape<start=1>(x) c = Equal(s, A) y = If<"
+      "then_branch = () => (p) { r = Relu(x) p = Exp(r) }, else_branch = () => (x) {}>(c) }",
+      "Relu Exp" },
+
     /* Repeats among what cannot be lowered. */
     { "(float[n,4] x) => (y) { a = NonZero(x) b = NonZero(x) c = Neg(a) d = Neg(b) e = Abs(b)"
       " y = Concat<axis=0>(c, d, e) }",
@@ -183,6 +191,48 @@ GO_TEST(what_follows_an_unknown_operator_of_no_declared_type_is_improved)
     const go_onnx_graph *graph = &exported(arena, model, 0)->graph;
     ck_assert_str_eq(go_test_op_types(arena, graph), "Odd Conv");
     ck_assert_int_eq(graph->value_info.count, 0);
+}
+
+GO_TEST(a_small_constant_with_a_huge_step_is_not_folded)
+{
+    const go_onnx_model *model = go_test_model(
+        arena, "(float[1] x) => (y) { S = int64[2] {1000000} c = ConstantOfShape(S) e = Exp(c)"
+               " m = ReduceSum(e) y = Add(x, m) }");
+    ck_assert_str_eq(go_test_op_types(arena, &exported(arena, model, 0)->graph),
+                     "ConstantOfShape Exp ReduceSum Add");
+}
+
+GO_TEST(a_name_on_two_axes_of_an_input_does_not_make_them_equal)
+{
+    const go_onnx_model *model = go_test_model(
+        arena, "(float[any,any] x) => (y) { t = Transpose(x) s = Shape(t) y = Reshape(x, s) }");
+    const go_tensor x = go_test_tensor(arena, "float[2,3]");
+    ck_assert_double_eq(
+        go_tensor_error(go_reference_run(arena, exported(arena, model, 0), &x, 1, NULL),
+                        go_reference_run(arena, model, &x, 1, NULL)),
+        0);
+}
+
+GO_TEST_EACH(arithmetic_is_saved_unless_the_model_would_grow, 2)
+{
+    const go_onnx_model *model = go_test_model(
+        arena,
+        "(float[512,256] x, float[512,256] r) => (y) { W = float[256,256] Z = int64[1] {0}"
+        " O = int64[1] {1} m = MatMul(x, W) a = Mul(m, r) y = Slice(a, Z, O, Z) %s }",
+        i ? "dead = Neg(x)" : "");
+    ck_assert_str_eq(go_test_op_types(arena, &exported(arena, model, 0)->graph),
+                     i ? "Slice MatMul Slice Mul" : "MatMul Mul Slice");
+}
+
+GO_TEST_EACH(no_size_is_left_over_beside_one_that_data_may_make_zero, 2)
+{
+    const go_onnx_model *model = go_test_model(
+        arena,
+        "(float[n,2,h,w] x) => (y) { W = float[4,2,1,1] %s c = Conv(%s, W) a = Shape<end=2>(c)"
+        " b = Shape<start=2>(c) p = ReduceProd(b) s = Concat<axis=0>(a, p) y = Reshape(c, s) }",
+        i ? "boxes = m.Odd(x)" : "", i ? "boxes" : "x");
+    ck_assert_str_eq(go_test_op_types(arena, &exported(arena, model, 0)->graph),
+                     i ? "Odd Conv Shape Shape ReduceProd Concat Reshape" : "Conv Reshape");
 }
 
 GO_TEST(random_draws_stay_apart)

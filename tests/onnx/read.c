@@ -134,6 +134,26 @@ GO_TEST(nesting_has_a_limit)
     ASSERT_REFUSED("nested", nested(arena, 500));
 }
 
+/* One node with so many attributes, in a model with so many opsets. */
+static go_bytes crowded(go_arena *arena, int n_attrs, int n_opsets)
+{
+    go_text attrs = { .arena = arena }, opsets = { .arena = arena };
+    for (int n = 0; n < n_attrs || n + 1 < n_opsets; n++) {
+        const go_bytes name = TEXT(1, go_format(arena, "%d", n));
+        const go_bytes attr = FIELD(5, name), opset = FIELD(8, name);
+        go_text_add_bytes(&attrs, attr.at, n < n_attrs ? attr.size : 0);
+        go_text_add_bytes(&opsets, opset.at, n + 1 < n_opsets ? opset.size : 0);
+    }
+    return JOIN(MODEL(FIELD(1, TEXT(4, "Relu"), bytes_in(&attrs))), bytes_in(&opsets));
+}
+
+GO_TEST(attributes_and_opsets_have_limits)
+{
+    go_onnx_parse(arena, crowded(arena, GO_ONNX_MAX_ATTRS, GO_ONNX_MAX_OPSETS), NULL);
+    ASSERT_REFUSED("1024 attributes", crowded(arena, GO_ONNX_MAX_ATTRS + 1, 1));
+    ASSERT_REFUSED("1024 opsets", crowded(arena, 1, GO_ONNX_MAX_OPSETS + 1));
+}
+
 GO_TEST(what_would_overwhelm_protobuf_c_is_refused)
 {
     ASSERT_REFUSED("two 'graph' fields", JOIN(MODEL(BYTES("")), FIELD(7, BYTES(""))));

@@ -77,6 +77,13 @@ GO_TEST_EACH(a_bad_npy_is_explained, GO_COUNT(bad))
     GO_ASSERT_FAILS(bad[i].status, bad[i].words, go_tensor_parse(arena, file));
 }
 
+GO_TEST(an_npy_header_has_a_limit)
+{
+    const go_bytes spaces = { (const uint8_t *)go_format(arena, "%65537s", ""), 65537 };
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, "longer than 65536",
+                    go_tensor_parse(arena, JOIN(BYTES("\x93NUMPY\2\0\1\0\1\0"), spaces)));
+}
+
 GO_TEST(a_pb_of_strings_or_with_external_data_is_refused)
 {
     GO_ASSERT_FAILS(GRAPHOPT_ERR_UNSUPPORTED, "string",

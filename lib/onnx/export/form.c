@@ -100,19 +100,33 @@ static bool finish_transpose(const go_exporter *ex, const go_node *node, go_form
     return true;
 }
 
-/* A symbolic size is copied from the operand with 0, or, for one of them, left over with -1. */
+static bool is_size_of_input(const go_graph *graph, go_dim size)
+{
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const go_type *type = go_type_of(graph, graph->inputs.at[i]);
+        for (int axis = 0; axis < type->rank; axis++)
+            if (type->dim[axis] == size)
+                return true;
+    }
+    return false;
+}
+
+/* A symbolic size is copied from the operand with 0, or, for one of them, left over with -1. That
+ * cannot be worked out beside a size of 0, which a count of detections may well be. */
 static bool finish_reshape(const go_exporter *ex, const go_node *node, go_form *form)
 {
     const go_type *from = operand_type(ex, node), *to = &node->type;
     int64_t shape[GO_MAX_RANK];
     int left_over = 0;
+    bool may_be_empty = false;
     for (int i = 0; i < to->rank; i++) {
         const bool copied = i < from->rank && from->dim[i] == to->dim[i];
         shape[i] = go_dim_known(to->dim[i]) ? to->dim[i] : copied ? 0 : -1;
         left_over += shape[i] == -1;
+        may_be_empty |= shape[i] == 0 && !is_size_of_input(ex->graph, to->dim[i]);
     }
     push_ints(ex, form, shape, to->rank);
-    return left_over <= 1;
+    return left_over <= !may_be_empty;
 }
 
 static bool finish_expand(const go_exporter *ex, const go_node *node, go_form *form)

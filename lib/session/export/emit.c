@@ -230,7 +230,12 @@ static turn *order_classes(const emitter *e)
 static void compute_folded(emitter *e)
 {
     go_tensor *results = GO_NEW(e->scratch, go_tensor, e->folded.count);
-    go_evaluate(e->arena, e->ways->egraph->graph, NULL, e->folded.at, e->folded.count, results);
+    go_frame frame;
+    GO_TRY (&frame, NULL)
+        go_evaluate(e->arena, e->ways->egraph->graph, NULL, e->folded.at, e->folded.count, results);
+    const graphopt_status status = go_leave(&frame);
+    if (status != GRAPHOPT_OK)
+        go_fail(status, "cannot compute the model's constants: %s", go_last_error());
     for (int i = 0; i < e->folded.count; i++)
         e->graph->initializers.at[e->folded_at.at[i]].data = results[i].data;
 }

@@ -186,6 +186,31 @@ static void number_classes(go_ways *ways)
     memset(ways->free_way, -1, (size_t)ways->problem.n_classes * sizeof(int));
 }
 
+/* Which constants can be worked out now. A small one may hide a huge step, as a sum of an expanded
+ * value does, and that is left to the runtime. */
+static bool *find_foldable(const go_ways *ways, const bool *quantised)
+{
+    const double spare_bytes = 64 << 20, most_growth = 16, most_flops = 0x1p32;
+    const go_graph *graph = ways->egraph->graph;
+    bool *foldable = GO_NEW(ways->exporter.arena, bool, graph->nodes.count);
+    double *stored_bytes = GO_NEW(ways->exporter.arena, double, graph->nodes.count);
+    for (go_id id = 0; id < graph->nodes.count; id++) {
+        const go_node *node = go_node_of(graph, id);
+        if (!node->constant || quantised[id] || !go_dtype_bytes(node->type.dtype))
+            continue;
+        const double bytes = typical_count(graph, &node->type, 0, node->type.rank) *
+                             (double)go_dtype_bytes(node->type.dtype);
+        foldable[id] = arithmetic_cost(graph, node) * FLOPS_PER_UNIT <= most_flops;
+        stored_bytes[id] = node->n_in ? 0 : bytes;
+        for (int i = 0; i < node->n_in; i++) {
+            foldable[id] &= foldable[node->in[i]];
+            stored_bytes[id] += stored_bytes[node->in[i]];
+        }
+        foldable[id] &= bytes <= spare_bytes + most_growth * stored_bytes[id];
+    }
+    return foldable;
+}
+
 static void add_leaves(go_ways *ways, const bool *quantised)
 {
     const go_onnx_graph *source = &ways->model->graph;
@@ -199,13 +224,12 @@ static void add_leaves(go_ways *ways, const bool *quantised)
         add_leaf(ways, go_ways_class(ways, tensor->name), tensor_cost(tensor),
                  (go_way){ GO_WAY_INITIALIZER, i, tensor->name });
     }
-    for (go_id id = 0; id < graph->nodes.count; id++) {
-        const go_node *node = go_node_of(graph, id);
-        if (node->constant && !quantised[id] && go_dtype_bytes(node->type.dtype))
+    const bool *foldable = find_foldable(ways, quantised);
+    for (go_id id = 0; id < graph->nodes.count; id++)
+        if (foldable[id])
             add_leaf(ways, go_egraph_find(ways->egraph, id),
-                     (double)go_type_bytes(&node->type) / BYTES_PER_UNIT,
+                     (double)go_type_bytes(go_type_of(graph, id)) / BYTES_PER_UNIT,
                      (go_way){ GO_WAY_FOLDED, id });
-    }
 }
 
 static go_ints source_needs(const go_ways *ways, const go_onnx_node *node)
@@ -294,6 +318,19 @@ static void add_forms(go_ways *ways, const bool *quantised)
     }
 }
 
+/* Saving arithmetic may take a few more operators, but a model should not come out longer. */
+static bool outgrows_source(const go_ways *ways)
+{
+    int count = 0;
+    for (int i = 0; i < ways->solution.order.count; i++) {
+        const go_way_kind kind = go_ways_chosen(ways, ways->solution.order.at[i])->kind;
+        count += kind == GO_WAY_SOURCE || kind == GO_WAY_FORM;
+    }
+    for (int f = 0; f < ways->model->functions.count; f++)
+        count -= go_onnx_count_nodes(&ways->model->functions.at[f].body);
+    return count > go_onnx_count_nodes(&ways->model->graph);
+}
+
 void go_ways_choose(go_ways *ways, bool as_written)
 {
     go_arena *arena = ways->exporter.arena;
@@ -311,7 +348,7 @@ void go_ways_choose(go_ways *ways, bool as_written)
     const go_solution plain = go_extract(arena, &ways->problem);
     add_forms(ways, quantised);
     ways->solution = ways->forms.count ? go_extract(arena, &ways->problem) : plain;
-    if (plain.cost <= ways->solution.cost)
+    if (plain.cost <= ways->solution.cost || outgrows_source(ways))
         ways->solution = plain;
     if (isinf(ways->solution.cost))
         go_fail(GRAPHOPT_ERR_UNSUPPORTED, "found no way to write the model's outputs in ONNX");

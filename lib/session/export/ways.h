@@ -31,7 +31,7 @@ typedef struct go_way {
 typedef struct go_ways {
     go_exporter exporter;
     const go_onnx_model *model;
-    const go_lowered *lowered; /* Its sources end with one more node, which reads the outputs. */
+    const go_lowered *lowered; /* From go_ways_lower(). */
     go_egraph *egraph;
     GO_VEC(go_way) forms; /* Gathered first, because making them adds nodes to the graph. */
     go_table unlowered;   /* From a name to its class. */
@@ -43,6 +43,9 @@ typedef struct go_ways {
     int *free_way;
     go_solution solution;
 } go_ways;
+
+/* The main graph, with its symbolic dimensions, and one more node, which reads its outputs. */
+go_lowered *go_ways_lower(go_arena *arena, const go_onnx_model *model);
 
 /* Adds a form for the class of `id`. */
 void go_ways_add_form(go_ways *ways, go_id id, go_id like, const go_form *form);
