@@ -26,5 +26,7 @@ lib/onnx/onnx.pb-c.c: lib/onnx/onnx.pb-c.h
 # BUILT_SOURCES does nothing for a target that is asked for by name.
 $(lib_libinternal_la_OBJECTS): | lib/onnx/onnx.pb-c.h
 
-check_PROGRAMS += tests/onnx/export tests/onnx/form tests/onnx/model tests/onnx/read tests/onnx/tensor_file
+check_PROGRAMS += tests/onnx/export tests/onnx/form tests/onnx/model tests/onnx/no_memory \
+	tests/onnx/read tests/onnx/tensor_file
+tests_onnx_no_memory_LDADD = $(API_TEST_LIBS)
 EXTRA_DIST += tests/onnx/bytes.h
