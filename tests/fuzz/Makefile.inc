@@ -5,7 +5,7 @@ EXTRA_DIST += tests/fuzz/fuzz.h tests/fuzz/model.c tests/fuzz/mutate.c tests/fuz
 
 FUZZ_CC = clang
 FUZZ_SECONDS = 1200
-FUZZ_SEEDS = /usr/share/libonnx-testdata/data/node
+FUZZ_SEEDS = /usr/share/libonnx-testdata/data
 # Arenas look for the macro, which older clangs do not define.
 FUZZ_FLAGS = -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
 	-D__SANITIZE_ADDRESS__=1
@@ -51,8 +51,8 @@ fuzz/plan-corpus:
 
 fuzz/model-corpus:
 	@test -d $(FUZZ_SEEDS) || { echo "the seeds are missing; install libonnx-testdata" >&2; exit 1; }
-	$(AM_V_GEN)$(MKDIR_P) $@ && for test in $(FUZZ_SEEDS)/*; do \
-	    cp "$$test/model.onnx" "$@/$${test##*/}" || exit; done
+	$(AM_V_GEN)$(MKDIR_P) $@ && for model in $(FUZZ_SEEDS)/*/*/model.onnx; do \
+	    test=$${model%/*}; cp "$$model" "$@/$${test##*/}" || exit; done
 
 fuzz/tensor-corpus:
 	$(AM_V_GEN)$(MKDIR_P) $@ && printf '\010\002\020\003\112\002ab' >$@/pb && \

@@ -106,6 +106,28 @@ static void rewire(mutator *m)
         inputs->count = place;
 }
 
+/* Most seeds have one node, and rewrite rules need several. */
+static void append_node(mutator *m)
+{
+    static const char *const op_types[] = { "Add",    "Mul",    "Sub",       "Div", "Pow",
+                                            "MatMul", "Expand", "Transpose", "Neg", "Shape" };
+    enum { BINARY = 7 };
+    go_onnx_graph *graph = &m->model->graph;
+    GO_REQUIRE(graph->outputs.count, "nothing to follow");
+    go_onnx_value *output = &graph->outputs.at[below(m, graph->outputs.count)];
+    const char *in[] = { output->name, m->input->name };
+    const char *name = go_format(m->arena, "v%d", below(m, 1000));
+    if (below(m, 2)) {
+        const go_type type = { GO_F32, below(m, 2), { 1 + below(m, 3) } };
+        const float values[] = { (float)below(m, 4), 0.5F, -2 };
+        in[1] = go_format(m->arena, "%s_weight", name);
+        go_onnx_add_initializer(m->arena, graph, in[1], &type, values);
+    }
+    const int op = below(m, GO_COUNT(op_types));
+    go_onnx_add_node(m->arena, graph, op_types[op], NULL, in, op < BINARY ? 2 : 1, &name, 1);
+    *output = (go_onnx_value){ name, "", .rank = -1 };
+}
+
 static void change_opset(mutator *m)
 {
     go_onnx_set_opset(m->model, "", 1 + below(m, 26));
@@ -115,7 +137,7 @@ static go_bytes mutated(go_bytes bytes, go_arena *arena, unsigned seed)
 {
     static void (*const changes[])(mutator *) = {
         change_input, change_input, make_input_constant, make_input_constant, change_attr,
-        change_attr,  rewire,       change_operator,     change_opset,
+        change_attr,  rewire,       change_operator,     change_opset,        append_node,
     };
     mutator m = { arena, go_onnx_copy(arena, go_onnx_parse(arena, bytes, NULL)), .state = seed };
     const go_onnx_graph *graph = &m.model->graph;

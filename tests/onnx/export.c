@@ -285,6 +285,13 @@ GO_TEST(an_opset_that_cannot_be_reached_is_refused)
     ck_assert_int_eq(exported(arena, model, 20)->ir_version, 9);
 }
 
+GO_TEST(raising_the_opset_replaces_no_input)
+{
+    const go_onnx_model *model = go_test_model(
+        arena, "(float[2,3] x) => (y) { A = int64[1] {0} y = ReduceMax<axes=[1]>(x, A) }");
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, "both as an attribute", exported(arena, model, 18));
+}
+
 GO_TEST(subgraphs_are_improved_with_what_they_capture)
 {
     const go_onnx_model *model = go_test_model(

@@ -152,6 +152,8 @@ static void move(raiser *r, const change *c, go_dtype dtype, int rank)
         return;
     GO_REQUIRE((attr->ints || attr->floats || !attr->count) && (rank || attr->count == 1),
                "node '%s' has a bad '%s'", go_name_text(r->node.label).str, c->attr);
+    GO_REQUIRE(!*input(r, c->input), "node '%s' has '%s' both as an attribute and as an input",
+               go_name_text(r->node.label).str, c->attr);
     go_tensor value = go_tensor_new(r->arena, &(go_type){ dtype, rank, { attr->count } });
     for (int i = 0; i < attr->count; i++)
         if (attr->ints)
