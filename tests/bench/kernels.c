@@ -18,13 +18,10 @@
 #include "bench/cases.h"
 #include "cost/fit.h"
 
-enum {
-    MOST_COPIES = 48,
-    MOST_TIMES = 256,
-    COLD_BYTES = 80 << 20,
-    SAMPLE_NS = 30000000,
-    PEAK_ROUNDS = 50000
-};
+enum { MOST_COPIES = 48, TURNS = 7, COLD_BYTES = 80 << 20, TURN_NS = 6000000, PEAK_ROUNDS = 50000 };
+
+/* The share of the timings that are faster than the one reported. */
+static const double fast_share = 0.15;
 
 typedef struct offers {
     go_arena *arena;
@@ -97,39 +94,44 @@ static double peak_flops_per_ns(const go_target *target, go_runner *runner)
            (go_now_ns() - start_ns);
 }
 
-/* Clocks drift, so the peak is measured between the launches. Both are the better quartile. */
-typedef struct timing {
-    double ns, peak_flops_per_ns;
-} timing;
+/* One way to run a case. */
+typedef struct entry {
+    go_kernel kernel;
+    const go_body_launch *launch;
+    const go_executable *executable;
+    GO_VEC(double) times_ns;
+} entry;
 
-static timing time_kernel(const go_target *target, const go_body *body, const go_kernel *kernel,
-                          float *const *data)
+static void make_ready(go_arena *arena, const go_target *target, const go_body *body,
+                       go_weights *weights, float *const *data, entry *e)
 {
-    go_arena *arena = go_arena_new();
-    go_body_launch *launch = go_body_launch_new(arena, body, kernel);
+    go_body_launch *launch = go_body_launch_new(arena, body, &e->kernel);
     go_plan *plan = &launch->plan;
     plan->buffers.capacity = plan->buffers.count; /* So that they grow away from the body's. */
     while (plan->weight_bytes && plan->weight_bytes < COLD_BYTES &&
-           plan->steps.count < MOST_COPIES &&
-           plan->steps.count * kernel->price.cost_ns < SAMPLE_NS / 2.0)
+           plan->steps.count < MOST_COPIES && plan->steps.count * e->kernel.price.cost_ns < TURN_NS)
         add_copy(arena, body, plan, data);
+    e->launch = launch;
+    e->executable = target->backend->compile(arena, target, plan, weights);
+}
 
-    const go_backend *cpu = target->backend;
-    const go_executable *executable =
-        cpu->compile(arena, target, plan, cpu->new_weights(arena, target));
-    go_runner *runner = cpu->new_runner(arena, target, NULL);
-    const int steps = plan->steps.count;
-    double times_ns[MOST_TIMES], peaks[MOST_TIMES];
-    cpu->run(runner, executable, launch->inputs, launch->outputs, 0, steps, NULL);
-    int count = 0, rounds = 0;
-    for (const double start_ns = go_now_ns();
-         count + steps <= MOST_TIMES && (rounds < 3 || go_now_ns() - start_ns < SAMPLE_NS);
-         count += steps) {
-        cpu->run(runner, executable, launch->inputs, launch->outputs, 0, steps, times_ns + count);
-        peaks[rounds++] = peak_flops_per_ns(target, runner);
+/* A machine's speed drifts, so the entries take turns, with each other and with the peak, which is
+ * returned. */
+static double time_entries(go_arena *arena, const go_target *target, entry *entries, int count)
+{
+    go_runner *runner = target->backend->new_runner(arena, target, NULL);
+    double peaks[TURNS];
+    for (int turn = 0; turn < TURNS; turn++) {
+        for (entry *e = entries; e < entries + count; e++) {
+            const int steps = e->launch->plan.steps.count;
+            GO_RESERVE(arena, &e->times_ns, e->times_ns.count + steps);
+            target->backend->run(runner, e->executable, e->launch->inputs, e->launch->outputs, 0,
+                                 steps, e->times_ns.at + e->times_ns.count);
+            e->times_ns.count += steps;
+        }
+        peaks[turn] = peak_flops_per_ns(target, runner);
     }
-    go_arena_free(arena);
-    return (timing){ go_quantile(times_ns, count, 0.25), go_quantile(peaks, rounds, 0.75) };
+    return go_quantile(peaks, TURNS, 1 - fast_share);
 }
 
 typedef struct choices {
@@ -137,13 +139,15 @@ typedef struct choices {
     const char *algorithm, *sweep;
 } choices;
 
-static void report(const go_target *target, const char *name, const go_kernel *kernel, timing timed,
+static void report(const go_target *target, const char *name, const entry *e, double peak,
                    bool with_parameters)
 {
+    const go_kernel *kernel = &e->kernel;
     const go_cpu_machine *machine = &go_cpu_state_of(target)->machine;
-    const double ns = timed.ns, flops = kernel->price.flops / ns, bytes = kernel->price.bytes / ns;
+    const double ns = go_quantile(e->times_ns.at, e->times_ns.count, fast_share),
+                 flops = kernel->price.flops / ns, bytes = kernel->price.bytes / ns;
     printf("%-34s %9.1f %9.1f %7.0f %4.0f%% %6.1f %4.0f%%  %s", name, ns / 1e3,
-           kernel->price.cost_ns / 1e3, flops, 100 * flops / timed.peak_flops_per_ns, bytes,
+           kernel->price.cost_ns / 1e3, flops, 100 * flops / peak, bytes,
            100 * bytes / (machine->bytes_per_ns[GO_DRAM] * machine->threads),
            go_kernel_algorithm(kernel).str);
     for (int k = 0; with_parameters && k < 7; k++)
@@ -152,8 +156,9 @@ static void report(const go_target *target, const char *name, const go_kernel *k
     (void)fflush(stdout);
 }
 
-static void sweep(const go_target *target, const go_body *body, go_kernel kernel,
-                  float *const *data, const char *text)
+typedef GO_VEC(entry) entries;
+
+static void add_sweep(go_arena *arena, entries *all, go_kernel kernel, const char *text)
 {
     char *rest;
     const long index = strtol(text, &rest, 10);
@@ -161,7 +166,7 @@ static void sweep(const go_target *target, const go_body *body, go_kernel kernel
     int *parameters = kernel.n_stages > 1 ? kernel.schedule : kernel.algorithm[0].param;
     do {
         parameters[index] = (int)strtol(rest + 1, &rest, 10);
-        report(target, "", &kernel, time_kernel(target, body, &kernel, data), true);
+        GO_PUSH(arena, all, (entry){ kernel });
     } while (*rest == ',');
 }
 
@@ -179,18 +184,23 @@ static void run_case(const go_target *target, const go_bench_case *test, const c
     GO_REQUIRE(list.kernels.count, "nothing runs '%s'", test->name);
     qsort(list.kernels.at, (size_t)list.kernels.count, sizeof(go_kernel), by_price);
 
-    float *const *data = longer_weights(arena, body);
     const bool many = asked->all || asked->algorithm;
-    const char *name = test->name;
+    entries all = { 0 };
     for (int i = 0; i < (many ? list.kernels.count : 1); i++) {
         const go_kernel *kernel = &list.kernels.at[i];
         if (asked->algorithm && !strstr(go_kernel_algorithm(kernel).str, asked->algorithm))
             continue;
-        report(target, name, kernel, time_kernel(target, body, kernel, data), many || asked->sweep);
+        GO_PUSH(arena, &all, (entry){ *kernel });
         if (asked->sweep)
-            sweep(target, body, *kernel, data, asked->sweep);
-        name = "";
+            add_sweep(arena, &all, *kernel, asked->sweep);
     }
+    float *const *data = longer_weights(arena, body);
+    go_weights *weights = target->backend->new_weights(arena, target);
+    for (int i = 0; i < all.count; i++)
+        make_ready(arena, target, body, weights, data, &all.at[i]);
+    const double peak = time_entries(arena, target, all.at, all.count);
+    for (int i = 0; i < all.count; i++)
+        report(target, i ? "" : test->name, &all.at[i], peak, many || asked->sweep);
     go_arena_free(arena);
 }
 

@@ -80,6 +80,8 @@ static const shape convolutions[] = {
     { "winograd-2x2", 3, 9, 70, 1, { 5, 7 }, 3, 1, 1, 1, 1 },
     { "winograd-4x4", 1, 19, 3, 1, { 3, 11 }, 3, 1, 1, 0, 0 },
     { "winograd-4x4", 1, 8, 17, 1, { 1, 2 }, 3, 1, 1, 3, 2, false, true },
+    { "paired-winograd-4x4", 2, 53, 45, 1, { 9, 11 }, 3, 1, 1, 1, 1 },
+    { "paired-winograd-2x2", 1, 272, 83, 1, { 3, 5 }, 3, 1, 1, 1, 1 },
     { "winograd-4x4", 2, 8, 8, 1, { 30, 35 }, 3, 1, 1, 1, 1 },
 };
 

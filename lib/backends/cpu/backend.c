@@ -45,6 +45,8 @@ static const char *const algorithms[] = {
     "winograd-1d",
     "winograd-2x2",
     "winograd-4x4",
+    "paired-winograd-2x2",
+    "paired-winograd-4x4",
     NULL
 };
 // clang-format on

@@ -18,6 +18,7 @@ lib_libinternal_la_SOURCES += \
 
 cpu_isa_sources += \
 	lib/backends/cpu/contract/line_transform.c \
+	lib/backends/cpu/contract/lanewise.c \
 	lib/backends/cpu/contract/micro.c lib/backends/cpu/contract/micro.h \
 	lib/backends/cpu/contract/pack.c \
 	lib/backends/cpu/contract/paired.c lib/backends/cpu/contract/paired.h \

@@ -18,7 +18,7 @@ typedef struct chain {
     int64_t n_tasks, grain;
     size_t held_at, buffer_at[GO_MAX_STAGES];
     int threads;
-    bool may_pair;
+    bool may_pair, in_place[GO_MAX_STAGES];
 } chain;
 
 static bool find_links(const go_kernel *kernel, chain *c)
@@ -61,6 +61,20 @@ static void count_needs(const chain *c, int64_t task, int64_t *count)
         if (i)
             units = go_link_needs(&c->link[i], units, &c->link[i - 1]);
     }
+}
+
+/* Whether link `i` is a program that can put each result where its operand was. */
+static bool works_in_place(const chain *c, int i)
+{
+    const go_link *link = &c->link[i];
+    if (i == 0 || i == c->last || link->kind != GO_LINK_PROGRAM ||
+        link->unit_floats != link[-1].unit_floats || link->units != link[-1].units)
+        return false;
+    /* It keeps nothing from piece to piece, as a later window would want. */
+    for (int k = i + 1; k <= c->last; k++)
+        if (c->link[k].stage->anchor && c->link[k].stage->anchor != GO_OP_MATMUL)
+            return false;
+    return true;
 }
 
 typedef struct candidate {
@@ -135,7 +149,7 @@ static double consider(const go_cpu_query *query, const chain *c, candidate *off
         offer->work.count[GO_TERM_STRIP] += (double)c->n_tasks;
         offer->work.count[GO_TERM_COPY] +=
             2 * shared * (double)c->n_tasks * (double)link->unit_floats / machine->lanes;
-        if (i < c->last)
+        if (i < c->last && !works_in_place(c, i))
             buffer_bytes += (double)needed[i] * (double)link->unit_floats * sizeof(float);
     }
     count_traffic(c, machine, buffer_bytes, offer);
@@ -218,7 +232,10 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
     c->held_at = go_scratch_take(&used, GO_MAX_STAGES, sizeof(go_range));
     for (int i = 0; i <= c->last; i++) {
         go_link_prepare(&c->link[i], setup, &kernel->algorithm[i], &used);
-        if (i < c->last)
+        c->in_place[i] = works_in_place(c, i);
+        if (c->in_place[i])
+            c->buffer_at[i] = c->buffer_at[i - 1];
+        else if (i < c->last)
             c->buffer_at[i] =
                 go_scratch_take(&used, most[i] * c->link[i].unit_floats, sizeof(float));
     }
@@ -254,9 +271,12 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
     const chain *c = argument;
     go_range *held = go_scratch_at(worker, c->held_at), fresh[GO_MAX_STAGES];
     fresh[c->last] = piece_of(c, index);
-    for (int i = c->last - 1; i >= 0; i--)
+    for (int i = c->last - 1; i >= 0; i--) {
+        if (c->in_place[i] || c->in_place[i + 1])
+            held[i] = (go_range){ 0 };
         fresh[i] = keep(&c->link[i], go_scratch_at(worker, c->buffer_at[i]), &held[i],
                         go_link_needs(&c->link[i + 1], fresh[i + 1], &c->link[i]));
+    }
 
     const go_span next_input = go_link_input(
         &c->link[0], (go_range){ fresh[0].end, 2 * fresh[0].end - fresh[0].first }, worker);

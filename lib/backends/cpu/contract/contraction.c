@@ -19,11 +19,17 @@ typedef struct layout {
     int64_t b_slots; /* Panels of a B that is packed during the run. */
 } layout;
 
+/* Where a panel lies among the columns, and in a packed B. */
+typedef struct panel_place {
+    int64_t group, column, n_columns, width, packed_at;
+} panel_place;
+
 struct go_contraction {
     const go_stage *stage;
     go_product product;
     go_tiling tiling;
     go_panels panels;
+    panel_place *place;
     go_finish finish;
     go_staging staging;
     layout at;
@@ -95,11 +101,6 @@ size_t go_contraction_scratch_bytes(const go_stage *stage, const go_product *pro
     return used;
 }
 
-/* Where a panel lies among the columns, and in a packed B. */
-typedef struct panel_place {
-    int64_t group, column, n_columns, width, packed_at;
-} panel_place;
-
 static panel_place place_of(const go_contraction *c, int64_t panel)
 {
     const go_product *p = &c->product;
@@ -127,7 +128,7 @@ static void pack_paired(const go_cpu_packing *packing, const go_operand *operand
     go_arena *arena = go_arena_new();
     float *tally = GO_NEW(arena, float, (c->product.b.depth + 1) * c->panels.lanes);
     for (int64_t panel = 0; panel < c->panels.count; panel++) {
-        const panel_place place = place_of(c, panel);
+        const panel_place place = c->place[panel];
         float *to = (float *)packed + place.packed_at;
         c->pack(&c->product.b, b, place.column, place.n_columns,
                 to + GO_PAIRED_EXTRA_ROWS * place.width);
@@ -149,11 +150,16 @@ static void pack_weights(const go_cpu_packing *packing, const go_operand *operan
             (const char *)base + (operand->access.offset + go_nest_locate(&p->b_batches, batch)) *
                                      (int64_t)sizeof(float);
         for (int64_t panel = 0; panel < go_contraction_panels(c); panel++) {
-            const panel_place place = place_of(c, panel);
+            const panel_place place = c->place[panel];
             float *to = (float *)packed + form * form_floats(c) + place.packed_at;
-            c->pack(&p->b, b, place.column, place.n_columns, to);
-            if (p->multiplier == GO_LANEWISE)
-                go_panel_make_lanewise(to, p->taps, p->depth, place.width);
+            if (p->multiplier != GO_LANEWISE) {
+                c->pack(&p->b, b, place.column, place.n_columns, to);
+                continue;
+            }
+            for (int64_t j = 0, lanes = c->panels.lanes; j < place.width; j += lanes) {
+                c->pack(&p->b, b, place.column + j, lanes, to + j * p->b.depth);
+                go_panel_make_lanewise(to + j * p->b.depth, p->taps, p->depth, lanes);
+            }
         }
         form++;
     }
@@ -241,8 +247,8 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
     tiling.vectors =
         (int)go_within(tiling.vectors, 1, go_product_most_vectors(&c->product, setup->isa));
     tiling.chunk_panels = (int)go_max(tiling.chunk_panels, 1);
-    tiling.sum_steps =
-        (int)go_max(tiling.sum_steps, c->product.multiplier == GO_LANEWISE ? c->product.depth : 1);
+    tiling.sum_steps = (int)go_max(tiling.sum_steps,
+                                   c->product.multiplier == GO_LANEWISE ? c->product.b.depth : 1);
     if (c->product.multiplier == GO_PAIRED) {
         c->paired = GO_ISA_PICK(setup->isa, go_paired_pack);
         c->run_paired = GO_ISA_PICK(setup->isa, go_paired_run);
@@ -250,8 +256,12 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
     }
     c->tiling = tiling;
     c->panels = go_panels_of(c->product.columns, setup->lanes, tiling.vectors);
+    c->place = GO_NEW(setup->arena, panel_place, go_contraction_panels(c));
+    for (int64_t panel = 0; panel < go_contraction_panels(c); panel++)
+        c->place[panel] = place_of(c, panel);
     c->at = lay_out(stage, &c->product, tiling, setup->isa, scratch_bytes);
-    c->run_strip = GO_ISA_PICK(setup->isa, go_strip_run);
+    c->run_strip = c->product.multiplier == GO_LANEWISE ? GO_ISA_PICK(setup->isa, go_lanewise_run)
+                                                        : GO_ISA_PICK(setup->isa, go_strip_run);
     c->pack = GO_ISA_PICK(setup->isa, go_panel_pack);
     c->finish = go_finish_new(setup, stage, c->product.column_axes);
     load_operands(setup, c);
@@ -376,7 +386,8 @@ static float *find_panel(const job *j, int64_t form, int64_t panel, const panel_
     const go_contraction *c = j->c;
     if (c->b)
         return (float *)c->b + form * form_floats(c) + place->packed_at;
-    const int64_t slot = panel % c->at.b_slots, tag = form * go_contraction_panels(c) + panel;
+    const int64_t slot = panel < c->at.b_slots ? panel : panel % c->at.b_slots,
+                  tag = form * go_contraction_panels(c) + panel;
     float *packed = go_scratch_at(j->worker, c->at.b);
     packed += slot * panel_floats(&c->product, c->tiling, (int)c->panels.lanes);
     if (j->memo->held[slot] == tag)
@@ -400,9 +411,11 @@ static go_span span_of_b(const job *j, int64_t panel, const stretch *s)
         form = form_of_row(j->c, j->block->next_row);
         panel = 0;
     }
-    const panel_place place = place_of(j->c, panel);
+    if (j->memo->b_near && form == j->memo->form)
+        return (go_span){ 0 };
+    const panel_place place = j->c->place[panel];
     const float *b = find_panel(j, form, panel, &place, false);
-    if (!b || (j->memo->b_near && form == j->memo->form))
+    if (!b)
         return (go_span){ 0 };
     return go_span_of(b, s->step * place.width, s->taps * s->depth * place.width);
 }
@@ -421,12 +434,12 @@ static void run_strip(const job *j, int64_t panel, const stretch *s, float *unfi
 {
     const go_contraction *c = j->c;
     const go_block *block = j->block;
-    const panel_place place = place_of(c, panel);
+    const panel_place place = c->place[panel];
     const go_rows sums = { unfinished, place.width };
     go_strip strip = rows_of(j, s);
     strip.n_columns = place.n_columns;
-    strip.lanewise = c->product.multiplier == GO_LANEWISE;
-    strip.shift += strip.lanewise ? place.column : place.group * c->group_step;
+    strip.shift +=
+        c->product.multiplier == GO_LANEWISE ? place.column : place.group * c->group_step;
     strip.b = find_panel(j, j->memo->form, panel, &place, true) + s->step * place.width;
     strip.start = s->step ? sums : go_rows_from(j->places.bias, 0, place.column);
     strip.c = sums;

@@ -90,6 +90,11 @@ void go_count_paired(go_cpu_work *work, const go_cpu_machine *machine, const go_
     work->count[GO_TERM_PAIRED] += all_rows * paired *
                                    (vectors + tile_rows * (double)panels->count) * widest /
                                    (widest + tile_rows);
+    /* Few tiles cannot fetch the next spell in time. */
+    const double least_tiles = 3 * widest * machine->lanes * sizeof(float) / GO_CACHE_LINE_BYTES /
+                               GO_PAIRED_FETCHES(machine->lanes);
+    work->count[GO_TERM_STARVED] +=
+        fmax(count * least_tiles * tile_rows - all_rows, 0) * vectors * paired;
     work->count[GO_TERM_FMA] += sums * ((double)pairing->depth - paired);
     work->count[GO_TERM_TILE_SUM] += sums * (double)(pairing->spells + 1);
     work->count[GO_TERM_STRIP] += count * (double)(panels->count * pairing->spells);

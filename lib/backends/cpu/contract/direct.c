@@ -155,6 +155,18 @@ static void offer_with(const question *q, const go_kernel *body, int vectors)
         go_cpu_accept(q->query, &kernel, &best.work);
 }
 
+/* Narrower panels make taller tiles, which pass over B less often, or share out more evenly. */
+static void offer_widths(const question *q, const go_kernel *body)
+{
+    const go_cpu_machine *machine = q->query->machine;
+    const int widest = go_product_most_vectors(&q->product, machine->isa);
+    offer_with(q, body, widest);
+    if (widest > 2 && q->product.multiplier != GO_LANEWISE &&
+        go_panels_of(q->product.columns, machine->lanes, widest - 1).count >
+            go_panels_of(q->product.columns, machine->lanes, widest).count)
+        offer_with(q, body, widest - 1);
+}
+
 static void offer(const go_cpu_query *query, const go_kernel *body)
 {
     if (body->n_stages != 1)
@@ -169,16 +181,11 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     go_cpu_count_stage(&q.common, q.stage);
     q.a_bytes = (double)go_access_footprint(&q.stage->operand[0].access) * sizeof(float);
 
-    /* Narrower panels make taller tiles, which pass over B less often. */
-    const int widest = GO_PANEL_VECTORS(go_isas[query->machine->isa].registers);
-    offer_with(&q, body, widest);
-    if (widest > 2 && q.product.columns > (widest - 1) * query->machine->lanes)
-        offer_with(&q, body, widest - 1);
-    for (go_multiplier other = GO_LANEWISE; other <= GO_PAIRED && !query->request->plain; other++)
-        if (go_product_use(&q.product, q.stage, other, query->machine->lanes)) {
-            offer_with(&q, body, go_product_most_vectors(&q.product, query->machine->isa));
-            break;
-        }
+    offer_widths(&q, body);
+    const int lanes = query->machine->lanes;
+    if (!query->request->plain && (go_product_use(&q.product, q.stage, GO_LANEWISE, lanes) ||
+                                   go_product_use(&q.product, q.stage, GO_PAIRED, lanes)))
+        offer_widths(&q, body);
 }
 
 typedef struct prepared {

@@ -12,11 +12,11 @@
 #define GO_TILE_ROWS(registers, vectors)                                                           \
     ((vectors) == GO_PANEL_VECTORS(registers) ? 6 : (registers) >= 32 ? 9 : 8)
 
-/* Lanewise tiles, see go_strip, keep this many sums for each row, and so have few rows. */
+/* Lanewise tiles, see go_lanewise_run(), keep this many sums for each row, and so have few rows. */
 #define GO_LANEWISE_SUMS 4
-#define GO_LANEWISE_ROWS(registers) ((registers) >= 32 ? 5 : 2)
+#define GO_LANEWISE_ROWS(registers) ((registers) >= 32 ? 5 : 3)
 
-/* The micro-kernels. See go_strip for the second, and paired.h for the third. */
+/* The micro-kernels. See go_lanewise_run() for the second, and paired.h for the third. */
 typedef enum go_multiplier { GO_PLAIN, GO_LANEWISE, GO_PAIRED } go_multiplier;
 
 /* Where part `index` starts when `total` things are cut into `parts` as evenly as can be. */
@@ -88,14 +88,16 @@ typedef struct go_strip {
     /* Matrices of C's size that are about to be touched, and are not among the spans ahead. Each
      * tile's part is fetched as the tile starts. */
     go_rows far[2];
-    /* For groups of `depth` channels in and out, several to a vector, which n_columns fills. Column
-     * j sums over its own group of A's run, which is n_columns long. Row k of a tap's B holds in
-     * lane j the weight from input j to output j ^ k. So nothing is shuffled until the end. */
-    bool lanewise;
 } go_strip;
 
 typedef void go_strip_runner(const go_strip *strip, go_ahead *ahead);
 GO_ISA_DECLARE(go_strip_runner, go_strip_run);
+
+/* The same for groups of `depth` channels in and out, several to a vector, which n_columns fills.
+ * Column j sums over its own group of A's run, which is n_columns long. B lies a vector of columns
+ * after another, and row k of a tap holds in lane j the weight from input j to output j ^ k. So
+ * nothing is shuffled until the end. */
+GO_ISA_DECLARE(go_strip_runner, go_lanewise_run);
 
 /* Where the elements of B lie. Step k of `from` is row to[k] of the packed form, so that B can be
  * read in its own order and multiplied in that of A. */
@@ -110,10 +112,11 @@ typedef void go_panel_packer(const go_panel_source *source, const void *base, in
                              int64_t n_columns, float *panel);
 GO_ISA_DECLARE(go_panel_packer, go_panel_pack);
 
-/* Rearranges a packed panel of `taps` x `depth` rows for a lanewise strip. */
+/* Rearranges a packed panel of `taps` x `depth` rows, one vector wide, for a lanewise strip. */
 void go_panel_make_lanewise(float *panel, int64_t taps, int64_t depth, int64_t width);
 
-/* Columns cut into panels of whole vectors, whose widths differ by one vector at most. */
+/* Columns cut into panels of whole vectors, whose widths differ by one vector at most. The first is
+ * as wide as any, and the wide ones are spread out, so that threads get equal shares. */
 typedef struct go_panels {
     int64_t columns, lanes, vectors, count;
 } go_panels;
@@ -127,7 +130,7 @@ static inline go_panels go_panels_of(int64_t columns, int64_t lanes, int64_t mos
 /* For index `count`, the columns rounded up to whole vectors. */
 static inline int64_t go_panel_start(const go_panels *panels, int64_t index)
 {
-    return go_share(panels->vectors, panels->count, index) * panels->lanes;
+    return go_ceil_div(panels->vectors * index, panels->count) * panels->lanes;
 }
 
 #endif

@@ -51,6 +51,11 @@ static inline int64_t go_nest_locate(const go_nest *nest, int64_t index)
 static inline void go_nest_list(const go_nest *nest, int64_t first, int64_t count, int64_t *offset)
 {
     const go_factor inner = go_nest_inner(nest);
+    if (nest->count <= 1) {
+        for (int64_t i = 0; i < count; i++)
+            offset[i] = (first + i) * inner.stride;
+        return;
+    }
     for (int64_t i = 0; i < count;) {
         const int64_t end = go_min(count, i + inner.size - (first + i) % inner.size);
         for (int64_t at = go_nest_locate(nest, first + i); i < end; at += inner.stride)

@@ -29,10 +29,34 @@ VEC_INLINE vec read_floats(const char *base, int64_t offset, int64_t count)
 
 static void pack_along_columns(const part *p)
 {
-    for (int64_t k = 0; k < p->n_steps; k++)
-        for (int64_t j = 0; j < p->n_columns; j += VEC_LANES)
-            vec_store(p->panel + p->to[k] * p->width + j,
-                      read_floats(p->base, p->from[k] + p->column[j], p->n_columns - j));
+    const int64_t n_columns = p->n_columns, whole = n_columns / VEC_LANES * VEC_LANES;
+    const int64_t n_steps = p->n_steps, width = p->width;
+    const char *base = p->base + p->column[0] * (int64_t)sizeof(float);
+    float *panel = p->panel;
+    for (int64_t k = 0; k < n_steps; k++) {
+        const int64_t from = p->from[k];
+        float *to = panel + p->to[k] * width;
+        for (int64_t j = 0; j < whole; j += VEC_LANES)
+            vec_store(to + j, read_floats(base, from + j, VEC_LANES));
+        if (whole < n_columns)
+            vec_store(to + whole, read_floats(base, from + whole, n_columns - whole));
+    }
+}
+
+/* Kept apart from the ragged edges, so that the square stays in registers. */
+VEC_INLINE void transpose_square(const part *p, int64_t j, int64_t k)
+{
+    vec square[VEC_LANES];
+    const char *base = p->base + p->from[k] * (int64_t)sizeof(float);
+    VEC_UNROLL
+    for (int i = 0; i < VEC_LANES; i++)
+        square[i] = read_floats(base, p->column[j + i], VEC_LANES);
+    vec_transpose(square);
+    float *panel = p->panel + j;
+    const int64_t width = p->width;
+    VEC_UNROLL
+    for (int i = 0; i < VEC_LANES; i++)
+        vec_store(panel + p->to[k + i] * width, square[i]);
 }
 
 static void pack_transposing(const part *p)
@@ -40,22 +64,17 @@ static void pack_transposing(const part *p)
     for (int64_t j = 0; j < p->n_columns; j += VEC_LANES)
         for (int64_t k = 0; k < p->n_steps; k += VEC_LANES) {
             const int64_t steps = p->n_steps - k, columns = p->n_columns - j;
-            vec square[VEC_LANES];
             if (steps >= VEC_LANES && columns >= VEC_LANES) {
-                VEC_UNROLL
-                for (int i = 0; i < VEC_LANES; i++)
-                    square[i] = read_floats(p->base, p->from[k] + p->column[j + i], VEC_LANES);
-            } else {
-                for (int i = 0; i < VEC_LANES; i++)
-                    square[i] = i < columns
-                                    ? read_floats(p->base, p->from[k] + p->column[j + i], steps)
-                                    : vec_zero();
+                transpose_square(p, j, k);
+                continue;
             }
-            vec_transpose(square);
-            VEC_UNROLL
+            vec square[VEC_LANES];
             for (int i = 0; i < VEC_LANES; i++)
-                if (i < steps)
-                    vec_store(p->panel + p->to[k + i] * p->width + j, square[i]);
+                square[i] = i < columns ? read_floats(p->base, p->from[k] + p->column[j + i], steps)
+                                        : vec_zero();
+            vec_transpose(square);
+            for (int i = 0; i < go_min(steps, VEC_LANES); i++)
+                vec_store(p->panel + p->to[k + i] * p->width + j, square[i]);
         }
 }
 

@@ -1,6 +1,6 @@
 #include "backends/cpu/contract/paired_layout.h"
 
-enum { MOST_VECTORS = GO_PAIRED_VECTORS(VEC_REGISTERS) };
+enum { MOST_VECTORS = GO_PAIRED_VECTORS(VEC_REGISTERS), FETCHES = GO_PAIRED_FETCHES(VEC_LANES) };
 
 typedef vec tile_sums[ROWS][MOST_VECTORS];
 
@@ -21,10 +21,9 @@ typedef struct spell {
 VEC_INLINE void plain_step(int vectors, tile_sums sum, const float *a, const float *b)
 {
     VEC_EACH (v, vectors) {
-        vec weight = vec_load(b + v * VEC_LANES);
-        VEC_PIN(weight);
+        const vec weight = vec_load(b + v * VEC_LANES);
         VEC_EACH (r, ROWS)
-            sum[r][v] = vec_fma(vec_splat(a[r * ROUND_STEPS]), weight, sum[r][v]);
+            go_add_product(&sum[r][v], vec_splat(a[r * ROUND_STEPS]), weight);
     }
 }
 
@@ -39,13 +38,12 @@ VEC_INLINE void paired_step(int vectors, tile_sums sum, const float *a, const fl
         VEC_EACH (r, ROWS) {
             x += vec_splat(a[r * ROUND_STEPS]);
             y += vec_splat(a[r * ROUND_STEPS + VEC_LANES]);
-            sum[r][v] = vec_fma(x, y, sum[r][v]);
-            VEC_PIN(sum[r][v]);
+            go_add_product(&sum[r][v], x, y);
         }
     }
 }
 
-/* At least one round, from `a` up to `end`. It fetches once for each pair. */
+/* At least one round, from `a` up to `end`. */
 VEC_INLINE void go_paired_rounds(int vectors, tile_sums sum, const float *a, const float *end,
                                  const float *b, go_fetch fetch)
 {
@@ -53,7 +51,8 @@ VEC_INLINE void go_paired_rounds(int vectors, tile_sums sum, const float *a, con
     for (; a != end; a += ROUND_FLOATS, b += ROUND_STEPS * width)
         for (int64_t j = 0; j < VEC_LANES; j++) {
             __asm__("" : "+r"(j)); /* Or the whole round is unrolled. */
-            go_fetch_next(&fetch);
+            VEC_EACH (i, FETCHES)
+                go_fetch_next(&fetch);
             paired_step(vectors, sum, a + j, b + j * width);
             plain_step(vectors, sum, a + j + 2 * VEC_LANES, b + (j + 2 * VEC_LANES) * width);
         }
@@ -79,22 +78,27 @@ VEC_INLINE void finish(int vectors, tile_sums sum, const go_strip *s, int64_t ro
         VEC_EACH (r, ROWS)
             sum[r][v] = vec_fma(sum[r][v], scale, bias);
     }
-    VEC_EACH (r, ROWS)
-        if (r == 0 || row + r < s->n_rows)
-            go_store_row(vectors, sum[r], s, row + r, last_lanes);
+    if (row + ROWS <= s->n_rows) {
+        go_store_tile(ROWS, vectors, sum[0], MOST_VECTORS, s, row, last_lanes);
+        return;
+    }
+    VEC_EACH (r, ROWS - 1)
+        if (row + r < s->n_rows)
+            go_store_tile(1, vectors, sum[r], MOST_VECTORS, s, row + r, last_lanes);
 }
 
 VEC_INLINE void run_spell(int vectors, bool last, const spell *given, go_ahead *ahead)
 {
     const spell s = *given;
+    const go_strip strip = *s.strip; /* Which no store can change. */
     const int64_t n_rows = s.strip->n_rows, width = (int64_t)vectors * VEC_LANES;
-    const int64_t turns = s.rounds * VEC_LANES;
+    const int64_t turns = s.rounds * VEC_LANES * FETCHES;
     const float *from = s.first ? s.strip->b + COLUMN_TERMS * width : s.sums, *a = s.a;
     const int64_t from_stride = s.first ? 0 : width;
     const tile_notes *notes = s.notes;
     go_fetcher fetcher = go_fetcher_start(ahead, turns, tiles_of(n_rows));
     for (int64_t row = 0; row < n_rows; row += ROWS, notes++, from += ROWS * from_stride) {
-        if (last)
+        if (last && (strip.far[0].at || strip.far[1].at))
             go_fetch_far(s.strip, row, go_min(ROWS, n_rows - row));
         const float *end = a + s.rounds * ROUND_FLOATS;
         tile_sums sum = { 0 };
@@ -108,7 +112,7 @@ VEC_INLINE void run_spell(int vectors, bool last, const spell *given, go_ahead *
                     sum[r][v] = vec_load(from + r * width + v * VEC_LANES);
             go_fetch fetch = go_fetcher_take(&fetcher);
             for (const float *b = s.b; a != end; a += ROUND_FLOATS, b += ROUND_STEPS * width) {
-                VEC_EACH (j, VEC_LANES)
+                VEC_EACH (j, VEC_LANES * FETCHES)
                     go_fetch_next(&fetch);
                 plain_steps(vectors, sum, a, b, ROUND_STEPS);
             }
@@ -127,7 +131,7 @@ VEC_INLINE void run_spell(int vectors, bool last, const spell *given, go_ahead *
             EACH_SUM (r, v)
                 sum[r][v] =
                     vec_fma(sum[r][v], vec_splat(notes->scale[r]), vec_splat(notes->term[r]));
-        finish(vectors, sum, s.strip, row);
+        finish(vectors, sum, &strip, row);
     }
     go_fetcher_stop(&fetcher);
 }

@@ -20,6 +20,9 @@
 #define GO_PAIRED_ROWS(registers) ((registers) >= 32 ? 4 : 2)
 #define GO_PAIRED_VECTORS(registers) ((registers) >= 32 ? 4 : 5)
 
+/* The lines that a tile fetches ahead for each pair. */
+#define GO_PAIRED_FETCHES(lanes) ((lanes) >= 16 ? 2 : 1)
+
 /* The sum goes in "rounds" of three vectors' worth of steps, and then a tail of plain steps. Rounds
  * are taken in `spells`, during each of which a panel's part stays in L1. */
 typedef struct go_pairing {

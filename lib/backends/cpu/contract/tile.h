@@ -9,13 +9,16 @@
 
 #define VEC_EACH(i, count) VEC_UNROLL for (int i = 0; i < (count); i++)
 
-/* Makes the compiler have `x` in a register here, so that it neither loads it twice nor reorders
- * a tile's steps until they spill. */
+/* Adds a * b to a tile's sum. Where registers are few, a compiler that may choose the order of the
+ * steps, or which operand is overwritten, ends up copying and spilling sums. */
+VEC_INLINE void go_add_product(vec *sum, vec a, vec b)
+{
 #if defined(GO_FOR_AVX2) || defined(GO_FOR_AVX512)
-#define VEC_PIN(x) __asm__ volatile("" : "+v"(x))
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
 #else
-#define VEC_PIN(x) (void)(x)
+    *sum = vec_fma(a, b, *sum);
 #endif
+}
 
 /* What one tile fetches: an address in each turn of its inner loop. */
 typedef struct go_fetch {
@@ -92,29 +95,63 @@ VEC_INLINE void go_fetch_far(const go_strip *s, int64_t row, int64_t rows)
 /* Only a row's last vector can be partly filled. */
 VEC_INLINE vec go_load_of_row(const float *row, int v, int vectors, int64_t last_lanes)
 {
-    return v < vectors - 1 || last_lanes == VEC_LANES
+    return v < vectors - 1 || (__builtin_constant_p(last_lanes) && last_lanes == VEC_LANES)
                ? vec_load(row + v * VEC_LANES)
                : vec_load_part(row + v * VEC_LANES, last_lanes);
 }
 
-/* Adds the strip's residual to one row of sums, clamps it, and stores it. */
-VEC_INLINE void go_store_row(int vectors, vec *sum, const go_strip *s, int64_t row,
-                             int64_t last_lanes)
+/* Cheaper than the spilled table of offsets that gcc would make. */
+VEC_INLINE float *go_row_below(const float *row, int64_t stride)
 {
-    if (s->residual.at)
+    float *below = go_moved(row, stride);
+    __asm__("" : "+r"(below));
+    return below;
+}
+
+VEC_INLINE void go_add_residual(int rows, int vectors, vec *sum, int pitch, const go_strip *s,
+                                int64_t row, int64_t last_lanes)
+{
+    const float *from = s->residual.at + row * s->residual.stride;
+    VEC_EACH (r, rows) {
         VEC_EACH (v, vectors)
-            sum[v] +=
-                go_load_of_row(s->residual.at + row * s->residual.stride, v, vectors, last_lanes);
+            sum[r * pitch + v] += go_load_of_row(from, v, vectors, last_lanes);
+        from = go_row_below(from, s->residual.stride);
+    }
+}
+
+/* Adds the strip's residual to a tile's sums, whose rows lie `pitch` apart, clamps and stores them.
+ */
+VEC_INLINE void go_store_tile(int rows, int vectors, vec *sum, int pitch, const go_strip *s,
+                              int64_t row, int64_t last_lanes)
+{
+    const bool whole = last_lanes == VEC_LANES;
+    if (s->residual.at && whole)
+        go_add_residual(rows, vectors, sum, pitch, s, row, VEC_LANES);
+    else if (s->residual.at)
+        go_add_residual(rows, vectors, sum, pitch, s, row, last_lanes);
     if (s->low > -INFINITY)
-        VEC_EACH (v, vectors)
-            sum[v] = vec_at_least(sum[v], vec_splat(s->low));
+        VEC_EACH (r, rows)
+            VEC_EACH (v, vectors)
+                sum[r * pitch + v] = vec_at_least(sum[r * pitch + v], vec_splat(s->low));
     if (s->high < INFINITY)
-        VEC_EACH (v, vectors)
-            sum[v] = vec_at_most(sum[v], vec_splat(s->high));
+        VEC_EACH (r, rows)
+            VEC_EACH (v, vectors)
+                sum[r * pitch + v] = vec_at_most(sum[r * pitch + v], vec_splat(s->high));
     float *c = s->c.at + row * s->c.stride;
-    VEC_EACH (v, vectors - 1)
-        vec_store(c + v * VEC_LANES, sum[v]);
-    vec_store_part(c + (vectors - 1) * VEC_LANES, sum[vectors - 1], last_lanes);
+    if (__builtin_expect(whole, 1)) {
+        VEC_EACH (r, rows) {
+            VEC_EACH (v, vectors)
+                vec_store(c + v * VEC_LANES, sum[r * pitch + v]);
+            c = go_row_below(c, s->c.stride);
+        }
+        return;
+    }
+    VEC_EACH (r, rows) {
+        VEC_EACH (v, vectors)
+            vec_store_part(c + v * VEC_LANES, sum[r * pitch + v],
+                           v < vectors - 1 ? VEC_LANES : last_lanes);
+        c = go_row_below(c, s->c.stride);
+    }
 }
 
 #endif

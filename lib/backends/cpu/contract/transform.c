@@ -69,7 +69,7 @@ VEC_INLINE void output_line(int size, const vec *m, vec *y)
     y[3] = plus_times(plus_times(m[5], AA * A, difference_a), BB * B, difference_b);
 }
 
-VEC_INLINE void weights(int size, const float *taps, int64_t floats, float *points)
+VEC_INLINE void weights(int size, const float *taps, int64_t floats, go_rows points)
 {
     const int side = size + 2;
     for (int64_t at = 0; at < floats; at += VEC_LANES) {
@@ -84,7 +84,7 @@ VEC_INLINE void weights(int size, const float *taps, int64_t floats, float *poin
                 in[x] = column[x][y];
             weights_line(size, in, out);
             VEC_EACH (x, side)
-                vec_store(points + (side * y + x) * floats + at, out[x]);
+                vec_store(points.at + (side * y + x) * points.stride + at, out[x]);
         }
     }
 }
@@ -169,7 +169,7 @@ VEC_INLINE void output(int size, go_rows points, const go_tile_output *to)
 }
 
 #define DEFINE_TRANSFORMS(size)                                                                    \
-    static void weights_##size(const float *taps, int64_t floats, float *points)                   \
+    static void weights_##size(const float *taps, int64_t floats, go_rows points)                  \
     {                                                                                              \
         weights(size, taps, floats, points);                                                       \
     }                                                                                              \

@@ -14,9 +14,11 @@ typedef struct winograd {
     const go_transforms *transforms;
     go_strip_runner *run_strip;
     go_panel_packer *pack;
+    const go_paired_packers *paired; /* NULL for plain products. */
+    go_paired_runner *run_paired;
     const float *weights, *zeros;
-    size_t memo_at, table_at, inputs_at, products_at, results_at;
-    int64_t chunks;
+    size_t memo_at, table_at, inputs_at, products_at, results_at, sums_at, whole_rows_at;
+    int64_t point_floats, chunks;
     int threads;
     bool weights_stay, inputs_stay; /* In L2, from one use to the next. */
     bool fetches_in, fetches_results;
@@ -25,7 +27,7 @@ typedef struct winograd {
 typedef struct memo {
     go_ahead ahead;
     int64_t block; /* The one whose inputs are in scratch. */
-    bool weights_near;
+    bool weights_near, inputs_packed;
 } memo;
 
 bool go_winograd_fits(const go_stage *stage, go_product *p)
@@ -40,6 +42,13 @@ bool go_winograd_fits(const go_stage *stage, go_product *p)
            p->channels > 1 && p->gather != GO_GATHER_STAGED;
 }
 
+bool go_winograd_pair(go_product *p, int lanes)
+{
+    if (p->channels >= 3 * (int64_t)lanes)
+        p->multiplier = GO_PAIRED;
+    return p->multiplier == GO_PAIRED;
+}
+
 go_winograd_shape go_winograd_shape_of(const go_product *p, go_winograd_cut cut, go_isa isa)
 {
     const int64_t lanes = go_isas[isa].lanes, line = GO_CACHE_LINE_BYTES / sizeof(float);
@@ -48,13 +57,15 @@ go_winograd_shape go_winograd_shape_of(const go_product *p, go_winograd_cut cut,
                             .tiles_x = go_ceil_div(p->sweep[1].out, cut.size),
                             .panels = go_panels_of(p->columns, lanes, cut.vectors) };
     s.tiles = p->rows / (p->sweep[0].out * p->sweep[1].out) * s.tiles_y * s.tiles_x;
-    s.tile_rows =
-        GO_TILE_ROWS(go_isas[isa].registers, go_ceil_div(s.panels.vectors, s.panels.count));
+    s.pairing = go_pairing_of(p->channels, cut.spell_steps, isa);
+    s.tile_rows = cut.spell_steps ? s.pairing.tile_rows : go_product_tile_rows(p, isa, cut.vectors);
     s.block_tiles = go_block_most(s.tiles, s.tile_rows, go_within(cut.n_blocks, 1, s.tiles));
+    const int64_t floats = cut.spell_steps ? go_paired_block_floats(&s.pairing, s.block_tiles)
+                                           : s.block_tiles * go_round_up(p->channels, lanes);
     /* An odd number of lines, so that the points do not fight over one set of a cache. */
-    s.input_stride =
-        (go_ceil_div(s.block_tiles * go_round_up(p->channels, lanes), line) | 1) * line;
-    s.input_floats = s.points * s.input_stride;
+    s.input_stride = (go_ceil_div(floats, line) | 1) * line;
+    /* A paired product packs each point's inputs into the place of the point before. */
+    s.input_floats = (s.points + (cut.spell_steps > 0)) * s.input_stride;
     s.product_floats = s.block_tiles * s.points * cut.vectors * lanes;
     s.result_floats = go_min(s.block_tiles, s.tiles_x) * cut.size * cut.size * cut.vectors * lanes;
     return s;
@@ -70,28 +81,40 @@ static int64_t columns_of(const winograd *w, int64_t panel)
     return go_min(width_of(w, panel), w->product.columns - go_panel_start(&w->shape.panels, panel));
 }
 
-/* Weights lie by panel, then by point, then by channel. */
+/* Weights lie by point, and each point's are a packed B. Panel `count` is the end of the last. */
 static int64_t weights_at(const winograd *w, int64_t panel, int64_t point)
 {
-    return (go_panel_start(&w->shape.panels, panel) * w->shape.points +
-            point * width_of(w, panel)) *
-           w->product.channels;
+    const int64_t column = go_panel_start(&w->shape.panels, panel);
+    return point * w->point_floats + (w->paired ? go_paired_panel_at(&w->shape.pairing, column)
+                                                : column * w->product.channels);
 }
 
 static void pack_weights(const go_cpu_packing *packing, const go_operand *operand, const void *base,
                          void *packed)
 {
     const winograd *w = packing->context;
+    const go_winograd_shape *s = &w->shape;
     const char *first = (const char *)base + operand->access.offset * (int64_t)sizeof(float);
     go_arena *arena = go_arena_new();
     float *taps =
         go_alloc_data(arena, (size_t)(w->product.b.depth * width_of(w, 0)) * sizeof(float));
-    for (int64_t panel = 0; panel < w->shape.panels.count; panel++) {
-        w->pack(&w->product.b, first, go_panel_start(&w->shape.panels, panel), columns_of(w, panel),
+    const int64_t tally_floats = w->paired ? (w->product.channels + 1) * s->panels.lanes : 0;
+    float *tally = GO_NEW(arena, float, s->points *tally_floats);
+    for (int64_t panel = 0; panel < s->panels.count; panel++) {
+        const int64_t width = width_of(w, panel);
+        float *to = (float *)packed + weights_at(w, panel, 0);
+        w->pack(&w->product.b, first, go_panel_start(&s->panels, panel), columns_of(w, panel),
                 taps);
-        w->transforms->weights(taps, w->product.channels * width_of(w, panel),
-                               (float *)packed + weights_at(w, panel, 0));
+        w->transforms->weights(
+            taps, w->product.channels * width,
+            (go_rows){ w->paired ? to + GO_PAIRED_EXTRA_ROWS * width : to, w->point_floats });
+        for (int64_t point = 0; w->paired && point < s->points; point++)
+            w->paired->scale_panel(&s->pairing, to + point * w->point_floats, width,
+                                   tally + point * tally_floats);
     }
+    for (int64_t point = 0; w->paired && point < s->points; point++)
+        w->paired->balance(&s->pairing, &s->panels, (float *)packed + point * w->point_floats,
+                           tally + point * tally_floats);
     go_arena_free(arena);
 }
 
@@ -102,8 +125,8 @@ static void choose_fetches(const go_cpu_setup *setup, winograd *w)
     const int64_t room = (int64_t)setup->machine->cache_bytes[GO_L2] / (int64_t)sizeof(float);
     const int64_t own = s->input_floats + w->cut.chunk_panels * s->product_floats;
     const int64_t pixels = go_max(s->block_tiles, s->tiles_x) * w->cut.size * w->cut.size;
-    w->weights_stay = own + weights_at(w, s->panels.count, 0) <= room / 2;
-    w->inputs_stay = own + w->cut.chunk_panels * weights_at(w, 1, 0) <= room;
+    w->weights_stay = own + s->points * w->point_floats <= room / 2;
+    w->inputs_stay = own + s->points * weights_at(w, w->cut.chunk_panels, 0) <= room;
     w->fetches_in = pixels * p->sweep[1].step <= room / 4 && p->sweep[1].step <= 2 * p->channels;
     w->fetches_results = w->cut.n_blocks >= setup->threads && pixels * p->columns <= room / 4 &&
                          w->finish.out_stride <= p->columns &&
@@ -117,16 +140,24 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     GO_REQUIRE(go_winograd_fits(stage, &w->product),
                "the plan's algorithm does not fit its kernel");
     const int *param = kernel->algorithm[0].param;
+    go_product as_run = w->product;
+    if (param[4] > 0 && go_winograd_pair(&as_run, setup->lanes)) {
+        w->paired = GO_ISA_PICK(setup->isa, go_paired_pack);
+        w->run_paired = GO_ISA_PICK(setup->isa, go_paired_run);
+    }
     w->cut = (go_winograd_cut){ param[0] == 2 ? 2 : 4,
                                 (int)go_within(param[1], 1,
-                                               GO_PANEL_VECTORS(go_isas[setup->isa].registers)),
-                                param[2], param[3] };
+                                               go_product_most_vectors(&as_run, setup->isa)),
+                                param[2], param[3], w->paired ? param[4] : 0 };
     w->shape = go_winograd_shape_of(&w->product, w->cut, setup->isa);
     const go_winograd_shape *s = &w->shape;
     w->cut.n_blocks = (int)go_within(w->cut.n_blocks, 1, s->tiles);
     w->cut.chunk_panels = (int)go_within(w->cut.chunk_panels, 1, s->panels.count);
     w->chunks = go_ceil_div(s->panels.count, w->cut.chunk_panels);
     w->threads = setup->threads;
+    const int64_t point_floats = weights_at(w, s->panels.count, 0);
+    /* Or the points would fight over one set of a cache while they are made. */
+    w->point_floats = (go_ceil_div(point_floats, GO_MAX_LANES) | 1) * GO_MAX_LANES;
 
     w->transforms = w->cut.size == 2 ? GO_ISA_PICK(setup->isa, go_transforms_2)
                                      : GO_ISA_PICK(setup->isa, go_transforms_4);
@@ -135,11 +166,12 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     w->finish = go_finish_new(setup, stage, w->product.column_axes);
     w->zeros = GO_NEW(setup->arena, float, w->product.channels);
     go_cpu_use_plain(setup, &stage->operand[0]);
-    const go_cpu_packing packing = { .pack = pack_weights,
-                                     .param = { w->cut.size, setup->lanes, s->panels.count },
-                                     .size_bytes =
-                                         (size_t)weights_at(w, s->panels.count, 0) * sizeof(float),
-                                     .context = w };
+    const go_cpu_packing packing = {
+        .pack = pack_weights,
+        .param = { w->cut.size, setup->lanes, s->panels.count, w->paired != NULL },
+        .size_bytes = (size_t)(s->points * w->point_floats) * sizeof(float),
+        .context = w
+    };
     w->weights = go_cpu_load_packed(setup->loader, &stage->operand[1], &packing);
     choose_fetches(setup, w);
 
@@ -149,6 +181,12 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     w->inputs_at = go_scratch_take(&used, s->input_floats, sizeof(float));
     w->products_at = go_scratch_take(&used, w->cut.chunk_panels * s->product_floats, sizeof(float));
     w->results_at = go_scratch_take(&used, w->finish.program ? s->result_floats : 0, sizeof(float));
+    if (w->paired) {
+        w->sums_at = go_scratch_take(
+            &used, go_round_up(s->block_tiles, s->tile_rows) * width_of(w, 0), sizeof(float));
+        w->whole_rows_at =
+            go_scratch_take(&used, go_paired_staging_floats(&s->pairing), sizeof(float));
+    }
     if (setup->thread_bytes < used)
         setup->thread_bytes = used;
     return w;
@@ -220,7 +258,8 @@ static void aim(const winograd *w, int64_t block, const go_finish_places *places
                 const go_cpu_worker *worker)
 {
     go_ahead *ahead = &((memo *)go_scratch_at(worker, w->memo_at))->ahead;
-    *ahead = (go_ahead){ .strips_left = w->shape.points * w->shape.panels.count };
+    *ahead = (go_ahead){ .strips_left = w->shape.points * w->shape.panels.count *
+                                        (w->paired ? w->shape.pairing.spells : 1) };
     const int64_t row = row_after(w, first_tile(w, block)),
                   next = row_after(w, first_tile(w, block + 1));
     const int64_t end = row_after(w, first_tile(w, block + 2));
@@ -236,45 +275,43 @@ static void aim(const winograd *w, int64_t block, const go_finish_places *places
 
 static go_span weights_span(const winograd *w, int64_t panel, int64_t point)
 {
-    return go_span_of(w->weights, weights_at(w, panel, point),
-                      w->product.channels * width_of(w, panel));
+    /* The factors for packing come before a point's first panel. */
+    const int64_t first = panel ? weights_at(w, panel, point) : point * w->point_floats;
+    return go_span_of(w->weights, first, weights_at(w, panel + 1, point) - first);
 }
 
-static void multiply(const winograd *w, int64_t n_tiles, int64_t first, int64_t end,
+/* One point of a block, for panels `first` up to `end`. */
+static void multiply(const winograd *w, go_strip *strip, int64_t point, int64_t first, int64_t end,
                      const go_cpu_worker *worker)
 {
     const go_winograd_shape *s = &w->shape;
     memo *m = go_scratch_at(worker, w->memo_at);
-    float *products = go_scratch_at(worker, w->products_at);
-    static const int64_t no_offset;
-    go_strip strip = { .n_rows = n_tiles,
-                       .a = go_scratch_at(worker, w->table_at),
-                       .offset = &no_offset,
-                       .taps = 1,
-                       .depth = w->product.channels,
-                       .low = -INFINITY,
-                       .high = INFINITY };
-    for (int64_t point = 0; point < s->points; point++)
-        for (int64_t panel = first; panel < end; panel++) {
-            const bool last = point + 1 == s->points;
-            if (!m->weights_near)
-                m->ahead.span[GO_AHEAD_B] = panel + 1 < end ? weights_span(w, panel + 1, point)
-                                            : !last         ? weights_span(w, first, point + 1)
-                                                    : weights_span(w, end % s->panels.count, 0);
-            if (!w->inputs_stay) {
-                const int64_t share = go_ceil_div(s->input_stride, end - first);
-                m->ahead.span[GO_AHEAD_A] = go_span_of(
-                    strip.a[0], (last ? 0 : point + 1) * s->input_stride + (panel - first) * share,
-                    share);
-            }
-            const int64_t width = width_of(w, panel);
-            strip.n_columns = width;
-            strip.shift = point * s->input_stride;
-            strip.b = w->weights + weights_at(w, panel, point);
-            strip.c = (go_rows){ products + (panel - first) * s->product_floats + point * width,
-                                 s->points * width };
-            w->run_strip(&strip, &m->ahead);
-        }
+    float *products = go_scratch_at(worker, w->products_at),
+          *inputs = go_scratch_at(worker, w->inputs_at);
+    const go_paired_block block = { &s->pairing, inputs + point * s->input_stride, strip->n_rows };
+    const bool last = point + 1 == s->points, packs = w->paired && !m->inputs_packed;
+    strip->shift = point * s->input_stride;
+    if (packs)
+        w->paired->rows(&block, 0, strip, w->weights + point * w->point_floats,
+                        go_scratch_at(worker, w->whole_rows_at));
+    if (!w->inputs_stay)
+        m->ahead.span[GO_AHEAD_A] =
+            go_span_of(inputs, last ? 0 : (point + 1 + packs) * s->input_stride, s->input_stride);
+    for (int64_t panel = first; panel < end; panel++) {
+        if (!m->weights_near)
+            m->ahead.span[GO_AHEAD_B] = panel + 1 < end ? weights_span(w, panel + 1, point)
+                                        : !last         ? weights_span(w, first, point + 1)
+                                                        : weights_span(w, end % s->panels.count, 0);
+        const int64_t width = width_of(w, panel);
+        strip->n_columns = width;
+        strip->b = w->weights + weights_at(w, panel, point);
+        strip->c = (go_rows){ products + (panel - first) * s->product_floats + point * width,
+                              s->points * width };
+        if (w->paired)
+            w->run_paired(&block, strip, go_scratch_at(worker, w->sums_at), &m->ahead);
+        else
+            w->run_strip(strip, &m->ahead);
+    }
 }
 
 static go_pixels pixels_of(const winograd *w, go_rows rows, int64_t row, int64_t column)
@@ -318,6 +355,8 @@ static void begin(const void *argument, int64_t index, const go_cpu_worker *work
     *(memo *)go_scratch_at(worker, w->memo_at) = (memo){ .block = -1 };
     const float **table = go_scratch_at(worker, w->table_at),
                 *inputs = go_scratch_at(worker, w->inputs_at);
+    if (w->paired)
+        inputs += w->shape.input_stride;
     for (int64_t i = 0; i < w->shape.block_tiles; i++)
         table[i] = inputs + i * go_round_up(w->product.channels, w->shape.panels.lanes);
 }
@@ -333,13 +372,24 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
     if (m->block != block) {
         m->weights_near = w->weights_stay && m->block >= 0;
         m->block = block;
+        m->inputs_packed = false;
         transform_inputs(w, tile, n_tiles, worker);
         aim(w, block, &places, worker);
     }
 
     const int64_t first = go_share(s->panels.count, w->chunks, chunk),
                   end = go_share(s->panels.count, w->chunks, chunk + 1);
-    multiply(w, n_tiles, first, end, worker);
+    static const int64_t no_offset;
+    go_strip strip = { .n_rows = n_tiles,
+                       .a = go_scratch_at(worker, w->table_at),
+                       .offset = &no_offset,
+                       .taps = 1,
+                       .depth = w->product.channels,
+                       .low = -INFINITY,
+                       .high = INFINITY };
+    for (int64_t point = 0; point < s->points; point++)
+        multiply(w, &strip, point, first, end, worker);
+    m->inputs_packed = true;
     float *products = go_scratch_at(worker, w->products_at);
     for (int64_t panel = first; panel < end; panel++, products += s->product_floats)
         for (int64_t done = 0, count; done < n_tiles; done += count) {

@@ -69,8 +69,11 @@ static void consider(const question *q, go_winograd_cut cut, candidate *best)
     const double weight = cut.size == 4 ? 1 : 0.75; /* F(2x2) has less arithmetic for each point. */
 
     go_cpu_work work = q->common;
-    go_count_strips(&work, machine, &s.panels, (double)s.tiles / cut.n_blocks, 1,
-                    (double)q->product.channels, (double)s.points * cut.n_blocks);
+    const double rows = (double)s.tiles / cut.n_blocks, products = (double)s.points * cut.n_blocks;
+    if (cut.spell_steps)
+        go_count_paired(&work, machine, &s.panels, &s.pairing, rows, products, block_users);
+    else
+        go_count_strips(&work, machine, &s.panels, rows, 1, (double)q->product.channels, products);
     work.count[GO_TERM_WINOGRAD_IN] +=
         weight * block_users * points * (double)go_ceil_div(q->product.channels, machine->lanes);
     work.count[GO_TERM_WINOGRAD_OUT] += weight * points * (double)s.panels.vectors;
@@ -86,10 +89,13 @@ static void consider_blocks(const question *q, int size, int vectors, candidate 
 {
     const int threads = q->query->machine->threads;
     go_winograd_cut cut = { size, vectors, 1, 1 };
+    if (q->product.multiplier == GO_PAIRED)
+        cut.spell_steps = go_sum_steps(q->query->machine, &q->product, vectors);
     const go_winograd_shape s = go_winograd_shape_of(&q->product, cut, q->query->machine->isa);
     const int64_t row_tiles = go_ceil_div(s.tiles, s.tile_rows);
     int64_t tried = 0;
-    for (int64_t most = 24; most >= 1 && row_tiles <= INT32_MAX; most = most * 3 / 4) {
+    for (int64_t most = 144 / s.tile_rows; most >= 1 && row_tiles <= INT32_MAX;
+         most = most * 3 / 4) {
         int64_t n_blocks = go_ceil_div(row_tiles, most);
         if (n_blocks > 1 && 2 * n_blocks > threads)
             n_blocks = go_min(go_round_up(n_blocks, threads), row_tiles);
@@ -102,36 +108,49 @@ static void consider_blocks(const question *q, int size, int vectors, candidate 
     }
 }
 
+static void offer_size(const question *q, const go_kernel *body, int size)
+{
+    const go_cpu_machine *machine = q->query->machine;
+    const bool paired = q->product.multiplier == GO_PAIRED;
+    const int widest = go_product_most_vectors(&q->product, machine->isa);
+    candidate best = { .cost_ns = INFINITY };
+    consider_blocks(q, size, widest, &best);
+    if (widest > 2)
+        consider_blocks(q, size, widest - 1, &best);
+    static const char *const names[2][2] = { { "winograd-2x2", "winograd-4x4" },
+                                             { "paired-winograd-2x2", "paired-winograd-4x4" } };
+    go_kernel kernel = *body;
+    kernel.algorithm[0] = (go_algorithm){
+        .name = names[paired][size == 4],
+        .param = { size, best.cut.vectors, best.cut.n_blocks, best.cut.chunk_panels,
+                   best.cut.spell_steps },
+        .changes_rounding = true,
+        .may_overwrite = go_finish_may_overwrite(body->stage[0]),
+    };
+    kernel.scratch_bytes = (size_t)best.scratch_floats * sizeof(float) * (size_t)machine->threads;
+    if (isfinite(best.cost_ns))
+        go_cpu_accept(q->query, &kernel, &best.work);
+}
+
 static void offer(const go_cpu_query *query, const go_kernel *body)
 {
     const go_stage *stage = body->stage[0];
+    const go_cpu_machine *machine = query->machine;
     question q;
     q.query = query;
     if (body->n_stages != 1 || query->request->plain || !go_winograd_fits(stage, &q.product) ||
         !go_cpu_program_fits(stage))
         return;
-    const int widest = GO_PANEL_VECTORS(go_isas[query->machine->isa].registers);
-    q.common = (go_cpu_work){ 0 };
-    go_cpu_count_stage(&q.common, stage);
-    go_count_finish(&q.common, query->machine, stage, q.product.column_axes, q.product.sweep[1].out,
-                    go_min(q.product.columns, widest * query->machine->lanes));
-    for (int size = 2; size <= 4; size += 2) {
-        candidate best = { .cost_ns = INFINITY };
-        consider_blocks(&q, size, widest, &best);
-        if (widest > 2)
-            consider_blocks(&q, size, widest - 1, &best);
-        go_kernel kernel = *body;
-        kernel.algorithm[0] = (go_algorithm){
-            .name = size == 2 ? "winograd-2x2" : "winograd-4x4",
-            .param = { size, best.cut.vectors, best.cut.n_blocks, best.cut.chunk_panels },
-            .changes_rounding = true,
-            .may_overwrite = go_finish_may_overwrite(stage),
-        };
-        kernel.scratch_bytes =
-            (size_t)best.scratch_floats * sizeof(float) * (size_t)query->machine->threads;
-        if (isfinite(best.cost_ns))
-            go_cpu_accept(query, &kernel, &best.work);
-    }
+    do {
+        const int64_t width =
+            (int64_t)go_product_most_vectors(&q.product, machine->isa) * machine->lanes;
+        q.common = (go_cpu_work){ 0 };
+        go_cpu_count_stage(&q.common, stage);
+        go_count_finish(&q.common, machine, stage, q.product.column_axes, q.product.sweep[1].out,
+                        go_min(q.product.columns, width));
+        offer_size(&q, body, 2);
+        offer_size(&q, body, 4);
+    } while (q.product.multiplier == GO_PLAIN && go_winograd_pair(&q.product, machine->lanes));
 }
 
 static bool probe(go_body *body, int index)
