@@ -15,5 +15,11 @@ const go_rule *go_options_rule(const go_search_options *options, int index);
 
 /* Whether `name` is disabled everywhere, or at one of `sources`. */
 bool go_options_disable(const go_search_options *options, const char *name, go_set sources);
+bool go_options_disable_algorithm(const go_search_options *options, const char *name,
+                                  go_set sources);
+
+/* An algorithm goes by any run of the words in its name, unless that is a fusion step: "winograd"
+ * names "paired-winograd-4x4", but "map" does not name "vector-map". */
+bool go_names_algorithm(const char *words, const char *algorithm);
 
 #endif

@@ -20,7 +20,7 @@ static bool can_disable(const go_search *search, const char *name)
         known |= strcmp(go_fusion_step_names[i], name) == 0;
     for (const char *const *algorithm = search->target.backend->algorithms; algorithm && *algorithm;
          algorithm++)
-        known |= strcmp(*algorithm, name) == 0;
+        known |= go_names_algorithm(name, *algorithm);
     return known;
 }
 

@@ -1,6 +1,6 @@
 /* Fusion, layouts and memory, with a backend that takes any body at a price that is easy to follow:
  * a launch, and the elements that it moves. */
-#include "rewrite/search.h"
+#include "rewrite/saturate.h"
 #include "session/shapes.h"
 #include "support/model_text.h"
 #include "support/test.h"
@@ -170,6 +170,16 @@ GO_TEST(a_name_that_means_nothing_cannot_be_disabled)
     const go_search_options options = { .disabled = &(go_named_at){ "fuson", GO_NONE },
                                         .n_disabled = 1 };
     GO_ASSERT_FAILS(GRAPHOPT_ERR_USAGE, "'fuson'", plan_for(arena, BLOCK, (toy){ 1 }, options));
+}
+
+GO_TEST(an_algorithm_goes_by_the_words_in_its_name)
+{
+    ck_assert(go_names_algorithm("winograd", "paired-winograd-4x4"));
+    ck_assert(go_names_algorithm("winograd-4x4", "paired-winograd-4x4"));
+    ck_assert(go_names_algorithm("paired", "paired"));
+    ck_assert(!go_names_algorithm("wino", "winograd-4x4"));
+    ck_assert(!go_names_algorithm("paired-4x4", "paired-winograd-4x4"));
+    ck_assert(!go_names_algorithm("map", "vector-map"));
 }
 
 GO_TEST(disabling_the_only_algorithm_names_what_is_left_without_one)

@@ -157,7 +157,7 @@ bool go_space_allows(const go_space *space, const go_kernel *kernel, const go_wo
 {
     for (int i = 0; i < kernel->n_stages; i++)
         if ((space->options->exact && kernel->algorithm[i].changes_rounding) ||
-            go_options_disable(space->options, kernel->algorithm[i].name, work->sources))
+            go_options_disable_algorithm(space->options, kernel->algorithm[i].name, work->sources))
             return false;
     for (int step = 0; step < GO_N_FUSION_STEPS && space->options->n_disabled; step++)
         if ((work->steps >> step & 1) && step != GO_STEP_VIEW &&
