@@ -60,6 +60,7 @@ check_PROGRAMS += \
 	tests/cpu/copies \
 	tests/cpu/functions \
 	tests/cpu/programs \
+	tests/cpu/threads \
 	tests/cpu/windows
 
 # A file of packed weights serves only the sources that wrote it.

@@ -1,4 +1,3 @@
-/* The sizes are of no published model, so that what is fitted to them holds for any. */
 #include "backends/cpu/calibrate/networks.h"
 
 #include "backends/cpu/body.h"
@@ -137,18 +136,13 @@ static go_id classify(net *n, go_id x)
     return linear(n, reshape(n, x, GO_SHAPE(size_of(n, x, 0), size_of(n, x, 1))), 600);
 }
 
-/* `length` is an image's side or a number of tokens. `style` is the builder's own. */
-typedef struct size {
-    int64_t batch, length, width, style;
-} size;
-
-static go_id image(net *n, size s)
+static go_id image(net *n, go_network s)
 {
     return go_input(n->graph, GO_SHAPE(s.batch, 3, s.length, s.length));
 }
 
 /* Blocks of two 3x3 convolutions; or, with a style, bottlenecks with that many groups. */
-static go_id residual(net *n, size s)
+static go_id residual(net *n, go_network s)
 {
     go_id x = pool(n, GO_OP_MAX_POOL, relu(n, conv(n, image(n, s), s.width, 7, 2, 1)), 3);
     for (int block = 0; block < 8; block++) {
@@ -165,7 +159,7 @@ static go_id residual(net *n, size s)
 }
 
 /* Expand, depthwise and project. A style brings SiLU, and 5x5 windows. */
-static go_id inverted(net *n, size s)
+static go_id inverted(net *n, go_network s)
 {
     go_id (*const activate)(net *, go_id) = s.style ? silu : relu6;
     go_id x = activate(n, conv(n, image(n, s), s.width, 3, 2, 1));
@@ -182,7 +176,7 @@ static go_id inverted(net *n, size s)
 }
 
 /* Each layer adds `width` channels to all those before it. */
-static go_id dense(net *n, size s)
+static go_id dense(net *n, go_network s)
 {
     go_id x = pool(n, GO_OP_MAX_POOL, relu(n, conv(n, image(n, s), 2 * s.width, 5, 2, 1)), 2);
     for (int layer = 1; layer <= 12; layer++) {
@@ -203,7 +197,7 @@ static go_id feed_forward(net *n, go_id x, bool gated)
 }
 
 /* Wide depthwise windows between feed-forward layers. */
-static go_id mixer(net *n, size s)
+static go_id mixer(net *n, go_network s)
 {
     go_id x = conv(n, image(n, s), s.width, 4, 4, 1);
     for (int block = 0; block < 4; block++) {
@@ -218,7 +212,7 @@ static go_id mixer(net *n, size s)
 }
 
 /* GroupNorm, SiLU and wide convolutions on small images. */
-static go_id denoiser(net *n, size s)
+static go_id denoiser(net *n, go_network s)
 {
     go_id x = conv(n, image(n, s), s.width, 3, 1, 1);
     for (int block = 1; block <= 3; block++) {
@@ -230,14 +224,14 @@ static go_id denoiser(net *n, size s)
     return x;
 }
 
-static go_id heads_of(net *n, go_id x, size s, const int64_t *order)
+static go_id heads_of(net *n, go_id x, go_network s, const int64_t *order)
 {
     x = reshape(n, linear(n, x, s.width), GO_SHAPE(s.batch, s.length, s.width / s.style, s.style));
     return go_transpose(next(n), x, order);
 }
 
 /* One transformer layer, whose heads are `style` wide. */
-static go_id encoder(net *n, size s)
+static go_id encoder(net *n, go_network s)
 {
     static const int64_t by_head[] = { 0, 2, 1, 3 }, turned[] = { 0, 2, 3, 1 };
     const go_type *type = GO_SHAPE(s.batch, s.length, s.width);
@@ -256,36 +250,24 @@ static go_id encoder(net *n, size s)
     return layer_norm(n, add(n, x, feed_forward(n, x, s.length % 2)));
 }
 
-go_graph *go_cpu_network(go_arena *arena, int index, const float *weights, const char **name)
+static const struct {
+    const char *name;
+    go_id (*build)(net *n, go_network s);
+} kinds[] = {
+    [GO_RESIDUAL] = { "residual", residual }, [GO_INVERTED] = { "inverted", inverted },
+    [GO_DENSE] = { "dense", dense },          [GO_MIXER] = { "mixer", mixer },
+    [GO_DENOISER] = { "denoiser", denoiser }, [GO_ENCODER] = { "encoder", encoder },
+};
+
+const char *go_network_name(go_arena *arena, const go_network *network)
 {
-#define NETWORK(build, ...)                                                                        \
-    {                                                                                              \
-#build, build,                                                                             \
-        {                                                                                          \
-            __VA_ARGS__                                                                            \
-        }                                                                                          \
-    }
-    static const struct {
-        const char *name;
-        go_id (*build)(net *n, size s);
-        size size;
-    } networks[] = {
-        NETWORK(inverted, 1, 192, 16),      NETWORK(residual, 1, 192, 32, 1),
-        NETWORK(encoder, 1, 144, 448, 64),  NETWORK(residual, 1, 208, 48),
-        NETWORK(dense, 1, 192, 48),         NETWORK(encoder, 1, 41, 640, 32),
-        NETWORK(mixer, 1, 192, 64),         NETWORK(denoiser, 1, 24, 112),
-        NETWORK(encoder, 1, 2, 896, 64),    NETWORK(residual, 1, 256, 32, 16),
-        NETWORK(inverted, 1, 256, 24, 1),   NETWORK(residual, 6, 192, 48),
-        NETWORK(encoder, 1, 700, 192, 24),  NETWORK(residual, 8, 208, 48, 1),
-        NETWORK(encoder, 1, 211, 1152, 64), NETWORK(encoder, 12, 96, 512, 32),
-        NETWORK(residual, 1, 176, 80, 1),   NETWORK(residual, 1, 512, 64),
-    };
-    if (index >= GO_COUNT(networks))
-        return NULL;
-    const size s = networks[index].size;
-    *name = go_format(arena, "%s-%dx%dx%d", networks[index].name, (int)s.batch, (int)s.length,
-                      (int)s.width);
+    return go_format(arena, "%s%d-%dx%dx%d", kinds[network->kind].name, (int)network->style,
+                     (int)network->batch, (int)network->length, (int)network->width);
+}
+
+go_graph *go_network_graph(go_arena *arena, const go_network *network, const float *weights)
+{
     net n = { go_graph_new(arena), weights };
-    go_output(n.graph, networks[index].build(&n, s));
+    go_output(n.graph, kinds[network->kind].build(&n, *network));
     return n.graph;
 }

@@ -4,11 +4,18 @@
 
 #include "graph/graph.h"
 
-/* No network reads further than this into `weights`. */
-#define GO_NETWORK_WEIGHT_BYTES (32 << 20)
+typedef struct go_network {
+    enum { GO_RESIDUAL, GO_INVERTED, GO_DENSE, GO_MIXER, GO_DENOISER, GO_ENCODER } kind;
+    int64_t batch;
+    int64_t length; /* An image's side, or a number of tokens. */
+    int64_t width;
+    int64_t style; /* Each kind's builder says what it means. */
+} go_network;
 
-/* Network number `index`, or NULL past the last. The most telling come first. Its weights are
- * overlapping stretches of `weights`, which planning does not read. */
-go_graph *go_cpu_network(go_arena *arena, int index, const float *weights, const char **name);
+const char *go_network_name(go_arena *arena, const go_network *network);
+
+/* It has one input and one output. Each weight starts within a few thousand floats of `weights`,
+ * which planning does not read. */
+go_graph *go_network_graph(go_arena *arena, const go_network *network, const float *weights);
 
 #endif

@@ -7,6 +7,20 @@
 /* Of the budget: when planning ends, and what one round may take. */
 static const double ends_by = 0.55, round_share = 0.1;
 
+/* The most telling come first. The sizes are of no published model, and no weight, input or output
+ * is larger than the rig's memory. */
+static const go_network networks[] = {
+    { GO_INVERTED, 1, 192, 16 },      { GO_RESIDUAL, 1, 192, 32, 1 },
+    { GO_ENCODER, 1, 144, 448, 64 },  { GO_RESIDUAL, 1, 208, 48 },
+    { GO_DENSE, 1, 192, 48 },         { GO_ENCODER, 1, 41, 640, 32 },
+    { GO_MIXER, 1, 192, 64 },         { GO_DENOISER, 1, 24, 112 },
+    { GO_ENCODER, 1, 2, 896, 64 },    { GO_RESIDUAL, 1, 256, 32, 16 },
+    { GO_INVERTED, 1, 256, 24, 1 },   { GO_RESIDUAL, 6, 192, 48 },
+    { GO_ENCODER, 1, 700, 192, 24 },  { GO_RESIDUAL, 8, 208, 48, 1 },
+    { GO_ENCODER, 1, 211, 1152, 64 }, { GO_ENCODER, 12, 96, 512, 32 },
+    { GO_RESIDUAL, 1, 176, 80, 1 },   { GO_RESIDUAL, 1, 512, 64 },
+};
+
 /* The CPU backend, keeping the work of each kernel that it offers. */
 typedef struct recorder {
     go_backend backend;
@@ -76,31 +90,27 @@ static void add_trials(go_rig *rig, go_weights *weights, go_trial trial)
     rig->round_ns += (1 + stays) * trial.plan->predicted_ns;
 }
 
-static bool add_network(go_rig *rig, go_weights *weights, int index, bool plain)
+static void add_network(go_rig *rig, go_weights *weights, const go_network *network, bool plain)
 {
     go_arena *scratch = go_arena_new();
-    const char *name;
-    go_graph *graph = go_cpu_network(scratch, index, rig->flood, &name);
-    if (graph) {
-        go_trial trial = plan_trial(rig, scratch, graph, plain);
-        trial.name = go_format(rig->arena, "%s%s", name, plain ? "-O0" : "");
-        if (rig->round_ns + trial.plan->predicted_ns < round_share * rig->budget_ns)
-            add_trials(rig, weights, trial);
-    }
+    go_trial trial =
+        plan_trial(rig, scratch, go_network_graph(scratch, network, rig->flood), plain);
+    trial.name =
+        go_format(rig->arena, "%s%s", go_network_name(scratch, network), plain ? "-O0" : "");
+    if (rig->round_ns + trial.plan->predicted_ns < round_share * rig->budget_ns)
+        add_trials(rig, weights, trial);
     go_arena_free(scratch);
-    return graph != NULL;
 }
 
 /* A network's two plans share weights, so many others run between them. */
 void go_rig_add_networks(go_rig *rig, int most, int most_plain)
 {
-    go_weights **weights = GO_NEW(rig->arena, go_weights *, most);
+    go_weights *weights[GO_COUNT(networks)];
     int count = 0;
-    for (; count < most && go_rig_has_time(rig, ends_by); count++) {
+    for (; count < go_min(most, GO_COUNT(networks)) && go_rig_has_time(rig, ends_by); count++) {
         weights[count] = rig->target.backend->new_weights(rig->arena, &rig->target);
-        if (!add_network(rig, weights[count], count, false))
-            break;
+        add_network(rig, weights[count], &networks[count], false);
     }
     for (int i = 0; i < go_min(count, most_plain) && go_rig_has_time(rig, ends_by); i++)
-        add_network(rig, weights[i], i, true);
+        add_network(rig, weights[i], &networks[i], true);
 }
