@@ -8,7 +8,8 @@ static const struct {
 } shapes[] = {
     { 1, 16, 7, 7, 3, 1, 1, 1 },  { 2, 5, 6, 9, 3, 2, 1, 1 },   { 1, 17, 33, 30, 3, 1, 1, 1 },
     { 1, 70, 8, 6, 5, 1, 2, 1 },  { 1, 8, 31, 37, 5, 2, 2, 1 }, { 1, 33, 4, 15, 7, 1, 3, 1 },
-    { 1, 20, 9, 13, 2, 2, 0, 1 }, { 1, 3, 14, 12, 3, 3, 2, 2 }, { 1, 1, 5, 40, 4, 1, 0, 1 },
+    { 1, 20, 9, 13, 2, 2, 0, 1 }, { 1, 3, 14, 12, 3, 3, 2, 2 }, { 1, 2, 5, 40, 4, 1, 0, 1 },
+    { 1, 256, 6, 9, 5, 1, 2, 1 },
 };
 
 static int start(go_body *body, go_op op, int shape, go_order order, bool unusual)
@@ -65,4 +66,26 @@ GO_TEST_EACH(windows_of_one_dimension_run, 2)
     go_body_anchor(body, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);
     go_body_store(body, (go_order)i);
     go_test_cpu_body(body, "depthwise", 1e-6);
+}
+
+GO_TEST_EACH(windows_of_three_dimensions_run, 12)
+{
+    static const go_op ops[] = { GO_OP_CONV, GO_OP_MAX_POOL, GO_OP_AVG_POOL };
+    const go_op op = ops[i % 3];
+    const go_order order = (go_order)(i / 3 % 2);
+    const int64_t groups = op == GO_OP_CONV ? 20 : 1, depth = i < 6 ? 3 : 1;
+    const go_window window = { 3,
+                               groups,
+                               { depth, 2, 3 },
+                               { 2, 1, 2 },
+                               { 2, 1, 1 },
+                               { depth - 1, 0, 1 },
+                               { depth - 1, 1, 1 } };
+    go_body *body = go_body_new(arena);
+    const go_operand in[] = { go_body_input(body, GO_SHAPE(2, 20, 5, 6, 17), order),
+                              go_body_weight(body, GO_SHAPE(20, 1, depth, 2, 3)) };
+    const int x = go_body_anchor(body, op, GO_ATTRS_OF(&window), in, op == GO_OP_CONV ? 2 : 1);
+    go_body_gelu(body, x);
+    go_body_store(body, order);
+    go_test_cpu_body(body, op == GO_OP_CONV ? "depthwise" : "vector-pool", 1e-6);
 }

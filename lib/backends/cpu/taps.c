@@ -9,7 +9,7 @@ enum { WIDEST_UNROLLED = 7, LINE_FLOATS = 16 };
 
 typedef enum kind { CONVOLVE, LARGEST, AVERAGE } kind;
 
-/* What a loop is compiled for. A `width` of 0 stands for any width, stride and dilation. */
+/* What a loop is compiled for. A `width` of 0 stands for any width, stride, dilation and planes. */
 typedef struct form {
     kind what;
     int width, stride;
@@ -74,6 +74,21 @@ VEC_INLINE void any_row(kind what, const go_cpu_taps *t, int64_t column, int64_t
     }
 }
 
+VEC_INLINE void add_plane(form f, const go_cpu_taps *t, const strip *s, int64_t lanes, vec *sum,
+                          uintptr_t in, int64_t weight_at)
+{
+    weight_at += s->first_tap * VEC_LANES;
+    for (int64_t k = 0; k < s->kernel_rows; k++) {
+        const float *weights = f.what == CONVOLVE ? t->weights + weight_at : NULL;
+        if (f.width)
+            unrolled_row(f, s->inside, sum, in, bytes_of(t->in_pixel), weights);
+        else
+            any_row(f.what, t, s->column, lanes, sum, in, weights);
+        in += bytes_of(t->dilation[0] * t->in_row);
+        weight_at += (f.width ? f.width : t->kernel[1]) * VEC_LANES;
+    }
+}
+
 /* `lanes` channels from `channel` on. */
 VEC_INLINE void run_vector(form f, const go_cpu_taps *t, const strip *s, int64_t channel,
                            int64_t lanes)
@@ -86,17 +101,12 @@ VEC_INLINE void run_vector(form f, const go_cpu_taps *t, const strip *s, int64_t
     VEC_UNROLL
     for (int i = 0; i < GO_CPU_STRIP; i++)
         sum[i] = f.what == CONVOLVE ? bias : empty;
-    uintptr_t in = s->in + bytes_of(channel);
-    int64_t weight_at = channel * t->kernel[0] * t->kernel[1] + s->first_tap * VEC_LANES;
-    for (int64_t k = 0; k < s->kernel_rows; k++) {
-        const float *weights = f.what == CONVOLVE ? t->weights + weight_at : NULL;
-        if (f.width)
-            unrolled_row(f, s->inside, sum, in, bytes_of(t->in_pixel), weights);
-        else
-            any_row(f.what, t, s->column, lanes, sum, in, weights);
-        in += bytes_of(t->dilation[0] * t->in_row);
-        weight_at += (f.width ? f.width : t->kernel[1]) * VEC_LANES;
-    }
+    const int64_t plane_taps = t->kernel[0] * t->kernel[1];
+    for (int64_t plane = 0; plane < (f.width ? 1 : t->n_planes); plane++)
+        add_plane(
+            f, t, s, lanes, sum, s->in + bytes_of(plane * t->in_plane + channel),
+            (f.width ? channel : channel * t->all_planes + (t->first_plane + plane) * VEC_LANES) *
+                plane_taps);
     const vec low = vec_splat(t->low), high = vec_splat(t->high);
     uintptr_t out = (uintptr_t)(s->out + channel);
     VEC_UNROLL
@@ -146,7 +156,7 @@ VEC_INLINE void run_strips(form f, const go_cpu_taps *t, int64_t x, uint32_t ins
                bytes_of((top + skipped * distance) * t->in_row + s.column * t->in_pixel);
         s.out = t->out + y * t->out_row + x * t->out_pixel;
         for (int i = 0; f.what == AVERAGE && i < GO_CPU_STRIP; i++)
-            s.scale[i] = t->row_scale[y] * t->pixel_scale[x + i];
+            s.scale[i] = t->plane_scale * t->row_scale[y] * t->pixel_scale[x + i];
         const int64_t next_top = top + (t->kernel[0] - 1) * distance + 1;
         const int64_t next_rows = go_min(t->size[0] - next_top, t->stride[0]);
         const uintptr_t next =
@@ -190,7 +200,8 @@ GO_CPU_POOL_FORMS(DEFINE_POOLS)
 
 VEC_INLINE bool has_form(const go_cpu_taps *t, int width, int stride)
 {
-    return t->kernel[1] == width && t->stride[1] == stride && t->dilation[1] == 1;
+    return t->all_planes == 1 && t->n_planes == 1 && t->kernel[1] == width &&
+           t->stride[1] == stride && t->dilation[1] == 1;
 }
 
 VEC_INLINE void run_rest(kind what, go_cpu_taps t, int64_t first)

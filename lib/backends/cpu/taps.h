@@ -18,9 +18,13 @@ typedef struct go_cpu_taps {
     int64_t in_row, in_pixel, size[2];
     int64_t corner[2]; /* Of the first result's window. It may lie outside. */
     int64_t n_rows, n_pixels, n_channels;
+    /* A window in three dimensions adds up several such images, which lie `in_plane` apart. They
+     * are those of `all_planes` that are inside, from `first_plane` on. */
+    int64_t n_planes, in_plane, first_plane, all_planes;
     const float *weights; /* Convolution: for each vector of channels, a vector for each tap. */
     const float *row_scale, *pixel_scale; /* Averages: the factors of 1 / count. */
-    const float *bias;                    /* n_channels of them, or NULL. */
+    float plane_scale;
+    const float *bias; /* n_channels of them, or NULL. */
     float low, high;
     float *out;
     int64_t out_row, out_pixel;

@@ -24,14 +24,14 @@ enum {
     SMALL_KERNEL_TAPS = 9
 };
 
-/* One spatial axis. A window of rank 1 has a single row. */
+/* One spatial axis. A window of rank 2 has a single plane, and one of rank 1 a single row. */
 typedef struct side {
     int64_t in, out, kernel, stride, dilation, before, after;
     int64_t in_stride;
 } side;
 
 typedef struct geometry {
-    side y, x;
+    side z, y, x;
     int64_t channels, channel_stride;
     int64_t tile_rows, tile_pixels; /* The latter is whole strips. */
     bool staged;                    /* In a slab. */
@@ -45,7 +45,7 @@ struct go_cpu_window {
     const go_cpu_program *program; /* What follows the head. */
     const go_cpu_mover *mover;
     go_cpu_taps_function *function;
-    const float *weights, *row_scale, *pixel_scale;
+    const float *weights, *plane_scale, *row_scale, *pixel_scale;
     int64_t slab_at, results_at; /* In the slots, after the program's. */
 };
 
@@ -80,10 +80,10 @@ static int64_t evenly(int64_t count, int64_t most)
 static geometry geometry_of(const go_stage *stage)
 {
     const int64_t rank = window_of(stage)->rank;
-    geometry g = { side_of(stage, rank - 2), side_of(stage, rank - 1), stage->domain.dim[1],
-                   go_cpu_innermost(&stage->operand[0].access, 1).stride };
+    geometry g = { side_of(stage, rank - 3), side_of(stage, rank - 2), side_of(stage, rank - 1),
+                   stage->domain.dim[1], go_cpu_innermost(&stage->operand[0].access, 1).stride };
     g.staged = (g.channel_stride != 1 && g.channels > 1) ||
-               (g.y.kernel * g.x.kernel > SMALL_KERNEL_TAPS && g.x.in_stride &&
+               (rank < 3 && g.y.kernel * g.x.kernel > SMALL_KERNEL_TAPS && g.x.in_stride &&
                 g.x.in_stride % CROWDED_STRIDE_FLOATS == 0);
     const int64_t most_strips = g.y.out > 1 ? go_max(MOST_STRIPS / g.x.stride, 1) : 8 * MOST_STRIPS;
     g.tile_pixels = GO_CPU_STRIP * evenly(go_ceil_div(g.x.out, GO_CPU_STRIP), most_strips);
@@ -105,7 +105,7 @@ bool go_cpu_window_fits(const go_stage *stage)
         (w->groups != x->type.dim[1] || w->groups != stage->domain.dim[1] ||
          !stage->operand[1].constant))
         return false;
-    if (w->rank < 1 || w->rank > 2 || !go_type_count(&stage->domain) || !go_cpu_program_fits(stage))
+    if (w->rank < 1 || !go_type_count(&stage->domain) || !go_cpu_program_fits(stage))
         return false;
     for (int axis = 1; axis < x->access.rank; axis++)
         if (x->access.first[axis + 1] - x->access.first[axis] > 1)
@@ -114,7 +114,7 @@ bool go_cpu_window_fits(const go_stage *stage)
         if (go_max(go_max(w->kernel[i], w->stride[i]), w->dilation[i]) > MOST_SLAB_PIXELS)
             return false;
     const geometry g = geometry_of(stage);
-    return reach(&g.y, g.tile_rows) <= MOST_SLAB_PIXELS / reach(&g.x, g.tile_pixels);
+    return reach(&g.y, g.tile_rows) <= MOST_SLAB_PIXELS / reach(&g.x, g.tile_pixels) / g.z.kernel;
 }
 
 static go_cpu_head head_of(const go_stage *stage)
@@ -162,11 +162,13 @@ static void prepare_taps(go_cpu_setup *setup, go_cpu_window *w)
     const geometry *g = &w->g;
     const go_cpu_tappers *tappers = GO_ISA_PICK(setup->isa, go_cpu_tappers);
     if (stage->anchor == GO_OP_CONV) {
-        const int64_t floats = go_round_up(g->channels, w->lanes) * g->y.kernel * g->x.kernel;
+        const int64_t floats =
+            go_round_up(g->channels, w->lanes) * g->z.kernel * g->y.kernel * g->x.kernel;
         const go_cpu_packing packing = { pack, { w->lanes }, (size_t)floats * sizeof(float) };
         w->weights = go_cpu_load_packed(setup->loader, &stage->operand[1], &packing);
         w->function = tappers->convolve;
     } else if (stage->anchor == GO_OP_AVG_POOL) {
+        w->plane_scale = scales(setup->arena, &g->z, window_of(stage)->count_pad);
         w->row_scale = scales(setup->arena, &g->y, window_of(stage)->count_pad);
         w->pixel_scale = scales(setup->arena, &g->x, window_of(stage)->count_pad);
         w->function = tappers->average;
@@ -190,7 +192,8 @@ const go_cpu_window *go_cpu_window_new(go_cpu_setup *setup, const go_stage *stag
     setup->slot_bytes = 0;
     w->program = go_cpu_program_new(setup, stage, CHANNEL_AXES, w->head.last);
     w->slab_at = go_round_up((int64_t)(setup->slot_bytes / sizeof(float)), GO_MAX_LANES);
-    const int64_t slab_pixels = reach(&g->y, g->tile_rows) * reach(&g->x, g->tile_pixels);
+    const int64_t slab_pixels =
+        g->z.kernel * reach(&g->y, g->tile_rows) * reach(&g->x, g->tile_pixels);
     w->results_at = w->slab_at + (g->staged ? slab_pixels * SLAB_CHANNELS : 0);
     const int64_t end = w->results_at + g->tile_rows * g->tile_pixels * EPILOGUE_CHANNELS;
     setup->slot_bytes = (size_t)go_max(others_bytes, end * (int64_t)sizeof(float));
@@ -203,7 +206,7 @@ typedef struct tile {
     go_cpu_taps taps;
     /* The pixels that it reads: the band's first channel of the first, and their strides. */
     const float *in;
-    int64_t row_stride, pixel_stride, channel_stride;
+    int64_t plane_stride, row_stride, pixel_stride, channel_stride;
 } tile;
 
 static void find_input(const go_cpu_window *w, const go_cpu_band *band, const go_cpu_worker *worker,
@@ -217,7 +220,11 @@ static void find_input(const go_cpu_window *w, const go_cpu_band *band, const go
     taps->corner[1] = left - x;
     taps->size[0] = go_min(top + reach(&g->y, taps->n_rows), g->y.in) - y;
     taps->size[1] = go_min(left + reach(&g->x, taps->n_pixels), g->x.in) - x;
-    if (taps->size[0] <= 0 || taps->size[1] <= 0) {
+    const int64_t front = band->image % g->z.out * g->z.stride - g->z.before;
+    const int64_t end_plane = go_ceil_div(go_max(g->z.in - front, 0), g->z.dilation);
+    taps->first_plane = go_ceil_div(go_max(-front, 0), g->z.dilation);
+    taps->n_planes = go_min(end_plane, g->z.kernel) - taps->first_plane;
+    if (taps->size[0] <= 0 || taps->size[1] <= 0 || taps->n_planes <= 0) {
         taps->size[0] = taps->size[1] = 0;
     } else if (band->in) {
         t->pixel_stride = band->in_stride;
@@ -226,15 +233,19 @@ static void find_input(const go_cpu_window *w, const go_cpu_band *band, const go
         t->in = band->in + (y - band->in_y) * t->row_stride + x * band->in_stride;
     } else {
         const go_operand *operand = &w->stage->operand[0];
+        const int64_t z = front + taps->first_plane * g->z.dilation;
+        t->plane_stride = g->z.dilation * g->z.in_stride;
         t->pixel_stride = g->x.in_stride;
         t->row_stride = g->y.in_stride;
         t->channel_stride = g->channel_stride;
         t->in = go_cpu_floats(worker, operand) +
-                (go_cpu_run_at(&operand->access, 0, band->image).offset + y * g->y.in_stride +
-                 x * g->x.in_stride + band->channel * g->channel_stride);
+                (go_cpu_run_at(&operand->access, 0, band->image / g->z.out).offset +
+                 z * g->z.in_stride + y * g->y.in_stride + x * g->x.in_stride +
+                 band->channel * g->channel_stride);
     }
     taps->in_pixel = g->staged ? SLAB_CHANNELS : t->pixel_stride;
     taps->in_row = g->staged ? taps->size[1] * SLAB_CHANNELS : t->row_stride;
+    taps->in_plane = g->staged ? taps->size[0] * taps->in_row : t->plane_stride;
 }
 
 static const float *fill_slab(const go_cpu_window *w, const go_cpu_worker *worker, const tile *t,
@@ -244,11 +255,13 @@ static const float *fill_slab(const go_cpu_window *w, const go_cpu_worker *worke
     float *slab = worker->slots + w->slab_at;
     const int64_t rows_at_once =
         t->row_stride == taps->size[1] * t->pixel_stride ? taps->size[0] : 1;
-    for (int64_t y = 0; y < taps->size[0]; y += rows_at_once)
-        w->mover->copy(&(go_cpu_block){ slab + y * taps->in_row, SLAB_CHANNELS, 1 },
-                       &(go_cpu_block){ (float *)from + y * t->row_stride, t->pixel_stride,
-                                        t->channel_stride },
-                       rows_at_once * taps->size[1], taps->n_channels, sizeof(float));
+    for (int64_t z = 0; z < taps->n_planes; z++)
+        for (int64_t y = 0; y < taps->size[0]; y += rows_at_once)
+            w->mover->copy(
+                &(go_cpu_block){ slab + z * taps->in_plane + y * taps->in_row, SLAB_CHANNELS, 1 },
+                &(go_cpu_block){ (float *)from + z * t->plane_stride + y * t->row_stride,
+                                 t->pixel_stride, t->channel_stride },
+                rows_at_once * taps->size[1], taps->n_channels, sizeof(float));
     return slab;
 }
 
@@ -270,7 +283,8 @@ static void run_channels(const go_cpu_window *w, const go_cpu_band *band,
         taps->n_channels = go_min(end - c, group);
         taps->out = out + (c - first);
         if (w->weights)
-            taps->weights = w->weights + channel * taps->kernel[0] * taps->kernel[1];
+            taps->weights =
+                w->weights + channel * taps->all_planes * taps->kernel[0] * taps->kernel[1];
         if (w->head.bias >= 0)
             taps->bias = go_cpu_floats(worker, &w->stage->operand[w->head.bias]) + channel;
         if (taps->size[0]) {
@@ -325,6 +339,7 @@ void go_cpu_window_run(const go_cpu_window *window, const go_cpu_band *band,
     tile t = { .taps = { { g->y.kernel, g->x.kernel },
                          { g->y.stride, g->x.stride },
                          { g->y.dilation, g->x.dilation },
+                         .all_planes = g->z.kernel,
                          .low = window->head.low,
                          .high = window->head.high } };
     const int64_t end = band->y + band->n_rows;
@@ -333,6 +348,7 @@ void go_cpu_window_run(const go_cpu_window *window, const go_cpu_band *band,
         for (t.x = 0; t.x < g->x.out; t.x += g->tile_pixels) {
             t.taps.n_pixels = go_min(g->x.out - t.x, g->tile_pixels);
             if (window->row_scale) {
+                t.taps.plane_scale = window->plane_scale[band->image % g->z.out];
                 t.taps.row_scale = window->row_scale + t.y;
                 t.taps.pixel_scale = window->pixel_scale + t.x;
             }
@@ -384,14 +400,16 @@ void go_cpu_count_window(go_cpu_work *work, const go_cpu_machine *machine, const
     const geometry g = geometry_of(stage);
     const go_cpu_head head = head_of(stage);
     const int64_t rows = evenly(go_min(band_rows, g.y.out), g.tile_rows);
-    const double images = (double)stage->domain.dim[0];
+    const double images = (double)(stage->domain.dim[0] * g.z.out);
+    const double planes = taps_inside(&g.z) / (double)g.z.out;
     const double tiles =
         images * (double)(go_ceil_div(g.y.out, rows) * go_ceil_div(g.x.out, g.tile_pixels));
     const double vectors = (double)go_ceil_div(g.channels, machine->lanes);
-    const double unrolled =
-        is_unrolled(stage, &g.x) ? floor((double)g.channels / machine->lanes) : 0;
+    const double unrolled = g.z.kernel == 1 && is_unrolled(stage, &g.x)
+                                ? floor((double)g.channels / machine->lanes)
+                                : 0;
     const double strips = images * (double)(g.y.out * go_ceil_div(g.x.out, GO_CPU_STRIP));
-    const double taps = images * taps_inside(&g.y) * taps_inside(&g.x);
+    const double taps = images * planes * taps_inside(&g.y) * taps_inside(&g.x);
     const double groups = (double)go_ceil_div(g.channels, group_channels(&g, machine->lanes));
 
     double *count = work->count;
@@ -407,7 +425,7 @@ void go_cpu_count_window(go_cpu_work *work, const go_cpu_machine *machine, const
     count[GO_TERM_WINDOW_RESULT] += images * (double)(g.y.out * g.x.out) * vectors;
     count[GO_TERM_WINDOW_STRIP] += groups * (strips + 4 * tiles);
     if (g.staged)
-        count_slabs(work, machine, &g, rows, tiles);
+        count_slabs(work, machine, &g, rows, planes * tiles);
     if (!head.complete)
         go_cpu_count_program(work, machine, stage, CHANNEL_AXES, head.last,
                              g.tile_pixels >= g.x.out ? rows * g.x.out : g.tile_pixels,

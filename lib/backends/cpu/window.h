@@ -1,4 +1,4 @@
-/* Depthwise convolution and pooling, in one or two dimensions: windows that keep channels apart.
+/* Depthwise convolution and pooling: windows that keep channels apart.
  * Chains run them a band of rows at a time. */
 #ifndef GO_CPU_WINDOW_H
 #define GO_CPU_WINDOW_H
@@ -7,7 +7,8 @@
 
 typedef struct go_cpu_window go_cpu_window;
 
-/* Some whole rows of the result, for some channels of one image. */
+/* Some whole rows of the result, for some channels of one image. In three dimensions, each plane
+ * of the result counts as an image, and there is no `in`. */
 typedef struct go_cpu_band {
     int64_t image, y, n_rows;
     int64_t channel, n_channels; /* `channel` is a multiple of the lanes. */

@@ -24,9 +24,11 @@ static cutting cut_into(const go_stage *stage, int64_t n_tasks)
 {
     const go_window *window = (const go_window *)stage->attrs.at;
     const int64_t *dim = stage->domain.dim;
-    cutting c = { dim[0], window->rank == 2 ? dim[2] : 1, dim[1] };
+    const int64_t down = go_max(window->rank - 2, 0);
+    cutting c = { dim[0] * (down ? dim[2] : 1), window->rank > 1 ? dim[2 + down] : 1, dim[1] };
     const int64_t pieces = go_ceil_div(n_tasks, c.n_images);
-    const int64_t overlap = (window->kernel[0] - 1) * window->dilation[0] / window->stride[0];
+    const int64_t overlap =
+        (window->kernel[down] - 1) * window->dilation[down] / window->stride[down];
     const int64_t most_groups = go_ceil_div(c.n_channels, GROUP_CHANNELS);
     c.n_bands = go_min(pieces, go_max(c.height / go_max(BAND_KERNELS * overlap, 1), 1));
     while (pieces % c.n_bands && pieces / c.n_bands < most_groups)
@@ -94,6 +96,7 @@ static bool probe(go_body *body, int index)
         { GO_OP_CONV, 800, 8, 3, 1 },     { GO_OP_AVG_POOL, 192, 40, 2, 2 },
         { GO_OP_CONV, 112, 64, 3, 1 },    { GO_OP_CONV, 96, 48, 7, 1 },
         { GO_OP_CONV, 400, 20, 5, 2 },    { GO_OP_MAX_POOL, 256, 20, 5, 1 },
+        { GO_OP_CONV, 768, 12, 7, 1 },
     };
     if (index >= GO_COUNT(probes))
         return false;
