@@ -39,6 +39,8 @@ static const go_test_case cases[] = {
       "ceil_mode=1, count_include_pad=1>(x) }",
       { "float[1,1,1,3] {2,4,8}" },
       { "float[1,1,1,2] {3,8}" } },
+    { "(float[1,9,2,2] x) => (y) { t = Sqrt(x) p = MaxPool<kernel_shape=[2,2]>(t) r = Relu(p) "
+      "m = Max(r, t) n = IsNaN(m) y = Cast<to=1>(n) }" },
     /* Products. */
     { "(float[3,3] x) => (y) { W = float[3,2] t = Transpose<perm=[0,1]>(x) y = MatMul(t, W) }" },
     { "(float[2,5] x, float[2] v) => (y) { t = Transpose(x) y = MatMul(t, v) }" },
