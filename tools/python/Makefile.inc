@@ -24,9 +24,11 @@ EXTRA_DIST += pyproject.toml \
 	tools/python/graphopt/torch/_ops/window.py \
 	tools/python/graphopt/torch/_program.py \
 	tools/python/graphopt/torch/_report.py \
+	tools/python/graphopt/torch/_threads.py \
 	tools/python/graphopt/torch/_trace.py \
 	tools/python/graphopt/torch/_trial.py \
 	tools/python/graphopt/torch/_watch.py \
+	tools/python/openmp.c \
 	tools/python/tests/conftest.py \
 	tools/python/tests/support.py \
 	tools/python/tests/test_backend.py \

@@ -5,6 +5,7 @@ It is compiled from this tree, unless GRAPHOPT_LIBRARY names one that is already
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sysconfig
@@ -25,10 +26,18 @@ def compile_library(source: Path, folder: Path) -> Path:
     configure = [str(source / "configure"), "--quiet", "--disable-static"]
     environment = {"CFLAGS": "-O2", **os.environ}
     subprocess.run(configure, cwd=folder, env=environment, check=True)
-    # Automake makes the generated sources first only for its own targets, such as this one.
-    install = ["install-exec", f"libdir={folder}/out", f"bindir={folder}/out"]
-    subprocess.run(["make", "-s", f"-j{os.cpu_count() or 1}", *install], cwd=folder, check=True)
-    return folder / "out/libgraphopt.so"
+    # Automake makes the generated sources first only for its own targets, which build much more.
+    rule = b"library: $(BUILT_SOURCES); $(MAKE) lib/libgraphopt.la\n"
+    make = ["make", "-s", f"-j{os.cpu_count() or 1}", "-f", "Makefile", "-f", "-", "library"]
+    subprocess.run(make, input=rule, cwd=folder, check=True)
+    return folder / "lib/.libs/libgraphopt.so"
+
+
+def compile_openmp_glue(folder: Path) -> Path:
+    compiler = shlex.split(os.environ.get("CC", "cc"))
+    source, glue = Path(__file__).with_name("openmp.c"), folder / "openmp.so"
+    subprocess.run([*compiler, "-O2", "-shared", "-fPIC", "-o", glue, source], check=True)
+    return glue
 
 
 def dependencies(library: Path) -> list[Path]:
@@ -54,13 +63,15 @@ class LibraryHook(BuildHookInterface[Any]):
         if version == "editable":
             raise RuntimeError("to work in the tree, set PYTHONPATH and GRAPHOPT_LIBRARY instead")
         self.folder = tempfile.TemporaryDirectory(prefix="graphopt-wheel-")
+        folder = Path(self.folder.name)
         built = os.environ.get("GRAPHOPT_LIBRARY")
-        library = Path(built) if built else compile_library(Path(self.root), Path(self.folder.name))
+        library = Path(built) if built else compile_library(Path(self.root), folder)
         files = build_data["force_include"]
+        files[str(compile_openmp_glue(folder))] = "graphopt/torch/openmp.so"
         for place, path in enumerate([*dependencies(library), library]):
             files[str(path.resolve())] = f"graphopt/libraries/{place:02}-{path.name}"
             if path != library and (licence := licence_of(path)):
-                copy = shutil.copy(licence, Path(self.folder.name, f"{path.name}.txt"))
+                copy = shutil.copy(licence, folder / f"{path.name}.txt")
                 files[str(copy)] = f"graphopt/libraries/licences/{path.name}.txt"
         build_data["pure_python"] = False
         build_data["tag"] = "py3-none-" + re.sub(r"\W", "_", sysconfig.get_platform())

@@ -65,13 +65,15 @@ class CNode(ctypes.Structure):
 _Log = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)
 
 
-class _CHost(ctypes.Structure):
+class Host(ctypes.Structure):
     _fields_ = [
         ("struct_size", c_size_t),
         ("user", c_void_p),
         ("allocate", c_void_p),
         ("release", c_void_p),
         ("log", _Log),
+        ("progress", c_void_p),
+        ("parallel", c_void_p),
     ]
 
 
@@ -81,9 +83,9 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result, then the arguments.
     "version": (c_char_p,),
     "last_error": (c_char_p,),
     "bytes_free": (None, _P),
-    "model_load": (_STATUS, _P, c_char_p, _P),
-    "model_parse": (_STATUS, _P, _P, c_size_t, c_int, _P),
-    "model_new": (_STATUS, _P, c_int, _P),
+    "model_load": (_STATUS, POINTER(Host), c_char_p, _P),
+    "model_parse": (_STATUS, POINTER(Host), _P, c_size_t, c_int, _P),
+    "model_new": (_STATUS, POINTER(Host), c_int, _P),
     "model_declare": (_STATUS, _P, c_int, POINTER(CTensor), _P),
     "model_add_weight": (_STATUS, _P, POINTER(CTensor), c_int),
     "model_add_node": (_STATUS, _P, POINTER(CNode)),
@@ -91,7 +93,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result, then the arguments.
     "model_output": (POINTER(CTensor), _P, c_int),
     "model_free": (None, _P),
     "plan_new": (_STATUS, _P, _P, _P),
-    "plan_load": (_STATUS, _P, c_char_p, _P, _P),
+    "plan_load": (_STATUS, POINTER(Host), c_char_p, _P, _P),
     "plan_save": (_STATUS, _P, c_char_p),
     "plan_report": (_STATUS, _P, c_int, _P),
     "plan_describe": (_P, _P),
@@ -148,7 +150,13 @@ def _load() -> ctypes.CDLL:
 c = _load()
 logger = logging.getLogger("graphopt")
 _log = _Log(lambda _, message: logger.warning("graphopt: %s", message.decode(errors="replace")))
-HOST = ctypes.pointer(_CHost(struct_size=ctypes.sizeof(_CHost), log=_log))
+
+
+def new_host(**fields: object) -> Host:
+    return Host(struct_size=ctypes.sizeof(Host), log=_log, **fields)
+
+
+HOST = new_host()
 
 
 def version() -> str:

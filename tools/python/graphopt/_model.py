@@ -12,6 +12,7 @@ from graphopt._library import (
     CAttribute,
     CNode,
     Handle,
+    Host,
     Tensor,
     c,
     c_strings,
@@ -75,6 +76,7 @@ def _c_node(node: Node) -> CNode:
 
 
 def build_model(
+    host: Host,
     opset: int,
     nodes: Iterable[Node],
     inputs: Iterable[Tensor],
@@ -83,7 +85,7 @@ def build_model(
     owner: object,
 ) -> Handle:
     """The weights are not copied: `owner` holds their memory, and lasts as long as the model."""
-    model = Handle("model", c.graphopt_model_new, HOST, opset, borrows=owner)
+    model = Handle("model", c.graphopt_model_new, host, opset, borrows=owner)
     for role, tensors in ((_INPUT, inputs), (_OUTPUT, outputs)):
         for tensor in tensors:
             c.graphopt_model_declare(model, role, c_tensor(tensor), None)

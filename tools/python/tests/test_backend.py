@@ -1,5 +1,6 @@
 import copy
 import gc
+import os
 import subprocess
 import sys
 import time
@@ -80,6 +81,18 @@ def test_graph_breaks_and_several_outputs():
     for x in (torch.ones(3), -torch.rand(3)):
         assert_agree(fast(x), f(x))
     assert len({row.graph for row in rows()}) == 3
+    assert_all_ran_in_graphopt()
+
+
+def test_autocast():
+    model, x = network(), images()
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(compiled(model)(x), model(x), rtol=0, atol=0.02)
+    assert_all_ran_in_graphopt()
+
+
+def test_a_random_number_that_is_not_used():
+    assert compiled(lambda x: (torch.rand([]), x + 1)[1])(torch.ones(())) == 2
     assert_all_ran_in_graphopt()
 
 
@@ -216,6 +229,15 @@ def test_a_write_to_inputs_that_overlap_runs_in_pytorch():
         assert_agree(compiled(f, {"check": False})(x[:3], x[1:]), f(y[:3], y[1:]))
 
 
+def test_it_runs_on_pytorchs_threads():
+    model, x = network(), images(4, 64)
+    expected = model(x)  # By now PyTorch has started its threads.
+    fast = compiled(model)
+    before = os.listdir("/proc/self/task")
+    assert_agree(fast(x), expected)
+    assert len(os.listdir("/proc/self/task")) <= len(before)
+
+
 def test_threads_share_a_graph():
     model, inputs = network(), [images() for _ in range(40)]
     fast = torch.no_grad()(compiled(model))
@@ -228,6 +250,7 @@ def test_threads_share_a_graph():
     "make, gradients, cause",
     [
         (lambda: torch.lgamma, False, "operator 'aten.lgamma.default'"),
+        (lambda: lambda x: x + torch.rand(1), False, "operator 'aten.rand.default'"),
         (lambda: torch.rand_like, False, "operator 'aten.rand_like.default'"),
         (lambda: lambda x: x.cfloat() * 2, False, "complex64"),
         (network, True, "needs gradients"),

@@ -14,7 +14,7 @@ def arithmetic(x):
     return (
         *(f(x) for f in (torch.exp, torch.tanh, torch.erf, torch.trunc, torch.round, torch.sign)),
         *(f(x.abs()) for f in (torch.rsqrt, torch.log2, torch.log1p, torch.sqrt)),
-        torch.expm1(x * 1e-9) * 1e9,
+        torch.expm1(x * 1e-9) * 1e9 + x.exp2(),
         torch.sub(x, n, alpha=2) + (1 - x) + x**2 + 2**x + x.abs() ** 0.3,
         *(n / 4, n // 4, n % -4, n.fmod(4), x // 0.7, x % -0.7, n.div(4, rounding_mode="trunc")),
         *(x.clamp(min=0.1), n.clamp(-1.5, 2), torch.maximum(x, n), x.half() * 2, x.double() + n),
@@ -44,6 +44,7 @@ def shapes(x):
         *(F.pad(x, (1, 2, -1, 0), value=3), F.pixel_shuffle(x, 2), x.repeat_interleave(2, 1)),
         *(F.pad(x, (1, 2, 3, 0), mode) for mode in ("reflect", "replicate", "circular")),
         *(torch.arange(3, -9, -2), torch.arange(0, 1, 0.15), torch.full((2,), 7), x.new_ones(3)),
+        *(x.diagonal(2, 1, 3), x.diagonal(-1, 3, 2)),
         *(torch.tensor([1.5, 2]), torch.zeros_like(x), x[:, :1].expand(-1, 3, -1, -1)),
     )
     return [each + 1 for each in made]  # A view of the input would not go through graphopt.
@@ -57,6 +58,7 @@ def indexing(x):
         *(x[:, n], x[:, n, m], x[n % 2, :, m], x[:, :, m, m], x.index_select(1, n[0])),
         *(F.embedding(n, x[0, 0]), x.gather(-1, order), x.scatter(-1, order[..., :2], x)),
         *(x.scatter(-1, order[..., :2], 5.0), x.scatter_add(-1, order // 2, x)),
+        x.scatter_reduce(-1, order // 2, -x, "amax"),
         *(*x.topk(2, 1), *x.sort(2, descending=True)),
         x[0].index_put((n[0], m), x[1, 0, 0], accumulate=True),
     )

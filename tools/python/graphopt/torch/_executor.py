@@ -15,6 +15,7 @@ from graphopt._library import DTYPES, c, c_tensors, encode
 from graphopt._model import build_model
 from graphopt.torch._graph import OPSET, dtype_number
 from graphopt.torch._program import Alias, Expression, Number, Port, Program
+from graphopt.torch._threads import host_for
 
 
 class WrongOption(UsageError):
@@ -112,6 +113,7 @@ class Executor:
             for name, array in program.constants.items()
         ]
         model = build_model(
+            host_for(options["threads"]),
             OPSET,
             program.nodes,
             map(_declared, self._fed.values()),

@@ -151,6 +151,7 @@ class _Translation:
         mode = fakes[0].fake_mode if fakes else FakeTensorMode()
         before, allowed = _global_state(), mode.allow_non_fake_inputs
         mode.allow_non_fake_inputs = True
+        torch.clear_autocast_cache()  # It would hand back Dynamo's casts, which we have not seen.
         try:
             with (
                 torch.set_grad_enabled(torch.is_grad_enabled()),  # Undoes what the graph sets.

@@ -128,13 +128,22 @@ class Tracer(TorchDispatchMode):
         binding = binding_of(op)
         if binding and (given := binding.arguments(args, kwargs)) is not None:
             return self._translate(op, binding.translate, given, op(*args, **kwargs))
+        if op.overloadpacket is aten.rand:  # Layer drop draws a number even when it is not used.
+            out = op(*args, **kwargs)
+            self.held[id(out)] = Held(out, str(MissingOperator(op)))
+            return out
         return self._expand(op, args, kwargs)
 
     def _translate(
         self, op: OpOverload, translate: Callable[..., Any], given: dict[str, Any], out: Any
     ) -> Any:
         g, source = self.graph, given.get("x")
-        read = {name: self._read(each) for name, each in given.items()}
+        try:
+            read = {name: self._read(each) for name, each in given.items()}
+        except UnsupportedError as error:  # It matters only if the result is used.
+            for tensor in [out] if isinstance(out, Tensor) else out:
+                self.held.setdefault(id(tensor), Held(tensor, str(error)))
+            return out
         if not isinstance(out, Tensor):
             values = translate(g, [_type_of(each) for each in out], **read)
             for tensor, value in zip(out, values, strict=True):

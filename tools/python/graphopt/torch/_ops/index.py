@@ -51,6 +51,16 @@ def scatter_add(g: Graph, out: Type, x: Shaped, dim: int, index: Shaped, src: Sh
     return _scatter(x, dim, index, src, "add")
 
 
+@translates("scatter_reduce")
+def scatter_reduce(
+    g: Graph, out: Type, x: Shaped, dim: int, index: Shaped, src: Shaped, reduce: str
+) -> Value:
+    reduction = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}.get(reduce)
+    if reduction is None:
+        raise UnsupportedError(f"graphopt does not have scatter_reduce with '{reduce}'")
+    return _scatter(x, dim, index, src, reduction)
+
+
 class _Indexing:
     """`x[indices]`, as GatherND and ScatterND see it: with the indexed axes moved to the front."""
 

@@ -57,6 +57,15 @@ def select(g: Graph, out: Type, x: Shaped, dim: int, index: Size) -> Value:
     return g.node("Gather", x, g.cast(index, torch.int64), axis=dim)
 
 
+@translates("diagonal")
+def diagonal(g: Graph, out: Type, x: Shaped, offset: int, dim1: int, dim2: int) -> Value:
+    rest = [axis for axis in range(x.rank) if axis not in (x.axis(dim1), x.axis(dim2))]
+    rows, columns = x.shape[dim1], x.shape[dim2]
+    flat = x.permute([*rest, x.axis(dim1), x.axis(dim2)]).reshape([*out.shape[:-1], rows * columns])
+    start = offset if offset >= 0 else -offset * columns
+    return flat.slice(-1, start, start + out.shape[-1] * (columns + 1), columns + 1)
+
+
 @translates("unfold")
 def unfold(g: Graph, out: Type, x: Shaped, dimension: int, size: int, step: int) -> Value:
     axis = x.axis(dimension)
