@@ -9,6 +9,8 @@ if SHARED
 AM_LIBTOOLFLAGS = --tag=disable-static
 endif
 
+ARFLAGS = cr
+
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = LICENSE README.md bootstrap .clang-format .clang-tidy doc
