@@ -81,7 +81,8 @@ static const struct {
 } gates[] = {
     { "mlp.onnx", 1e9, 1e9, 0, "" },
     { "mlp.onnx", 1e-9, 1e9, 1, "slower than the baseline" },
-    { "mlp.onnx", 1e-9, 1e-18, 0, "passes only because the machine is" },
+    { "mlp.onnx", 1e-9, 1e-18, 0, "but only because the machine is" },
+    { "mlp.onnx", 1e9, 1e18, 0, "faster than at the baseline" },
     { "elsewhere/mlp.onnx", 1e9, 1e9, 0, "" },
     { "other.onnx", 1e9, 1e9, 1, "the baseline has no row" },
     { "mlp.onnx", 0, 1, 3, "row 1 of the baseline" },

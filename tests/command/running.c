@@ -22,7 +22,7 @@ static void assert_answer_for_ones(go_arena *arena, const char *path)
 GO_TEST(the_summary_fits_a_screen_and_says_what_it_assumed_once)
 {
     enter_sandbox(arena);
-    const outcome result = graphopt(arena, "net.onnx @");
+    const outcome result = graphopt(arena, "net.onnx @ --disable chain");
     const char *summary = printed(result);
     ck_assert_int_le(count_of(summary, "\n"), 24);
     ck_assert_int_eq(count_of(summary, "batch=1") + count_of(result.err, "batch=1"), 1);

@@ -65,13 +65,13 @@ static void measure_row(bench *b, const options *point, row *r)
         }
         r->time = times[0];
         r->compared_ns = times[1].median_ns;
-        if (!judge_row(b->arena, r, &b->baseline, point) || attempt == MOST_ATTEMPTS)
+        /* A baseline that was taken in a slow moment would let slow plans pass ever after. */
+        const bool again = judge_row(b->arena, r, &b->baseline, point) || point->save_baseline;
+        if (!again || attempt == MOST_ATTEMPTS)
             break;
     }
-    if (r->excused)
-        say("'%s' passes only because the machine is %.0f%% slower than at the baseline; a slower "
-            "plan could hide in that",
-            go_name_text(r->model).str, 100 * (r->drift - 1));
+    if (r->doubt && !r->failure)
+        say("'%s' passes, but %s", go_name_text(r->model).str, r->doubt);
 }
 
 static void add_row(bench *b, const options *point, const char *path)

@@ -13,7 +13,7 @@ typedef struct row {
     /* Against a baseline: its steady time, how much slower the machine now is, and how much slower
      * the row is once that is allowed for. */
     double baseline_ns, drift, slowdown;
-    bool excused;           /* It is within the limit only because of the drift. */
+    const char *doubt;      /* Why a pass may hide a slower plan, or NULL. */
     graphopt_status status; /* Unless it is OK, the row has no times. */
     const char *failure;    /* Why it failed, or NULL. */
 } row;

@@ -93,7 +93,7 @@ double prediction_error(const row *measured)
 
 bool judge_row(go_arena *arena, row *judged, const rows *baseline, const options *given)
 {
-    judged->failure = NULL;
+    judged->failure = judged->doubt = NULL;
     if (given->baseline) {
         const row *old = recorded_row(baseline, judged);
         if (!old) {
@@ -106,18 +106,26 @@ bool judge_row(go_arena *arena, row *judged, const rows *baseline, const options
          * kernel may gain more than the model does. */
         judged->baseline_ns = old->time.steady_ns;
         judged->drift = judged->time.yardstick_ns / old->time.yardstick_ns;
-        judged->slowdown =
-            judged->time.steady_ns / fmax(judged->drift, 1) / old->time.steady_ns - 1;
+        const double ratio = judged->time.steady_ns / old->time.steady_ns;
+        judged->slowdown = ratio / fmax(judged->drift, 1) - 1;
         const double limit = given->max_slowdown < 0 ? DEFAULT_MAX_SLOWDOWN : given->max_slowdown;
-        judged->excused =
-            judged->slowdown <= limit && judged->time.steady_ns / old->time.steady_ns - 1 > limit;
         if (judged->slowdown > limit)
             judged->failure = go_format(arena, "%.1f%% slower than the baseline; the limit is %g%%",
                                         100 * judged->slowdown, 100 * limit);
+        else if (ratio - 1 > limit)
+            judged->doubt =
+                go_format(arena, "only because the machine is %.0f%% slower than at the baseline",
+                          100 * (judged->drift - 1));
+        else if (ratio / judged->drift - 1 > limit)
+            judged->doubt =
+                go_format(arena,
+                          "the machine is %.0f%% faster than at the baseline, which could "
+                          "hide a slower plan; save the baseline again",
+                          100 * (1 / judged->drift - 1));
     }
     const double error = prediction_error(judged);
     if (!judged->failure && given->max_error >= 0 && fabs(error) > given->max_error)
         judged->failure = go_format(arena, "the prediction is off by %+.1f%%; the limit is %g%%",
                                     100 * error, 100 * given->max_error);
-    return judged->failure || judged->excused;
+    return judged->failure || judged->doubt;
 }
