@@ -207,19 +207,48 @@ static void finish(go_body *body, int epilogue, int after, go_order order)
     go_body_store(body, order);
 }
 
-/* An index operand holds numbers from -3 to 2. */
+static go_operand indices_of(go_body *body, const go_type *type)
+{
+    static const double indices[] = { 2, -3, 0, -1, 1 };
+    return filled(body, type, indices, GO_COUNT(indices), 1);
+}
+
 static void add_anchor(listing *list, unsigned families, go_op op, go_attrs attrs, const go_type *x,
                        const go_type *second, go_order order)
 {
-    static const double indices[] = { 2, -3, 0, -1, 1 };
     go_body *body = go_body_new(list->arena);
     go_operand in[2] = { go_body_input(body, x, order) };
     if (second)
-        in[1] = second->dtype == GO_I64 ? filled(body, second, indices, GO_COUNT(indices), 1)
-                                        : go_body_input(body, second, ROW);
+        in[1] =
+            second->dtype == GO_I64 ? indices_of(body, second) : go_body_input(body, second, ROW);
     go_body_anchor(body, op, attrs, in, second ? 2 : 1);
     finish(body, body->stage->domain.dtype == GO_F32 ? RESIDUAL : 0, 0, order);
     add(list, body, families, go_ops[op].name);
+}
+
+/* Indices repeat, so the order of the updates matters. */
+static void add_scatter(listing *list, go_op op, go_attrs attrs, const go_type *x,
+                        const go_type *indices, const go_type *updates)
+{
+    go_body *body = go_body_new(list->arena);
+    const go_operand in[] = { go_body_input(body, x, ROW), indices_of(body, indices),
+                              go_body_input(body, updates, ROW) };
+    go_body_anchor(body, op, attrs, in, 3);
+    go_body_store(body, ROW);
+    add(list, body, FAMILY(DIRECT), go_ops[op].name);
+}
+
+/* A row with few different values has many ties. */
+static void add_top_k(listing *list, const go_type *type, int axis, int k, bool largest, bool ties)
+{
+    static const double few[] = { 1, -0.0, NAN, 0, -INFINITY, 1, INFINITY };
+    go_body *body = go_body_new(list->arena);
+    const go_operand x =
+        ties ? filled(body, type, few, GO_COUNT(few), 1) : go_body_input(body, type, ROW);
+    go_body_cast(body, go_body_anchor(body, GO_OP_TOP_K, GO_ATTRS(axis, k, largest), &x, 1),
+                 GO_I32);
+    go_body_store(body, ROW);
+    add(list, body, FAMILY(TOP_K), "top_k");
 }
 
 static void anchors(listing *list)
@@ -251,6 +280,17 @@ static void anchors(listing *list)
     add_anchor(list, direct, GO_OP_CUM_PROD, GO_ATTRS(0), GO_SHAPE(5, 6), NULL, ROW);
     add_anchor(list, direct, GO_OP_MATMUL, GO_NO_ATTRS, GO_TYPE(GO_F64, 2, 1, 5, 7),
                GO_TYPE(GO_F64, 3, 7, 4), ROW);
+    for (int mode = GO_SCATTER_SET; mode <= GO_SCATTER_MIN; mode++) {
+        const go_dtype dtype = (go_dtype[]){ GO_F32, GO_F16, GO_I64, GO_BOOL, GO_F32 }[mode];
+        add_scatter(list, GO_OP_SCATTER_ELEMENTS, GO_ATTRS(mode, 1), GO_TYPE(dtype, 3, 4, 5),
+                    GO_TYPE(GO_I64, 2, 7, 4), GO_TYPE(dtype, 2, 7, 4));
+        add_scatter(list, GO_OP_SCATTER_ND, GO_ATTRS(mode), GO_TYPE(dtype, 3, 4, 5),
+                    GO_TYPE(GO_I64, 2, 4, 2), GO_TYPE(dtype, 2, 4, 5));
+    }
+    add_top_k(list, GO_SHAPE(3, 700), 1, 4, true, false);
+    add_top_k(list, GO_SHAPE(2, 20, 3), 1, 20, false, true);
+    add_top_k(list, GO_TYPE(GO_F16, 90, 2), 0, 30, true, true);
+    add_top_k(list, GO_TYPE(GO_I8, 5, 70), 1, 1, false, true);
     add_anchor(list, FAMILY(HOST), GO_OP_DET, GO_NO_ATTRS, GO_SHAPE(4, 3, 3), NULL, ROW);
 }
 

@@ -105,6 +105,16 @@ GO_TEST(a_repeated_run_is_one_graph_and_uploads_only_its_input)
     stop(s);
 }
 
+GO_TEST(large_inputs_arrive_whole)
+{
+    const subject s =
+        start_plainly("(float[70001] a, float[1] b, float[2,70001] c) => (y) { y = Sum(a, b, c) }");
+    const go_tensor *x = go_test_feeds(arena, s.model, NULL);
+    go_test_assert_close(go_session_run(s.session, x, 3, NULL),
+                         go_reference_run(arena, s.model, x, 3, NULL));
+    stop(s);
+}
+
 GO_TEST(plans_come_and_go_while_memory_grows)
 {
     const subject s = start(MLP, NULL, (go_engine_options){ .most_plans = 1 });
@@ -158,11 +168,14 @@ GO_TEST(a_failure_of_any_call_leaks_nothing)
 {
     go_double_state *state = go_test_load_doubles();
     const go_target *target = with_cheap_libraries(arena);
+    setenv("GO_DOUBLE_SKIP_WORK", "1", true);
     for (state->fail_at = 1;; state->fail_at++) {
         state->fallible = 0;
         go_frame frame;
-        GO_TRY (&frame, NULL)
-            run_on(start(BOTH_LIBRARIES, target, (go_engine_options){ 0 }), NULL);
+        GO_TRY (&frame, NULL) {
+            const subject s = start(BOTH_LIBRARIES, target, (go_engine_options){ 0 });
+            go_session_run(s.session, go_test_feeds(s.arena, s.model, NULL), 1, NULL);
+        }
         const graphopt_status status = go_leave(&frame);
         go_test_gpu_is_clean();
         if (state->fallible < state->fail_at)
@@ -248,6 +261,7 @@ GO_TEST(events_time_each_step_apart_from_the_copies)
     double upload_ns, download_ns;
     go_cuda_copy_times(ready.runner, &upload_ns, &download_ns);
     ck_assert(n_timed == ready.plan->steps.count && upload_ns > 0 && download_ns > 0);
+    ck_assert_int_eq(go_test_load_doubles()->graph_launches, 1);
     stop(s);
 }
 

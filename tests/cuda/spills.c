@@ -1,10 +1,31 @@
 /* The real NVRTC compiles the kernels, and ptxas finds registers for all that they hold. */
+#include <glob.h>
+
 #include "backends/cuda/runtime/compiler.h"
+#include "backends/cuda/runtime/library.h"
 #include "backends/cuda/source.h"
 #include "cuda/cases.h"
 #include "cuda/gpu.h"
 
+/* A folder from --dump-cuda, to compile in place of the usual kernels. */
+#define SOURCES getenv("GRAPHOPT_TEST_SOURCES")
+
 static const int archs[] = { 75, 80, 90 };
+
+static void assert_no_spills(go_arena *arena, go_cuda_unit *units, int count, int arch)
+{
+    ck_assert_int_gt(count, 0);
+    go_cuda_compile_units(arena, units, count, arch, NULL);
+    int n_spilling = 0;
+    for (const go_cuda_unit *unit = units; unit < units + count; unit++) {
+        ck_assert(!memcmp(unit->image.at, "\177ELF", 4));
+        if (strstr(unit->log, " 0 bytes spill stores, 0 bytes spill loads"))
+            continue;
+        fprintf(stderr, "%s: %s\n", unit->name, unit->log);
+        n_spilling++;
+    }
+    ck_assert_int_eq(n_spilling, 0);
+}
 
 /* Unless the test is thorough, each kernel goes to one architecture. The primitives, which all have
  * one skeleton, are thinned further. */
@@ -14,7 +35,7 @@ static bool is_taken(int group, int kernel, int arch)
     return go_test_is_thorough() || kernel % stride == arch;
 }
 
-GO_TEST_EACH(kernels_compile_with_no_spills, GO_TEST_CUDA_GROUPS *GO_COUNT(archs))
+GO_TEST_EACH(kernels_compile_with_no_spills, SOURCES ? 0 : GO_TEST_CUDA_GROUPS *GO_COUNT(archs))
 {
     const int group = i / GO_COUNT(archs), arch = i % GO_COUNT(archs);
     const go_target target =
@@ -30,15 +51,36 @@ GO_TEST_EACH(kernels_compile_with_no_spills, GO_TEST_CUDA_GROUPS *GO_COUNT(archs
                 const go_cuda_unit unit = { name, go_cuda_source_of(arena, k).text };
                 GO_PUSH(arena, &units, unit);
             }
-    ck_assert_int_gt(units.count, 0);
-    go_cuda_compile_units(arena, units.at, units.count, archs[arch], NULL);
-    int n_spilling = 0;
-    for (const go_cuda_unit *unit = units.at; unit < units.at + units.count; unit++) {
-        ck_assert(!memcmp(unit->image.at, "\177ELF", 4));
-        if (strstr(unit->log, " 0 bytes spill stores, 0 bytes spill loads"))
-            continue;
-        fprintf(stderr, "%s: %s\n", unit->name, unit->log);
-        n_spilling++;
+    assert_no_spills(arena, units.at, units.count, archs[arch]);
+}
+
+GO_TEST_EACH(dumped_source_compiles_with_no_spills, SOURCES ? GO_COUNT(archs) : 0)
+{
+    glob_t found;
+    ck_assert_msg(!glob(go_format(arena, "%s/*.cu", SOURCES), 0, NULL, &found), "no .cu files");
+    const int count = (int)found.gl_pathc;
+    go_cuda_unit *units = GO_NEW(arena, go_cuda_unit, count);
+    for (int k = 0; k < count; k++) {
+        const go_bytes text = go_file_map(arena, found.gl_pathv[k]);
+        units[k].name = go_strdup(arena, found.gl_pathv[k]);
+        units[k].source = go_format(arena, "%.*s", (int)text.size, (const char *)text.at);
     }
-    ck_assert_int_eq(n_spilling, 0);
+    globfree(&found);
+    assert_no_spills(arena, units, count, archs[i]);
+    fprintf(stderr, "%d kernels for sm_%d\n", count, archs[i]);
+}
+
+GO_TEST(the_real_libraries_have_every_function_that_is_asked_for)
+{
+    ck_assert_msg(go_cuda_blas.load()->usable, "%s", go_cuda_blas.load()->detail.str);
+    ck_assert_msg(go_cuda_dnn.load()->usable, "%s", go_cuda_dnn.load()->detail.str);
+}
+
+/* The toolkit's stub exports what a driver does, and refuses to start. */
+GO_TEST(a_real_driver_has_every_function_that_is_asked_for)
+{
+    if (!dlopen(GO_DOUBLE_TOOLKIT "/stubs/libcuda.so", RTLD_NOW))
+        go_test_skip("the toolkit has no stub of the driver");
+    ck_assert_msg(strstr(go_cuda_load_driver()->detail.str, "the toolkit's stub"), "%s",
+                  go_cuda_load_driver()->detail.str);
 }

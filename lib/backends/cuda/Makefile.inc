@@ -4,8 +4,9 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cuda/calibrate.c \
 	lib/backends/cuda/cost.c \
 	lib/backends/cuda/cuda.h \
-	lib/backends/cuda/direct.c \
+	lib/backends/cuda/direct.c lib/backends/cuda/direct.h \
 	lib/backends/cuda/family.c lib/backends/cuda/family.h \
+	lib/backends/cuda/indexed.c \
 	lib/backends/cuda/library.c lib/backends/cuda/library.h \
 	lib/backends/cuda/machine.c lib/backends/cuda/machine.h \
 	lib/backends/cuda/map.c \
@@ -16,6 +17,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cuda/source.c lib/backends/cuda/source.h \
 	lib/backends/cuda/space.c lib/backends/cuda/space.h \
 	lib/backends/cuda/tiled.c \
+	lib/backends/cuda/top_k.c \
 	lib/backends/cuda/window.c lib/backends/cuda/window.h
 
 if CUDA
@@ -44,6 +46,7 @@ cuda_skeletons = \
 	lib/backends/cuda/kernels/prelude.cuh \
 	lib/backends/cuda/kernels/row.cuh \
 	lib/backends/cuda/kernels/tile.cuh \
+	lib/backends/cuda/kernels/top_k.cuh \
 	lib/backends/cuda/kernels/transpose.cuh
 EXTRA_DIST += $(cuda_skeletons)
 BUILT_SOURCES += lib/backends/cuda/skeletons.inc

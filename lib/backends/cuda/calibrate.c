@@ -87,6 +87,7 @@ static void probe_tokens(go_graph *graph, int64_t size)
     const go_id y = input(graph, GO_ATTRS(size * 96, 2560));
     go_output(graph, go_transpose(graph, y, (const int64_t[]){ 1, 0 }));
     go_output(graph, go_unary(graph, GO_OP_SIGMOID, y));
+    go_output(graph, go_emit(graph, GO_OP_TOP_K, GO_ATTRS(1, 3, true), &y, 1));
 }
 
 static void probe_attention(go_graph *graph, int64_t size)

@@ -1,25 +1,41 @@
 /* Anchors computed straight from their definition, one thread for each pack of results: the
- * gathers, pad, short scans and the pools; and, as the slow path, any convolution or matrix product
- * in any type. The result's coordinates are i0, i1 and so on, and the anchor's value is left in
- * `given`. */
+ * gathers, pad, short scans and scatters, and the pools; and, as the slow path, any convolution or
+ * matrix product in any type. The result's coordinates are i0, i1 and so on, and the anchor's value
+ * is left in `given`. */
+#include "backends/cuda/direct.h"
+
 #include <inttypes.h>
 #include <string.h>
 
-#include "backends/cuda/family.h"
 #include "backends/cuda/window.h"
 #include "base/number.h"
 
 #define THREADS 128
-#define LONGEST_SCAN 8192 /* Each result is summed afresh, so the work is quadratic. */
+/* Each result of a scan is summed afresh, and each of a scatter looks through the indices. That is
+ * quadratic, so a longer one runs on the host. */
+#define MOST_QUADRATIC_TERMS 8192
 
-static const char *const result_names[GO_MAX_RANK] = { "i0", "i1", "i2", "i3", "i4",
+const char *const go_cuda_coordinates[GO_MAX_RANK] = { "i0", "i1", "i2", "i3", "i4",
                                                        "i5", "i6", "i7", "i8", "i9" };
 
-typedef struct direct_form {
-    const go_stage *stage;
-    go_cuda_axes order;  /* In which the threads count through the result. */
-    go_cuda_space space; /* An index for each of its axes. */
-} direct_form;
+go_cuda_space go_cuda_named_space(const go_type *shape, const char *const *names)
+{
+    go_cuda_space space = go_cuda_space_over(shape);
+    for (int axis = 0; axis < shape->rank; axis++)
+        go_cuda_add_index(&space, names[axis], go_cuda_axis_range(axis, axis + 1));
+    return space;
+}
+
+const char *go_cuda_load_at(go_cuda_printer *printer, const go_cuda_direct_form *form,
+                            const go_cuda_tensor *tensor, const char *const *names)
+{
+    go_cuda_space space = go_cuda_named_space(&tensor->operand->type, names);
+    space.width = form->space.width;
+    for (int axis = 0; axis < space.n_indices; axis++)
+        if (names[axis] == go_cuda_coordinates[form->space.along])
+            space.along = axis;
+    return go_cuda_load(printer, tensor, &space);
+}
 
 static const go_window *window_of(const go_stage *stage)
 {
@@ -33,11 +49,6 @@ static bool is_per_channel(const go_stage *stage)
            go_cuda_is_depthwise(stage);
 }
 
-static bool is_padded(const go_stage *stage, int axis)
-{
-    return stage->attrs.at[1 + axis] || stage->attrs.at[1 + stage->domain.rank + axis];
-}
-
 /* Whether neighbours along an axis of the result come from neighbours in the first operand. */
 static bool passes_through(const go_stage *stage, int axis)
 {
@@ -45,134 +56,20 @@ static bool passes_through(const go_stage *stage, int axis)
         return axis < stage->attrs.at[0] ||
                axis >= stage->attrs.at[0] + stage->operand[1].type.rank;
     if (stage->anchor == GO_OP_PAD)
-        return !is_padded(stage, axis);
+        return !go_cuda_is_padded(stage, axis);
     return axis == 1 && is_per_channel(stage);
 }
 
-/* An index for each axis of `shape`, named by `names`. */
-static go_cuda_space named_space(const go_type *shape, const char *const *names)
+static go_cuda_direct_form form_of(const go_stage *stage)
 {
-    go_cuda_space space = go_cuda_space_over(shape);
-    for (int axis = 0; axis < shape->rank; axis++)
-        go_cuda_add_index(&space, names[axis], go_cuda_axis_range(axis, axis + 1));
-    return space;
-}
-
-static direct_form form_of(const go_stage *stage)
-{
-    direct_form form = { stage, go_cuda_memory_order(&stage->out.access),
-                         named_space(&stage->domain, result_names) };
+    go_cuda_direct_form form = { stage, go_cuda_memory_order(&stage->out.access),
+                                 go_cuda_named_space(&stage->domain, go_cuda_coordinates) };
     if (form.order.count) {
         form.space.along = form.order.at[form.order.count - 1];
         if (passes_through(stage, form.space.along))
             go_cuda_pack_along(&form.space, form.space.along);
     }
     return form;
-}
-
-/* A load from an anchor's operand at the coordinates `names`. Its pack runs along the axis that has
- * the same coordinate as the result's pack. */
-static const char *load_at(go_cuda_printer *printer, const direct_form *form,
-                           const go_cuda_tensor *tensor, const char *const *names)
-{
-    go_cuda_space space = named_space(&tensor->operand->type, names);
-    space.width = form->space.width;
-    for (int axis = 0; axis < space.n_indices; axis++)
-        if (names[axis] == result_names[form->space.along])
-            space.along = axis;
-    return go_cuda_load(printer, tensor, &space);
-}
-
-/* Declares the coordinate along `axis` of x that `indices` holds at `place`. Returns its name. */
-static const char *print_index(go_cuda_printer *printer, const go_cuda_tensor *indices,
-                               const char *const *place, const go_cuda_tensor *x, int axis)
-{
-    const go_cuda_space space = named_space(&indices->operand->type, place);
-    go_cuda_say(printer, "const Index j%d = checked_index(%s, %" PRId64 ", control);", axis,
-                go_cuda_element(printer, indices, &space), x->operand->type.dim[axis]);
-    printer->may_fault = true;
-    return go_format(printer->arena, "j%d", axis);
-}
-
-static void print_gather(go_cuda_printer *printer, const direct_form *form)
-{
-    const go_cuda_tensor x = go_cuda_as_is(&form->stage->operand[0]);
-    const go_cuda_tensor indices = go_cuda_as_is(&form->stage->operand[1]);
-    const int axis = (int)form->stage->attrs.at[0], rank = indices.access.rank;
-    const char *names[GO_MAX_RANK] = { 0 };
-    for (int a = 0; a < x.access.rank; a++)
-        names[a] = a == axis ? print_index(printer, &indices, result_names + axis, &x, axis)
-                             : result_names[a < axis ? a : a + rank - 1];
-    go_cuda_say(printer, "const auto given = %s;", load_at(printer, form, &x, names));
-}
-
-static void print_gather_elements(go_cuda_printer *printer, const direct_form *form)
-{
-    const go_cuda_tensor x = go_cuda_as_is(&form->stage->operand[0]);
-    const go_cuda_tensor indices = go_cuda_as_is(&form->stage->operand[1]);
-    const int axis = (int)form->stage->attrs.at[0];
-    const char *names[GO_MAX_RANK];
-    memcpy(names, result_names, sizeof names);
-    names[axis] = print_index(printer, &indices, result_names, &x, axis);
-    go_cuda_say(printer, "const auto given = %s;", load_at(printer, form, &x, names));
-}
-
-static void print_gather_nd(go_cuda_printer *printer, const direct_form *form)
-{
-    const go_cuda_tensor x = go_cuda_as_is(&form->stage->operand[0]);
-    const go_cuda_tensor indices = go_cuda_as_is(&form->stage->operand[1]);
-    const int batch_axes = (int)form->stage->attrs.at[0], last = indices.access.rank - 1;
-    const int depth = (int)indices.operand->type.dim[last];
-    const char *names[GO_MAX_RANK] = { 0 }, *place[GO_MAX_RANK];
-    memcpy(place, result_names, sizeof place);
-    for (int axis = 0; axis < x.access.rank; axis++) {
-        place[last] = go_format(printer->arena, "Index(%d)", axis - batch_axes);
-        names[axis] = axis < batch_axes           ? result_names[axis]
-                      : axis < batch_axes + depth ? print_index(printer, &indices, place, &x, axis)
-                                                  : result_names[axis - batch_axes - depth + last];
-    }
-    go_cuda_say(printer, "const auto given = %s;", load_at(printer, form, &x, names));
-}
-
-static void print_iota(go_cuda_printer *printer, const direct_form *form)
-{
-    const go_cuda_tensor start = go_cuda_as_is(&form->stage->operand[0]);
-    go_cuda_say(printer, "const auto given = splat<1>(op_add(*%s, Long(i)));",
-                go_cuda_pointer(printer, &start));
-}
-
-static void print_pad(go_cuda_printer *printer, const direct_form *form)
-{
-    static const char *const modes[] = {
-        [GO_PAD_REFLECT] = "reflect", [GO_PAD_EDGE] = "edge", [GO_PAD_WRAP] = "wrap"
-    };
-    const go_stage *stage = form->stage;
-    const go_cuda_tensor x = go_cuda_as_is(&stage->operand[0]);
-    const int64_t mode = stage->attrs.at[0];
-    const char *names[GO_MAX_RANK] = { 0 };
-    go_text inside = { .arena = printer->arena };
-    go_text_add(&inside, "true");
-    for (int axis = 0; axis < stage->domain.rank; axis++) {
-        const int64_t size = x.operand->type.dim[axis];
-        names[axis] = result_names[axis];
-        if (!is_padded(stage, axis))
-            continue;
-        const char *at =
-            go_format(printer->arena, "i%d - %" PRId64, axis, stage->attrs.at[1 + axis]);
-        if (mode != GO_PAD_CONSTANT)
-            at =
-                go_format(printer->arena, "pad_%s(Offset(%s), %" PRId64 ")", modes[mode], at, size);
-        names[axis] = go_format(printer->arena, "j%d", axis);
-        go_cuda_say(printer, "const Index %s = %s;", names[axis], at);
-        go_text_add(&inside, " && j%d < %" PRId64, axis, size);
-    }
-    const char *value = load_at(printer, form, &x, names);
-    if (mode == GO_PAD_CONSTANT) {
-        const go_cuda_tensor fill = go_cuda_as_is(&stage->operand[1]);
-        value = go_format(printer->arena, "%s ? %s : splat<%d>(*%s)", go_text_string(&inside),
-                          value, form->space.width, go_cuda_pointer(printer, &fill));
-    }
-    go_cuda_say(printer, "const auto given = %s;", value);
 }
 
 static const char *sum_type(const go_stage *stage)
@@ -182,7 +79,7 @@ static const char *sum_type(const go_stage *stage)
 }
 
 /* Prints `sum = expression`, for each lane l of the packs `a` and, if there is one, `b`. */
-static void print_term(go_cuda_printer *printer, const direct_form *form, const char *a,
+static void print_term(go_cuda_printer *printer, const go_cuda_direct_form *form, const char *a,
                        const char *b, const char *expression)
 {
     go_cuda_say(printer, "const auto a = %s;", a);
@@ -193,13 +90,14 @@ static void print_term(go_cuda_printer *printer, const direct_form *form, const 
     go_cuda_say(printer, "}");
 }
 
-static void print_product(go_cuda_printer *printer, const direct_form *form, const char *a,
+static void print_product(go_cuda_printer *printer, const go_cuda_direct_form *form, const char *a,
                           const char *b)
 {
     print_term(printer, form, a, b, "multiply_add(widen(a.at[l]), widen(b.at[l]), sum[l])");
 }
 
-static void print_given(go_cuda_printer *printer, const direct_form *form, const char *expression)
+static void print_given(go_cuda_printer *printer, const go_cuda_direct_form *form,
+                        const char *expression)
 {
     const char *type = go_cuda_type_name(form->stage->instr[0].dtype);
     go_cuda_say(printer, "Pack<%s, %d> given;", type, form->space.width);
@@ -208,15 +106,15 @@ static void print_given(go_cuda_printer *printer, const direct_form *form, const
     go_cuda_say(printer, "}");
 }
 
-static void print_scan(go_cuda_printer *printer, const direct_form *form)
+static void print_scan(go_cuda_printer *printer, const go_cuda_direct_form *form)
 {
     const go_cuda_tensor x = go_cuda_as_is(&form->stage->operand[0]);
     const int axis = (int)form->stage->attrs.at[0];
     const char *names[GO_MAX_RANK];
-    memcpy(names, result_names, sizeof names);
+    memcpy(names, go_cuda_coordinates, sizeof names);
     names[axis] = "k";
     go_cuda_say(printer, "for (Index k = 0; k <= i%d; k++) {", axis);
-    print_term(printer, form, load_at(printer, form, &x, names), NULL,
+    print_term(printer, form, go_cuda_load_at(printer, form, &x, names), NULL,
                form->stage->anchor == GO_OP_CUM_SUM
                    ? "op_add(sum[l], widen(a.at[l]))"
                    : "k ? op_mul(sum[l], widen(a.at[l])) : widen(a.at[l])");
@@ -224,7 +122,7 @@ static void print_scan(go_cuda_printer *printer, const direct_form *form)
     print_given(printer, form, "sum[l]");
 }
 
-static void print_matmul(go_cuda_printer *printer, const direct_form *form)
+static void print_matmul(go_cuda_printer *printer, const go_cuda_direct_form *form)
 {
     const go_stage *stage = form->stage;
     const char *loads[2];
@@ -233,9 +131,10 @@ static void print_matmul(go_cuda_printer *printer, const direct_form *form)
         const int rank = tensor.access.rank;
         const char *names[GO_MAX_RANK] = { 0 };
         for (int axis = 0; axis < rank; axis++)
-            names[axis] =
-                axis == rank - 1 - side ? "k" : result_names[axis + stage->domain.rank - rank];
-        loads[side] = load_at(printer, form, &tensor, names);
+            names[axis] = axis == rank - 1 - side
+                              ? "k"
+                              : go_cuda_coordinates[axis + stage->domain.rank - rank];
+        loads[side] = go_cuda_load_at(printer, form, &tensor, names);
     }
     const go_type *a = &stage->operand[0].type;
     go_cuda_say(printer, "for (Index k = 0; k < %" PRId64 "; k++) {", a->dim[a->rank - 1]);
@@ -245,15 +144,16 @@ static void print_matmul(go_cuda_printer *printer, const direct_form *form)
 }
 
 /* What one tap of a convolution adds. `names` has the input's coordinates, but for its channel. */
-static void print_conv_tap(go_cuda_printer *printer, const direct_form *form, const char **names)
+static void print_conv_tap(go_cuda_printer *printer, const go_cuda_direct_form *form,
+                           const char **names)
 {
     const go_stage *stage = form->stage;
     const go_cuda_tensor x = go_cuda_as_is(&stage->operand[0]);
-    const char *weight_names[GO_MAX_RANK] = { result_names[1], "k", "t2", "t3", "t4" };
+    const char *weight_names[GO_MAX_RANK] = { go_cuda_coordinates[1], "k", "t2", "t3", "t4" };
     if (is_per_channel(stage)) {
         const go_cuda_tensor w = go_cuda_depthwise_weights(stage);
-        print_product(printer, form, load_at(printer, form, &x, names),
-                      load_at(printer, form, &w, weight_names));
+        print_product(printer, form, go_cuda_load_at(printer, form, &x, names),
+                      go_cuda_load_at(printer, form, &w, weight_names));
         return;
     }
     const go_cuda_tensor w = go_cuda_as_is(&stage->operand[1]);
@@ -266,8 +166,8 @@ static void print_conv_tap(go_cuda_printer *printer, const direct_form *form, co
         weight_names[0] = "c";
         weight_names[1] = go_format(printer->arena, "(i1 %% %" PRId64 ")", outputs);
     }
-    print_product(printer, form, load_at(printer, form, &x, names),
-                  load_at(printer, form, &w, weight_names));
+    print_product(printer, form, go_cuda_load_at(printer, form, &x, names),
+                  go_cuda_load_at(printer, form, &w, weight_names));
     go_cuda_say(printer, "}");
 }
 
@@ -282,12 +182,13 @@ static const char *inside_padding(go_cuda_printer *printer, const go_stage *stag
     return go_text_string(&text);
 }
 
-static void print_window(go_cuda_printer *printer, const direct_form *form)
+static void print_window(go_cuda_printer *printer, const go_cuda_direct_form *form)
 {
     const go_stage *stage = form->stage;
     const go_window *window = window_of(stage);
     const go_cuda_tensor x = go_cuda_as_is(&stage->operand[0]);
-    const char *names[GO_MAX_RANK] = { result_names[0], result_names[1], "j2", "j3", "j4" };
+    const char *names[GO_MAX_RANK] = { go_cuda_coordinates[0], go_cuda_coordinates[1], "j2", "j3",
+                                       "j4" };
     const bool pool = stage->n_anchor_operands == 1;
     if (pool)
         go_cuda_say(printer, "Index count = 0;");
@@ -301,7 +202,7 @@ static void print_window(go_cuda_printer *printer, const direct_form *form)
     const char *inside = go_cuda_say_tap(printer, stage);
     go_cuda_say(printer, "if (%s) {", inside);
     if (pool)
-        print_term(printer, form, load_at(printer, form, &x, names), NULL,
+        print_term(printer, form, go_cuda_load_at(printer, form, &x, names), NULL,
                    stage->anchor == GO_OP_AVG_POOL
                        ? "op_add(sum[l], widen(a.at[l]))"
                        : "count ? op_max(sum[l], widen(a.at[l])) : widen(a.at[l])");
@@ -322,16 +223,18 @@ static void print_window(go_cuda_printer *printer, const direct_form *form)
 }
 
 static const struct {
-    void (*print)(go_cuda_printer *printer, const direct_form *form);
+    go_cuda_say_anchor *print;
     bool sums;
 } anchors[GO_N_OPS] = {
-    [GO_OP_GATHER] = { print_gather },
-    [GO_OP_GATHER_ELEMENTS] = { print_gather_elements },
-    [GO_OP_GATHER_ND] = { print_gather_nd },
-    [GO_OP_IOTA] = { print_iota },
+    [GO_OP_GATHER] = { go_cuda_say_gather },
+    [GO_OP_GATHER_ELEMENTS] = { go_cuda_say_gather_elements },
+    [GO_OP_GATHER_ND] = { go_cuda_say_gather_nd },
+    [GO_OP_SCATTER_ELEMENTS] = { go_cuda_say_scatter_elements },
+    [GO_OP_SCATTER_ND] = { go_cuda_say_scatter_nd },
+    [GO_OP_IOTA] = { go_cuda_say_iota },
     [GO_OP_CUM_SUM] = { print_scan, true },
     [GO_OP_CUM_PROD] = { print_scan, true },
-    [GO_OP_PAD] = { print_pad },
+    [GO_OP_PAD] = { go_cuda_say_pad },
     [GO_OP_MATMUL] = { print_matmul, true },
     [GO_OP_CONV] = { print_window, true },
     [GO_OP_CONV_TRANSPOSE] = { print_window, true },
@@ -339,19 +242,24 @@ static const struct {
     [GO_OP_AVG_POOL] = { print_window, true },
 };
 
-static bool is_scan(const go_stage *stage)
+/* How long a scan or a scatter is. 0 for any other anchor. */
+static int64_t quadratic_length(const go_stage *stage)
 {
-    return stage->anchor == GO_OP_CUM_SUM || stage->anchor == GO_OP_CUM_PROD;
+    if (stage->anchor == GO_OP_CUM_SUM || stage->anchor == GO_OP_CUM_PROD)
+        return stage->domain.dim[stage->attrs.at[0]];
+    const bool scatters =
+        stage->anchor == GO_OP_SCATTER_ELEMENTS || stage->anchor == GO_OP_SCATTER_ND;
+    return scatters ? go_cuda_scatter_length(stage) : 0;
 }
 
 /* How many elements of the first operand make one of the result. */
 static double terms_of(const go_stage *stage)
 {
     const go_type *x = &stage->operand[0].type;
+    if (quadratic_length(stage))
+        return (double)quadratic_length(stage);
     if (!anchors[stage->anchor].sums)
         return 1;
-    if (is_scan(stage))
-        return (double)x->dim[stage->attrs.at[0]] / 2;
     if (stage->anchor == GO_OP_MATMUL)
         return (double)x->dim[x->rank - 1];
     const go_window *window = window_of(stage);
@@ -362,16 +270,16 @@ static double terms_of(const go_stage *stage)
 static void list_direct(const go_kernel *body, go_cuda_launches *launches)
 {
     const go_stage *stage = body->stage[0];
-    if (body->n_stages > 1 || !anchors[stage->anchor].print)
+    if (body->n_stages > 1 || !anchors[stage->anchor].print ||
+        quadratic_length(stage) > MOST_QUADRATIC_TERMS)
         return;
-    if (is_scan(stage) && stage->domain.dim[stage->attrs.at[0]] > LONGEST_SCAN)
-        return;
-    const direct_form form = form_of(stage);
+    const go_cuda_direct_form form = form_of(stage);
     const go_operand *x = &stage->operand[0];
     const double terms = terms_of(stage), points = (double)go_type_count(&stage->domain);
     /* In float32 a contraction has tiled rivals, so it wins here only where it is tiny. */
-    const bool general = is_scan(stage) || (anchors[stage->anchor].sums && !is_per_channel(stage) &&
-                                            stage->instr[0].dtype != GO_F32);
+    const bool general =
+        quadratic_length(stage) ||
+        (anchors[stage->anchor].sums && !is_per_channel(stage) && stage->instr[0].dtype != GO_F32);
     /* Where the operand lies in another order than the result, each load takes a sector. */
     const bool coalesces =
         x->type.rank != stage->domain.rank || x->type.rank == 0 ||
@@ -396,7 +304,7 @@ static void print_direct(go_cuda_printer *printer, const go_kernel *body, int va
 {
     (void)variant;
     const go_stage *stage = body->stage[0];
-    const direct_form form = form_of(stage);
+    const go_cuda_direct_form form = form_of(stage);
     go_cuda_say_size(printer, "COUNT", go_type_count(&stage->domain));
     go_cuda_say_int(printer, "WIDTH", form.space.width);
     go_cuda_say(printer, "INLINE void point(Index i) const {");

@@ -11,20 +11,16 @@ const go_cuda_family *const go_cuda_families[GO_CUDA_BLAS] = {
     [GO_CUDA_MATMUL] = &go_cuda_matmul,
     [GO_CUDA_CONV] = &go_cuda_conv,
     [GO_CUDA_ATTENTION] = &go_cuda_attention,
+    [GO_CUDA_TOP_K] = &go_cuda_top_k,
 };
 
 const char *const go_cuda_algorithms[] = {
-    [GO_CUDA_MAP] = "pointwise",
-    [GO_CUDA_TRANSPOSE] = "tiled-transpose",
-    [GO_CUDA_ROW] = "warp-row",
-    [GO_CUDA_DIRECT] = "direct",
-    [GO_CUDA_DEPTHWISE] = "depthwise",
-    [GO_CUDA_MATMUL] = "tiled-matmul",
-    [GO_CUDA_CONV] = "implicit-gemm",
-    [GO_CUDA_ATTENTION] = "online-softmax",
-    [GO_CUDA_BLAS] = "cublaslt",
-    [GO_CUDA_DNN] = "cudnn",
-    [GO_CUDA_HOST] = GO_CUDA_HOST_ALGORITHM,
+    [GO_CUDA_MAP] = "pointwise",       [GO_CUDA_TRANSPOSE] = "tiled-transpose",
+    [GO_CUDA_ROW] = "warp-row",        [GO_CUDA_DIRECT] = "direct",
+    [GO_CUDA_DEPTHWISE] = "depthwise", [GO_CUDA_MATMUL] = "tiled-matmul",
+    [GO_CUDA_CONV] = "implicit-gemm",  [GO_CUDA_ATTENTION] = "online-softmax",
+    [GO_CUDA_TOP_K] = "warp-select",   [GO_CUDA_BLAS] = "cublaslt",
+    [GO_CUDA_DNN] = "cudnn",           [GO_CUDA_HOST] = GO_CUDA_HOST_ALGORITHM,
     [GO_CUDA_N_FAMILIES] = NULL,
 };
 

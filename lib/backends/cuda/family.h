@@ -22,6 +22,7 @@ typedef enum go_cuda_family_id {
     GO_CUDA_MATMUL,
     GO_CUDA_CONV,
     GO_CUDA_ATTENTION,
+    GO_CUDA_TOP_K,
     GO_CUDA_BLAS,
     GO_CUDA_DNN,
     GO_CUDA_HOST,
@@ -57,7 +58,7 @@ typedef struct go_cuda_family {
 } go_cuda_family;
 
 extern const go_cuda_family go_cuda_map, go_cuda_transpose, go_cuda_row, go_cuda_direct,
-    go_cuda_depthwise, go_cuda_matmul, go_cuda_conv, go_cuda_attention;
+    go_cuda_depthwise, go_cuda_matmul, go_cuda_conv, go_cuda_attention, go_cuda_top_k;
 
 /* The families before GO_CUDA_BLAS, which are generated. */
 extern const go_cuda_family *const go_cuda_families[GO_CUDA_BLAS];

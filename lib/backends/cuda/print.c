@@ -82,6 +82,13 @@ const char *go_cuda_type_name(go_dtype dtype)
     return names[dtype];
 }
 
+const char *go_cuda_wide_type_name(go_dtype dtype)
+{
+    if (go_dtype_is_float(dtype))
+        return dtype == GO_F64 ? "double" : "float";
+    return dtype == GO_U64 ? "ULong" : "Long";
+}
+
 const char *go_cuda_pointer(go_cuda_printer *printer, const go_cuda_tensor *tensor)
 {
     int i = 0;

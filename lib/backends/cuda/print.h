@@ -32,7 +32,11 @@ void go_cuda_say_int(go_cuda_printer *printer, const char *name, int value);
 void go_cuda_say_coordinates(go_cuda_printer *printer, const char *prefix, const char *index,
                              const go_type *shape, go_cuda_axes axes);
 
+/* An element's type; and float, double or 64 bits, in which such elements are summed or shuffled.
+ */
 const char *go_cuda_type_name(go_dtype dtype);
+const char *go_cuda_wide_type_name(go_dtype dtype);
+
 const char *go_cuda_pointer(go_cuda_printer *printer, const go_cuda_tensor *tensor);
 
 /* Expressions for the place that the space's indices name: its distance from the tensor's pointer,

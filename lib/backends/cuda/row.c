@@ -164,14 +164,6 @@ static void list_row(const go_kernel *body, go_cuda_launches *launches)
     }
 }
 
-/* Sums are kept in float, double or 64 bits. */
-static const char *accumulator_type(go_dtype dtype)
-{
-    if (go_dtype_is_float(dtype))
-        return dtype == GO_F64 ? "double" : "float";
-    return dtype == GO_U64 ? "ULong" : "Long";
-}
-
 static const char *combiner(go_op op)
 {
     return op == GO_OP_REDUCE_MAX    ? "op_max"
@@ -195,7 +187,8 @@ static void print_uniform(go_cuda_printer *printer, const row_form *form, int le
 {
     for (int i = 0; i < form->stage->n_instrs; i++) {
         const go_instr *instr = &form->stage->instr[i];
-        const char *type = go_cuda_type_name(instr->dtype), *sum = accumulator_type(instr->dtype);
+        const char *type = go_cuda_type_name(instr->dtype),
+                   *sum = go_cuda_wide_type_name(instr->dtype);
         if (form->level[i] != level || form->varying & GO_CUDA_INSTR(i))
             continue;
         if (instr->op == GO_OP_INPUT) {
@@ -225,7 +218,7 @@ static void print_element(go_cuda_printer *printer, const row_form *form, int pa
         const char *type = go_cuda_type_name(instr->dtype);
         if (ends_pass(form, i, pass))
             go_cuda_say(printer, "s%d = %s(s%d, convert<%s>(v%d));", i, combiner(instr->op), i,
-                        accumulator_type(instr->dtype), instr->arg[0]);
+                        go_cuda_wide_type_name(instr->dtype), instr->arg[0]);
         if (!(used & GO_CUDA_INSTR(i)))
             continue;
         if (known & GO_CUDA_INSTR(i))
@@ -250,7 +243,7 @@ static go_cuda_instrs print_pass(go_cuda_printer *printer, const row_form *form,
     const int width = form->space.width;
     for (int i = 0; i < stage->n_instrs; i++)
         if (ends_pass(form, i, pass))
-            go_cuda_say(printer, "%s s%d = %s;", accumulator_type(stage->instr[i].dtype), i,
+            go_cuda_say(printer, "%s s%d = %s;", go_cuda_wide_type_name(stage->instr[i].dtype), i,
                         identity(&stage->instr[i]));
     go_cuda_say(printer, "#pragma unroll%s",
                 shape->keeps           ? ""

@@ -121,7 +121,7 @@ static bool do_copy(const void *data)
         from = go_double_bytes(from, job->size_bytes);
     if (!to || !from)
         return false;
-    if (job->to_device && !go_double_computes())
+    if (!go_double_computes() && job->size_bytes > GAP_BYTES)
         return true;
     if (job->fills)
         memset(to, *(const unsigned char *)from, job->size_bytes);

@@ -247,9 +247,14 @@ CUresult cuEventDestroy(CUevent hEvent)
     return destroy(EVENT, hEvent);
 }
 
+static CUevent event_in(const void *data)
+{
+    return *(const CUevent *)data;
+}
+
 static bool stamp(const void *data)
 {
-    event *e = find_object(EVENT, *(const CUevent *)data);
+    event *e = find_object(EVENT, event_in(data));
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     if (e)
@@ -257,16 +262,31 @@ static bool stamp(const void *data)
     return true;
 }
 
-CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
+static CUresult record(CUevent handle, stream *s)
 {
-    CALL(IN_CONTEXT | FALLIBLE);
-    event *e = find_object(EVENT, hEvent);
-    stream *s = find_stream(hStream);
-    REQUIRE(e && s, CUDA_ERROR_INVALID_HANDLE);
+    event *e = find_object(EVENT, handle);
+    REQUIRE(e, CUDA_ERROR_INVALID_HANDLE);
     e->captured = s->capture;
-    const CUresult result = e->captured ? CUDA_SUCCESS : submit(s, stamp, &hEvent, sizeof hEvent);
+    const CUresult result = e->captured ? CUDA_SUCCESS : submit(s, stamp, &handle, sizeof handle);
     e->recorded = end_of(s);
     return result;
+}
+
+/* In a capture, only an external record becomes a node. */
+CUresult cuEventRecordWithFlags(CUevent hEvent, CUstream hStream, unsigned flags)
+{
+    CALL(IN_CONTEXT | FALLIBLE);
+    stream *s = find_stream(hStream);
+    REQUIRE(s, CUDA_ERROR_INVALID_HANDLE);
+    if (flags == CU_EVENT_RECORD_DEFAULT)
+        return record(hEvent, s);
+    REQUIRE(flags == CU_EVENT_RECORD_EXTERNAL && s->capture, CUDA_ERROR_INVALID_VALUE);
+    return submit(s, stamp, &hEvent, sizeof hEvent);
+}
+
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
+{
+    return cuEventRecordWithFlags(hEvent, hStream, CU_EVENT_RECORD_DEFAULT);
 }
 
 /* A real capture may also fork to another stream. This one refuses. */
@@ -369,8 +389,13 @@ CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream)
     stream *s = find_stream(hStream);
     REQUIRE(ready && s, CUDA_ERROR_INVALID_VALUE);
     REQUIRE(!spoils(s), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    for (const task *node = ready->nodes.first; node; node = node->next)
-        submit(s, node->work, node->data, node->size_bytes);
+    for (const task *node = ready->nodes.first; node; node = node->next) {
+        const CUresult result = node->work == stamp
+                                    ? record(event_in(node->data), s)
+                                    : submit(s, node->work, node->data, node->size_bytes);
+        if (result != CUDA_SUCCESS)
+            return result;
+    }
     go_double.graph_launches++;
     return CUDA_SUCCESS;
 }

@@ -2,13 +2,18 @@
 // INTERLEAVED, neighbouring threads take neighbouring rows, which coalesces where rows are columns
 // in memory.
 
+template <class T> INLINE T from_other_lane(T own, unsigned apart)
+{
+    return __shfl_xor_sync(0xffffffffu, own, apart);
+}
+
 // Combines one value from each of a row's threads, and gives all of them the result.
 template <class Body, class T, class Combine> INLINE T across_row(T value, Combine combine)
 {
     constexpr unsigned NEAREST = Body::INTERLEAVED ? Body::ROWS : 1, SPAN = NEAREST * Body::LANES;
 #pragma unroll
     for (unsigned apart = NEAREST; apart < (SPAN < 32 ? SPAN : 32); apart *= 2)
-        value = combine(value, __shfl_xor_sync(0xffffffffu, value, apart));
+        value = combine(value, from_other_lane(value, apart));
     if constexpr (SPAN > 32) {
         struct Parts {
             T of_thread[Body::THREADS];

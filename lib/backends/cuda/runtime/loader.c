@@ -94,6 +94,8 @@ static void load_driver(void)
         SAY(&driver, "CUDA %d.%d", driver.major, driver.minor);
     else if (result == CUDA_ERROR_NO_DEVICE)
         SAY(&driver, "the NVIDIA driver finds no device; check CUDA_VISIBLE_DEVICES");
+    else if (result == CUDA_ERROR_STUB_LIBRARY)
+        SAY(&driver, "libcuda.so.1 is the toolkit's stub, and no driver; check LD_LIBRARY_PATH");
     else
         SAY(&driver, "the NVIDIA driver does not start (%.200s)", go_cuda_error_text(result).str);
 }

@@ -27,7 +27,7 @@ CUresult CUDAAPI cuEventElapsedTime(float *, CUevent, CUevent); // NOLINT: older
     X(cuLaunchKernel) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)                  \
     X(cuStreamWaitEvent) X(cuStreamBeginCapture) X(cuStreamEndCapture)                             \
     X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize)                      \
-    X(cuEventElapsedTime)                                                                          \
+    X(cuEventElapsedTime) X(cuEventRecordWithFlags)                                                \
     X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
 
 #define GO_CUDA_NVRTC_CALLS(X)                                                                     \

@@ -9,14 +9,20 @@
 
 #define MOST_PARAMETERS (GO_MAX_STAGES * GO_MAX_OPERANDS + 3)
 
+/* Inputs go up in pieces of this size, each while the next is copied into pinned memory. */
+#define PIECE_BYTES (256 << 10)
+
+/* A timed run's events. One follows each step, and one the download. */
+enum { BEFORE_UPLOAD, AFTER_UPLOAD, BEFORE_STEPS, N_FIXED_MARKS };
+
 enum { FAULT_INDEX = 1, FAULT_DIVISION }; /* As in kernels/prelude.cuh. */
 
-/* An executable that this runner has run. Its arena holds the reference, and then the graph. */
+/* An executable that this runner has run. Its arena holds the reference, and then the graphs. */
 typedef struct binding {
     struct binding *next;
     go_arena *arena;
     const go_executable *executable;
-    CUgraphExec graph;
+    CUgraphExec graphs[2]; /* Of a whole run; and the same with a mark after each step. */
 } binding;
 
 /* Memory that is replaced when more is needed. */
@@ -50,6 +56,7 @@ typedef struct run {
     double *step_ns;
     bool on_device;
     CUstream stream;
+    bool capturing;
 } run;
 
 /* Waits for the last run, and forgets the executables that are retired, or else all of them. */
@@ -130,7 +137,7 @@ static void make_room(const run *job)
         runner->pinned = go_cuda_alloc_pinned(arena, runner->device, host_bytes);
         keep(&runner->on_host, arena, host_bytes);
     }
-    while (job->step_ns && runner->marks.count < job->end - job->first + 3) {
+    while (job->step_ns && runner->marks.count <= N_FIXED_MARKS + job->end - job->first) {
         CUevent event = go_cuda_new_event(runner->arena, runner->device, CU_EVENT_DEFAULT);
         GO_PUSH(runner->arena, &runner->marks, event);
     }
@@ -214,61 +221,77 @@ static void queue_step(const run *job, const go_cuda_step *step)
     }
 }
 
-/* Marks lie before the upload, before each step, before the download, and after it. */
 static void mark(const run *job, int index)
 {
     if (job->step_ns)
-        GO_CU(cuEventRecord, job->runner->marks.at[index], job->stream);
+        GO_CU(cuEventRecordWithFlags, job->runner->marks.at[index], job->stream,
+              job->capturing ? CU_EVENT_RECORD_EXTERNAL : CU_EVENT_RECORD_DEFAULT);
 }
 
 static void queue_steps(void *argument)
 {
     const run *job = argument;
+    mark(job, BEFORE_STEPS);
     for (int i = job->first; i < job->end; i++) {
         queue_step(job, &job->executable->steps[i]);
-        mark(job, i - job->first + 2);
+        mark(job, N_FIXED_MARKS + i - job->first);
     }
 }
 
+/* A timed run is a graph too. Otherwise a short kernel's time would be that of the host's call. */
 static void queue_work(run *job, binding *bound)
 {
     const go_executable *executable = job->executable;
-    if (job->step_ns || executable->uses_host || job->first > 0 || job->end == 0 ||
+    if (executable->uses_host || job->first > 0 || job->end == 0 ||
         job->end < executable->plan->steps.count) {
         queue_steps(job);
         return;
     }
-    if (!bound->graph) {
+    CUgraphExec *graph = &bound->graphs[job->step_ns != NULL];
+    if (!*graph) {
         /* A library's first call may load code and allocate, which a capture forbids. */
         if (executable->uses_library)
             queue_steps(job);
         run recorded = *job;
         recorded.stream = job->runner->stream;
-        bound->graph = go_cuda_capture(bound->arena, job->runner->device, recorded.stream,
-                                       queue_steps, &recorded);
+        recorded.capturing = true;
+        *graph = go_cuda_capture(bound->arena, job->runner->device, recorded.stream, queue_steps,
+                                 &recorded);
     }
-    GO_CU(cuGraphLaunch, bound->graph, job->stream);
+    GO_CU(cuGraphLaunch, *graph, job->stream);
+}
+
+/* Sends the pinned memory from `*sent` up to `end`, if that is at least `least_bytes`. */
+static void send_up(const run *job, size_t *sent, size_t end, size_t least_bytes)
+{
+    if (end - *sent < least_bytes)
+        return;
+    GO_CU(cuMemcpyHtoDAsync, job->runner->memory + *sent, job->runner->pinned + *sent, end - *sent,
+          job->stream);
+    *sent = end;
 }
 
 static void queue_inputs(const run *job)
 {
     const go_runner *runner = job->runner;
     const go_executable *executable = job->executable;
+    size_t sent = executable->inputs_at;
+    mark(job, BEFORE_UPLOAD);
     for (int i = 0; i < executable->plan->inputs.count; i++) {
         const size_t at = executable->input_at[i];
         const size_t size_bytes = go_type_bytes(&executable->plan->inputs.at[i]);
         if (size_bytes && job->on_device)
             GO_CU(cuMemcpyDtoDAsync, runner->memory + at, (uintptr_t)job->inputs[i], size_bytes,
                   job->stream);
-        else if (size_bytes)
-            memcpy(runner->pinned + at, job->inputs[i], size_bytes);
+        for (size_t done = 0; done < size_bytes && !job->on_device; done += PIECE_BYTES) {
+            const size_t piece = size_bytes - done < PIECE_BYTES ? size_bytes - done : PIECE_BYTES;
+            memcpy(runner->pinned + at + done, (const char *)job->inputs[i] + done, piece);
+            send_up(job, &sent, at + done + piece, PIECE_BYTES);
+        }
     }
-    const size_t at = executable->inputs_at;
-    mark(job, 0);
-    if (!job->on_device && executable->arena_at > at)
-        GO_CU(cuMemcpyHtoDAsync, runner->memory + at, runner->pinned + at,
-              executable->arena_at - at, job->stream);
-    mark(job, 1);
+    if (!job->on_device)
+        send_up(job, &sent, executable->arena_at, 1);
+    mark(job, AFTER_UPLOAD);
 }
 
 static void check_for_faults(const run *job)
@@ -276,7 +299,7 @@ static void check_for_faults(const run *job)
     go_runner *runner = job->runner;
     uint32_t fault;
     memcpy(&fault, runner->pinned, sizeof fault);
-    GO_REQUIRE(fault != FAULT_INDEX, "a gather's index is out of range");
+    GO_REQUIRE(fault != FAULT_INDEX, "an index of a gather or a scatter is out of range");
     GO_REQUIRE(fault != FAULT_DIVISION, "integer division by zero");
 }
 
@@ -287,7 +310,7 @@ static void deliver_outputs(const run *job)
     if (!job->on_device || executable->may_fault) {
         GO_CU(cuMemcpyDtoHAsync, runner->pinned, runner->memory,
               job->on_device ? sizeof(uint32_t) : executable->inputs_at, job->stream);
-        mark(job, job->end - job->first + 2);
+        mark(job, N_FIXED_MARKS + job->end - job->first);
         GO_CU(cuStreamSynchronize, job->stream);
         check_for_faults(job);
     }
@@ -326,10 +349,10 @@ static void queue_run(run *job)
     runner->clean = true;
     if (!job->step_ns)
         return;
-    runner->upload_ns = ns_after_mark(runner, 0);
+    runner->upload_ns = ns_after_mark(runner, BEFORE_UPLOAD);
     for (int i = job->first; i < job->end; i++)
-        job->step_ns[i] = ns_after_mark(runner, i - job->first + 1);
-    runner->download_ns = ns_after_mark(runner, job->end - job->first + 1);
+        job->step_ns[i] = ns_after_mark(runner, BEFORE_STEPS + i - job->first);
+    runner->download_ns = ns_after_mark(runner, BEFORE_STEPS + job->end - job->first);
 }
 
 /* A run that fails leaves nothing queued. */
