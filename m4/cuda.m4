@@ -39,6 +39,8 @@ AS_IF([test -n "$go_cuda"], [
         #error too old
         #endif]])
     CPPFLAGS=$go_saved
+    CUDNN_LIBRARY=$CUDA_LIBDIR/libcudnn.so.9
+    test -f "$CUDNN_LIBRARY" || CUDNN_LIBRARY=$($CC -print-file-name=libcudnn.so.9)
 
     dnl The tests run generated kernels on the host: as C++, and under ASan where that links.
     AC_CACHE_CHECK([whether $CC compiles C++17], [go_cv_cxx], [
@@ -54,9 +56,10 @@ AS_IF([test -n "$go_cuda"], [
 AC_SUBST([CUDA_CPPFLAGS])
 AC_SUBST([CUDA_LIBDIR])
 AC_SUBST([CUDA_MAJOR])
+AC_SUBST([CUDNN_LIBRARY])
 AC_SUBST([ASAN_LDFLAGS])
 AM_CONDITIONAL([CUDA], [test -n "$go_cuda"])
 AM_CONDITIONAL([CUDA_DOUBLES], [test -n "$go_cuda" && test "$go_cv_cxx" = yes &&
-    test -f "$CUDA_LIBDIR/libcudnn.so.9" &&
+    test -f "$CUDNN_LIBRARY" &&
     test "$ac_cv_header_cublasLt_h$ac_cv_header_cudnn_h" = yesyes])
 ])

@@ -28,19 +28,18 @@ tests_cuda_kernels_LDADD = $(cuda_test_libs)
 tests_cuda_kernels_LDFLAGS = $(ASAN_LDFLAGS)
 tests_cuda_models_LDADD = $(cuda_test_libs)
 tests_cuda_models_LDFLAGS = $(ASAN_LDFLAGS)
-tests_cuda_runtime_LDADD = $(cuda_test_libs)
-tests_cuda_runtime_LDFLAGS = $(ASAN_LDFLAGS)
+tests_cuda_runtime_LDADD = tests/cuda/libgpu.la $(API_TEST_LIBS)
 tests_cuda_strictness_LDADD = $(cuda_test_libs)
 tests_cuda_strictness_LDFLAGS = $(ASAN_LDFLAGS)
 tests_cuda_spills_LDADD = $(cuda_test_libs)
 
 BUILT_SOURCES += tests/cuda/paths.h
 CLEANFILES += tests/cuda/paths.h tests/cuda/graphopt $(cuda_doubles)
-tests/cuda/paths.h:
+tests/cuda/paths.h: config.status
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && printf '#define GO_DOUBLE_%s "%s"\n' \
 	    CC '$(filter-out ccache,$(CC))' MAJOR '$(CUDA_MAJOR)' TOOLKIT '$(CUDA_LIBDIR)' \
 	    LIBRARIES '$(abs_builddir)/$(cuda_libs)' FOLDER '$(abs_builddir)/tests/cuda/compiled' \
-	    BUILTINS '$(abs_srcdir)/tests/cuda/doubles/builtins.cuh' >$@
+	    CUDNN '$(CUDNN_LIBRARY)' BUILTINS '$(abs_srcdir)/tests/cuda/doubles/builtins.cuh' >$@
 
 # The doubles have the real libraries' names. They are never installed.
 cuda_libs = tests/cuda/lib

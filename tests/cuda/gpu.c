@@ -141,6 +141,27 @@ static go_plan guarded(go_arena *arena, const go_body *body, const go_kernel *ke
     return plan;
 }
 
+/* A real library may refuse, and then a generated kernel is tested in its place. */
+static void say_refusal(void *user, const char *message)
+{
+    (void)user;
+    fprintf(stderr, "%s\n", message);
+    ck_assert_msg(go_test_gpu_is_real(), "%s", message);
+}
+
+static const go_executable *compile_aloud(go_arena *arena, const go_target *target,
+                                          const go_plan *plan)
+{
+    static const go_host host = { .log = say_refusal };
+    const go_backend *backend = target->backend;
+    const go_executable *volatile executable = NULL;
+    go_frame frame;
+    GO_TRY (&frame, &host)
+        executable = backend->compile(arena, target, plan, backend->new_weights(arena, target));
+    ck_assert_msg(go_leave(&frame) == GRAPHOPT_OK, "%s", go_last_error());
+    return executable;
+}
+
 double go_test_cuda_error(const go_target *target, const go_body *body, const go_kernel *kernel)
 {
     go_arena *arena = go_arena_new();
@@ -148,8 +169,7 @@ double go_test_cuda_error(const go_target *target, const go_body *body, const go
     const go_plan plan = guarded(arena, body, kernel);
     go_tensor got = go_tensor_new(arena, plan.outputs.at), want = go_tensor_new(arena, &got.type);
     go_test_interpret(&plan, NULL, &want.data);
-    const go_executable *executable =
-        backend->compile(arena, target, &plan, backend->new_weights(arena, target));
+    const go_executable *executable = compile_aloud(arena, target, &plan);
     backend->run(backend->new_runner(arena, target, NULL), executable, NULL, &got.data, 0,
                  plan.steps.count, NULL);
     got.type = want.type = body->plan.outputs.at[0];

@@ -37,7 +37,7 @@ static void networks(go_arena *arena, const go_target *target)
     with_libraries->user = GO_COPY(arena, &cheap, 1);
     for (int i = 0; i < 6; i++) {
         const go_onnx_model *model =
-            go_test_model(arena, "%s", i % 2 ? GO_TEST_TRANSFORMER : GO_TEST_RESNET);
+            go_test_model(arena, "%s", i % 2 ? GO_TEST_SMALL_TRANSFORMER : GO_TEST_SMALL_RESNET);
         const int n_feeds = go_feed_count(&model->graph);
         const go_tensor *feeds = go_test_feeds(arena, model, NULL);
         const go_tensor *want = go_reference_run(arena, model, feeds, n_feeds, NULL);

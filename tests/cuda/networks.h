@@ -2,7 +2,7 @@
 #ifndef GO_TESTS_CUDA_NETWORKS_H
 #define GO_TESTS_CUDA_NETWORKS_H
 
-#define GO_TEST_RESNET                                                                             \
+#define GO_TEST_SMALL_RESNET                                                                       \
     "(float[1,3,20,20] image) => (y) {"                                                            \
     "  S = float[16] B = float[16] M = float[16] V = float[16] {30} B2 = float[32]"                \
     "  W0 = float[16,3,5,5] W1 = float[16,16,3,3] W2 = float[16,16,3,3] W3 = float[32,16,3,3]"     \
@@ -18,7 +18,7 @@
     "  a5 = Add(c4, c5) r5 = Relu(a5) g = GlobalAveragePool(r5) f = Flatten(g)"                    \
     "  y = Gemm<transB=1>(f, W6, B6) }"
 
-#define GO_TEST_TRANSFORMER                                                                        \
+#define GO_TEST_SMALL_TRANSFORMER                                                                  \
     "opset 20 (int64[2,12] tokens, float[2,1,1,12] mask) => (y) {"                                 \
     "  E = float[5,32] P = float[12,32] G = float[32] B = float[32] K = float {0.02}"              \
     "  WQ = float[32,32] WK = float[32,32] WV = float[32,32] WO = float[32,32]"                    \

@@ -37,7 +37,7 @@ GO_TEST_EACH(any_machine_plans_for_a_built_in_gpu, 4)
     ck_assert_int_eq(target->profile->grade, GO_PROFILE_ESTIMATED);
     for (int network = 0; network < 2; network++) {
         const go_plan *plan =
-            plan_of(arena, target, network ? GO_TEST_TRANSFORMER : GO_TEST_RESNET);
+            plan_of(arena, target, network ? GO_TEST_SMALL_TRANSFORMER : GO_TEST_SMALL_RESNET);
         ck_assert_int_eq(count_of(plan, GO_CUDA_HOST), 0);
         ck_assert_int_eq(count_of(plan, GO_CUDA_ATTENTION), network);
         ck_assert_double_lt(plan->predicted_ns, plan->baseline_ns / 1.5);

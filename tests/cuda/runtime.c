@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "cuda/gpu.h"
 #include "support/answers.h"
+#include "support/api.h"
 #include "support/folder.h"
 
 #define OK(name, ...) ck_assert_int_eq(GO_DOUBLE(name)(__VA_ARGS__), CUDA_SUCCESS)
@@ -207,15 +208,18 @@ GO_TEST_EACH(bad_data_fails_one_run_only, 2)
     stop(s);
 }
 
-/* Two runs are queued, on the default stream and on the caller's own, before either is waited for.
- */
-GO_TEST(a_run_takes_device_memory_and_a_stream_and_does_not_wait)
+/* Two runs are queued, on the default stream and on the caller's, before either is waited for. */
+GO_TEST(the_api_takes_device_memory_and_a_stream_and_does_not_wait)
 {
     const go_double_state *state = go_test_load_doubles();
-    const subject s = start_plainly(MLP);
+    graphopt_model *model = go_test_api_model(arena, MLP);
+    graphopt_engine *engine;
+    graphopt_session *session;
+    GO_ASSERT_OK(graphopt_engine_new(model, GO_OPTIONS("device=cuda"), &engine));
+    GO_ASSERT_OK(graphopt_session_new(engine, &session));
     const go_tensor x[] = { go_test_tensor(arena, "float[2,8]"),
                             go_test_tensor(arena, "float[2,8] {-1}") };
-    const go_ready ready = go_session_prepare(s.session, x, 1);
+    const go_tensor got = go_test_tensor(arena, "float[2,12]");
     CUcontext context, current;
     CUstream streams[2] = { 0 };
     CUdeviceptr memory;
@@ -224,25 +228,29 @@ GO_TEST(a_run_takes_device_memory_and_a_stream_and_does_not_wait)
     OK(cuStreamCreate, &streams[1], CU_STREAM_NON_BLOCKING);
     OK(cuMemAlloc, &memory, 1024);
     for (int k = 0; k < 2; k++) {
-        const CUdeviceptr in = memory + 512 * k + 4, out = in + 256;
-        OK(cuMemcpyHtoDAsync, in, x[k].data, go_type_bytes(&x[k].type), streams[k]);
-        go_cuda_run_on_stream(ready.runner, ready.executable, (const void *[]){ (void *)in },
-                              (void *[]){ (void *)out }, streams[k]);
+        const CUdeviceptr at = memory + 512 * k + 4;
+        const graphopt_tensor in = go_test_public("x", &(go_tensor){ x[k].type, (void *)at });
+        const graphopt_tensor out =
+            go_test_public("y", &(go_tensor){ got.type, (void *)(at + 256) });
+        OK(cuMemcpyHtoDAsync, at, x[k].data, go_type_bytes(&x[k].type), streams[k]);
+        GO_ASSERT_OK(graphopt_session_enqueue(session, &in, 1, &out, 1, streams[k]));
     }
     ck_assert_int_eq(state->launches, 0);
     for (int k = 1; k >= 0; k--) {
-        const go_tensor got = go_tensor_new(arena, ready.plan->outputs.at);
+        const go_tensor want = go_test_api_reference(arena, model, &x[k]);
         OK(cuMemcpyDtoHAsync, got.data, memory + 512 * k + 260, go_type_bytes(&got.type),
            streams[k]);
         OK(cuStreamSynchronize, streams[k]);
-        go_test_assert_close(&got, go_reference_run(arena, s.model, &x[k], 1, NULL));
+        go_test_assert_close(&got, &want);
     }
     OK(cuMemFree, memory);
     OK(cuStreamDestroy, streams[1]);
     OK(cuCtxPopCurrent, &current);
     ck_assert_ptr_eq(current, context);
     OK(cuDevicePrimaryCtxRelease, 0);
-    stop(s);
+    graphopt_session_free(session);
+    graphopt_engine_free(engine);
+    go_test_gpu_is_clean();
 }
 
 static void count_timed(void *count, const go_plan *plan, const double *step_ns)

@@ -26,10 +26,9 @@ static go_kernel kernel_of(const go_kernel *body, go_cuda_family_id family,
                          .scratch_bytes = launch->scratch_bytes,
                          .price = price };
     for (int s = 0; s < body->n_stages; s++) {
-        /* A stage is named for what runs it, and the id is that of the whole kernel. */
-        const go_cuda_family_id named = family == GO_CUDA_ATTENTION
-                                            ? (s == 1 ? family : GO_CUDA_MATMUL)
-                                            : (s == body->n_stages - 1 ? family : GO_CUDA_MAP);
+        /* The id is that of the whole kernel, but a prologue is named as the map that it is. */
+        const bool prologue = family != GO_CUDA_ATTENTION && s < body->n_stages - 1;
+        const go_cuda_family_id named = prologue ? GO_CUDA_MAP : family;
         kernel.stage[s] = body->stage[s];
         kernel.algorithm[s] = (go_algorithm){ .name = go_cuda_algorithms[named],
                                               .id = (int)family,

@@ -5,7 +5,7 @@
 
 #include "cuda/doubles/double.h"
 
-#define REAL_LIBRARY "libcublasLt.so." GO_DOUBLE_MAJOR
+#define REAL_LIBRARY GO_DOUBLE_TOOLKIT "/libcublasLt.so." GO_DOUBLE_MAJOR
 
 #define WORKSPACE_BYTES 4096 /* What the algorithm uses, if it is allowed to. */
 

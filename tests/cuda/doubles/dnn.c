@@ -5,7 +5,7 @@
 
 #include "cuda/doubles/double.h"
 
-#define REAL_LIBRARY "libcudnn.so.9"
+#define REAL_LIBRARY GO_DOUBLE_CUDNN
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 

@@ -75,7 +75,7 @@ static inline bool go_double_computes(void)
 }
 
 /* A function of the real library, whose file REAL_LIBRARY names. */
-#define REAL(name) ((__typeof__(name) *)go_double_real(GO_DOUBLE_TOOLKIT "/" REAL_LIBRARY, #name))
+#define REAL(name) ((__typeof__(name) *)go_double_real(REAL_LIBRARY, #name))
 
 static inline void *go_double_real(const char *path, const char *name)
 {

@@ -4,7 +4,7 @@
 
 #include "cuda/doubles/double.h"
 
-#define REAL_LIBRARY "libnvrtc.so." GO_DOUBLE_MAJOR
+#define REAL_LIBRARY GO_DOUBLE_TOOLKIT "/libnvrtc.so." GO_DOUBLE_MAJOR
 
 struct _nvrtcProgram { // NOLINT: the header's name
     go_double_image *image;
