@@ -25,10 +25,22 @@ static void add_library(const go_request *request, const go_kernel *kernel)
         GO_PUSH(test->body->arena, &test->kernels, *kernel);
 }
 
+/* A huge attribute, which nothing reads, gives a kernel the indices of a huge tensor. */
+static void widen_indices(go_body *body)
+{
+    const go_attrs old = body->stage->attrs;
+    int64_t *attrs = GO_NEW(body->arena, int64_t, old.count + 1);
+    for (int i = 0; i <= old.count; i++)
+        attrs[i] = i < old.count ? old.at[i] : INT64_C(1) << 40;
+    body->stage->attrs = (go_attrs){ attrs, old.count + 1 };
+}
+
 /* Asserts that each of `families` can run the body, and takes its kernels from those alone. */
 static void add(listing *list, go_body *body, unsigned families, const char *name)
 {
     go_test_cuda_case test = { go_format(list->arena, "%s (%d)", name, list->cases.count), body };
+    if (list->cases.count % 4 == 1 && !(families & FAMILY(HOST)))
+        widen_indices(body);
     go_cuda_backend.offer(&(go_request){ list->target, .accept = add_library, .user = &test },
                           &body->kernel);
     unsigned found = go_test_gpu_is_real() ? FAMILY(BLAS) | FAMILY(DNN) : 0;
