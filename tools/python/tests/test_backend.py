@@ -136,6 +136,11 @@ def buffer(model):
     model[1].running_var.mul_(3)
 
 
+def training(model):
+    model.train()(images())
+    model.eval()
+
+
 def through_data(model):
     model[0].weight.data.mul_(2)
 
@@ -149,7 +154,7 @@ def new_data(model):
 
 
 @pytest.mark.parametrize(
-    "change", [load, assign, one_element, buffer, through_data, through_numpy, new_data]
+    "change", [load, assign, one_element, buffer, training, through_data, through_numpy, new_data]
 )
 def test_changed_weights_are_noticed(change, executors):
     model, x = network(), images()
@@ -253,6 +258,7 @@ def test_threads_share_a_graph():
         (lambda: lambda x: x + torch.rand(1), False, "operator 'aten.rand.default'"),
         (lambda: torch.rand_like, False, "operator 'aten.rand_like.default'"),
         (lambda: lambda x: x.cfloat() * 2, False, "complex64"),
+        (lambda: lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), False, "'cond'"),
         (network, True, "needs gradients"),
         (lambda: network().train(), False, "batch norm in training mode"),
         (nn.Dropout, False, "dropout in training mode"),
@@ -272,6 +278,19 @@ def test_a_graph_that_cannot_be_taken(make, gradients, cause):
         assert [(row.executor, cause in row.reason) for row in rows()] == [("pytorch", True)]
         with pytest.raises(graphopt.UnsupportedError, match=cause):
             compiled(lambda x: model(x), {"strict": True})(x)
+
+
+def test_a_refusal_leaves_the_modes_as_they_were():
+    def f(x):
+        with torch.inference_mode(), torch.autocast("cpu"):
+            return x.lgamma()
+
+    with pytest.warns(graphopt.FallbackWarning, match="lgamma"):
+        compiled(f, {})(torch.ones(2))
+    gc.collect()
+    assert not torch.is_inference_mode_enabled() and not torch.is_autocast_enabled("cpu")
+    with torch.enable_grad():
+        assert (torch.ones(2, requires_grad=True) * 2).grad_fn
 
 
 def test_a_bad_input_raises_pytorchs_error_and_changes_nothing():

@@ -165,6 +165,8 @@ class _Translation:
                     raise UnsupportedError("it leaves gradients or autocast switched on or off")
         finally:
             mode.allow_non_fake_inputs = allowed
+        if self.tracer.failure:
+            raise self.tracer.failure
         for held in self.tracer.captured:
             held.argument = len(self.examples)
             self.examples.append(held.tensor)
@@ -223,6 +225,9 @@ def translate(module: GraphModule, examples: Sequence[object]) -> Program:
     written = [each for each in translation.arguments if getattr(each, "grad_fn", None)]
     if any(map(_needs_gradient, promised)) or (torch.is_grad_enabled() and written):
         raise UnsupportedError("it needs gradients; call it under torch.no_grad()")
+    for node in module.graph.nodes:
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            raise UnsupportedError(f"graphopt does not have the operator '{node.target.name()}'")
     translation.take_arguments()
     tracer = translation.tracer
     returned = translation.run()

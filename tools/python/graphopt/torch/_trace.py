@@ -99,6 +99,8 @@ class Tracer(TorchDispatchMode):
         self.held: dict[int, Held] = {}
         self.captured: list[Held] = []  # Real tensors that the graph holds itself.
         self.dtypes: set[torch.dtype] = set()
+        self.failure: Exception | None = None  # The first; nothing after it is translated.
+        self._depth = 0
 
     def find(self, tensor: Tensor) -> Held:
         if id(tensor) not in self.held:
@@ -118,6 +120,20 @@ class Tracer(TorchDispatchMode):
         self, op: OpOverload, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        if self._depth or not self.failure:
+            self._depth += 1
+            try:
+                return self._dispatch(op, args, kwargs)
+            except Exception as error:
+                if self._depth > 1:
+                    raise
+                self.failure = error
+            finally:
+                self._depth -= 1
+        # The graph must run to its end, to leave any autocast or inference mode that it entered.
+        return op(*args, **kwargs)
+
+    def _dispatch(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         name = op._schema.name.partition("::")[2]
         if op.namespace == "prim" or name.removeprefix("sym_") in _QUESTIONS:
             return op(*args, **kwargs)
