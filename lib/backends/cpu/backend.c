@@ -45,8 +45,10 @@ static const char *const algorithms[] = {
     "winograd-1d",
     "winograd-2x2",
     "winograd-4x4",
+    "winograd-5x5",
     "paired-winograd-2x2",
     "paired-winograd-4x4",
+    "paired-winograd-5x5",
     NULL
 };
 // clang-format on

@@ -41,6 +41,8 @@
     X(TILE_SUM, tile_sum, 1.5)      /* Starting, finishing and storing a vector of sums. */        \
     X(TAP_ROW, tap_row, 1)          /* A row of a tile moving on to its next run of A. */          \
     X(STRIP, strip, 120)            /* Starting a panel on a block of rows. */                     \
+    X(BLOCK, block, 1500)           /* Starting a block of rows, or a link on a piece. */          \
+    X(REFILL, refill, 3)            /* A line of B that a paired strip waits for from L2. */       \
     X(POINTER, pointer, 3)          /* An entry in a block's table of rows. */                     \
     X(PACK, pack, 5)                /* A vector of B that is packed during the run. */             \
     X(COLD_LINE, cold_line, 6)      /* A cache line that nothing could fetch ahead of its use. */  \

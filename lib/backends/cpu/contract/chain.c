@@ -146,7 +146,8 @@ static double consider(const go_cpu_query *query, const chain *c, candidate *off
                              shared * (threads - 1) / (double)link->units;
         for (int term = 0; term < GO_N_TERMS; term++)
             offer->work.count[term] += share * own.count[term];
-        offer->work.count[GO_TERM_STRIP] += (double)c->n_tasks;
+        if (link->kind != GO_LINK_CONTRACTION)
+            offer->work.count[GO_TERM_BLOCK] += (double)c->n_tasks;
         offer->work.count[GO_TERM_COPY] +=
             2 * shared * (double)c->n_tasks * (double)link->unit_floats / machine->lanes;
         if (i < c->last && !works_in_place(c, i))

@@ -61,7 +61,7 @@ static void count_panel(go_cpu_work *work, const go_cpu_machine *machine, int64_
                  sums = tile_rows * (double)vectors;
     /* In the time of one multiply-add: a step's loads, B's way from L2, and the adder's latency. */
     const double needed =
-        fmax(fmax(2 * (tile_rows + (double)vectors), 5 * (double)vectors), LEAST_SUMS_IN_FLIGHT);
+        fmax(fmax(1.5 * (tile_rows + (double)vectors), 5 * (double)vectors), LEAST_SUMS_IN_FLIGHT);
     work->count[GO_TERM_FMA] += count * tiles * steps * sums;
     work->count[GO_TERM_STARVED] += count * tiles * steps * fmax(needed - sums, 0);
     work->count[GO_TERM_TILE_SUM] += count * tiles * sums;
@@ -95,6 +95,8 @@ void go_count_paired(go_cpu_work *work, const go_cpu_machine *machine, const go_
                                GO_PAIRED_FETCHES(machine->lanes);
     work->count[GO_TERM_STARVED] +=
         fmax(count * least_tiles * tile_rows - all_rows, 0) * vectors * paired;
+    work->count[GO_TERM_REFILL] += count * vectors * (double)(machine->lanes * pairing->depth) *
+                                   sizeof(float) / GO_CACHE_LINE_BYTES;
     work->count[GO_TERM_FMA] += sums * ((double)pairing->depth - paired);
     work->count[GO_TERM_TILE_SUM] += sums * (double)(pairing->spells + 1);
     work->count[GO_TERM_STRIP] += count * (double)(panels->count * pairing->spells);
@@ -142,6 +144,12 @@ void go_count_contraction(go_cpu_work *work, const go_cpu_machine *machine, cons
         go_count_strips(work, machine, &panels, rows, fmax((double)p->taps / stretches, 1),
                         (double)p->b.depth / stretches, blocks * stretches * (double)p->groups);
 
+    if (p->multiplier == GO_PAIRED && (p->taps > 1 || p->depth % machine->lanes)) {
+        const double runs = blocks * block_users * rows * (double)p->taps;
+        work->count[GO_TERM_COPY_RUN] += runs / 2;
+        work->count[GO_TERM_COPY] += runs * (double)go_ceil_div(p->depth, machine->lanes);
+    }
+    work->count[GO_TERM_BLOCK] += blocks * block_users;
     const double entries = rows * (p->gather == GO_GATHER_INDIRECT ? (double)p->taps : 1);
     work->count[GO_TERM_POINTER] += blocks * block_users * entries;
     if (p->gather == GO_GATHER_STAGED) {

@@ -34,6 +34,11 @@ VEC_INLINE void step(int rows, int vectors, tile_sums sum, const float *const *a
         const vec x = vec_splat(a[r][k]);
         VEC_EACH (v, vectors)
             go_add_product(&sum[r][v], x, weight[v]);
+#ifdef GO_FOR_NEON
+        /* Or every row's value is loaded first, and a sum spills. */
+        if (r % 3 == 2)
+            __asm__ volatile("" ::: "memory");
+#endif
     }
 }
 
@@ -78,27 +83,32 @@ VEC_INLINE void start_sums(int rows, int vectors, tile_sums sum, const go_strip 
     }
 }
 
-VEC_INLINE void tiles(int rows, int vectors, const go_strip *given, int64_t row, int64_t end,
+VEC_INLINE void tiles(int rows, int vectors, const go_strip *s, int64_t row, int64_t end,
                       go_fetcher *fetcher)
 {
-    const go_strip s = *given; /* Which no store can change. */
-    const int64_t last_lanes = s.n_columns - (vectors - 1) * VEC_LANES;
     for (; row < end; row += rows) {
-        if (s.far[0].at || s.far[1].at)
-            go_fetch_far(given, row, rows);
+        s = go_afresh(s);
+        if (s->far[0].at || s->far[1].at)
+            go_fetch_far(s, row, rows);
         go_fetch fetch = go_fetcher_take(fetcher);
         tile_sums sum;
-        if (__builtin_expect(last_lanes == VEC_LANES, 1))
-            start_sums(rows, vectors, sum, &s, row, VEC_LANES);
+        if (__builtin_expect(s->n_columns == (int64_t)vectors * VEC_LANES, 1))
+            start_sums(rows, vectors, sum, s, row, VEC_LANES);
         else
-            start_sums(rows, vectors, sum, &s, row, last_lanes);
-        const float *b = s.b, *const *table = s.a + row;
-        const int64_t *offset = s.offset;
+            start_sums(rows, vectors, sum, s, row, s->n_columns % VEC_LANES);
+        const float *b = s->b, *const *table = s->a + row;
+        int64_t tap = 0;
         do {
-            b = add_run(rows, vectors, sum, table, *offset + s.shift, s.depth, b, &fetch);
-            table += s.a_step;
-        } while (++offset != s.offset + s.taps);
-        go_store_tile(rows, vectors, sum[0], MOST_VECTORS, &s, row, last_lanes);
+            b = add_run(rows, vectors, sum, table, s->offset[tap] + s->shift, s->depth, b, &fetch);
+            s = go_afresh(s);
+            table += s->a_step;
+        } while (++tap != s->taps);
+        /* A copy, which no store can change. */
+        const go_strip ending = {
+            .residual = s->residual, .c = s->c, .low = s->low, .high = s->high
+        };
+        go_store_tile(rows, vectors, sum[0], MOST_VECTORS, &ending, row,
+                      s->n_columns - (int64_t)(vectors - 1) * VEC_LANES);
     }
 }
 

@@ -48,13 +48,13 @@ VEC_INLINE void go_paired_rounds(int vectors, tile_sums sum, const float *a, con
                                  const float *b, go_fetch fetch)
 {
     const int64_t width = (int64_t)vectors * VEC_LANES;
-    for (; a != end; a += ROUND_FLOATS, b += ROUND_STEPS * width)
-        for (int64_t j = 0; j < VEC_LANES; j++) {
-            __asm__("" : "+r"(j)); /* Or the whole round is unrolled. */
+    for (; a != end; a += ROUND_FLOATS - VEC_LANES, b += 2 * width * VEC_LANES)
+        for (const float *last = a + VEC_LANES; a != last; a++, b += width) {
+            __asm__("" : "+r"(a), "+r"(b)); /* Or the whole round is unrolled. */
             VEC_EACH (i, FETCHES)
                 go_fetch_next(&fetch);
-            paired_step(vectors, sum, a + j, b + j * width);
-            plain_step(vectors, sum, a + j + 2 * VEC_LANES, b + (j + 2 * VEC_LANES) * width);
+            paired_step(vectors, sum, a, b);
+            plain_step(vectors, sum, a + ROUND_STEPS - VEC_LANES, b + 2 * width * VEC_LANES);
         }
 }
 #endif

@@ -13,11 +13,19 @@
  * steps, or which operand is overwritten, ends up copying and spilling sums. */
 VEC_INLINE void go_add_product(vec *sum, vec a, vec b)
 {
-#if defined(GO_FOR_AVX2) || defined(GO_FOR_AVX512)
-    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
+#ifdef GO_FOR_AVX2
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(*sum) : "x"(a), "x"(b));
 #else
     *sum = vec_fma(a, b, *sum);
 #endif
+}
+
+/* The same strip, of which the compiler knows nothing. What it would otherwise work out before a
+ * loop and keep would take registers from the sums. */
+VEC_INLINE const go_strip *go_afresh(const go_strip *strip)
+{
+    __asm__ volatile("" : "+r"(strip));
+    return strip;
 }
 
 /* What one tile fetches: an address in each turn of its inner loop. */

@@ -16,8 +16,60 @@ VEC_INLINE vec plus_times(vec x, float factor, vec y)
     return vec_fma(vec_splat(factor), y, x);
 }
 
+/* F(5, 3) interpolates at plus and minus each of these, and infinity. */
+static const float node[] = { 0.25F, 0.875F, 1.75F };
+
+VEC_INLINE float square_of(int i)
+{
+    return node[i % 3] * node[i % 3];
+}
+
+VEC_INLINE void weights_line_5(const vec *g, vec *u)
+{
+    VEC_EACH (i, 3) {
+        const float square = square_of(i);
+        const float slope = 2 * node[i] * (square - square_of(i + 1)) * (square - square_of(i + 2));
+        const vec even = plus_times(g[0], square, g[2]);
+        u[2 * i] = plus_times(even, node[i], g[1]) * (1 / slope);
+        u[2 * i + 1] = plus_times(even, -node[i], g[1]) * (-1 / slope);
+    }
+    u[6] = g[2];
+}
+
+VEC_INLINE void input_line_5(const vec *d, vec *v)
+{
+    VEC_EACH (i, 3) {
+        const float sum = square_of(i + 1) + square_of(i + 2);
+        const float product = square_of(i + 1) * square_of(i + 2);
+        const vec even = plus_times(plus_times(d[4], -sum, d[2]), product, d[0]);
+        const vec odd = plus_times(plus_times(d[5], -sum, d[3]), product, d[1]);
+        v[2 * i] = plus_times(odd, node[i], even);
+        v[2 * i + 1] = plus_times(odd, -node[i], even);
+        if (i == 0)
+            v[6] = plus_times(plus_times(plus_times(d[6], -sum, d[4]), product, d[2]),
+                              -square_of(0), even);
+    }
+}
+
+VEC_INLINE void output_line_5(const vec *m, vec *y)
+{
+    VEC_EACH (i, 3) {
+        const vec sum = m[2 * i] + m[2 * i + 1], difference = m[2 * i] - m[2 * i + 1];
+        const float square = square_of(i);
+        y[0] = i ? y[0] + sum : sum;
+        y[1] = i ? plus_times(y[1], node[i], difference) : difference * node[i];
+        y[2] = i ? plus_times(y[2], square, sum) : sum * square;
+        y[3] = i ? plus_times(y[3], square * node[i], difference) : difference * (square * node[i]);
+        y[4] = plus_times(i ? y[4] : m[6], square * square, sum);
+    }
+}
+
 VEC_INLINE void weights_line(int size, const vec *g, vec *u)
 {
+    if (size == 5) {
+        weights_line_5(g, u);
+        return;
+    }
     if (size == 2) {
         const vec even = (g[0] + g[2]) * 0.5F;
         u[0] = g[0];
@@ -37,6 +89,10 @@ VEC_INLINE void weights_line(int size, const vec *g, vec *u)
 
 VEC_INLINE void input_line(int size, const vec *d, vec *v)
 {
+    if (size == 5) {
+        input_line_5(d, v);
+        return;
+    }
     if (size == 2) {
         v[0] = d[0] - d[2];
         v[1] = d[1] + d[2];
@@ -56,6 +112,10 @@ VEC_INLINE void input_line(int size, const vec *d, vec *v)
 
 VEC_INLINE void output_line(int size, const vec *m, vec *y)
 {
+    if (size == 5) {
+        output_line_5(m, y);
+        return;
+    }
     const vec sum_a = m[1] + m[2], difference_a = m[1] - m[2];
     if (size == 2) {
         y[0] = m[0] + sum_a;
@@ -108,10 +168,7 @@ VEC_INLINE void input_vector(int size, const float *const *pixel, int64_t channe
         input_line(size, in, out);
         VEC_EACH (x, side) {
             vec_store(to, out[x]);
-            to += points.stride;
-            __asm__(
-                ""
-                : "+r"(to)); /* Cheaper than the spilled table of offsets that gcc would make. */
+            to = go_row_below(to, points.stride);
         }
     }
 }
@@ -134,38 +191,46 @@ VEC_INLINE void output_vector(int size, go_rows points, const go_tile_output *to
     VEC_EACH (y, side) {
         VEC_EACH (x, side) {
             in[x] = vec_load(from);
-            from += points.stride;
-            __asm__("" : "+r"(from));
+            from = go_row_below(from, points.stride);
         }
         output_line(size, in, row[y]);
     }
-    const vec bias = to->bias ? vec_load_part(to->bias + column, lanes) : vec_zero();
+    const vec bias = to->bias ? go_load_of_row(to->bias + column, 0, 1, lanes) : vec_zero();
     const vec low = vec_splat(to->low), high = vec_splat(to->high);
+    const float *residual_top = go_moved(to->residual.at, column);
+    float *top = to->out.at + column;
     VEC_EACH (x, size) {
         if (x >= to->width)
             break;
         VEC_EACH (y, side)
             in[y] = row[y][x];
         output_line(size, in, out);
+        const float *residual = residual_top;
+        float *pixel = top;
         VEC_EACH (y, size) {
             if (y >= to->height)
                 break;
             vec result = out[y] + bias;
-            if (to->residual.at)
-                result += vec_load_part(to->residual.at + y * to->residual.y_stride +
-                                            x * to->residual.x_stride + column,
-                                        lanes);
-            vec_store_part(to->out.at + y * to->out.y_stride + x * to->out.x_stride + column,
-                           vec_clamp(result, low, high), lanes);
+            if (to->residual.at) {
+                result += go_load_of_row(residual, 0, 1, lanes);
+                residual = go_row_below(residual, to->residual.y_stride);
+            }
+            vec_store_part(pixel, vec_clamp(result, low, high), lanes);
+            pixel = go_row_below(pixel, to->out.y_stride);
         }
+        residual_top = go_row_below(residual_top, to->residual.x_stride);
+        top = go_row_below(top, to->out.x_stride);
     }
 }
 
 VEC_INLINE void output(int size, go_rows points, const go_tile_output *to)
 {
     const go_tile_output own = *to; /* Which no store can change. */
-    for (int64_t column = 0; column < own.n_columns; column += VEC_LANES)
-        output_vector(size, points, &own, column, go_min(own.n_columns - column, VEC_LANES));
+    int64_t column = 0;
+    for (; column + VEC_LANES <= own.n_columns; column += VEC_LANES)
+        output_vector(size, points, &own, column, VEC_LANES);
+    if (column < own.n_columns)
+        output_vector(size, points, &own, column, own.n_columns - column);
 }
 
 #define DEFINE_TRANSFORMS(size)                                                                    \
@@ -186,3 +251,4 @@ VEC_INLINE void output(int size, go_rows points, const go_tile_output *to)
 
 DEFINE_TRANSFORMS(2)
 DEFINE_TRANSFORMS(4)
+DEFINE_TRANSFORMS(5)

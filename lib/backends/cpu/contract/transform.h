@@ -1,11 +1,12 @@
-/* The transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3). A tile of size x size outputs comes
- * from (size + 2) x (size + 2) inputs, by as many products: one for each "point". */
+/* The transforms of Winograd's algorithm for 3x3 kernels. A tile of size x size outputs comes from
+ * (size + 2) x (size + 2) inputs, by as many products: one for each "point". The size is 2, 4 or 5.
+ * Errors grow by about 1.7, 4.8 and 9.7 times; with 6 they would grow by 21. */
 #ifndef GO_CPU_TRANSFORM_H
 #define GO_CPU_TRANSFORM_H
 
 #include "backends/cpu/contract/micro.h"
 
-#define GO_MAX_TILE_SIDE 6
+#define GO_MAX_TILE_SIDE 7
 #define GO_MAX_POINTS (GO_MAX_TILE_SIDE * GO_MAX_TILE_SIDE)
 
 /* Rows of pixels, each with its channels side by side; or none, if `at` is NULL. */
@@ -32,5 +33,6 @@ typedef struct go_transforms {
 
 GO_ISA_DECLARE(extern const go_transforms, go_transforms_2);
 GO_ISA_DECLARE(extern const go_transforms, go_transforms_4);
+GO_ISA_DECLARE(extern const go_transforms, go_transforms_5);
 
 #endif

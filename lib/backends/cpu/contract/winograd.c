@@ -145,7 +145,7 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
         w->paired = GO_ISA_PICK(setup->isa, go_paired_pack);
         w->run_paired = GO_ISA_PICK(setup->isa, go_paired_run);
     }
-    w->cut = (go_winograd_cut){ param[0] == 2 ? 2 : 4,
+    w->cut = (go_winograd_cut){ param[0] == 2 || param[0] == 5 ? param[0] : 4,
                                 (int)go_within(param[1], 1,
                                                go_product_most_vectors(&as_run, setup->isa)),
                                 param[2], param[3], w->paired ? param[4] : 0 };
@@ -159,8 +159,9 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     /* Or the points would fight over one set of a cache while they are made. */
     w->point_floats = (go_ceil_div(point_floats, GO_MAX_LANES) | 1) * GO_MAX_LANES;
 
-    w->transforms = w->cut.size == 2 ? GO_ISA_PICK(setup->isa, go_transforms_2)
-                                     : GO_ISA_PICK(setup->isa, go_transforms_4);
+    w->transforms = w->cut.size == 2   ? GO_ISA_PICK(setup->isa, go_transforms_2)
+                    : w->cut.size == 4 ? GO_ISA_PICK(setup->isa, go_transforms_4)
+                                       : GO_ISA_PICK(setup->isa, go_transforms_5);
     w->run_strip = GO_ISA_PICK(setup->isa, go_strip_run);
     w->pack = GO_ISA_PICK(setup->isa, go_panel_pack);
     w->finish = go_finish_new(setup, stage, w->product.column_axes);

@@ -9,7 +9,7 @@
 
 /* The algorithm's parameters. */
 typedef struct go_winograd_cut {
-    int size; /* Of a tile's side: 2 or 4. */
+    int size; /* Of a tile's side: 2, 4 or 5. */
     int vectors, n_blocks, chunk_panels;
     int spell_steps; /* Of a paired product; 0 for a plain one. */
 } go_winograd_cut;

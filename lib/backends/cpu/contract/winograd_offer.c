@@ -8,6 +8,8 @@
 
 enum { MOST_SCRATCH_FLOATS = 1 << 22 };
 
+static const double most_products_share = 0.93;
+
 typedef struct candidate {
     go_winograd_cut cut;
     go_cpu_work work;
@@ -66,7 +68,7 @@ static void consider(const question *q, go_winograd_cut cut, candidate *best)
     const double block_users =
         fmin((double)chunks, fmax((double)machine->threads / cut.n_blocks, 1));
     const double points = (double)s.points * (double)s.tiles;
-    const double weight = cut.size == 4 ? 1 : 0.75; /* F(2x2) has less arithmetic for each point. */
+    const double weight = (cut.size + 4) / 8.0; /* Larger tiles take more work for each point. */
 
     go_cpu_work work = q->common;
     const double rows = (double)s.tiles / cut.n_blocks, products = (double)s.points * cut.n_blocks;
@@ -77,6 +79,7 @@ static void consider(const question *q, go_winograd_cut cut, candidate *best)
     work.count[GO_TERM_WINOGRAD_IN] +=
         weight * block_users * points * (double)go_ceil_div(q->product.channels, machine->lanes);
     work.count[GO_TERM_WINOGRAD_OUT] += weight * points * (double)s.panels.vectors;
+    work.count[GO_TERM_BLOCK] += block_users * cut.n_blocks;
     work.count[GO_TERM_POINTER] += block_users * points;
     count_traffic(q, cut, &s, block_users, &work);
     work.n_tasks = cut.n_blocks * chunks;
@@ -117,11 +120,12 @@ static void offer_size(const question *q, const go_kernel *body, int size)
     consider_blocks(q, size, widest, &best);
     if (widest > 2)
         consider_blocks(q, size, widest - 1, &best);
-    static const char *const names[2][2] = { { "winograd-2x2", "winograd-4x4" },
-                                             { "paired-winograd-2x2", "paired-winograd-4x4" } };
+    static const char *const names[][2] = { [2] = { "winograd-2x2", "paired-winograd-2x2" },
+                                            [4] = { "winograd-4x4", "paired-winograd-4x4" },
+                                            [5] = { "winograd-5x5", "paired-winograd-5x5" } };
     go_kernel kernel = *body;
     kernel.algorithm[0] = (go_algorithm){
-        .name = names[paired][size == 4],
+        .name = names[size][paired],
         .param = { size, best.cut.vectors, best.cut.n_blocks, best.cut.chunk_panels,
                    best.cut.spell_steps },
         .changes_rounding = true,
@@ -130,6 +134,12 @@ static void offer_size(const question *q, const go_kernel *body, int size)
     kernel.scratch_bytes = (size_t)best.scratch_floats * sizeof(float) * (size_t)machine->threads;
     if (isfinite(best.cost_ns))
         go_cpu_accept(q->query, &kernel, &best.work);
+}
+
+static double products_of(const go_product *p, int64_t size)
+{
+    return (double)((size + 2) * (size + 2)) * (double)go_ceil_div(p->sweep[0].out, size) *
+           (double)go_ceil_div(p->sweep[1].out, size);
 }
 
 static void offer(const go_cpu_query *query, const go_kernel *body)
@@ -150,6 +160,9 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
                         go_min(q.product.columns, width));
         offer_size(&q, body, 2);
         offer_size(&q, body, 4);
+        /* The larger error is not taken on for a small gain. */
+        if (products_of(&q.product, 5) < most_products_share * products_of(&q.product, 4))
+            offer_size(&q, body, 5);
     } while (q.product.multiplier == GO_PLAIN && go_winograd_pair(&q.product, machine->lanes));
 }
 
