@@ -2,20 +2,23 @@
 """Make the tables of doc/performance.md.
 
     compare.py runtimes resnet50 minilm:16     graphopt beside other runtimes
-    compare.py rules resnet50 minilm           what each family of rules is worth
+    compare.py rules resnet50 own.onnx         what each family of rules is worth
 
-A row is MODEL or MODEL:BATCH; with none, every model runs at batch 1. Models are public
-architectures with seeded random weights, exported once into --folder. Everything is float32.
+A row is MODEL[:BATCH[:SIDE]], or for `rules` an ONNX file; with none, the usual rows run. Models
+are public architectures with seeded random weights, exported once into --folder. All is float32.
 
-Needs numpy, onnx, onnxscript, onnxruntime, openvino, torch, torchvision and transformers.
+Needs numpy, onnx, onnxscript, onnxruntime, openvino, torch, torchvision, transformers, diffusers.
 """
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
+import math
 import multiprocessing
 import os
+import re
 import statistics
 import subprocess
 import time
@@ -39,42 +42,65 @@ TORCHVISION = (
 # For each: the class in `transformers`, and how its configuration differs from the default.
 TRANSFORMERS: dict[str, tuple[str, dict[str, Any]]] = {
     "clip_vit_b32": ("CLIPVisionModelWithProjection", {}),
-    "minilm": ("BertModel", {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}),
+    "clip_vit_l14": (
+        "CLIPVisionModelWithProjection",
+        {
+            "hidden_size": 1024,
+            "intermediate_size": 4096,
+            "num_hidden_layers": 24,
+            "num_attention_heads": 16,
+            "patch_size": 14,
+        },
+    ),
+    "minilm": (
+        "BertModel",
+        {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6},
+    ),
     "distilgpt2": ("GPT2Model", {"n_layer": 6, "use_cache": False}),
 }
+MODELS = (*TORCHVISION, *TRANSFORMERS, "sd_unet")
+LARGER = ("resnet18:16", "resnet50:16", "resnet34:1:640", "clip_vit_b32:16", "minilm:16")
+# What the `rules` table disables besides the families of rewrite rules.
+OTHER_CHOICES = ("epilogue", "prologue", "chain", "channels-last", "winograd", "paired")
 RUNTIMES = ("onnxruntime", "openvino", "eager", "torch.compile")
 
 
 @dataclass(frozen=True)
 class Row:
-    """One model at one batch size, and how it is timed."""
+    """One model at one size, and how it is timed."""
 
-    model: str
-    batch: int
-    folder: Path
+    label: str
+    path: Path
     threads: int
     seconds: float
-
-    @property
-    def label(self) -> str:
-        return self.model if self.batch == 1 else f"{self.model}, batch {self.batch}"
-
-    @property
-    def path(self) -> Path:
-        return self.folder / f"{self.model}-{self.batch}" / "model.onnx"
+    model: str = ""  # empty for the user's own file
+    batch: int = 1
+    side: int = 224
 
 
-def sample_input(row: Row) -> Any:
+@dataclass(frozen=True)
+class Timing:
+    run_ms: float
+    start_ms: float = math.nan  # from the file to the first result
+
+
+def sample_inputs(row: Row) -> dict[str, Any]:
     import numpy as np
 
     random = np.random.default_rng(0)
     if row.model in ("minilm", "distilgpt2"):
-        return random.integers(0, 1000, (row.batch, 128))
-    return random.standard_normal((row.batch, 3, 224, 224), dtype=np.float32)
+        return {"tokens": random.integers(0, 1000, (row.batch, 128))}
+    shapes: dict[str, tuple[int, ...]] = {"image": (3, row.side, row.side)}
+    if row.model == "sd_unet":
+        shapes = {"latent": (4, 32, 32), "step": (), "text": (77, 768)}
+    return {
+        name: random.standard_normal((row.batch, *shape), dtype=np.float32)
+        for name, shape in shapes.items()
+    }
 
 
 def torch_model(row: Row) -> Any:
-    """The model as a module from one tensor to one tensor."""
+    """The model as a module from tensors to one tensor."""
     import torch
 
     torch.manual_seed(0)
@@ -83,13 +109,20 @@ def torch_model(row: Row) -> Any:
 
         return torchvision.models.get_model(row.model).eval()
 
-    import transformers
+    if row.model == "sd_unet":
+        import diffusers
 
-    class_name, changes = TRANSFORMERS[row.model]
-    model_class = getattr(transformers, class_name)
-    model = model_class(model_class.config_class(**changes)).eval()
+        model = diffusers.UNet2DConditionModel(
+            block_out_channels=(128, 256, 512, 512), layers_per_block=1, cross_attention_dim=768
+        )
+    else:
+        import transformers
+
+        class_name, changes = TRANSFORMERS[row.model]
+        model_class = getattr(transformers, class_name)
+        model = model_class(model_class.config_class(**changes))
     model.register_forward_hook(lambda _module, _inputs, results: results[0])
-    return model
+    return model.eval()
 
 
 def export(row: Row) -> None:
@@ -97,50 +130,57 @@ def export(row: Row) -> None:
 
     unfinished = row.path.parent.with_suffix(".part")
     unfinished.mkdir(parents=True, exist_ok=True)
-    sample = (torch.from_numpy(sample_input(row)),)
+    inputs = sample_inputs(row)
     torch.onnx.export(
-        torch_model(row), sample, unfinished / row.path.name, input_names=["x"], verbose=False
+        torch_model(row),
+        tuple(map(torch.from_numpy, inputs.values())),
+        unfinished / row.path.name,
+        input_names=list(inputs),
+        verbose=False,
     )
     unfinished.rename(row.path.parent)
 
 
-def start_runtime(runtime: str, row: Row) -> Callable[[], object]:
-    """A function that runs the model once."""
-    x = sample_input(row)
+def start_runtime(runtime: str, row: Row) -> tuple[float, Callable[[], object]]:
+    """When it began to read the file (NaN if it reads none), and a function that runs it once."""
+    inputs = sample_inputs(row)
     if runtime == "onnxruntime":
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = row.threads
+        began = time.perf_counter()
         session = onnxruntime.InferenceSession(row.path, options, ["CPUExecutionProvider"])
-        return lambda: session.run(None, {"x": x})
+        return began, lambda: session.run(None, inputs)
     if runtime == "openvino":
         import openvino
 
         settings = {"INFERENCE_NUM_THREADS": row.threads, "INFERENCE_PRECISION_HINT": "f32"}
-        compiled = openvino.Core().compile_model(row.path, "CPU", settings)
-        request = compiled.create_infer_request()
-        return lambda: request.infer([x], share_inputs=True, share_outputs=True)
+        core = openvino.Core()
+        began = time.perf_counter()
+        request = core.compile_model(row.path, "CPU", settings).create_infer_request()
+        return began, lambda: request.infer(inputs, share_inputs=True, share_outputs=True)
 
     import torch
 
     torch.set_num_threads(row.threads)
     torch.set_grad_enabled(False)
-    model, tensor = torch_model(row), torch.from_numpy(x)
+    model, tensors = torch_model(row), list(map(torch.from_numpy, inputs.values()))
     if runtime == "torch.compile":
         model = torch.compile(model, options={"freezing": True})
-    return lambda: model(tensor)
+    return math.nan, lambda: model(*tensors)
 
 
-def runtime_ms(runtime: str, row: Row) -> float:
-    run = start_runtime(runtime, row)
-    for _ in range(3):
-        run()
+def time_runtime(runtime: str, row: Row) -> Timing:
+    began, run = start_runtime(runtime, row)
+    run()
+    start_ms = 1e3 * (time.perf_counter() - began)
+    run()
     stamps = [time.perf_counter()]
     while len(stamps) <= 3 or stamps[-1] - stamps[0] < row.seconds:
         run()
         stamps.append(time.perf_counter())
-    return 1e3 * statistics.median(b - a for a, b in zip(stamps, stamps[1:], strict=False))
+    return Timing(1e3 * statistics.median(b - a for a, b in itertools.pairwise(stamps)), start_ms)
 
 
 def isolated(function: Callable[..., Result], *arguments: object) -> Result:
@@ -154,14 +194,18 @@ def ask_graphopt(program: str, *arguments: object) -> Any:
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def graphopt_ms(program: str, row: Row, *flags: str) -> float:
-    timing = ("--threads", row.threads, "--seconds", row.seconds)
-    return float(ask_graphopt(program, "bench", row.path, *timing, *flags)["rows"][0]["median_ms"])
+def time_graphopt(program: str, row: Row, *flags: str) -> Timing:
+    length = ("--threads", row.threads, "--seconds", row.seconds)
+    (report,) = ask_graphopt(program, "bench", row.path, *length, *flags)["rows"]
+    return Timing(report["median_ms"], report["startup_ms"] + report["first_run_ms"])
 
 
-def best_of(rounds: int, measure: Callable[[], list[float]]) -> list[float]:
+def best_of(rounds: int, measure: Callable[[], list[Timing]]) -> list[Timing]:
     """Each contestant's best round. They take turns, so that drift falls on all alike."""
-    return [min(times) for times in zip(*(measure() for _ in range(rounds)), strict=True)]
+    return [
+        Timing(min(t.run_ms for t in turns), min(t.start_ms for t in turns))
+        for turns in zip(*(measure() for _ in range(rounds)), strict=True)
+    ]
 
 
 def print_line(cells: Sequence[str]) -> None:
@@ -174,50 +218,75 @@ def print_heading(cells: Sequence[str]) -> None:
 
 
 def compare_runtimes(rows: Sequence[Row], options: argparse.Namespace) -> None:
-    runtimes = options.runtimes
-    print_heading(["Model", "graphopt, ms", *runtimes, "Lead over the fastest"])
-    leads = []
+    names = ["graphopt", *options.runtimes]
+    print_heading(["Model, ms a run", *names, "Lead over the fastest"])
+    leads, table = [], []
     for row in rows:
 
-        def measure(row: Row = row) -> list[float]:
-            others = [isolated(runtime_ms, runtime, row) for runtime in runtimes]
-            return [graphopt_ms(options.graphopt, row), *others]
+        def measure(row: Row = row) -> list[Timing]:
+            others = [isolated(time_runtime, runtime, row) for runtime in options.runtimes]
+            return [time_graphopt(options.graphopt, row), *others]
 
-        times = best_of(options.rounds, measure)
+        table.append(best_of(options.rounds, measure))
+        times = [timing.run_ms for timing in table[-1]]
         leads.append(min(times[1:]) / times[0])
         print_line([row.label, *(f"{ms:.1f}" for ms in times), f"{leads[-1]:.2f}"])
-    blank = [""] * (1 + len(runtimes))
-    print_line(["Geometric mean", *blank, f"{statistics.geometric_mean(leads):.2f}"])
+    print_line(["Geometric mean", *[""] * len(names), f"{statistics.geometric_mean(leads):.2f}"])
+
+    readers = [i for i, timing in enumerate(table[0]) if not math.isnan(timing.start_ms)]
+    print()
+    print_heading(["Model, ms to the first result", *(names[i] for i in readers)])
+    for row, timings in zip(rows, table, strict=True):
+        print_line([row.label, *(f"{timings[i].start_ms:.0f}" for i in readers)])
 
 
 def compare_rules(rows: Sequence[Row], options: argparse.Namespace) -> None:
-    """A cell is how many times as long a run takes without that family."""
-    rules = ask_graphopt(options.graphopt, "rules")["rules"]
-    families = dict.fromkeys(rule["family"] for rule in rules)
-    flags = {family: ["--disable", family] for family in families if family != "algorithm"}
-    flags["Winograd"] = ["--disable", "winograd-2x2", "--disable", "winograd-4x4"]
-    flags["all (`-O0`)"] = ["-O0"]
-    columns = []
-    for row in rows:
+    """A cell is how many times as long a run takes without that family; = for the same plan."""
+    families = dict.fromkeys(r["family"] for r in ask_graphopt(options.graphopt, "rules")["rules"])
+    flags = {f"`{name}`": ["--disable", name] for name in (*families, *OTHER_CHOICES)}
+    flags["what `--exact` leaves out"] = ["--exact"]
+    flags["everything (`-O0`)"] = ["-O0"]
 
-        def measure(row: Row = row) -> list[float]:
-            return [graphopt_ms(options.graphopt, row, *each) for each in ([], *flags.values())]
+    def cell(row: Row, usual_plan: Any, without: list[str]) -> str:
+        if plan_of(row, without) == usual_plan:
+            return "="
+        whole, part = best_of(
+            options.rounds,
+            lambda: [time_graphopt(options.graphopt, row, *each) for each in ([], without)],
+        )
+        return f"{part.run_ms / whole.run_ms:.2f}"
 
-        whole, *others = best_of(options.rounds, measure)
-        columns.append([ms / whole for ms in others])
+    def plan_of(row: Row, without: list[str]) -> Any:
+        kernels = ask_graphopt(options.graphopt, row.path, "--threads", row.threads, *without)
+        return [(k["kind"], k["algorithm"], k["predicted_ms"]) for k in kernels["kernels"]]
+
+    plans = [plan_of(row, []) for row in rows]
     print_heading(["Without", *(row.label for row in rows)])
-    for name, ratios in zip(flags, zip(*columns, strict=True), strict=True):
-        print_line([name, *(f"{ratio:.2f}" for ratio in ratios)])
+    for name, without in flags.items():
+        print_line([name, *(cell(*pair, without) for pair in zip(rows, plans, strict=True))])
+
+
+def parse_row(text: str, options: argparse.Namespace) -> Row | None:
+    timing = (options.threads, options.seconds)
+    if options.table == "rules" and Path(text).is_file():
+        return Row(Path(text).stem, Path(text), *timing)
+    match = re.fullmatch(r"(\w+)(?::([1-9]\d*))?(?::([1-9]\d*))?", text)
+    if not match or match[1] not in (TORCHVISION if match[3] else MODELS):
+        return None
+    model, batch, side = match[1], int(match[2] or 1), int(match[3] or 224)
+    label = model + (f", batch {batch}" if batch > 1 else "")
+    label += f", {side} px" if match[3] else ""
+    path = options.folder / f"{model}-{batch}-{side}" / "model.onnx"
+    return Row(label, path, *timing, model, batch, side)
 
 
 def main() -> None:
-    models = [*TORCHVISION, *TRANSFORMERS]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("table", choices=["runtimes", "rules"])
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(models))
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(MODELS))
     parser.add_argument("--graphopt", default="build/tools/graphopt")
     parser.add_argument("--folder", type=Path, default=cache / "graphopt" / "models")
     parser.add_argument("--runtimes", nargs="+", choices=RUNTIMES, default=RUNTIMES)
@@ -227,11 +296,10 @@ def main() -> None:
     options = parser.parse_args()
 
     rows = []
-    for text in options.rows or models:
-        model, _, batch = text.partition(":")
-        if model not in models or not (batch or "1").isdecimal():
-            parser.error(f"'{text}' is not MODEL or MODEL:BATCH; the models are {', '.join(models)}")
-        rows.append(Row(model, int(batch or 1), options.folder, options.threads, options.seconds))
+    for text in options.rows or (*MODELS, *LARGER):
+        if (row := parse_row(text, options)) is None:
+            parser.error(f"'{text}' is not MODEL[:BATCH[:SIDE]]; the models: {', '.join(MODELS)}")
+        rows.append(row)
     for row in rows:
         if not row.path.exists():
             isolated(export, row)
