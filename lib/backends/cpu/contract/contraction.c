@@ -441,7 +441,13 @@ static void run_strip(const job *j, int64_t panel, const stretch *s, float *unfi
     strip.shift +=
         c->product.multiplier == GO_LANEWISE ? place.column : place.group * c->group_step;
     strip.b = find_panel(j, j->memo->form, panel, &place, true) + s->step * place.width;
-    strip.start = s->step ? sums : go_rows_from(j->places.bias, 0, place.column);
+    /* Each stretch is summed from zero, which rounds less than going on from the last. */
+    strip.residual = sums;
+    if (s->step == 0) {
+        strip.start = go_rows_from(j->places.bias, 0, place.column);
+        strip.residual = go_rows_from(j->places.residual, block->row, place.column);
+        strip.far[0] = j->memo->results_near ? (go_rows){ 0 } : strip.residual;
+    }
     strip.c = sums;
     strip.low = -INFINITY;
     strip.high = INFINITY;
@@ -452,16 +458,12 @@ static void run_strip(const job *j, int64_t panel, const stretch *s, float *unfi
 
     const go_rows handed = go_rows_from(block->out, 0, place.column);
     const go_rows stored = go_rows_from(j->places.out, block->row, place.column);
-    strip.residual = go_rows_from(j->places.residual, block->row, place.column);
     strip.low = c->finish.head.low;
     strip.high = c->finish.head.high;
     if (!c->finish.program)
         strip.c = handed.at ? handed : stored;
-    if (!j->memo->results_near) {
-        strip.far[0] = strip.residual;
-        if (stored.at != strip.residual.at)
-            strip.far[1] = stored;
-    }
+    if (!j->memo->results_near && stored.at != strip.residual.at)
+        strip.far[1] = stored;
     multiply(j, &strip, unfinished);
     if (c->finish.program) {
         const go_cpu_tile tile = { block->row, block->n_rows, place.column, place.n_columns,

@@ -5,6 +5,7 @@
 
 enum {
     FEW_ROWS = 4,
+    MOST_SUM_STEPS = 512, /* Longer runs of one sum lose digits. */
     LEAST_SUMS_IN_FLIGHT = 8,
     ROW_VECTORS = 8, /* Finding a row's scale takes as long as packing this many. */
 };
@@ -37,7 +38,7 @@ int go_sum_steps(const go_cpu_machine *machine, const go_product *product, int v
     if (product->multiplier == GO_PAIRED)
         return (int)go_within((int64_t)(0.6 * machine->cache_bytes[GO_L1] / row_bytes), 32, 1024);
     const int64_t most =
-        go_within((int64_t)(machine->cache_bytes[GO_L2] / 6 / row_bytes), 64, 1024);
+        go_within((int64_t)(machine->cache_bytes[GO_L2] / 6 / row_bytes), 64, MOST_SUM_STEPS);
     return (int)go_min(product->b.depth, most);
 }
 

@@ -102,14 +102,10 @@ VEC_INLINE void run_spell(int vectors, bool last, const spell *given, go_ahead *
             go_fetch_far(s.strip, row, go_min(ROWS, n_rows - row));
         const float *end = a + s.rounds * ROUND_FLOATS;
         tile_sums sum = { 0 };
-        if (__builtin_expect(is_paired(notes), 1)) {
-            EACH_SUM (r, v)
-                sum[r][v] = vec_load(from + r * from_stride + v * VEC_LANES);
+        const bool paired = is_paired(notes);
+        if (__builtin_expect(paired, 1)) {
             go_paired_rounds(vectors, sum, a, end, s.b, go_fetcher_take(&fetcher));
         } else {
-            if (!s.first)
-                EACH_SUM (r, v)
-                    sum[r][v] = vec_load(from + r * width + v * VEC_LANES);
             go_fetch fetch = go_fetcher_take(&fetcher);
             for (const float *b = s.b; a != end; a += ROUND_FLOATS, b += ROUND_STEPS * width) {
                 VEC_EACH (j, VEC_LANES * FETCHES)
@@ -118,16 +114,20 @@ VEC_INLINE void run_spell(int vectors, bool last, const spell *given, go_ahead *
             }
         }
         a = end;
+        if (last && s.tail) {
+            plain_steps(vectors, sum, a, s.b + s.rounds * ROUND_STEPS * width, s.tail);
+            a += ROUND_FLOATS;
+        }
+        /* Each spell is summed from zero, which rounds less than going on from the last. */
+        if (paired || !s.first)
+            EACH_SUM (r, v)
+                sum[r][v] += vec_load(from + r * from_stride + v * VEC_LANES);
         if (!last) {
             EACH_SUM (r, v)
                 vec_store(s.sums + (row + r) * width + v * VEC_LANES, sum[r][v]);
             continue;
         }
-        if (s.tail) {
-            plain_steps(vectors, sum, a, s.b + s.rounds * ROUND_STEPS * width, s.tail);
-            a += ROUND_FLOATS;
-        }
-        if (is_paired(notes))
+        if (paired)
             EACH_SUM (r, v)
                 sum[r][v] =
                     vec_fma(sum[r][v], vec_splat(notes->scale[r]), vec_splat(notes->term[r]));
