@@ -82,8 +82,8 @@ static const shape convolutions[] = {
     { "winograd-4x4", 1, 8, 17, 1, { 1, 2 }, 3, 1, 1, 3, 2, false, true },
     { "paired-winograd-4x4", 2, 53, 45, 1, { 9, 11 }, 3, 1, 1, 1, 1 },
     { "paired-winograd-2x2", 1, 272, 83, 1, { 3, 5 }, 3, 1, 1, 1, 1 },
-    { "winograd-5x5", 2, 19, 21, 1, { 5, 9 }, 3, 1, 1, 1, 1 },
-    { "paired-winograd-5x5", 1, 50, 9, 1, { 14, 13 }, 3, 1, 1, 1, 1 },
+    { "winograd-5x5", 8, 19, 21, 1, { 5, 9 }, 3, 1, 1, 1, 1 },
+    { "paired-winograd-5x5", 2, 50, 9, 1, { 14, 13 }, 3, 1, 1, 1, 1 },
     { "winograd-4x4", 2, 8, 8, 1, { 30, 35 }, 3, 1, 1, 1, 1 },
 };
 

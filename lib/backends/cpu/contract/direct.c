@@ -12,7 +12,8 @@ enum {
     BLOCKS_PARAM = GO_TILING_PARAMS,
     ALONE_PARAM,
     MOST_BLOCK_ROWS = 1024,
-    TASK_FMAS = 20000, /* Enough that a task's own cost is lost in them. */
+    MOST_PAIRED_FLOATS = 1 << 20, /* In a packed block. */
+    TASK_FMAS = 20000,            /* Enough that a task's own cost is lost in them. */
 };
 
 typedef struct cut {
@@ -100,7 +101,8 @@ static void consider_blocks(const question *q, const go_cpu_work *common, int ve
     const go_product *p = &q->product;
     const int64_t rows =
         go_block_most(p->rows, go_product_tile_rows(p, machine->isa, vectors), n_blocks);
-    if (rows > MOST_BLOCK_ROWS)
+    if (rows > MOST_BLOCK_ROWS ||
+        (p->multiplier == GO_PAIRED && rows * p->b.depth > MOST_PAIRED_FLOATS))
         return;
     cut c = { { vectors, (int)rows, 1, go_sum_steps(machine, p, vectors), p->multiplier },
               n_blocks };

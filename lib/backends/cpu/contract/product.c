@@ -4,6 +4,7 @@
 
 enum {
     MOST_TAPS = 1 << 16,
+    MOST_PAIRED_DEPTH = 1 << 15, /* Each thread keeps a packed block of whole rows. */
     MOST_STAGED_FLOATS = 1 << 22,
     FEW_CHANNELS = 8, /* So few that a pointer for each tap would cost more than a padded copy. */
 };
@@ -218,12 +219,18 @@ static bool make_lanewise(go_product *p, int lanes)
     return true;
 }
 
+static bool can_pair(const go_product *p, int64_t lanes)
+{
+    return p->groups == 1 && p->n_b_forms == 1 && p->b.depth >= 3 * lanes &&
+           p->b.depth <= MOST_PAIRED_DEPTH;
+}
+
 bool go_product_use(go_product *p, const go_stage *stage, go_multiplier multiplier, int lanes)
 {
-    const bool can = stage->operand[1].constant &&
-                     (multiplier == GO_PAIRED
-                          ? p->groups == 1 && p->n_b_forms == 1 && p->b.depth >= 3 * (int64_t)lanes
-                          : multiplier == GO_LANEWISE && make_lanewise(p, lanes));
+    const bool can =
+        stage->operand[1].constant &&
+        (multiplier == GO_PAIRED ? can_pair(p, lanes)
+                                 : multiplier == GO_LANEWISE && make_lanewise(p, lanes));
     if (can)
         p->multiplier = multiplier;
     return can || multiplier == GO_PLAIN;

@@ -6,9 +6,7 @@
 #include "backends/cpu/contract/families.h"
 #include "backends/cpu/contract/winograd.h"
 
-enum { MOST_SCRATCH_FLOATS = 1 << 22 };
-
-static const double most_products_share = 0.93;
+enum { MOST_SCRATCH_FLOATS = 1 << 22, LEAST_TILES_OF_FIVE = 16 };
 
 typedef struct candidate {
     go_winograd_cut cut;
@@ -136,10 +134,19 @@ static void offer_size(const question *q, const go_kernel *body, int size)
         go_cpu_accept(q->query, &kernel, &best.work);
 }
 
-static double products_of(const go_product *p, int64_t size)
+static double tiles_of(const go_product *p, int64_t size)
 {
-    return (double)((size + 2) * (size + 2)) * (double)go_ceil_div(p->sweep[0].out, size) *
-           (double)go_ceil_div(p->sweep[1].out, size);
+    const int64_t height = p->sweep[0].out, width = p->sweep[1].out;
+    const int64_t images = p->rows / (height * width);
+    return (double)(images * go_ceil_div(height, size) * go_ceil_div(width, size));
+}
+
+/* F(5x5) doubles the error, which is not taken on for a small gain; and few tiles cannot hide the
+ * fetching of its larger weights. */
+static bool five_may_pay(const go_product *p)
+{
+    return tiles_of(p, 5) >= LEAST_TILES_OF_FIVE &&
+           49 * tiles_of(p, 5) < 0.93 * 36 * tiles_of(p, 4);
 }
 
 static void offer(const go_cpu_query *query, const go_kernel *body)
@@ -160,8 +167,7 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
                         go_min(q.product.columns, width));
         offer_size(&q, body, 2);
         offer_size(&q, body, 4);
-        /* The larger error is not taken on for a small gain. */
-        if (products_of(&q.product, 5) < most_products_share * products_of(&q.product, 4))
+        if (five_may_pay(&q.product))
             offer_size(&q, body, 5);
     } while (q.product.multiplier == GO_PLAIN && go_winograd_pair(&q.product, machine->lanes));
 }
