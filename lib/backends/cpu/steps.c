@@ -11,7 +11,7 @@
 #define MAYBE_UNUSED __attribute__((unused))
 
 /* Independent results, which hide the latency of the arithmetic. */
-enum { CHAINS = 4 };
+enum { CHAINS = 4, WIDE_VECTORS = 16 };
 
 VEC_INLINE vec truth(vec_mask mask)
 {
@@ -46,33 +46,39 @@ VEC_INLINE void move_on(mapping *m, int64_t rows, int64_t vectors)
     m->out.at = vector_at(m->out, rows, vectors);
 }
 
-/* The stores come last, so that the formulas may be interleaved. */
-VEC_INLINE void map_vectors(const mapping *m, int rows, int vectors)
+/* `count` vectors that lie a row's stride apart. The stores come last, so that the formulas may be
+ * interleaved. */
+VEC_INLINE void map_vectors(const mapping *m, int count)
 {
     vec result[CHAINS];
     VEC_UNROLL
-    for (int i = 0; i < rows * vectors; i++) {
-        const int row = i / vectors, index = i % vectors;
-        result[i] =
-            m->formula(vec_load(vector_at(m->x, row, index)), vec_load(vector_at(m->y, row, index)),
-                       vec_load(vector_at(m->z, row, index)), m->j, m->k);
-    }
+    for (int i = 0; i < count; i++)
+        result[i] = m->formula(vec_load(vector_at(m->x, i, 0)), vec_load(vector_at(m->y, i, 0)),
+                               vec_load(vector_at(m->z, i, 0)), m->j, m->k);
     VEC_UNROLL
-    for (int i = 0; i < rows * vectors; i++)
-        vec_store(vector_at(m->out, i / vectors, i % vectors), result[i]);
+    for (int i = 0; i < count; i++)
+        vec_store(vector_at(m->out, i, 0), result[i]);
 }
 
-VEC_INLINE void map_row(mapping m, int64_t count)
+/* Whole vectors, several rows at a time. */
+VEC_INLINE void map_grid(mapping m, int64_t n_rows, int64_t n_vectors)
 {
-    for (; count >= (int64_t)CHAINS * VEC_LANES; count -= (int64_t)CHAINS * VEC_LANES) {
-        map_vectors(&m, 1, CHAINS);
-        move_on(&m, 0, CHAINS);
+    for (; n_rows >= CHAINS; n_rows -= CHAINS, move_on(&m, CHAINS, 0)) {
+        mapping at = m;
+        for (int64_t i = 0; i < n_vectors; i++, move_on(&at, 0, 1))
+            map_vectors(&at, CHAINS);
     }
-    for (; count >= VEC_LANES; count -= VEC_LANES) {
-        map_vectors(&m, 1, 1);
-        move_on(&m, 0, 1);
+    for (; n_rows > 0; n_rows--, move_on(&m, 1, 0)) {
+        mapping at = m;
+        for (int64_t i = 0; i < n_vectors; i++, move_on(&at, 0, 1))
+            map_vectors(&at, 1);
     }
-    if (count) {
+}
+
+/* The vector at `index`, of which each row has only `count` floats. */
+VEC_INLINE void map_ends(mapping m, int64_t n_rows, int64_t index, int64_t count)
+{
+    for (move_on(&m, 0, index); n_rows > 0; n_rows--, move_on(&m, 1, 0)) {
         const vec a = vec_load_part(m.x.at, count), b = vec_load_part(m.y.at, count);
         vec_store_part(m.out.at, m.formula(a, b, vec_load_part(m.z.at, count), m.j, m.k), count);
     }
@@ -84,10 +90,10 @@ VEC_INLINE bool runs_on(go_cpu_view view, int64_t n_columns)
     return view.row_stride == (view.advance ? n_columns : 0);
 }
 
-/* Makes a view of one vector's width see its rows as one row. */
-VEC_INLINE void lay_flat(go_cpu_view *view)
+/* One row, seen as CHAINS rows that take its vectors in turn. */
+VEC_INLINE go_cpu_view dealt(go_cpu_view view)
 {
-    view->advance = view->row_stride;
+    return (go_cpu_view){ view.at, view.advance, CHAINS * view.advance };
 }
 
 VEC_INLINE void map_block(map_formula *formula, int n_args, const go_cpu_step *step,
@@ -101,27 +107,29 @@ VEC_INLINE void map_block(map_formula *formula, int n_args, const go_cpu_step *s
                   view[step->result],
                   vec_splat(step->j),
                   vec_splat(step->k) };
-    if (n_columns == VEC_LANES) {
-        lay_flat(&m.x);
-        lay_flat(&m.y);
-        lay_flat(&m.z);
-        lay_flat(&m.out);
-    }
-    if (n_columns == VEC_LANES ||
-        (m.out.advance && runs_on(m.x, n_columns) && runs_on(m.y, n_columns) &&
-         runs_on(m.z, n_columns) && runs_on(m.out, n_columns))) {
+    if (m.out.advance && runs_on(m.x, n_columns) && runs_on(m.y, n_columns) &&
+        runs_on(m.z, n_columns) && runs_on(m.out, n_columns)) {
         n_columns *= n_rows;
         n_rows = 1;
     }
-    /* The width of a contraction's panel, where registers are few. */
-    for (; VEC_REGISTERS < 32 && n_columns == 2L * VEC_LANES && n_rows >= 2; n_rows -= 2) {
-        map_vectors(&m, 2, 2);
-        move_on(&m, 2, 0);
+    /* Wide rows go one by one, in the order of memory. The last turn takes what they leave. */
+    const int64_t n_vectors = n_columns / VEC_LANES;
+    const int64_t rounds = n_vectors >= WIDE_VECTORS || n_rows < CHAINS ? n_vectors / CHAINS : 0;
+    for (int64_t row = rounds ? 0 : n_rows; row <= n_rows; row++) {
+        mapping part = m;
+        if (row < n_rows) {
+            move_on(&part, row, 0);
+            part = (mapping){
+                formula, dealt(part.x), dealt(part.y), dealt(part.z), dealt(part.out), m.j, m.k
+            };
+        } else {
+            move_on(&part, 0, rounds * CHAINS);
+        }
+        map_grid(part, row < n_rows ? CHAINS : n_rows,
+                 row < n_rows ? rounds : n_vectors - rounds * CHAINS);
     }
-    for (; n_rows > 0; n_rows--) {
-        map_row(m, n_columns);
-        move_on(&m, 1, 0);
-    }
+    if (n_columns % VEC_LANES)
+        map_ends(m, n_rows, n_vectors, n_columns % VEC_LANES);
 }
 
 #define DEFINE_MAP(name, n_args, weight, formula)                                                  \
