@@ -74,7 +74,13 @@ VEC_INLINE vec vec_abs(vec x)
 /* These give NaN if either operand is NaN. */
 VEC_INLINE vec vec_max(vec a, vec b)
 {
+#if defined(GO_FOR_AVX2)
+    return _mm256_or_ps(vec_at_least(a, b), _mm256_cmp_ps(b, b, _CMP_UNORD_Q));
+#elif defined(GO_FOR_NEON)
+    return vmaxq_f32(a, b);
+#else
     return vec_select(vec_eq(b, b), vec_at_least(a, b), b);
+#endif
 }
 
 VEC_INLINE vec vec_min(vec a, vec b)

@@ -109,7 +109,14 @@ static void measure_last_cache(go_rig *rig, int repeats)
     machine->cache_bytes[GO_L3] = size;
 }
 
-enum { PEAK_ROUNDS = 50000, ROLL_CALL_ROUNDS = 4000, BARRIERS = 200, BARRIER_ROUNDS = 400 };
+enum {
+    PEAK_ROUNDS = 50000,
+    GLIMPSES = 100,
+    GLIMPSE_ROUNDS = 1500,
+    ROLL_CALL_ROUNDS = 4000,
+    BARRIERS = 200,
+    BARRIER_ROUNDS = 400
+};
 
 typedef struct arithmetic {
     go_stress_arithmetic *run;
@@ -140,25 +147,51 @@ bool go_rig_has_all_threads(const go_rig *rig)
     return share_arithmetic(rig, ROLL_CALL_ROUNDS) || share_arithmetic(rig, 4L * ROLL_CALL_ROUNDS);
 }
 
-static double time_a_round(const go_rig *rig, go_stress_arithmetic *run)
+static double time_arithmetic(const go_rig *rig, go_stress_arithmetic *run)
 {
-    double ns[MOST_REPEATS];
     atomic_bool stolen;
-    for (int i = 0; i < MOST_REPEATS; i++)
-        ns[i] = time_tasks(rig, arithmetic_task, &(arithmetic){ run, PEAK_ROUNDS, &stolen });
-    return go_quantile(ns, MOST_REPEATS, 0.25) / PEAK_ROUNDS;
+    return time_tasks(rig, arithmetic_task, &(arithmetic){ run, PEAK_ROUNDS, &stolen }) /
+           PEAK_ROUNDS;
 }
 
-/* The guesses are in cycles of a core that starts two vector multiply-adds in each. Whether it can
- * start additions beside those decides what a paired product costs. */
-static void scale_guesses(const go_rig *rig, double round_ns)
+/* Tasks so short that some fall between another thread's bursts. */
+static double least_round_ns(go_stress_arithmetic *run)
 {
+    double least_ns = INFINITY;
+    for (int i = 0; i < GLIMPSES; i++) {
+        const double start_ns = go_now_ns();
+        run(GLIMPSE_ROUNDS, 0.5F);
+        least_ns = fmin(least_ns, fmax(go_now_ns() - start_ns, 1));
+    }
+    return least_ns / GLIMPSE_ROUNDS;
+}
+
+double go_rig_gauge_adders(go_rig *rig)
+{
+    const go_cpu_stress *stress = rig->stress;
+    rig->least_alone_ns = fmin(rig->least_alone_ns, least_round_ns(stress->multiply_add));
+    rig->least_beside_ns = fmin(rig->least_beside_ns, least_round_ns(stress->add_and_multiply_add));
+    double *term_ns = rig->machine->term_ns;
+    term_ns[GO_TERM_PAIRED] = go_rig_paired_ratio(rig) * term_ns[GO_TERM_FMA];
+    return time_arithmetic(rig, stress->add_and_multiply_add) /
+           time_arithmetic(rig, stress->multiply_add);
+}
+
+/* The guesses are in cycles of a core that starts two vector multiply-adds in each. Returns the
+ * time of a round. */
+static double scale_guesses(go_rig *rig)
+{
+    double ns[MOST_REPEATS];
+    for (int i = 0; i < MOST_REPEATS; i++)
+        ns[i] = time_arithmetic(rig, rig->stress->multiply_add);
+    const double round_ns = go_quantile(ns, MOST_REPEATS, 0.25);
     go_cpu_machine *machine = rig->machine;
-    const double cycle_ns = 2 * round_ns / GO_STRESS_CHAINS;
-    const go_cpu_machine guess = go_cpu_typical_machine(machine->isa, machine->threads, cycle_ns);
+    const go_cpu_machine guess =
+        go_cpu_typical_machine(machine->isa, machine->threads, 2 * round_ns / GO_STRESS_CHAINS);
     memcpy(machine->term_ns, guess.term_ns, sizeof guess.term_ns);
-    const double with_additions = time_a_round(rig, rig->stress->add_and_multiply_add) / round_ns;
-    machine->term_ns[GO_TERM_PAIRED] = 0.78 * with_additions * machine->term_ns[GO_TERM_FMA];
+    rig->least_alone_ns = rig->least_beside_ns = INFINITY;
+    go_rig_gauge_adders(rig);
+    return round_ns;
 }
 
 /* The guess stands if the threads are never all there. */
@@ -183,8 +216,7 @@ double go_rig_measure_hardware(go_rig *rig)
         const double all_bytes = machine->cache_bytes[level] * machine->threads;
         machine->bytes_per_ns[level] = 1 / byte_ns(rig, all_bytes / 2, MOST_REPEATS);
     }
-    const double round_ns = time_a_round(rig, rig->stress->multiply_add);
-    scale_guesses(rig, round_ns);
+    const double round_ns = scale_guesses(rig);
     measure_barrier(rig, round_ns);
     measure_last_cache(rig, rig->budget_ns > 3e9 ? MOST_REPEATS : 3);
     return 2.0 * GO_STRESS_CHAINS * machine->lanes * machine->threads / round_ns;

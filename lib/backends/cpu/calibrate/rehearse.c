@@ -108,6 +108,7 @@ void go_rig_add_networks(go_rig *rig, int most, int most_plain)
     go_weights *weights[GO_COUNT(networks)];
     int count = 0;
     for (; count < go_min(most, GO_COUNT(networks)) && go_rig_has_time(rig, ends_by); count++) {
+        go_rig_gauge_adders(rig);
         weights[count] = rig->target.backend->new_weights(rig->arena, &rig->target);
         add_network(rig, weights[count], &networks[count], false);
     }

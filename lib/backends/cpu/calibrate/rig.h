@@ -2,6 +2,8 @@
 #ifndef GO_CPU_CALIBRATE_RIG_H
 #define GO_CPU_CALIBRATE_RIG_H
 
+#include <math.h>
+
 #include "backends/cpu/body.h"
 #include "backends/cpu/calibrate/stress.h"
 #include "backends/cpu/machine.h"
@@ -32,6 +34,7 @@ typedef struct go_rig {
     GO_VEC(go_trial) trials;
     double round_ns;     /* What the trials are expected to take together. */
     const go_host *host; /* The caller's, which hears of this progress and of no other. */
+    double least_alone_ns, least_beside_ns; /* A round of multiply-adds; and with additions. */
     double start_ns, budget_ns;
 } go_rig;
 
@@ -45,6 +48,22 @@ double go_rig_thread_ns(void);
 
 /* Whether every thread has a core at this moment. */
 bool go_rig_has_all_threads(const go_rig *rig);
+
+/* Returns how much additions slow multiply-adds down at this moment, which is more while the core's
+ * other hardware thread is in use. The best that has been seen sets the guess for paired products.
+ */
+double go_rig_gauge_adders(go_rig *rig);
+
+static inline double go_rig_best_adders(const go_rig *rig)
+{
+    return fmax(rig->least_beside_ns / rig->least_alone_ns, 1);
+}
+
+/* A paired multiply-add over a plain one, on a core to itself. */
+static inline double go_rig_paired_ratio(const go_rig *rig)
+{
+    return 0.78 * go_rig_best_adders(rig);
+}
 
 /* The threads share out `size_bytes` and read them `times` over; or, with 0 times, write them as a
  * kernel would have. Returns how long a thread was at work. */

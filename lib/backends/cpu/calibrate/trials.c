@@ -62,22 +62,29 @@ static bool run_trial(const go_rig *rig, go_trial *t)
     return started_well && kept_core && go_rig_has_all_threads(rig);
 }
 
-/* Returns the share of the runs that were undisturbed. The first round pays for fresh pages. */
-static double run_rounds(go_rig *rig)
+typedef struct tally {
+    int runs, clean_runs;
+    int rounds;
+    double adders[MOST_ROUNDS + 1];
+} tally;
+
+/* The first round pays for fresh pages. */
+static tally run_rounds(go_rig *rig)
 {
-    int runs = 0, clean = 0;
+    tally all = { 0 };
     for (int round = 0; round <= MOST_ROUNDS; round++) {
+        all.adders[all.rounds++] = go_rig_gauge_adders(rig);
         go_rig_sweep(rig, rig->flood, rig->flood_bytes, 1);
         for (go_trial *t = rig->trials.at; t < rig->trials.at + rig->trials.count; t++) {
             if (!go_rig_has_time(rig, ends_by))
-                return runs ? (double)clean / runs : 0;
+                return all;
             const bool kept = run_trial(rig, t) && round;
             t->step_ns.count += kept ? t->plan->steps.count : 0;
-            clean += kept;
-            runs += round > 0;
+            all.clean_runs += kept;
+            all.runs += round > 0;
         }
     }
-    return runs ? (double)clean / runs : 0;
+    return all;
 }
 
 /* Where most runs were disturbed, so may the rest have been, unseen. Only the fastest then counts.
@@ -150,11 +157,18 @@ static void log_samples(const fitting *f)
 
 go_trial_summary go_rig_run_trials(go_rig *rig)
 {
-    const bool busy = run_rounds(rig) < least_clean_share;
+    tally all = run_rounds(rig);
+    const bool busy = all.clean_runs <= least_clean_share * all.runs;
     fitting f = { rig };
     for (int i = 0; i < rig->trials.count; i++)
         add_samples(&f, &rig->trials.at[i], busy);
     const double fit_error = fit_machine(&f);
+    /* Paired products gain nothing while cores are shared, and lose little. Such a spell passes, so
+     * it must not keep them out of every later plan. */
+    double *term_ns = rig->machine->term_ns;
+    if (go_quantile(all.adders, all.rounds, 0.4) > 1.12 * go_rig_best_adders(rig))
+        term_ns[GO_TERM_PAIRED] =
+            fmin(term_ns[GO_TERM_PAIRED], 1.05 * go_rig_paired_ratio(rig) * term_ns[GO_TERM_FMA]);
     if (getenv("GRAPHOPT_LOG_PROBES"))
         log_samples(&f);
     return (go_trial_summary){ fit_error,
