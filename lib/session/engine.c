@@ -260,6 +260,25 @@ static void check_feeds(const go_engine *engine, const go_tensor *feeds)
     }
 }
 
+/* Of the forced alternatives, a stage takes those whose nodes it computes. */
+static void keep_own_forced(go_arena *arena, const go_graph *graph, go_search_options *options)
+{
+    go_named_at *own = GO_NEW(arena, go_named_at, options->n_forced);
+    int count = 0;
+    for (int f = 0; f < options->n_forced; f++) {
+        bool computed = false;
+        for (go_id id = 0; id < graph->nodes.count && !computed; id++) {
+            const go_node *node = go_node_of(graph, id);
+            computed = node->n_in && !node->constant &&
+                       go_set_has(node->sources, options->forced[f].source);
+        }
+        if (computed)
+            own[count++] = options->forced[f];
+    }
+    options->forced = own;
+    options->n_forced = count;
+}
+
 static go_compiled *build(go_engine *engine, go_origin origin, const go_rest *rest,
                           const go_tensor *slots)
 {
@@ -273,8 +292,11 @@ static go_compiled *build(go_engine *engine, go_origin origin, const go_rest *re
     go_part *part = &compiled->part;
     *part = go_lower_part(compiled->arena, go_graph_new(scratch), rest, slots, &engine->lowering);
     if (engine->target && part->writes.count) {
+        go_engine_options options = engine->options;
+        if (origin.stage || part->rest)
+            keep_own_forced(scratch, part->graph, &options.search);
         const go_planned planned =
-            go_plan_graph(compiled->arena, scratch, part->graph, engine->target, &engine->options);
+            go_plan_graph(compiled->arena, scratch, part->graph, engine->target, &options);
         compiled->plan = planned.plan;
         compiled->pieces = planned.pieces;
         part->graph = planned.graph;

@@ -48,6 +48,20 @@ GO_TEST(a_forced_plan_uses_the_alternative_and_is_still_right)
     ASSERT_EXITS(graphopt(arena, "net.onnx @ --force Conv_a1=conv/magic"), 2, "'conv/magic'");
 }
 
+GO_TEST(an_alternative_is_forced_in_the_stage_that_has_its_node)
+{
+    enter_sandbox(arena);
+    save_model(arena, "m.onnx",
+               "(float[8,8] x) => (y) { W = float[8,8] t = MatMul(x, W) r = Relu(t) n = NonZero(r) "
+               "f = Cast<to=1>(n) y = Sqrt(f) }");
+    const char *line = "profile m.onnx @ --runs 1 --json";
+    ck_assert_int_eq(LENGTH(printed_json(arena, graphopt(arena, "%s", line)), "kernels/0/nodes"),
+                     2);
+    const json_t *forced =
+        printed_json(arena, graphopt(arena, "%s --force t=matmul/direct/row-major/1", line));
+    ck_assert_int_eq(LENGTH(forced, "kernels/0/nodes"), 1);
+}
+
 static const struct {
     const char *model, *options, *reason, *words;
 } partings[] = {
