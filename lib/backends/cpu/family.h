@@ -18,7 +18,8 @@ typedef struct go_cpu_machine {
     double launch_ns, barrier_ns;     /* Of any kernel; of waking and joining the threads once. */
     double term_ns[GO_N_TERMS];
     /* Of arithmetic and traffic, the shorter hides behind the longer, but for these shares. */
-    double exposed_weights, exposed_activations, exposed_rereads;
+    double exposed_weights, exposed_activations;
+    double reread_cost; /* A byte that the arithmetic waits for again, over one that is streamed. */
     double hidden_cost; /* Moving a byte behind arithmetic, over moving it alone. */
 } go_cpu_machine;
 

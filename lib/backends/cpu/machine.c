@@ -30,7 +30,7 @@ static const field fields[] = {
     { "barrier_ns", offsetof(go_cpu_machine, barrier_ns) },
     { "exposed_weights_share", offsetof(go_cpu_machine, exposed_weights) },
     { "exposed_activations_share", offsetof(go_cpu_machine, exposed_activations) },
-    { "exposed_rereads_share", offsetof(go_cpu_machine, exposed_rereads) },
+    { "reread_cost_ratio", offsetof(go_cpu_machine, reread_cost) },
     { "hidden_cost_ratio", offsetof(go_cpu_machine, hidden_cost) },
     GO_CPU_TERMS(TERM_FIELD)
 };
@@ -49,12 +49,12 @@ go_cpu_machine go_cpu_typical_machine(go_isa isa, int threads, double cycle_ns)
         .cache_bytes = { 32 << 10, 1 << 20, 16 << 20 },
         .bytes_per_ns = { 16.0 * lanes, fmin(8.0 * lanes, 80), 22, fmin(11, 40.0 / threads) },
         .write_cost = 1,
-        .launch_ns = 600,
+        .launch_ns = 1000,
         .barrier_ns = 1000 + 50.0 * threads,
         .exposed_weights = 0.2,
-        .exposed_activations = 0.5,
-        .exposed_rereads = 0.7,
-        .hidden_cost = 1.5,
+        .exposed_activations = 0.4,
+        .reread_cost = 1.5,
+        .hidden_cost = 1.8,
     };
     for (int i = 0; i < GO_N_TERMS; i++)
         machine.term_ns[i] = cycles[i] * cycle_ns;

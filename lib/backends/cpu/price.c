@@ -74,7 +74,7 @@ go_price go_cpu_price(const go_cpu_machine *machine, const go_cpu_work *work, si
         rereads_ns += work->reread_bytes[level] / machine->bytes_per_ns[level];
     const double arithmetic_ns = go_cpu_arithmetic_ns(machine, work);
 
-    const double core_ns = arithmetic_ns + machine->exposed_rereads * rereads_ns;
+    const double core_ns = arithmetic_ns + machine->reread_cost * rereads_ns;
     const double busy_ns = share * overlapped_ns(machine, core_ns, weights_ns, activations_ns);
     const double launch_ns =
         machine->launch_ns + (threads > 1 ? (1 + work->n_barriers) * machine->barrier_ns : 0);

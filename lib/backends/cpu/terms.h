@@ -12,25 +12,25 @@
     X(STEP_ROW, step_row, 3)        /* Starting a row of a step. */                                \
     X(LIGHT, light, 1.5)            /* A vector of a step that its loads and stores bound. */      \
     X(HEAVY, heavy, 0.6)            /* One vector instruction of exp, erf and the like. */         \
-    X(REDUCE, reduce, 1.5)          /* A vector of a reduction. */                                 \
+    X(REDUCE, reduce, 2)            /* A vector of a reduction. */                                 \
     X(FOLD, fold, 12)               /* Reducing a vector to one number. */                         \
-    X(SCALAR, scalar, 1.5)          /* An element that is moved or converted alone. */             \
+    X(SCALAR, scalar, 2.5)          /* An element that is moved or converted alone. */             \
     X(LIBM, libm, 24)               /* An element that goes through the C library. */
 
 #define GO_CPU_MOVE_TERMS(X)                                                                       \
     X(COPY_RUN, copy_run, 15)       /* Starting a contiguous run of a copy. */                     \
     X(COPY, copy, 2.5)              /* A vector of such a run. */                                  \
-    X(TRANSPOSE, transpose, 6)      /* A vector of a transposed copy. */                           \
-    X(WINDOW_TAP, window_tap, 0.7)  /* A vector of one tap of a depthwise window, or average. */   \
+    X(TRANSPOSE, transpose, 8)      /* A vector of a transposed copy. */                           \
+    X(WINDOW_TAP, window_tap, 0.8)  /* A vector of one tap of a depthwise window, or average. */   \
     X(MAXIMUM_TAP, maximum_tap, 1)  /* One of a maximum. */                                        \
     X(LONE_TAP, lone_tap, 2)        /* One of a window whose form has no loop of its own. */       \
-    X(WINDOW_LOAD, window_load, 2.5) /* A vector that a tile brings into L1. */                    \
+    X(WINDOW_LOAD, window_load, 2)   /* A vector that a tile brings into L1. */                    \
     X(SLAB, slab, 3)                /* One that is copied into a slab. */                          \
     X(WINDOW_RESULT, window_result, 2) /* A vector of results. */                                  \
     X(WINDOW_STRIP, window_strip, 20) /* Starting a strip of a group of channels. */               \
     X(INDEXED_ROW, indexed_row, 70) /* Finding a row of a gather or a pad. */                      \
-    X(GENERAL, general, 8)          /* An element of one primitive on the general path. */         \
-    X(GENERAL_FLOP, general_flop, 1)
+    X(GENERAL, general, 5)          /* An element of one primitive on the general path. */         \
+    X(GENERAL_FLOP, general_flop, 0.5)
 
 #define GO_CPU_CONTRACTION_TERMS(X)                                                                \
     X(FMA, fma, 0.52)               /* A vector multiply-add of the matmul micro-kernel. */        \
@@ -40,8 +40,8 @@
     X(PAIRED_PACK, paired_pack, 3)  /* A vector of A that is scaled and packed for it. */          \
     X(TILE_SUM, tile_sum, 1.5)      /* Starting, finishing and storing a vector of sums. */        \
     X(TAP_ROW, tap_row, 1)          /* A row of a tile moving on to its next run of A. */          \
-    X(STRIP, strip, 120)            /* Starting a panel on a block of rows. */                     \
-    X(BLOCK, block, 1500)           /* Starting a block of rows, or a link on a piece. */          \
+    X(STRIP, strip, 250)            /* Starting a panel on a block of rows. */                     \
+    X(BLOCK, block, 4000)           /* Starting a block of rows, or a link on a piece. */          \
     X(REFILL, refill, 3)            /* A line of B that a paired strip waits for from L2. */       \
     X(POINTER, pointer, 3)          /* An entry in a block's table of rows. */                     \
     X(PACK, pack, 5)                /* A vector of B that is packed during the run. */             \

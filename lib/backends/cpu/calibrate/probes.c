@@ -104,6 +104,7 @@ void go_rig_add_probes(go_rig *rig, int most)
         more = false;
         for (int family = 0; family < go_cpu_n_families; family++)
             more |= add_probe(&p, family, index);
+        go_rig_gauge_adders(rig);
         more &= go_rig_has_time(rig, ends_by);
     }
 }

@@ -11,7 +11,8 @@
 
 enum { MOST_ROUNDS = 60 };
 
-static const double ends_by = 0.95; /* Of the budget. */
+/* Of the budget. A spell of shared cores is given some time to pass. */
+static const double ends_by = 0.95, overtime_ends_by = 1.5;
 
 /* A run is disturbed if its caller had less of a core than this. */
 static const double least_share_of_core = 0.9;
@@ -68,6 +69,12 @@ typedef struct tally {
     double adders[MOST_ROUNDS + 1];
 } tally;
 
+/* Whether the cores' other hardware threads were in use for most of the rounds. */
+static bool was_shared(const go_rig *rig, tally all)
+{
+    return go_quantile(all.adders, all.rounds, 0.4) > 1.12 * go_rig_best_adders(rig);
+}
+
 /* The first round pays for fresh pages. */
 static tally run_rounds(go_rig *rig)
 {
@@ -76,7 +83,8 @@ static tally run_rounds(go_rig *rig)
         all.adders[all.rounds++] = go_rig_gauge_adders(rig);
         go_rig_sweep(rig, rig->flood, rig->flood_bytes, 1);
         for (go_trial *t = rig->trials.at; t < rig->trials.at + rig->trials.count; t++) {
-            if (!go_rig_has_time(rig, ends_by))
+            if (!go_rig_has_time(rig, ends_by) &&
+                !(go_rig_has_time(rig, overtime_ends_by) && was_shared(rig, all)))
                 return all;
             const bool kept = run_trial(rig, t) && round;
             t->step_ns.count += kept ? t->plan->steps.count : 0;
@@ -87,19 +95,17 @@ static tally run_rounds(go_rig *rig)
     return all;
 }
 
-/* Where most runs were disturbed, so may the rest have been, unseen. Only the fastest then counts.
- */
-static void add_samples(fitting *f, const go_trial *t, bool busy)
+static void add_samples(fitting *f, const go_trial *t, int least_runs, double fast_share)
 {
     go_arena *arena = f->rig->arena;
     const int count = t->plan->steps.count, runs = t->step_ns.count / count;
-    for (int step = 0; step < count && runs >= (busy ? 3 : 1); step++) {
+    for (int step = 0; step < count && runs >= least_runs; step++) {
         if (!t->work[step].n_tasks && !t->body)
             continue;
         double ns[MOST_ROUNDS];
         for (int run = 0; run < runs; run++)
             ns[run] = fmax(t->step_ns.at[run * count + step], 1);
-        const double fast_ns = go_quantile(ns, runs, busy ? 0 : 0.25);
+        const double fast_ns = go_quantile(ns, runs, fast_share);
         /* The median, unless that has been disturbed too. */
         const double usual_ns = fmin(go_quantile(ns, runs, 0.5), 1.05 * fast_ns);
         GO_PUSH(arena, &f->samples, (sample){ t, step });
@@ -125,13 +131,13 @@ static double fit_machine(const fitting *f)
     const go_coefficient others[] = {
         { &machine->exposed_weights, 0.7, 1 },
         { &machine->exposed_activations, 0.7, 1 },
-        { &machine->exposed_rereads, 0.5, INFINITY },
+        { &machine->reread_cost, 0.2, INFINITY },
         { &machine->hidden_cost, 0.3, INFINITY },
         { &machine->cache_bytes[GO_L3], 0.4, INFINITY },
-        { &machine->launch_ns, 1, INFINITY },
+        { &machine->launch_ns, 0.5, INFINITY },
         { &machine->barrier_ns, 0.5, INFINITY },
         { &machine->write_cost, 0.5, INFINITY },
-        { &machine->bytes_per_ns[GO_L2], 0.5, INFINITY },
+        { &machine->bytes_per_ns[GO_L2], 0.3, INFINITY },
         { &machine->bytes_per_ns[GO_L3], 0.3, INFINITY },
         { &machine->bytes_per_ns[GO_DRAM], 0.2, INFINITY },
     };
@@ -157,21 +163,23 @@ static void log_samples(const fitting *f)
 
 go_trial_summary go_rig_run_trials(go_rig *rig)
 {
-    tally all = run_rounds(rig);
+    const tally all = run_rounds(rig);
     const bool busy = all.clean_runs <= least_clean_share * all.runs;
+    const bool shared = was_shared(rig, all);
     fitting f = { rig };
+    /* Where most runs were disturbed, so may the rest have been, unseen. */
     for (int i = 0; i < rig->trials.count; i++)
-        add_samples(&f, &rig->trials.at[i], busy);
+        add_samples(&f, &rig->trials.at[i], busy ? 3 : 1, busy ? 0 : shared ? 0.1 : 0.25);
     const double fit_error = fit_machine(&f);
     /* Paired products gain nothing while cores are shared, and lose little. Such a spell passes, so
      * it must not keep them out of every later plan. */
     double *term_ns = rig->machine->term_ns;
-    if (go_quantile(all.adders, all.rounds, 0.4) > 1.12 * go_rig_best_adders(rig))
+    if (shared)
         term_ns[GO_TERM_PAIRED] =
             fmin(term_ns[GO_TERM_PAIRED], 1.05 * go_rig_paired_ratio(rig) * term_ns[GO_TERM_FMA]);
     if (getenv("GRAPHOPT_LOG_PROBES"))
         log_samples(&f);
     return (go_trial_summary){ fit_error,
-                               busy || !f.spreads.count ||
+                               busy || shared || !f.spreads.count ||
                                    go_quantile(f.spreads.at, f.spreads.count, 0.5) > most_spread };
 }
