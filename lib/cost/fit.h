@@ -17,7 +17,7 @@ typedef struct go_fit {
     const go_coefficient *coefficients;
     int n_coefficients, n_samples;
     const double *measured;
-    const double *weights; /* 1 for a sample of the usual importance. */
+    const double *weights;                           /* 1 for a sample of the usual importance. */
     double (*predict)(const void *user, int sample); /* From the coefficients as they stand. */
     const void *user;
 } go_fit;

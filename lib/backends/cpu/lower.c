@@ -371,13 +371,11 @@ static int lower_sum(lowering *l, int index)
     return emit(l, GO_STEP_sum_squares, x, constant(l, 0), -1);
 }
 
+// clang-format off
 #define LIBM_OPS(X)                                                                                \
-    X(SIN, sinf)                                                                                   \
-    X(COS, cosf)                                                                                   \
-    X(TAN, tanf)                                                                                   \
-    X(ASIN, asinf)                                                                                 \
-    X(ACOS, acosf) X(ATAN, atanf) X(SINH, sinhf) X(COSH, coshf) X(ASINH, asinhf) X(ACOSH, acoshf)  \
-        X(ATANH, atanhf)
+    X(SIN, sinf) X(COS, cosf) X(TAN, tanf) X(ASIN, asinf) X(ACOS, acosf) X(ATAN, atanf)            \
+    X(SINH, sinhf) X(COSH, coshf) X(ASINH, asinhf) X(ACOSH, acoshf) X(ATANH, atanhf)
+// clang-format on
 
 #define DEFINE_CALLER(NAME, function)                                                              \
     static float call_##function(float a, float b)                                                 \
