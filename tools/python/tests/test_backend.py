@@ -176,6 +176,23 @@ def test_weights_made_in_inference_mode():
         assert_agree(fast(x), model(x))
 
 
+@pytest.mark.parametrize("made_in_inference_mode", [False, True])
+def test_a_cache_that_one_graph_writes_and_another_reads(made_in_inference_mode):
+    with torch.inference_mode(made_in_inference_mode):
+        model = nn.Module()
+        model.register_buffer("cache", torch.zeros(100))
+
+    def f(x):
+        model.cache[1:3] += x
+        torch._dynamo.graph_break()
+        return model.cache.sum() + x
+
+    fast = compiled(f)
+    with torch.inference_mode():
+        assert [float(fast(torch.ones(()))) for _ in range(3)] == [3, 5, 7]
+    assert_all_ran_in_graphopt()
+
+
 def test_refresh_finds_what_sampling_misses():
     model, x = network(), images()
     fast = compiled(model)

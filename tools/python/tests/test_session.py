@@ -186,6 +186,12 @@ def test_a_plan_shows_itself():
     assert len(graphopt.optimize(LAYER, dim={"batch": 8}, search=False).kernels) > len(plan.kernels)
 
 
+def test_an_option_may_be_repeated():
+    assert graphopt.optimize(LAYER, dim={"batch": 1}, disable=["winograd-4x4"]).kernels
+    with pytest.raises(graphopt.UsageError, match="no-such-rule"):
+        graphopt.optimize(LAYER, dim={"batch": 1}, disable=["winograd-4x4", "no-such-rule"])
+
+
 def test_a_notebook_without_dot_gets_the_summary(monkeypatch):
     monkeypatch.setenv("PATH", "")
     shown = graphopt.optimize(LAYER, dim={"batch": 1})._repr_mimebundle_()

@@ -77,9 +77,12 @@ def _is_plain(tensor: Tensor) -> bool:
     )
 
 
-def is_weight(example: object) -> bool:
-    """Dynamo marks a module's buffers as static."""
-    return isinstance(example, torch.nn.Parameter) or hasattr(example, "_dynamo_static_input_type")
+def is_weight(example: Any) -> bool:
+    """Dynamo marks a module's buffers as static. One made in inference mode may be a cache, whose
+    writes nothing counts, so it is read at each run."""
+    if isinstance(example, torch.nn.Parameter):
+        return True
+    return hasattr(example, "_dynamo_static_input_type") and not example.is_inference()
 
 
 def _needs_gradient(tensor: object) -> bool:
