@@ -13,6 +13,8 @@ tests_cost_record_SOURCES = tests/cost/record.c tests/cost/recording.c tests/cos
 tests_cost_record_LDADD = lib/libinternal.la
 CLEANFILES += tests/cost/record$(EXEEXT)
 
-.PHONY: record-costs
+.PHONY: record-costs record-prices
 record-costs: tests/cost/record$(EXEEXT)
 	./tests/cost/record $(srcdir)/tests/cost/recorded $(THREADS)
+record-prices: tests/cost/record$(EXEEXT)
+	./tests/cost/record $(srcdir)/tests/cost/recorded --prices

@@ -88,6 +88,8 @@ static int gpu_ordinal(const char *device)
 const go_target *go_target_open(go_arena *arena, const go_target_options *options)
 {
     const go_profile *profile = options->profile ? named_profile(arena, options) : NULL;
+    GO_REQUIRE(!profile || !strcmp(profile->backend, "cpu") || !strcmp(profile->backend, "cuda"),
+               "%s: the profile's 'backend' must be cpu or cuda", options->profile);
     const char *device = options->device ? options->device : profile ? profile->backend : "cpu";
     const int gpu = gpu_ordinal(device);
     if (profile && strcmp(profile->backend, gpu < 0 ? "cpu" : "cuda") != 0)

@@ -52,6 +52,16 @@ GO_TEST_EACH(a_flawed_profile_is_refused_with_the_cause, GO_COUNT(flaws))
     GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, flaws[i].words, target_of(arena, text));
 }
 
+GO_TEST(a_target_for_no_backend_is_a_bad_profile)
+{
+    go_profile *profile = go_cpu_estimate(arena, GO_ISA_AVX2, 2);
+    profile->backend = "CPU";
+    const go_target_options options = { .profile =
+                                            go_format(arena, "%s/p", go_test_folder(arena)) };
+    go_profile_save(profile, options.profile);
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, "must be cpu or cuda", go_target_open(arena, &options));
+}
+
 /* Stops a calibration at its first report, since only whether one starts is of interest. */
 static bool refuse(void *user, const char *task, double fraction)
 {

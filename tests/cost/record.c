@@ -1,9 +1,10 @@
 /* `make record-costs`: writes the recordings that tests/cost/regression.c holds the cost model to.
  *
- *     record FOLDER [THREADS]
+ *     record FOLDER [THREADS | --prices]
  *
- * It calibrates this machine and times the known plans on it. Other machines' recordings keep their
- * measurements and get new predictions, or are removed if the kernels have changed too much. */
+ * It calibrates this machine and times the known plans on it, unless only prices are wanted. Other
+ * machines' recordings keep their measurements and get new predictions, or are removed if the
+ * kernels have changed too much. */
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
@@ -77,8 +78,9 @@ static bool predict_and_save(go_arena *arena, go_profile *profile, const char *p
         const double before_ns = go_profile_get(profile, name, predicted_ns);
         const double measured_ns =
             go_profile_get(profile, go_known_measure(arena, i, "measured"), 0);
-        printf("  %-44s %8.3f ms, %+5.1f%% on the last recording", name, predicted_ns / 1e6,
-               100 * (predicted_ns / before_ns - 1));
+        printf("  %-44s %8.3f ms", name, predicted_ns / 1e6);
+        if (before_ns != predicted_ns)
+            printf(", %+5.1f%% on the last recording", 100 * (predicted_ns / before_ns - 1));
         if (measured_ns > 0) {
             printf(", %+5.1f%% on the clock", 100 * (predicted_ns / measured_ns - 1));
             near &= fabs(predicted_ns / measured_ns - 1) <= GO_MOST_ERROR;
@@ -120,18 +122,28 @@ static bool refresh(go_arena *arena, const char *path, const float *weights)
     return remove(path) == 0;
 }
 
-static void record(const char *folder, int threads)
+/* Writes this machine's measurements, and returns where. */
+static const char *record_own(go_arena *arena, const char *folder, int threads,
+                              const float *weights)
+{
+    go_profile *own = go_cpu_calibrate(arena, threads, GO_PROFILE_FULL);
+    if (own->busy)
+        printf("other work disturbed the measurement, and the recording says so\n");
+    measure(arena, own, weights);
+    const char *path = path_for(arena, folder, own);
+    go_profile_save(own, path);
+    return path;
+}
+
+static void record(const char *folder, const char *how)
 {
     go_arena *arena = go_arena_new();
     const float *weights = ordinary_weights(arena);
-    go_profile *own = go_cpu_calibrate(arena, threads, GO_PROFILE_FULL);
-    GO_REQUIRE(!own->busy, "other work disturbed the measurement; nothing was recorded");
-    measure(arena, own, weights);
-    const char *own_path = path_for(arena, folder, own);
-    bool near = predict_and_save(arena, own, own_path, weights);
+    if (strcmp(how, "--prices") != 0)
+        printf("measured %s\n", record_own(arena, folder, (int)strtol(how, NULL, 10), weights));
+    bool near = true;
     for (const char *const *path = go_recordings(arena, folder); *path; path++)
-        if (strcmp(*path, own_path) != 0)
-            near &= refresh(arena, *path, weights);
+        near &= refresh(arena, *path, weights);
     GO_REQUIRE(near, "a prediction is more than %.0f%% off, so the tests will fail",
                100 * GO_MOST_ERROR);
 }
@@ -140,8 +152,8 @@ int main(int argc, char **argv)
 {
     go_frame frame;
     GO_TRY (&frame, NULL) {
-        GO_REQUIRE(argc == 2 || argc == 3, "usage: record FOLDER [THREADS]");
-        record(argv[1], argc == 3 ? (int)strtol(argv[2], NULL, 10) : 0);
+        GO_REQUIRE(argc == 2 || argc == 3, "usage: record FOLDER [THREADS | --prices]");
+        record(argv[1], argc == 3 ? argv[2] : "0");
     }
     if (go_leave(&frame) == GRAPHOPT_OK)
         return EXIT_SUCCESS;

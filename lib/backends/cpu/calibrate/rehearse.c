@@ -105,7 +105,7 @@ static void add_network(go_rig *rig, go_weights *weights, const go_network *netw
 /* A network's two plans share weights, so many others run between them. */
 void go_rig_add_networks(go_rig *rig, int most, int most_plain)
 {
-    go_weights *weights[GO_COUNT(networks)];
+    go_weights *weights[GO_COUNT(networks)] = { NULL };
     int count = 0;
     for (; count < go_min(most, GO_COUNT(networks)) && go_rig_has_time(rig, ends_by); count++) {
         go_rig_gauge_adders(rig);
