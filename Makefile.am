@@ -71,12 +71,14 @@ check-kernels check-threads: $(BUILT_SOURCES)
 # clang-format and clang-tidy, on all the C there is, or on FILES="lib/graph tests/graph/dim.c".
 FILES = lib tools tests
 LINTED = cd $(srcdir) && find $(FILES) -name
-lint: $(BUILT_SOURCES)
+lint: lint-format lint-tidy
+lint-format:
 	$(LINTED) '*.[ch]' | xargs clang-format --dry-run --Werror
+lint-tidy: $(BUILT_SOURCES)
 	$(LINTED) '*.c' $(UNLINTED:%=! -path '%/*') | \
 	    xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(LINT_FLAGS)
 LINT_FLAGS = -fno-caret-diagnostics -I$(abs_builddir) -I$(abs_builddir)/lib \
 	-I$(abs_srcdir)/lib -I$(abs_srcdir)/tests -I$(abs_srcdir)/tools $(AM_CPPFLAGS) $(AM_CFLAGS) \
 	$(ORT_CPPFLAGS) -DPLUGIN_PATH='""' -DDATA_FOLDER='""'
 
-.PHONY: check-kernels check-threads lint
+.PHONY: check-kernels check-threads lint lint-format lint-tidy
