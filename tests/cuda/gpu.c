@@ -188,7 +188,7 @@ void go_test_foresee(const go_kernel *kernel)
         kernel->stage[0]->anchor == GO_OP_OPAQUE)
         return;
     go_arena *arena = go_arena_new();
-    GO_DOUBLE(go_double_foresee)(go_cuda_source_of(arena, kernel).text);
+    ck_assert(!GO_DOUBLE(go_double_foresee)(go_cuda_source_of(arena, kernel).text));
     go_arena_free(arena);
 }
 

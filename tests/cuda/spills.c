@@ -10,7 +10,18 @@
 /* A folder from --dump-cuda, to compile in place of the usual kernels. */
 #define SOURCES getenv("GRAPHOPT_TEST_SOURCES")
 
-static const int archs[] = { 75, 80, 90 };
+static const int archs[] = { 90, 75, 80 };
+
+/* The log has such a line for the kernel, and for each function that it calls. */
+static bool is_free_of_spills(const char *log)
+{
+    static const char words[] = " bytes spill stores";
+    const char *at = strstr(log, words);
+    bool none = at;
+    for (; at; at = strstr(at + 1, words))
+        none &= !strncmp(at - 2, " 0", 2);
+    return none;
+}
 
 static void assert_no_spills(go_arena *arena, go_cuda_unit *units, int count, int arch)
 {
@@ -19,7 +30,7 @@ static void assert_no_spills(go_arena *arena, go_cuda_unit *units, int count, in
     int n_spilling = 0;
     for (const go_cuda_unit *unit = units; unit < units + count; unit++) {
         ck_assert(!memcmp(unit->image.at, "\177ELF", 4));
-        if (strstr(unit->log, " 0 bytes spill stores, 0 bytes spill loads"))
+        if (is_free_of_spills(unit->log))
             continue;
         fprintf(stderr, "%s: %s\n", unit->name, unit->log);
         n_spilling++;
@@ -27,11 +38,13 @@ static void assert_no_spills(go_arena *arena, go_cuda_unit *units, int count, in
     ck_assert_int_eq(n_spilling, 0);
 }
 
-/* Unless the test is thorough, each kernel goes to one architecture. The primitives, which all have
- * one skeleton, are thinned further. */
+/* Unless the test is thorough, each kernel goes to one architecture. They are thinned further for
+ * the primitives, which all have one skeleton, and under ASan, where NVRTC is three times as slow.
+ */
 static bool is_taken(int group, int kernel, int arch)
 {
-    const int stride = GO_COUNT(archs) * (group == GO_TEST_CUDA_PRIMITIVES ? 4 : 1);
+    const bool thin = group == GO_TEST_CUDA_PRIMITIVES || dlsym(RTLD_DEFAULT, "__asan_init");
+    const int stride = GO_COUNT(archs) * (thin ? 6 : 1);
     return go_test_is_thorough() || kernel % stride == arch;
 }
 

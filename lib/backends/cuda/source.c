@@ -73,9 +73,10 @@ static const char *pointer_type(go_arena *arena, const go_cuda_tensors *pointers
                      go_cuda_type_name(pointers->at[i].operand->type.dtype));
 }
 
+/* Without a least number of blocks, ptxas may spill registers to fit one block more. */
 static void add_entry(go_text *text, const go_cuda_source *source)
 {
-    go_text_add(text, "\nextern \"C\" __global__ void __launch_bounds__(%d) %s(\n",
+    go_text_add(text, "\nextern \"C\" __global__ void __launch_bounds__(%d, 1) %s(\n",
                 source->launch.threads, source->name);
     for (int i = 0; i < source->pointers.count; i++)
         go_text_add(text, "    %s__restrict__ p%d,\n",

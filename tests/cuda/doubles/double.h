@@ -46,7 +46,7 @@ typedef struct go_double_image {
 
 /* Queues a call of `work` on a copy of `data`. It returns false to fault the context. */
 typedef bool go_double_work(const void *data);
-CUresult go_double_enqueue(CUstream stream, go_double_work *work, const void *data,
+CUresult go_double_enqueue(CUstream handle, go_double_work *work, const void *data,
                            size_t size_bytes);
 
 /* For queued work: the bytes that stand for device memory. NULL, as a misuse, unless one live
@@ -59,7 +59,7 @@ bool go_double_is_handle(const void *handle);
 bool go_double_free_handle(void *handle);
 
 /* Names a source that will be loaded, so that it is compiled along with the next one that runs. */
-void go_double_foresee(const char *source);
+CUresult go_double_foresee(const char *source);
 
 void go_double_misuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -49,7 +49,7 @@ static uint64_t key_of(const char *source)
     return hash(hash(UINT64_C(0xcbf29ce484222325) + (uint64_t)header.st_mtime, command()), source);
 }
 
-/* Reads `extern "C" __global__ void [__launch_bounds__(N)] name(T *a, ...)`. */
+/* Reads `extern "C" __global__ void [__launch_bounds__(N, ...)] name(T *a, ...)`. */
 static bool read_entry(const char *source, kernel *into)
 {
     static const char start[] = ENTRY_START "__global__ void ", bounds[] = "__launch_bounds__(";
@@ -61,7 +61,8 @@ static bool read_entry(const char *source, kernel *into)
     if (!strncmp(at, bounds, strlen(bounds))) {
         char *end;
         into->most_threads = (int)strtol(at + strlen(bounds), &end, 10);
-        at = end + strspn(end, ") ");
+        at = end + strcspn(end, ")");
+        at += strspn(at, ") ");
     }
     const size_t length = strcspn(at, "(");
     snprintf(into->name, sizeof into->name, "%.*s", (int)length, at);

@@ -1,11 +1,11 @@
 /* The driver's double: modules and launches. A module has one function, with the same handle. */
 #include "cuda/doubles/driver.h"
 
-typedef struct module {
+typedef struct loaded_module {
     object object;
     kernel *kernel;
     int shared_bytes; /* The most that a launch may ask for. */
-} module;
+} loaded_module;
 
 typedef struct launch {
     CUfunction function;
@@ -13,7 +13,7 @@ typedef struct launch {
     void *pointers[MOST_PARAMETERS];
 } launch;
 
-CUresult cuModuleLoadData(CUmodule *loaded, const void *image)
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     CALL(IN_CONTEXT | FALLIBLE | UNSAFE);
     const go_double_image *given = image;
@@ -24,23 +24,23 @@ CUresult cuModuleLoadData(CUmodule *loaded, const void *image)
             CUDA_ERROR_NO_BINARY_FOR_GPU);
     kernel *found = kernel_of(given->source);
     REQUIRE(found, CUDA_ERROR_INVALID_IMAGE);
-    module *made = new_object(MODULE, sizeof *made, NULL);
+    loaded_module *made = new_object(MODULE, sizeof *made, NULL);
     made->kernel = found;
     made->shared_bytes = DEFAULT_SHARED_BYTES;
-    *loaded = made->object.handle;
+    *module = made->object.handle;
     return CUDA_SUCCESS;
 }
 
-void go_double_foresee(const char *source)
+CUresult go_double_foresee(const char *source)
 {
-    __attribute__((cleanup(leave))) const CUresult entered = enter(__func__, 0);
-    kernel_of(source);
+    CALL(0);
+    return kernel_of(source) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
 }
 
 CUresult cuModuleUnload(CUmodule hmod)
 {
     CALL(IN_CONTEXT | UNSAFE);
-    module *dead = find_object(MODULE, hmod);
+    loaded_module *dead = find_object(MODULE, hmod);
     REQUIRE(dead, CUDA_ERROR_INVALID_HANDLE);
     free_object(dead);
     return CUDA_SUCCESS;
@@ -49,7 +49,7 @@ CUresult cuModuleUnload(CUmodule hmod)
 CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
 {
     CALL(IN_CONTEXT | FALLIBLE);
-    const module *from = find_object(MODULE, hmod);
+    const loaded_module *from = find_object(MODULE, hmod);
     REQUIRE(from, CUDA_ERROR_INVALID_HANDLE);
     REQUIRE(!strcmp(name, from->kernel->name), CUDA_ERROR_NOT_FOUND);
     *hfunc = from->object.handle;
@@ -59,7 +59,7 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
 CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int value)
 {
     CALL(IN_CONTEXT | FALLIBLE);
-    module *function = find_object(MODULE, hfunc);
+    loaded_module *function = find_object(MODULE, hfunc);
     REQUIRE(function, CUDA_ERROR_INVALID_HANDLE);
     REQUIRE(attrib == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value >= 0 &&
                 value <= most_shared_bytes(),
@@ -71,7 +71,7 @@ CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int v
 static bool do_launch(const void *data)
 {
     const launch *job = data;
-    const module *function = find_object(MODULE, job->function);
+    const loaded_module *function = find_object(MODULE, job->function);
     REQUIRE(function, false);
     void *pointers[MOST_PARAMETERS];
     for (int i = 0; i < function->kernel->n_parameters; i++) {
@@ -95,7 +95,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
                         void **extra)
 {
     CALL(IN_CONTEXT);
-    const module *function = find_object(MODULE, f);
+    const loaded_module *function = find_object(MODULE, f);
     REQUIRE(function, CUDA_ERROR_INVALID_HANDLE);
     REQUIRE(gridDimX - 1 < INT32_MAX && gridDimY - 1 < 65535 && gridDimZ - 1 < 65535,
             CUDA_ERROR_INVALID_VALUE);

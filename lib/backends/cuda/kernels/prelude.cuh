@@ -5,6 +5,8 @@
 // unsigned and signed integers of 32 bits, or of 64 where a tensor needs them. Indices wrap, so one
 // comparison finds a coordinate that lies before or after its axis.
 
+#pragma nv_diag_suppress 177 // A Body may not need every coordinate that it works out.
+
 #define INLINE __device__ __forceinline__
 
 typedef long long Long;
