@@ -53,7 +53,7 @@ def compiled_ms(model, image, options):
             times.append(torch_ms(torch.compile(model, mode=mode, dynamic=False), image, options))
         except Exception as error:  # It needs a compiler and Triton, which may be missing.
             print(f"torch.compile, mode {mode}: {str(error)[:200]}", file=sys.stderr)
-    return min(times, default=float("nan"))
+    return min(times, default=None)
 
 
 def graphopt_ms_and_error(path, image, want, math, options):
@@ -62,10 +62,14 @@ def graphopt_ms_and_error(path, image, want, math, options):
     flags = [path, "--input", f"image={feed}", "--device", options.device, "--math", math]
     flags += ["--target", options.target] if options.target else []
     flags += [] if options.no_tune else ["--tune"]
-    subprocess.run([*options.graphopt, "run", *flags, "--output-dir", options.folder], check=True)
+    subprocess.check_output([*options.graphopt, "run", *flags, "--output-dir", options.folder])
     error = np.abs(np.load(options.folder / "output_0.npy") - want).max() / np.abs(want).max()
     bench = [*options.graphopt, "bench", *flags, "--runs", str(options.runs), "--json"]
     return json.loads(subprocess.check_output(bench))["rows"][0]["median_ms"], error
+
+
+def beside(ms, our_ms):
+    return "not run" if ms is None else f"{ms:.3f} ms ({ms / our_ms:.2f} times as long)"
 
 
 def race(name, batch, options):
@@ -81,13 +85,13 @@ def race(name, batch, options):
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = math == "tf32"
         ours, error = graphopt_ms_and_error(path, image, want, math, options)
         eager = torch_ms(model, image, options)
-        compiled = float("nan") if options.no_compile else compiled_ms(model, image, options)
+        compiled = None if options.no_compile else compiled_ms(model, image, options)
         agrees = error <= TOLERANCE[math]
         right &= agrees
         print(
             f"{name}, batch {batch}, {math}: graphopt {ours:.3f} ms, off by {error:.1e}"
-            f"{'' if agrees else ' (WRONG)'}; eager {eager:.3f} ms ({eager / ours:.2f}x); "
-            f"torch.compile {compiled:.3f} ms ({compiled / ours:.2f}x)",
+            f"{'' if agrees else ' (WRONG)'}; eager {beside(eager, ours)}; "
+            f"torch.compile {beside(compiled, ours)}",
             flush=True,
         )
     return right
