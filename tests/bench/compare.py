@@ -194,9 +194,13 @@ def ask_graphopt(program: str, *arguments: object) -> Any:
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def time_graphopt(program: str, row: Row, *flags: str) -> Timing:
+def bench(program: str, row: Row, *flags: str) -> Any:
     length = ("--threads", row.threads, "--seconds", row.seconds)
-    (report,) = ask_graphopt(program, "bench", row.path, *length, *flags)["rows"]
+    return ask_graphopt(program, "bench", row.path, *length, *flags)["rows"][0]
+
+
+def time_graphopt(program: str, row: Row) -> Timing:
+    report = bench(program, row)
     return Timing(report["median_ms"], report["startup_ms"] + report["first_run_ms"])
 
 
@@ -250,11 +254,9 @@ def compare_rules(rows: Sequence[Row], options: argparse.Namespace) -> None:
     def cell(row: Row, usual_plan: Any, without: list[str]) -> str:
         if plan_of(row, without) == usual_plan:
             return "="
-        whole, part = best_of(
-            options.rounds,
-            lambda: [time_graphopt(options.graphopt, row, *each) for each in ([], without)],
-        )
-        return f"{part.run_ms / whole.run_ms:.2f}"
+        compared = ("--compare", " ".join(without))
+        ratios = (bench(options.graphopt, row, *compared)["speedup"] for _ in range(options.rounds))
+        return f"{statistics.median(ratios):.2f}"
 
     def plan_of(row: Row, without: list[str]) -> Any:
         kernels = ask_graphopt(options.graphopt, row.path, "--threads", row.threads, *without)
