@@ -38,6 +38,18 @@ static go_search_options renumbered(go_arena *arena, go_search_options options,
     return options;
 }
 
+/* The slices of a merged contraction are free in a plan, but are copies in another runtime. They
+ * would only tie layers together and make the problem too wide. */
+static go_search_options without_siblings(go_arena *arena, go_search_options options)
+{
+    go_named_at *disabled = GO_NEW(arena, go_named_at, options.n_disabled + 1);
+    for (int i = 0; i < options.n_disabled; i++)
+        disabled[i] = options.disabled[i];
+    disabled[options.n_disabled++] = (go_named_at){ "siblings", GO_NONE };
+    options.disabled = disabled;
+    return options;
+}
+
 typedef struct calls {
     const go_onnx_model *model;
     bool *called;
@@ -219,8 +231,8 @@ go_onnx_model *go_export(go_arena *arena, const go_onnx_model *model,
 
     go_namer values = { arena };
     go_namer_take_values(&values, &out->graph);
-    improve(
-        &(job){ out, &values, renumbered(scratch, options->search, &model->graph, &out->graph) });
+    const go_search_options search = without_siblings(scratch, options->search);
+    improve(&(job){ out, &values, renumbered(scratch, search, &model->graph, &out->graph) });
     drop_unused_functions(scratch, out);
     go_onnx_check(out);
     go_arena_free(scratch);

@@ -318,6 +318,35 @@ static void add_forms(go_ways *ways, const bool *quantised)
     }
 }
 
+static bool needs_sizes(const go_ways *ways, const go_option *option)
+{
+    for (int i = 0; i < option->n_needs; i++)
+        if (option->needs[i] < ways->egraph->nodes.count &&
+            holds_sizes(ways->egraph->graph, option->needs[i]))
+            return true;
+    return false;
+}
+
+/* Computed sizes tie distant layers together, and can make the problem too wide to solve. So a node
+ * that reads them is left out where a form does the same from its first operand and constants. */
+static void drop_computed_sizes(go_ways *ways, int first_form)
+{
+    go_option *options = ways->problem.options.at;
+    go_table unary = { 0 }; /* The forms with one need, by their class and that need. */
+    for (int i = first_form; i < ways->ways.count; i++)
+        if (options[i].n_needs == 1) {
+            const int key[] = { options[i].owner, options[i].needs[0] };
+            *go_table_at(ways->exporter.arena, &unary, key, sizeof key) = i;
+        }
+    for (int i = 0; i < first_form; i++) {
+        if (ways->ways.at[i].kind != GO_WAY_SOURCE || !needs_sizes(ways, &options[i]))
+            continue;
+        const int key[] = { options[i].owner, options[i].needs[0] };
+        if (go_table_get(&unary, key, sizeof key) >= 0)
+            options[i].cost = INFINITY;
+    }
+}
+
 /* Saving arithmetic may take a few more operators, but a model should not come out longer. */
 static bool outgrows_source(const go_ways *ways)
 {
@@ -346,7 +375,9 @@ void go_ways_choose(go_ways *ways, bool as_written)
 
     /* Extraction is exact only among options that close no cycle, and up to a width. */
     const go_solution plain = go_extract(arena, &ways->problem);
+    const int first_form = ways->ways.count;
     add_forms(ways, quantised);
+    drop_computed_sizes(ways, first_form);
     ways->solution = ways->forms.count ? go_extract(arena, &ways->problem) : plain;
     if (plain.cost <= ways->solution.cost || outgrows_source(ways))
         ways->solution = plain;
