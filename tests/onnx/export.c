@@ -139,6 +139,10 @@ static const struct {
     { "opset 11 (float[2,3,4] x) => (y) { y = LogSoftmax(x) }", "Flatten LogSoftmax Reshape", 13 },
     { "opset 7 (float[1,2,3,3] x) => (y) { y = Upsample<scales=[1.0,1.0,2.0,3.0]>(x) }", "Resize",
       19 },
+    { "opset 10 (float[1,1,6,6] x) => (y) { R = float[1,4] {1, 1, 4, 4} B = int64[1] {0} y = "
+      "RoiAlign<"
+      "coordinate_transformation_mode=\"half_pixel\", sampling_ratio=2>(x, R, B) }",
+      "RoiAlign", 16 },
     { "opset 11 (float[4] x, bool c) => (y) { y = If<then_branch = () => (p) { p, r = Split(x) },"
       " else_branch = () => (q) { q = m.F(x) }>(c) } m.F(a) => (b) { b = ReduceSum<axes=[0]>(a) }",
       "If", 18 },
@@ -233,6 +237,22 @@ GO_TEST_EACH(no_size_is_left_over_beside_one_that_data_may_make_zero, 2)
         i ? "boxes = m.Odd(x)" : "", i ? "boxes" : "x");
     ck_assert_str_eq(go_test_op_types(arena, &exported(arena, model, 0)->graph),
                      i ? "Odd Conv Shape Shape ReduceProd Concat Reshape" : "Conv Reshape");
+}
+
+GO_TEST(sibling_products_are_not_merged_and_sliced)
+{
+    go_text outputs = { .arena = arena }, body = { .arena = arena }, want = { .arena = arena };
+    for (int k = 0; k < 12; k++) {
+        go_text_add(&outputs, "%sy%d", k ? ", " : "", k);
+        go_text_add(&body,
+                    " W%d = float[4,4] B%d = float[4] t%d = MatMul(x, W%d) y%d = Add(t%d, B%d)", k,
+                    k, k, k, k, k, k);
+        go_text_add(&want, "%sMatMul Add", k ? " " : "");
+    }
+    const go_onnx_model *model = go_test_model(arena, "(float[n,3,4] x) => (%s) {%s }",
+                                               go_text_string(&outputs), go_text_string(&body));
+    ck_assert_str_eq(go_test_op_types(arena, &exported(arena, model, 0)->graph),
+                     go_text_string(&want));
 }
 
 GO_TEST(random_draws_stay_apart)

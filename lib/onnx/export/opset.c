@@ -274,7 +274,8 @@ static void flatten_for_softmax(raiser *r, const change *c)
 
 static void keep_roi_coordinates(raiser *r, const change *c)
 {
-    set_string(r, c->attr, "output_half_pixel");
+    if (!go_onnx_find_attr(&r->node, c->attr))
+        set_string(r, c->attr, "output_half_pixel");
 }
 
 static void count_split_outputs(raiser *r, const change *c)
