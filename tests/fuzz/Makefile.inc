@@ -42,6 +42,9 @@ fuzz/neon/%.o: %.c
 	$(AM_V_CC)$(FUZZ_ISA_COMPILE)
 -include $(wildcard $(FUZZ_PLAN_OBJECTS:.o=.d))
 
+# Unrolled and instrumented, one file of vector kernels takes clang minutes.
+$(foreach isa,$(FUZZ_ISAS:%=fuzz/%) fuzz,$(cpu_isa_sources:%.c=$(isa)/%.o)): FUZZ_FLAGS += -O0
+
 fuzz/lib/backends/cpu/packed_file.o: lib/backends/cpu/sources.inc
 fuzz/plan: fuzz/tests/fuzz/plan.o $(FUZZ_OBJECTS) $(FUZZ_PLAN_OBJECTS)
 	$(AM_V_CCLD)$(FUZZ_CC) $(FUZZ_FLAGS) -o $@ $^ $(DEPENDENCY_LIBS) $(LIBS)
