@@ -120,15 +120,14 @@ GO_TEST(constants_that_depend_on_shapes_do_not_pile_up)
 static void run_with_one_weight(go_arena *arena, const counts *made)
 {
     const go_onnx_model *model =
-        go_test_model(arena, "(float[n,8] x) => (y) { W = float[8,40000] t = MatMul(x, W) "
-                             "y = ReduceMax<axes=[1]>(t) }");
+        go_test_model(arena, "(float[n,40] x) => (y) { W = float[40,40000] y = MatMul(x, W) }");
     go_session *session = session_of(arena, model, 0);
-    go_tensor *x = rows(arena, 40);
+    go_tensor *x = go_generate_feeds(arena, &(go_type){ GO_F32, 2, { 20, 40 } }, 1);
     go_session_run(session, x, 1, NULL);
     const size_t before = made->live_bytes;
-    for (x->type.dim[0]--; x->type.dim[0] > 32; x->type.dim[0]--)
+    for (x->type.dim[0]--; x->type.dim[0] > 0; x->type.dim[0]--)
         go_session_run(session, x, 1, NULL);
-    ck_assert_uint_lt(made->live_bytes - before, sizeof(float[8][40000]));
+    ck_assert_uint_lt(made->live_bytes - before, sizeof(float[40][40000]));
 }
 
 GO_TEST(plans_for_several_shapes_share_their_packed_weights)

@@ -183,10 +183,40 @@ const void *go_cpu_load_plain(go_cpu_loader *loader, int buffer)
     return plain->data;
 }
 
+typedef struct form_key {
+    int64_t at[4 + GO_CPU_PACKING_PARAMS + GO_MAX_RANK + 2 * GO_MAX_FACTORS];
+    int count;
+} form_key;
+
+static form_key key_of(const go_cpu_loader *loader, const go_operand *operand,
+                       const go_cpu_packing *packing)
+{
+    const go_access *access = &operand->access;
+    const go_node *node = go_node_of(loader->plan->constants, recipe_of(loader, operand->buffer));
+    form_key key = { { (int64_t)node->fingerprint, (int64_t)(uintptr_t)packing->pack,
+                       access->offset, access->rank },
+                     4 };
+    for (int i = 0; i < GO_CPU_PACKING_PARAMS; i++)
+        key.at[key.count++] = packing->param[i];
+    for (int axis = 0; axis < access->rank; axis++)
+        key.at[key.count++] = access->first[axis + 1];
+    for (int i = 0; i < access->first[access->rank]; i++) {
+        key.at[key.count++] = access->factor[i].size;
+        key.at[key.count++] = access->factor[i].stride;
+    }
+    return key;
+}
+
+bool go_cpu_holds_packed(const go_cpu_loader *loader, const go_operand *operand,
+                         const go_cpu_packing *packing)
+{
+    const form_key key = key_of(loader, operand, packing);
+    return go_table_get(&loader->weights->index, key.at, (size_t)key.count * sizeof *key.at) >= 0;
+}
+
 const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
                                const go_cpu_packing *packing)
 {
-    const go_access *access = &operand->access;
     const go_node *node = go_node_of(loader->plan->constants, recipe_of(loader, operand->buffer));
     const go_cpu_packed_request request = { loader->plan, loader->n_requests++, operand, packing };
     const void *saved = go_cpu_packed_file_find(loader->weights->packed_file, request);
@@ -195,20 +225,8 @@ const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
         return saved;
     }
 
-    int64_t key[4 + GO_CPU_PACKING_PARAMS + GO_MAX_RANK + 2 * GO_MAX_FACTORS] = {
-        (int64_t)node->fingerprint, (int64_t)(uintptr_t)packing->pack, access->offset, access->rank
-    };
-    int count = 4;
-    for (int i = 0; i < GO_CPU_PACKING_PARAMS; i++)
-        key[count++] = packing->param[i];
-    for (int axis = 0; axis < access->rank; axis++)
-        key[count++] = access->first[axis + 1];
-    for (int i = 0; i < access->first[access->rank]; i++) {
-        key[count++] = access->factor[i].size;
-        key[count++] = access->factor[i].stride;
-    }
-
-    form *packed = find_form(loader, key, count, packing->size_bytes);
+    const form_key key = key_of(loader, operand, packing);
+    form *packed = find_form(loader, key.at, key.count, packing->size_bytes);
     if (!packed->ready && !packed->ordered) {
         GO_PUSH(loader->arena, &loader->orders, (order){ packed, *operand, *packing });
         packed->ordered = true;

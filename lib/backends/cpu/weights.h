@@ -34,6 +34,10 @@ typedef struct go_cpu_packing {
 const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
                                const go_cpu_packing *packing);
 
+/* Whether this form has been asked for already, by any plan. */
+bool go_cpu_holds_packed(const go_cpu_loader *loader, const go_operand *operand,
+                         const go_cpu_packing *packing);
+
 /* Computes and packs all that was asked for, on as many threads as the target has. */
 void go_cpu_loader_finish(go_cpu_loader *loader);
 

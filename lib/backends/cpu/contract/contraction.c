@@ -165,20 +165,45 @@ static void pack_weights(const go_cpu_packing *packing, const go_operand *operan
     }
 }
 
-static void load_operands(go_cpu_setup *setup, go_contraction *c)
+static go_cpu_packing packing_of(const go_contraction *c)
 {
-    const go_operand *b = &c->stage->operand[1];
-    go_cpu_use_plain(setup, &c->stage->operand[0]);
-    if (!b->constant)
-        return;
-    const go_cpu_packing packing = {
+    return (go_cpu_packing){
         .pack = c->paired ? pack_paired : pack_weights,
-        .param = { c->stage->anchor, setup->lanes, c->panels.count, c->product.groups,
+        .param = { c->stage->anchor, c->panels.lanes, c->panels.count, c->product.groups,
                    c->product.b.to.count, c->product.multiplier },
         .size_bytes = (size_t)(c->product.n_b_forms * form_floats(c)) * sizeof(float),
         .context = c,
     };
-    c->b = go_cpu_load_packed(setup->loader, b, &packing);
+}
+
+/* A panel's width changes no bit of the result, and little of the time. So weights that the plan
+ * for another shape has packed are used as they are, and not held twice. */
+static void cut_panels(const go_cpu_setup *setup, go_contraction *c)
+{
+    const go_operand *b = &c->stage->operand[1];
+    const int widest = go_product_most_vectors(&c->product, setup->isa);
+    const int widths[] = { c->tiling.vectors, widest, (int)go_max(widest - 1, 1) };
+    for (int i = 0; b->constant && i < GO_COUNT(widths); i++) {
+        c->panels = go_panels_of(c->product.columns, setup->lanes, widths[i]);
+        const go_cpu_packing packing = packing_of(c);
+        if (go_cpu_holds_packed(setup->loader, b, &packing)) {
+            c->tiling.vectors = widths[i];
+            break;
+        }
+    }
+    c->panels = go_panels_of(c->product.columns, setup->lanes, c->tiling.vectors);
+    c->place = GO_NEW(setup->arena, panel_place, go_contraction_panels(c));
+    for (int64_t panel = 0; panel < go_contraction_panels(c); panel++)
+        c->place[panel] = place_of(c, panel);
+}
+
+static void load_operands(go_cpu_setup *setup, go_contraction *c)
+{
+    const go_operand *b = &c->stage->operand[1];
+    const go_cpu_packing packing = packing_of(c);
+    go_cpu_use_plain(setup, &c->stage->operand[0]);
+    if (b->constant)
+        c->b = go_cpu_load_packed(setup->loader, b, &packing);
 }
 
 static void list_taps(go_arena *arena, go_contraction *c)
@@ -255,11 +280,8 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
         c->pairing = go_pairing_of(c->product.b.depth, tiling.sum_steps, setup->isa);
     }
     c->tiling = tiling;
-    c->panels = go_panels_of(c->product.columns, setup->lanes, tiling.vectors);
-    c->place = GO_NEW(setup->arena, panel_place, go_contraction_panels(c));
-    for (int64_t panel = 0; panel < go_contraction_panels(c); panel++)
-        c->place[panel] = place_of(c, panel);
-    c->at = lay_out(stage, &c->product, tiling, setup->isa, scratch_bytes);
+    cut_panels(setup, c);
+    c->at = lay_out(stage, &c->product, c->tiling, setup->isa, scratch_bytes);
     c->run_strip = c->product.multiplier == GO_LANEWISE ? GO_ISA_PICK(setup->isa, go_lanewise_run)
                                                         : GO_ISA_PICK(setup->isa, go_strip_run);
     c->pack = GO_ISA_PICK(setup->isa, go_panel_pack);
