@@ -117,6 +117,14 @@ GO_TEST_EACH(operands_may_be_strided_backwards, 2)
     go_test_cpu_body(body, "direct", tolerance);
 }
 
+/* Errors are judged against the largest result. Where there are only a few, all may cancel. */
+static void prevent_cancelling(const go_body *body)
+{
+    for (const go_tensor *t = body->data.at; t < body->data.at + body->data.count; t++)
+        for (int64_t i = 0; i < go_type_count(&t->type); i++)
+            ((float *)t->data)[i] = fabsf(((float *)t->data)[i]);
+}
+
 /* Sums of a round and of many, with and without a tail, meet every width and height of tile. */
 GO_TEST_EACH(every_paired_tile_is_right, 5)
 {
@@ -125,10 +133,13 @@ GO_TEST_EACH(every_paired_tile_is_right, 5)
     for (int j = 0; j < GO_COUNT(widths); j++) {
         go_body *body = go_body_new(arena);
         const int64_t m = i + 1, k = depths[(i + j) % GO_COUNT(depths)], n = widths[j];
-        int x = multiply(body, matrix(body, m, k, false, j & 1), matrix(body, k, n, true, j & 2));
+        const go_operand a = matrix(body, m, k, false, j & 1);
+        int x = multiply(body, a, matrix(body, k, n, true, j & 2));
         x = add_operand(body, add_operand(body, x, GO_SHAPE(n), true), GO_SHAPE(m, n), false);
         go_body_unary(body, j & 4 ? GO_OP_ABS : GO_OP_RELU, x);
         go_body_store(body, GO_ROW_MAJOR);
+        if (n == 1)
+            prevent_cancelling(body);
         go_test_cpu_body(body, "paired", tolerance);
     }
 }
