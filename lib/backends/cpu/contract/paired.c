@@ -30,6 +30,9 @@ VEC_INLINE void plain_step(int vectors, tile_sums sum, const float *a, const flo
 #ifdef GO_FOR_AVX2
 #include "backends/cpu/contract/paired_avx2.h"
 #else
+/* A round's first step reads all its lines of A at once, which the hardware does not foresee. */
+enum { A_LEAD_FLOATS = 4 * ROUND_FLOATS };
+
 VEC_INLINE void paired_step(int vectors, tile_sums sum, const float *a, const float *b)
 {
     VEC_EACH (v, vectors) {
@@ -48,9 +51,12 @@ VEC_INLINE void go_paired_rounds(int vectors, tile_sums sum, const float *a, con
                                  const float *b, go_fetch fetch)
 {
     const int64_t width = (int64_t)vectors * VEC_LANES;
+    const float *later = go_moved(a, A_LEAD_FLOATS);
     for (; a != end; a += ROUND_FLOATS - VEC_LANES, b += 2 * width * VEC_LANES)
         for (const float *last = a + VEC_LANES; a != last; a++, b += width) {
             __asm__("" : "+r"(a), "+r"(b)); /* Or the whole round is unrolled. */
+            __builtin_prefetch(later);
+            later = go_moved(later, ROUND_FLOATS / VEC_LANES);
             VEC_EACH (i, FETCHES)
                 go_fetch_next(&fetch);
             paired_step(vectors, sum, a, b);
