@@ -141,12 +141,13 @@ static double tiles_of(const go_product *p, int64_t size)
     return (double)(images * go_ceil_div(height, size) * go_ceil_div(width, size));
 }
 
-/* F(5x5) doubles the error, which is not taken on for a small gain; and few tiles cannot hide the
- * fetching of its larger weights. */
+/* F(5x5) doubles the error, which is taken on only where its tiles also fit much better. That
+ * leaves out a network's large first images, whose errors all later layers magnify. Few tiles
+ * cannot hide the fetching of its larger weights. */
 static bool five_may_pay(const go_product *p)
 {
     return tiles_of(p, 5) >= LEAST_TILES_OF_FIVE &&
-           49 * tiles_of(p, 5) < 0.93 * 36 * tiles_of(p, 4);
+           49 * tiles_of(p, 5) < 0.8 * 36 * tiles_of(p, 4);
 }
 
 static void offer(const go_cpu_query *query, const go_kernel *body)
