@@ -60,17 +60,62 @@ static void finish(go_body *body, int form)
     go_test_cpu_body(body, "indexed-copy", form == 2 ? 1e-6 : 0);
 }
 
+/* They count from both ends of an axis of `size`. */
+static go_operand indices(go_body *body, const go_type *type, int64_t size)
+{
+    const go_operand operand = go_body_input(body, type, GO_ROW_MAJOR);
+    for (int64_t k = 0; k < go_type_count(type); k++)
+        go_tensor_set_int(&body->data.at[operand.buffer], k,
+                          (k * 7 + operand.buffer) % (2 * size) - size);
+    return operand;
+}
+
 GO_TEST_EACH(gathers_pick_along_any_axis, 3 * 3 * 3)
 {
     const int form = i % 3, axis = i / 3 % 3;
     const go_type index_type = { GO_I64, i / 9, { 4, 3 } };
     go_body *body = go_body_new(arena);
     const go_operand in[] = { go_body_weight(body, GO_TYPE(form ? GO_F32 : GO_I64, 5, 6, 19)),
-                              go_body_input(body, &index_type, GO_ROW_MAJOR) };
-    for (int k = 0; k < go_type_count(&index_type); k++)
-        go_tensor_set_int(&body->data.at[1], k, k * 7 % 10 - 5);
+                              indices(body, &index_type, 5) };
     go_body_anchor(body, GO_OP_GATHER, GO_ATTRS(axis), in, 2);
     finish(body, form);
+}
+
+GO_TEST_EACH(elements_are_picked_along_any_axis, 3 * 3)
+{
+    const int form = i % 3, axis = i / 3;
+    const go_type *type = GO_TYPE(form ? GO_F32 : GO_I64, 5, 6, 19);
+    go_type index_type = *GO_TYPE(GO_I64, 4, 6, 17);
+    index_type.dim[axis] = 23;
+    go_body *body = go_body_new(arena);
+    const go_operand in[] = { go_body_input(body, type, GO_ROW_MAJOR),
+                              indices(body, &index_type, type->dim[axis]) };
+    go_body_anchor(body, GO_OP_GATHER_ELEMENTS, GO_ATTRS(axis), in, 2);
+    finish(body, form);
+}
+
+/* Rows are shorter and longer than a tile, and run along the indices or across them. */
+GO_TEST_EACH(the_taps_of_an_interpolation_are_one_chain, 3 * 2 * 2)
+{
+    const int taps = 2 + i % 3;
+    const go_order order = i / 3 % 2 ? GO_CHANNELS_LAST : GO_ROW_MAJOR;
+    const int64_t length = i / 6 ? 3100 : 33;
+    go_body *body = go_body_new(arena);
+    const go_operand x = go_body_input(body, GO_SHAPE(2, 5, 3, 9), order);
+    go_operand sum;
+    for (int tap = 0; tap < taps; tap++) {
+        if (tap)
+            sum = go_body_hand_on(body, order);
+        const go_operand in[] = { x, indices(body, GO_TYPE(GO_I64, length), 9) };
+        int y = go_body_anchor(body, GO_OP_GATHER, GO_ATTRS(3), in, 2);
+        if (tap || taps > 2)
+            y = go_body_op(body, GO_OP_MUL, y,
+                           go_body_load(body, go_body_weight(body, GO_SHAPE(length))));
+        if (tap)
+            go_body_op(body, GO_OP_SUB, go_body_load(body, sum), y);
+    }
+    go_body_store(body, order);
+    go_test_cpu_body(body, "indexed-copy+indexed-copy", 1e-6);
 }
 
 GO_TEST_EACH(pads_fill_in_every_mode, 4 * 3)

@@ -9,6 +9,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/head.c \
 	lib/backends/cpu/indexed.c \
 	lib/backends/cpu/isa.c lib/backends/cpu/isa.h \
+	lib/backends/cpu/lookup.c lib/backends/cpu/lookup.h \
 	lib/backends/cpu/lower.c lib/backends/cpu/lower.h \
 	lib/backends/cpu/machine.c lib/backends/cpu/machine.h \
 	lib/backends/cpu/map.c \

@@ -108,8 +108,8 @@ static inline int64_t go_cpu_cut(int64_t count, int64_t n_pieces, int64_t index)
     return count / n_pieces * index + go_min(index, count % n_pieces);
 }
 
-/* Offers a body of one stage, with `algorithm`, cut into as many tasks as suit, up to `most_tasks`.
- * That number goes in param[0]. The stage's bytes and flops are added to `work`. */
+/* Offers a body with `algorithm` for each stage, cut into as many tasks as suit, up to
+ * `most_tasks`. That number goes in param[0]. The stages' bytes and flops are added to `work`. */
 void go_cpu_accept_split(const go_cpu_query *query, const go_kernel *body, go_algorithm algorithm,
                          go_cpu_work *work, int64_t most_tasks);
 

@@ -114,7 +114,11 @@ void go_cpu_accept(const go_cpu_query *query, go_kernel *kernel, const go_cpu_wo
 void go_cpu_accept_split(const go_cpu_query *query, const go_kernel *body, go_algorithm algorithm,
                          go_cpu_work *work, int64_t most_tasks)
 {
-    go_cpu_count_stage(work, body->stage[0]);
+    go_kernel kernel = *body;
+    for (int s = 0; s < body->n_stages; s++) {
+        go_cpu_count_stage(work, body->stage[s]);
+        kernel.algorithm[s] = algorithm;
+    }
     const int threads = query->machine->threads;
     work->n_tasks = 1;
     const double alone_ns = go_cpu_cost_ns(query, work);
@@ -125,8 +129,6 @@ void go_cpu_accept_split(const go_cpu_query *query, const go_kernel *body, go_al
         if (go_cpu_cost_ns(query, work) >= alone_ns)
             work->n_tasks = 1;
     }
-    go_kernel kernel = *body;
-    kernel.algorithm[0] = algorithm;
     kernel.algorithm[0].param[0] = (int)work->n_tasks;
     go_cpu_accept(query, &kernel, work);
 }
@@ -141,11 +143,12 @@ static double footprint_bytes(const go_operand *operand)
 void go_cpu_count_stage(go_cpu_work *work, const go_stage *stage)
 {
     const double points = (double)go_type_count(&stage->domain);
+    const bool picks = stage->anchor == GO_OP_GATHER || stage->anchor == GO_OP_GATHER_ELEMENTS;
     go_type anchor_types[GO_MAX_OPERANDS];
     for (int i = 0; i < stage->n_operands; i++) {
         const go_operand *operand = &stage->operand[i];
         double bytes = footprint_bytes(operand);
-        if (stage->anchor == GO_OP_GATHER && i == 0) /* Only what is picked is read. */
+        if (picks && i == 0) /* Only what is picked is read. */
             bytes = fmin(bytes, points * (double)go_dtype_bytes(operand->type.dtype));
         *(operand->constant ? &work->weight_bytes : &work->read_bytes) += bytes;
         anchor_types[i] = operand->type;

@@ -274,6 +274,8 @@ static void run_block(running *r, const action *a, const action *end, region blo
             *view = tile_view(r, r->tile->in, r->tile->in_stride, block);
         } else if (a->step.op == GO_STEP_store) {
             store(r, a, part_of(block, a->varies, 1));
+        } else if (a->port->buffer == GO_HANDED_ON) {
+            *view = tile_view(r, r->tile->handed_on, r->tile->in_stride, block);
         } else if (!view_in_place(r, a->port, part, view)) {
             *view = slot_view(r, a);
             transfer(r, a, part, *view);

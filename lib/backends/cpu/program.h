@@ -22,6 +22,7 @@ typedef struct go_cpu_tile {
      * exactly where `in` is. */
     float *out;
     int64_t out_stride;
+    const float *handed_on; /* With an anchor: those operands, whose rows lie as those of `in`. */
 } go_cpu_tile;
 
 /* Whether every instruction of the stage can be run here. */
