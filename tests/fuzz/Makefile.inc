@@ -17,8 +17,8 @@ fuzz/%.o: %.c | lib/onnx/onnx.pb-c.h
 -include $(wildcard $(FUZZ_OBJECTS:.o=.d))
 
 # An archive, because writing a model needs only some of the search.
-FUZZ_EXPORT_OBJECTS = $(patsubst %.c,fuzz/%.o, \
-	$(filter lib/rewrite/% lib/session/export%,$(filter %.c,$(lib_libinternal_la_SOURCES))))
+FUZZ_EXPORT_OBJECTS = $(patsubst %.c,fuzz/%.o,$(filter lib/plan/% lib/rewrite/% lib/session/export%, \
+	$(filter %.c,$(lib_libinternal_la_SOURCES))))
 -include $(wildcard $(FUZZ_EXPORT_OBJECTS:.o=.d) fuzz/tests/fuzz/*.d)
 fuzz/export.a: $(FUZZ_EXPORT_OBJECTS)
 	$(AM_V_GEN)rm -f $@ && $(AR) rcs $@ $^
