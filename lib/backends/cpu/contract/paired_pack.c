@@ -75,6 +75,24 @@ static void choose_factors(const go_pairing *pairing, int64_t columns, const flo
     }
 }
 
+/* A column's term is in every row's result, so its error would not average out in later layers. */
+static void sum_column_terms(const go_pairing *pairing, float *panel, int64_t width)
+{
+    double sum[GO_PAIRED_VECTORS(VEC_REGISTERS) * VEC_LANES] = { 0 };
+    const float *row = panel + GO_PAIRED_EXTRA_ROWS * width;
+    for (int64_t round = 0; round < pairing->rounds; round++, row += ROUND_STEPS * width)
+        for (int64_t j = 0; j < width; j += VEC_LANES) {
+            const float *b = row + j;
+            vec part = vec_zero();
+            for (int k = 0; k < VEC_LANES; k++, b += width)
+                part = vec_fma(vec_load(b), vec_load(b + VEC_LANES * width), part);
+            for (int i = 0; i < VEC_LANES; i++)
+                sum[j + i] += part[i];
+        }
+    for (int64_t j = 0; j < width; j++)
+        panel[COLUMN_TERMS * width + j] = (float)-sum[j];
+}
+
 static void balance(const go_pairing *pairing, const go_panels *panels, float *b,
                     const float *tally)
 {
@@ -83,20 +101,13 @@ static void balance(const go_pairing *pairing, const go_panels *panels, float *b
         const int64_t column = go_panel_start(panels, i);
         const int64_t width = go_panel_start(panels, i + 1) - column;
         float *panel = b + go_paired_panel_at(pairing, column);
-        float *row = panel + GO_PAIRED_EXTRA_ROWS * width, *terms = panel + COLUMN_TERMS * width;
-        memset(terms, 0, (size_t)width * sizeof *terms);
+        float *row = panel + GO_PAIRED_EXTRA_ROWS * width;
         for (int64_t k = 0; k < pairing->depth; k++, row += width) {
             const vec factor = vec_splat(1 / b[k]);
-            const bool ends_pair =
-                k < pairing->rounds * ROUND_STEPS && k % ROUND_STEPS / VEC_LANES == 1;
-            for (int64_t j = 0; j < width; j += VEC_LANES) {
-                const vec x = vec_load(row + j) * factor;
-                vec_store(row + j, x);
-                if (ends_pair)
-                    vec_store(terms + j, vec_fma(-x, vec_load(row - VEC_LANES * width + j),
-                                                 vec_load(terms + j)));
-            }
+            for (int64_t j = 0; j < width; j += VEC_LANES)
+                vec_store(row + j, vec_load(row + j) * factor);
         }
+        sum_column_terms(pairing, panel, width);
     }
 }
 
