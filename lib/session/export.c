@@ -21,6 +21,33 @@ static void update_ir_version(go_onnx_model *model)
     }
 }
 
+static bool fits(const go_type *type, const go_onnx_value *declared)
+{
+    bool same = (!declared->dtype || declared->dtype == type->dtype) &&
+                (declared->rank < 0 || declared->rank == type->rank);
+    for (int axis = 0; same && axis < declared->rank; axis++)
+        same = declared->dim[axis].size < 0 || declared->dim[axis].size == type->dim[axis];
+    return same;
+}
+
+/* The model is rewritten for what its inputs declare, and must still be right for their defaults.
+ */
+static void check_defaults(go_arena *scratch, const go_onnx_graph *graph)
+{
+    go_table places = { 0 };
+    for (int i = 0; i < graph->defaults.count; i++) {
+        const char *name = graph->defaults.at[i].name;
+        *go_table_at(scratch, &places, name, strlen(name)) = i;
+    }
+    for (int i = 0; i < graph->initializers.count; i++) {
+        const go_onnx_tensor *given = &graph->initializers.at[i];
+        const int place = go_table_get(&places, given->name, strlen(given->name));
+        GO_REQUIRE(place < 0 || fits(&given->type, &graph->defaults.at[place]),
+                   "input '%s' has an initializer of %s, which is not what it declares",
+                   go_name_text(given->name).str, go_type_text(NULL, &given->type).str);
+    }
+}
+
 /* Raising the opset adds nodes, so one that the user named is found again by what it makes. */
 static go_search_options renumbered(go_arena *arena, go_search_options options,
                                     const go_onnx_graph *old, const go_onnx_graph *now)
@@ -222,6 +249,7 @@ go_onnx_model *go_export(go_arena *arena, const go_onnx_model *model,
     go_arena *scratch = go_arena_new();
     go_onnx_model *out = go_onnx_copy(arena, model);
     update_ir_version(out);
+    check_defaults(scratch, &out->graph);
     if (out->graph.defaults.count)
         go_log(
             "%d initializers are also inputs, which a caller may override, so they are not folded",

@@ -283,6 +283,14 @@ GO_TEST(a_default_is_folded_only_where_it_cannot_be_overridden)
     ck_assert_int_eq(out->ir_version, 4);
 }
 
+GO_TEST(a_default_that_contradicts_its_input_is_refused)
+{
+    const go_onnx_model *model =
+        go_test_model(arena, "(float[2,0] w) => (y) { w = float[3] y = LessOrEqual(w, w) }");
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, "'w' has an initializer of float32[3]",
+                    exported(arena, model, 0));
+}
+
 GO_TEST(rules_can_be_left_out)
 {
     const go_onnx_model *model = go_test_model(arena, "(float[1,2,5,5] x) => (u) {" CONV_NORM "}");
