@@ -130,6 +130,10 @@ static void credit(go_saturation *s, const go_id *replaced, int n_replaced)
         for (int i = 0; i < n_replaced && node->sources.count == 0; i++)
             if (go_node_of(graph, replaced[i])->op == node->op && !node->constant)
                 node->sources = go_node_of(graph, replaced[i])->sources;
+        /* Work of a kind that was not there before is done for the node that is replaced. */
+        if (!node->sources.count && !node->constant && go_ops[node->op].kind != GO_VIEW &&
+            n_replaced)
+            node->sources = go_node_of(graph, replaced[0])->sources;
     }
 }
 
