@@ -137,6 +137,8 @@ static const struct {
       " d = Unsqueeze<axes=[0]>(c) e = ReduceL2<axes=[3]>(d) y = Softmax<axis=3>(e) }",
       "Slice Clip Pad Unsqueeze ReduceL2 Softmax", 21 },
     { "opset 11 (float[2,3,4] x) => (y) { y = LogSoftmax(x) }", "Flatten LogSoftmax Reshape", 13 },
+    { "opset 11 (float[2,3,0] x) => (y) { y = Softmax<axis=0>(x) }", NULL, 13 },
+    { "opset 11 (float[2,3,4] x) => (y) { y = Softmax(x) }", "Flatten Softmax Reshape", 14 },
     { "opset 7 (float[1,2,3,3] x) => (y) { y = Upsample<scales=[1.0,1.0,2.0,3.0]>(x) }", "Resize",
       19 },
     { "opset 10 (float[1,1,6,6] x) => (y) { R = float[1,4] {1, 1, 4, 4} B = int64[1] {0} y = "

@@ -254,21 +254,33 @@ static void leave_out_scales(raiser *r, const change *c)
         set_input(r, 2, "");
 }
 
+static bool is_empty(const go_type *type)
+{
+    for (int axis = 0; axis < type->rank; axis++)
+        if (type->dim[axis] == 0)
+            return true;
+    return false;
+}
+
 /* The old form worked on all the axes from `axis` on, as one. */
 static void flatten_for_softmax(raiser *r, const change *c)
 {
     const int64_t axis = int_attr(r, c, "axis", 1);
     const go_type *type = input_type(r, 0);
     set_int(r, &r->node, "axis", -1);
-    if (axis == -1 || (type && axis == type->rank - 1) || r->node.outputs.count != 1)
+    if (axis == -1 || (type && (axis == type->rank - 1 || is_empty(type))) ||
+        r->node.outputs.count != 1)
         return;
     const char *shape = add_before(r, "Shape", input(r, 0), "shape")->outputs.at[0];
     go_onnx_node *flatten = add_before(r, "Flatten", input(r, 0), "rows");
     set_int(r, flatten, "axis", axis);
     set_input(r, 0, flatten->outputs.at[0]);
     const char *flat = go_namer_fresh(&r->namer, r->node.outputs.at[0]);
-    go_onnx_add_node(r->arena, &r->after, "Reshape", NULL, (const char *[]){ flat, shape }, 2,
-                     r->node.outputs.at, 1);
+    go_onnx_node *back =
+        go_onnx_add_node(r->arena, &r->after, "Reshape", NULL, (const char *[]){ flat, shape }, 2,
+                         r->node.outputs.at, 1);
+    if (r->to >= 14) /* Or a size that turns out to be 0 would be copied from the flat form. */
+        set_int(r, back, "allowzero", 1);
     r->node.outputs.at[0] = flat;
 }
 
