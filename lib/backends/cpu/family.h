@@ -16,6 +16,7 @@ typedef struct go_cpu_machine {
     double bytes_per_ns[GO_N_LEVELS]; /* Read by one thread while all are reading. */
     double write_cost;                /* Writing a byte, over reading one. */
     double launch_ns, barrier_ns;     /* Of any kernel; of waking and joining the threads once. */
+    double straggling;                /* How long the last thread goes on alone, in tasks. */
     double term_ns[GO_N_TERMS];
     /* Of arithmetic and traffic, the shorter hides behind the longer, but for these shares. */
     double exposed_weights, exposed_activations;

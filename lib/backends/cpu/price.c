@@ -61,7 +61,9 @@ go_price go_cpu_price(const go_cpu_machine *machine, const go_cpu_work *work, si
 {
     const int64_t n_tasks = go_max(work->n_tasks, 1);
     const int threads = (int)go_min(machine->threads, n_tasks);
-    const double share = (double)go_ceil_div(n_tasks, threads) / (double)n_tasks;
+    const double waves =
+        (double)go_ceil_div(n_tasks, threads) + (threads > 1 ? machine->straggling : 0);
+    const double share = waves / (double)n_tasks;
     const double moved = work->read_bytes + work->written_bytes;
 
     const double weights_ns =

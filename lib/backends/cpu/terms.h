@@ -38,15 +38,17 @@
     X(LANEWISE, lanewise, 0.6)      /* One of a convolution whose groups share a vector. */        \
     X(PAIRED, paired, 0.55)         /* One of a paired product, which needs a third fewer. */      \
     X(PAIRED_PACK, paired_pack, 3)  /* A vector of A that is scaled and packed for it. */          \
+    X(CHAINED, chained, 0.05)       /* What one loses where a chain's weights crowd L2. */         \
     X(TILE_SUM, tile_sum, 1.5)      /* Starting, finishing and storing a vector of sums. */        \
     X(TAP_ROW, tap_row, 1)          /* A row of a tile moving on to its next run of A. */          \
     X(STRIP, strip, 250)            /* Starting a panel on a block of rows. */                     \
-    X(BLOCK, block, 4000)           /* Starting a block of rows, or a link on a piece. */          \
+    X(BLOCK, block, 4000)           /* Starting a block of rows, or a window on a piece. */        \
     X(REFILL, refill, 3)            /* A line of B that a paired strip waits for from L2. */       \
     X(POINTER, pointer, 3)          /* An entry in a block's table of rows. */                     \
     X(PACK, pack, 5)                /* A vector of B that is packed during the run. */             \
     X(COLD_LINE, cold_line, 6)      /* A cache line that nothing could fetch ahead of its use. */  \
     X(WINOGRAD_SPILL, winograd_spill, 5) /* A line of its transforms that has left L2. */          \
+    X(WINOGRAD_LINE, winograd_line, 3) /* A vector of its transforms along one axis. */            \
     X(WINOGRAD_IN, winograd_in, 5)  /* A vector that Winograd's input transform makes. */          \
     X(WINOGRAD_OUT, winograd_out, 4) /* One that its output transform takes. */
 

@@ -19,7 +19,8 @@ typedef struct go_trial {
     const go_body *body; /* A probe's. Its activations are written just before it runs. */
     /* What is read between two uses of a weight; 0 if the weights are wholly cold. */
     size_t model_bytes;
-    GO_VEC(double) step_ns; /* Of each run that nothing disturbed. */
+    GO_VEC(double) step_ns; /* Of each run that nothing disturbed... */
+    go_ints rounds;         /* ...and the round that it was in. */
 } go_trial;
 
 typedef struct go_rig {

@@ -21,6 +21,9 @@ static const double least_share_of_core = 0.9;
  * its fast ones. */
 static const double least_clean_share = 0.6, most_spread = 0.25;
 
+/* Of the rounds, by their pace: those that the machine is priced for. */
+static const double better_share = 0.4;
+
 /* The steps of one network share their luck, so each has less weight in the fit than a probe,
  * unless it is as long as this. */
 static const double long_step_ns = 2e6;
@@ -87,7 +90,10 @@ static tally run_rounds(go_rig *rig)
                 !(go_rig_has_time(rig, overtime_ends_by) && was_shared(rig, all)))
                 return all;
             const bool kept = run_trial(rig, t) && round;
-            t->step_ns.count += kept ? t->plan->steps.count : 0;
+            if (kept) {
+                t->step_ns.count += t->plan->steps.count;
+                GO_PUSH(rig->arena, &t->rounds, round);
+            }
             all.clean_runs += kept;
             all.runs += round > 0;
         }
@@ -95,23 +101,58 @@ static tally run_rounds(go_rig *rig)
     return all;
 }
 
-static void add_samples(fitting *f, const go_trial *t, int least_runs, double fast_share)
+static double run_ns(const go_trial *t, int run)
+{
+    double sum_ns = 0;
+    for (int step = 0; step < t->plan->steps.count; step++)
+        sum_ns += t->step_ns.at[run * t->plan->steps.count + step];
+    return sum_ns;
+}
+
+/* What each round's runs took, over what the same trials usually take. */
+static void find_paces(const go_rig *rig, double pace[MOST_ROUNDS + 1])
+{
+    double usual_ns[MOST_ROUNDS + 1] = { 0 }, took_ns[MOST_ROUNDS + 1] = { 0 }, ns[MOST_ROUNDS];
+    for (const go_trial *t = rig->trials.at; t < rig->trials.at + rig->trials.count; t++) {
+        for (int run = 0; run < t->rounds.count; run++)
+            took_ns[t->rounds.at[run]] += ns[run] = run_ns(t, run);
+        const double median_ns = t->rounds.count ? go_quantile(ns, t->rounds.count, 0.5) : 0;
+        for (int run = 0; run < t->rounds.count; run++)
+            usual_ns[t->rounds.at[run]] += median_ns;
+    }
+    for (int round = 0; round <= MOST_ROUNDS; round++)
+        pace[round] = took_ns[round] / fmax(usual_ns[round], 1);
+}
+
+/* A step's time is its median in the better rounds. Its own fastest runs would not do: on shared
+ * cores they fall in lulls that no whole model fits in. But where most runs were disturbed, so may
+ * the rest have been, unseen, and only the fastest is trusted. */
+static void add_samples(fitting *f, const go_trial *t, const double *pace, bool busy)
 {
     go_arena *arena = f->rig->arena;
-    const int count = t->plan->steps.count, runs = t->step_ns.count / count;
-    for (int step = 0; step < count && runs >= least_runs; step++) {
+    const int count = t->plan->steps.count, runs = t->rounds.count;
+    if (runs < (busy ? 3 : 1))
+        return;
+    double all[MOST_ROUNDS], better[MOST_ROUNDS];
+    for (int run = 0; run < runs; run++)
+        all[run] = pace[t->rounds.at[run]];
+    const double most_pace = go_quantile(all, runs, better_share);
+    for (int step = 0; step < count; step++) {
         if (!t->work[step].n_tasks && !t->body)
             continue;
-        double ns[MOST_ROUNDS];
-        for (int run = 0; run < runs; run++)
-            ns[run] = fmax(t->step_ns.at[run * count + step], 1);
-        const double fast_ns = go_quantile(ns, runs, fast_share);
-        /* The median, unless that has been disturbed too. */
-        const double usual_ns = fmin(go_quantile(ns, runs, 0.5), 1.05 * fast_ns);
+        int n_better = 0;
+        for (int run = 0; run < runs; run++) {
+            all[run] = fmax(t->step_ns.at[run * count + step], 1);
+            if (pace[t->rounds.at[run]] <= most_pace)
+                better[n_better++] = all[run];
+        }
+        const double usual_ns =
+            busy ? go_quantile(all, runs, 0) : go_quantile(better, n_better, 0.5);
         GO_PUSH(arena, &f->samples, (sample){ t, step });
         GO_PUSH(arena, &f->measured, usual_ns);
         GO_PUSH(arena, &f->weights, t->body ? 1 : fmin(sqrt(usual_ns / long_step_ns), 2));
-        GO_PUSH(arena, &f->spreads, go_quantile(ns, runs, 0.75) / fast_ns - 1);
+        GO_PUSH(arena, &f->spreads,
+                go_quantile(all, runs, 0.75) / go_quantile(all, runs, 0.25) - 1);
     }
 }
 
@@ -136,6 +177,7 @@ static double fit_machine(const fitting *f)
         { &machine->cache_bytes[GO_L3], 0.4, INFINITY },
         { &machine->launch_ns, 0.5, INFINITY },
         { &machine->barrier_ns, 0.5, INFINITY },
+        { &machine->straggling, 0.7, 0.5 },
         { &machine->write_cost, 0.5, INFINITY },
         { &machine->bytes_per_ns[GO_L2], 0.3, INFINITY },
         { &machine->bytes_per_ns[GO_L3], 0.3, INFINITY },
@@ -167,16 +209,17 @@ go_trial_summary go_rig_run_trials(go_rig *rig)
     const bool busy = all.clean_runs <= least_clean_share * all.runs;
     const bool shared = was_shared(rig, all);
     fitting f = { rig };
-    /* Where most runs were disturbed, so may the rest have been, unseen. */
+    double pace[MOST_ROUNDS + 1];
+    find_paces(rig, pace);
     for (int i = 0; i < rig->trials.count; i++)
-        add_samples(&f, &rig->trials.at[i], busy ? 3 : 1, busy ? 0 : shared ? 0.1 : 0.25);
+        add_samples(&f, &rig->trials.at[i], pace, busy);
     const double fit_error = fit_machine(&f);
     /* Paired products gain nothing while cores are shared, and lose little. Such a spell passes, so
      * it must not keep them out of every later plan. */
     double *term_ns = rig->machine->term_ns;
     if (shared)
         term_ns[GO_TERM_PAIRED] =
-            fmin(term_ns[GO_TERM_PAIRED], 1.05 * go_rig_paired_ratio(rig) * term_ns[GO_TERM_FMA]);
+            fmin(term_ns[GO_TERM_PAIRED], sqrt(go_rig_paired_ratio(rig)) * term_ns[GO_TERM_FMA]);
     if (getenv("GRAPHOPT_LOG_PROBES"))
         log_samples(&f);
     return (go_trial_summary){ fit_error,

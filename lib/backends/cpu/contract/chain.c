@@ -146,8 +146,13 @@ static double consider(const go_cpu_query *query, const chain *c, candidate *off
                              shared * (threads - 1) / (double)link->units;
         for (int term = 0; term < GO_N_TERMS; term++)
             offer->work.count[term] += share * own.count[term];
-        if (link->kind != GO_LINK_CONTRACTION)
+        if (link->kind == GO_LINK_WINDOW)
             offer->work.count[GO_TERM_BLOCK] += (double)c->n_tasks;
+        else if (link->kind == GO_LINK_PROGRAM)
+            offer->work.count[GO_TERM_STRIP] += (double)c->n_tasks;
+        else if (link->stage->operand[1].constant)
+            offer->work.count[GO_TERM_CHAINED] +=
+                own.count[GO_TERM_FMA] + own.count[GO_TERM_PAIRED];
         offer->work.count[GO_TERM_COPY] +=
             2 * shared * (double)c->n_tasks * (double)link->unit_floats / machine->lanes;
         if (i < c->last && !works_in_place(c, i))

@@ -7,9 +7,6 @@
 
 enum { MOST_SCRATCH_FLOATS = 1 << 22, MOST_TILES = 48 };
 
-/* A transform along one axis does this share of the work of one along two. */
-static const double one_axis = 0.6;
-
 static double scratch_floats(const go_line_shape *s, const go_line_cut *cut)
 {
     return GO_LINE_POINTS * (double)cut->point_stride +
@@ -34,10 +31,8 @@ static void count(const go_cpu_machine *machine, const go_line_shape *s, const g
     else
         work->count[GO_TERM_SCALAR] += copied;
     work->count[GO_TERM_COPY_RUN] += 3 * lines;
-    work->count[GO_TERM_WINOGRAD_IN] +=
-        one_axis * GO_LINE_POINTS * lines * (double)cut->tiles * (double)vectors;
-    work->count[GO_TERM_WINOGRAD_OUT] +=
-        one_axis * GO_LINE_POINTS * rows * (double)s->panels.vectors;
+    work->count[GO_TERM_WINOGRAD_LINE] += GO_LINE_POINTS * (lines * (double)(cut->tiles * vectors) +
+                                                            rows * (double)s->panels.vectors);
     work->count[GO_TERM_POINTER] += rows * (double)(4 + s->panels.count);
 
     const double weight_bytes = GO_LINE_POINTS * (double)s->depth *
