@@ -52,8 +52,8 @@ static void take_cache_sizes(go_cpu_machine *machine)
 
 static go_profile *calibrate(go_arena *arena, int threads, const effort *e, const go_host *host)
 {
-    go_rig rig = { go_arena_new(), .host = host, .start_ns = go_now_ns(),
-                   .budget_ns = e->budget_ns };
+    go_rig rig = { go_arena_new(), .host = host, .start_ns = go_now_ns(), .budget_ns = e->budget_ns,
+                   .full = e == &full };
     rig.target = go_cpu_target(rig.arena, NULL, threads);
     rig.machine = &go_cpu_state_of(&rig.target)->machine;
     rig.runner = go_cpu_new_runner(rig.arena, &rig.target, NULL);
@@ -73,7 +73,7 @@ static go_profile *calibrate(go_arena *arena, int threads, const effort *e, cons
     const go_trial_summary summary = go_rig_run_trials(&rig);
 
     go_profile *profile = go_cpu_profile_of(arena, rig.machine, go_cpu_processor().str);
-    profile->grade = e == &full ? GO_PROFILE_FULL : GO_PROFILE_QUICK;
+    profile->grade = rig.full ? GO_PROFILE_FULL : GO_PROFILE_QUICK;
     profile->busy = summary.busy;
     go_profile_set(arena, profile, "peak_gflops", round(10 * peak_per_ns) / 10);
     go_profile_set(arena, profile, "peak_dram_bytes_per_ns", round(10 * memory_per_ns) / 10);

@@ -173,7 +173,7 @@ double go_rig_gauge_adders(go_rig *rig)
     rig->least_beside_ns = fmin(rig->least_beside_ns, least_round_ns(stress->add_and_multiply_add));
     double *term_ns = rig->machine->term_ns;
     term_ns[GO_TERM_PAIRED] = go_rig_paired_ratio(rig) * term_ns[GO_TERM_FMA];
-    return time_arithmetic(rig, stress->add_and_multiply_add) /
+    return time_arithmetic(rig, stress->load_add_and_multiply_add) /
            time_arithmetic(rig, stress->multiply_add);
 }
 
@@ -218,6 +218,6 @@ double go_rig_measure_hardware(go_rig *rig)
     }
     const double round_ns = scale_guesses(rig);
     measure_barrier(rig, round_ns);
-    measure_last_cache(rig, rig->budget_ns > 3e9 ? MOST_REPEATS : 3);
+    measure_last_cache(rig, rig->full ? MOST_REPEATS : 3);
     return 2.0 * GO_STRESS_CHAINS * machine->lanes * machine->threads / round_ns;
 }

@@ -37,6 +37,7 @@ typedef struct go_rig {
     const go_host *host; /* The caller's, which hears of this progress and of no other. */
     double least_alone_ns, least_beside_ns; /* A round of multiply-adds; and with additions. */
     double start_ns, budget_ns;
+    bool full; /* Or quick. */
 } go_rig;
 
 #define GO_RIG_ACTIVATION_BYTES (16 << 20)
@@ -50,9 +51,9 @@ double go_rig_thread_ns(void);
 /* Whether every thread has a core at this moment. */
 bool go_rig_has_all_threads(const go_rig *rig);
 
-/* Returns how much additions slow multiply-adds down at this moment, which is more while the core's
- * other hardware thread is in use. The best that has been seen sets the guess for paired products.
- */
+/* Returns how much loads and additions slow multiply-adds down at this moment, which is more while
+ * the core's other hardware thread is in use. The least that additions alone have been seen to
+ * cost sets the guess for paired products. */
 double go_rig_gauge_adders(go_rig *rig);
 
 static inline double go_rig_best_adders(const go_rig *rig)

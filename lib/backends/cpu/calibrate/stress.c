@@ -2,10 +2,18 @@
 
 #include "backends/cpu/vec.h"
 
-VEC_INLINE float arithmetic(int64_t rounds, float factor, bool adds)
+#if defined(__x86_64__)
+#define IN_REGISTER "+x"
+#elif defined(__aarch64__)
+#define IN_REGISTER "+w"
+#else
+#define IN_REGISTER "+m"
+#endif
+
+VEC_INLINE float arithmetic(int64_t rounds, float factor, bool adds, bool loads)
 {
     const vec a = vec_splat(factor), b = a * a;
-    vec sum[GO_STRESS_CHAINS];
+    vec sum[GO_STRESS_CHAINS], x = a;
     volatile vec operand = a;
     VEC_UNROLL
     for (int i = 0; i < GO_STRESS_CHAINS; i++)
@@ -13,7 +21,10 @@ VEC_INLINE float arithmetic(int64_t rounds, float factor, bool adds)
     for (int64_t round = 0; round < rounds; round++) {
         VEC_UNROLL
         for (int i = 0; i < GO_STRESS_CHAINS; i += 2) {
-            const vec x = adds ? operand : a;
+            if (loads)
+                x = operand;
+            else if (adds) /* Or the additions would be done once. */
+                __asm__ volatile("" : IN_REGISTER(x));
             sum[i] = vec_fma(sum[i], a, adds ? x + a : a);
             sum[i + 1] = vec_fma(sum[i + 1], a, adds ? x + b : a);
         }
@@ -26,12 +37,17 @@ VEC_INLINE float arithmetic(int64_t rounds, float factor, bool adds)
 
 static float multiply_add(int64_t rounds, float factor)
 {
-    return arithmetic(rounds, factor, false);
+    return arithmetic(rounds, factor, false, false);
 }
 
 static float add_and_multiply_add(int64_t rounds, float factor)
 {
-    return arithmetic(rounds, factor, true);
+    return arithmetic(rounds, factor, true, false);
+}
+
+static float load_add_and_multiply_add(int64_t rounds, float factor)
+{
+    return arithmetic(rounds, factor, true, true);
 }
 
 static float read_all(const float *at, int64_t count)
@@ -49,5 +65,5 @@ static void rewrite(float *at, int64_t count, float one)
         vec_store(at + i, vec_load(at + i) * one);
 }
 
-const go_cpu_stress GO_ISA_NAME(go_cpu_stress) = { multiply_add, add_and_multiply_add, read_all,
-                                                   rewrite };
+const go_cpu_stress GO_ISA_NAME(go_cpu_stress) = { multiply_add, add_and_multiply_add,
+                                                   load_add_and_multiply_add, read_all, rewrite };

@@ -12,8 +12,9 @@
 typedef float go_stress_arithmetic(int64_t rounds, float factor);
 
 typedef struct go_cpu_stress {
-    /* GO_STRESS_CHAINS vectors a round; and the same, each with an addition beside it. */
-    go_stress_arithmetic *multiply_add, *add_and_multiply_add;
+    /* GO_STRESS_CHAINS vectors a round; the same, each with an addition beside it; and that with
+     * loads too, which needs more of a core's dispatch than a busy sibling thread leaves. */
+    go_stress_arithmetic *multiply_add, *add_and_multiply_add, *load_add_and_multiply_add;
     /* `count` is a multiple of 64. */
     float (*read)(const float *at, int64_t count);
     void (*rewrite)(float *at, int64_t count, float one);

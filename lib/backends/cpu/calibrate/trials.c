@@ -214,12 +214,14 @@ go_trial_summary go_rig_run_trials(go_rig *rig)
     for (int i = 0; i < rig->trials.count; i++)
         add_samples(&f, &rig->trials.at[i], pace, busy);
     const double fit_error = fit_machine(&f);
-    /* Paired products gain nothing while cores are shared, and lose little. Such a spell passes, so
-     * it must not keep them out of every later plan. */
+    /* Paired products gain nothing while cores are shared, and lose little. Such a spell may pass,
+     * so it must not keep them out of every later plan. One that has outlasted a full calibration
+     * is half believed. */
     double *term_ns = rig->machine->term_ns;
-    if (shared)
+    const double alone = go_rig_paired_ratio(rig);
+    if (shared && alone < 1)
         term_ns[GO_TERM_PAIRED] =
-            fmin(term_ns[GO_TERM_PAIRED], sqrt(go_rig_paired_ratio(rig)) * term_ns[GO_TERM_FMA]);
+            fmin(term_ns[GO_TERM_PAIRED], (rig->full ? sqrt(alone) : alone) * term_ns[GO_TERM_FMA]);
     if (getenv("GRAPHOPT_LOG_PROBES"))
         log_samples(&f);
     return (go_trial_summary){ fit_error,
