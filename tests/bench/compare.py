@@ -13,6 +13,7 @@ Needs numpy, onnx, onnxscript, onnxruntime, openvino, torch, torchvision, transf
 from __future__ import annotations
 
 import argparse
+import contextlib
 import itertools
 import json
 import math
@@ -21,6 +22,7 @@ import os
 import re
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -131,13 +133,14 @@ def export(row: Row) -> None:
     unfinished = row.path.parent.with_suffix(".part")
     unfinished.mkdir(parents=True, exist_ok=True)
     inputs = sample_inputs(row)
-    torch.onnx.export(
-        torch_model(row),
-        tuple(map(torch.from_numpy, inputs.values())),
-        unfinished / row.path.name,
-        input_names=list(inputs),
-        verbose=False,
-    )
+    with contextlib.redirect_stdout(sys.stderr):  # The exporter's remarks are not of the table.
+        torch.onnx.export(
+            torch_model(row),
+            tuple(map(torch.from_numpy, inputs.values())),
+            unfinished / row.path.name,
+            input_names=list(inputs),
+            verbose=False,
+        )
     unfinished.rename(row.path.parent)
 
 
