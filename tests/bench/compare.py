@@ -192,6 +192,15 @@ def isolated(function: Callable[..., Result], *arguments: object) -> Result:
         return pool.submit(function, *arguments).result()
 
 
+def time_rival(runtime: str, row: Row) -> Timing:
+    """Infinite for a runtime that cannot run the model, so that the other cells are still made."""
+    try:
+        return isolated(time_runtime, runtime, row)
+    except Exception as error:  # Each runtime has exceptions of its own.
+        print(f"{runtime} failed on {row.label}: {error}", file=sys.stderr)
+        return Timing(math.inf, math.inf)
+
+
 def ask_graphopt(program: str, *arguments: object) -> Any:
     command = [program, *map(str, arguments), "--json"]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
@@ -219,6 +228,10 @@ def print_line(cells: Sequence[str]) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
+def time_cell(ms: float, decimals: int) -> str:
+    return f"{ms:.{decimals}f}" if math.isfinite(ms) else "fails"
+
+
 def print_heading(cells: Sequence[str]) -> None:
     print_line(cells)
     print_line(["---"] + ["---:"] * (len(cells) - 1))
@@ -231,20 +244,20 @@ def compare_runtimes(rows: Sequence[Row], options: argparse.Namespace) -> None:
     for row in rows:
 
         def measure(row: Row = row) -> list[Timing]:
-            others = [isolated(time_runtime, runtime, row) for runtime in options.runtimes]
+            others = [time_rival(runtime, row) for runtime in options.runtimes]
             return [time_graphopt(options.graphopt, row), *others]
 
         table.append(best_of(options.rounds, measure))
         times = [timing.run_ms for timing in table[-1]]
         leads.append(min(times[1:]) / times[0])
-        print_line([row.label, *(f"{ms:.1f}" for ms in times), f"{leads[-1]:.2f}"])
+        print_line([row.label, *(time_cell(ms, 1) for ms in times), f"{leads[-1]:.2f}"])
     print_line(["Geometric mean", *[""] * len(names), f"{statistics.geometric_mean(leads):.2f}"])
 
     readers = [i for i, timing in enumerate(table[0]) if not math.isnan(timing.start_ms)]
     print()
     print_heading(["Model, ms to the first result", *(names[i] for i in readers)])
     for row, timings in zip(rows, table, strict=True):
-        print_line([row.label, *(f"{timings[i].start_ms:.0f}" for i in readers)])
+        print_line([row.label, *(time_cell(timings[i].start_ms, 0) for i in readers)])
 
 
 def compare_rules(rows: Sequence[Row], options: argparse.Namespace) -> None:
