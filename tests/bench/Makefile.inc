@@ -9,4 +9,4 @@ CLEANFILES += tests/bench/kernels$(EXEEXT)
 bench: tests/bench/kernels$(EXEEXT)
 	./tests/bench/kernels $(BENCH)
 
-EXTRA_DIST += tests/bench/compare.py
+EXTRA_DIST += tests/bench/backends.py tests/bench/compare.py

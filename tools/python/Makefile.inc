@@ -1,6 +1,5 @@
 # pip builds the package, from pyproject.toml.
 EXTRA_DIST += pyproject.toml \
-	tools/python/benchmark.py \
 	tools/python/graphopt/__init__.py \
 	tools/python/graphopt/_engine.py \
 	tools/python/graphopt/_errors.py \

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Compares torch.compile(backend="graphopt") with eager PyTorch and the default torch.compile.
 
-    benchmark.py resnet18 convnext_base --batch 1 16
-    benchmark.py --factory mymodels:build small large
+    backends.py resnet18 convnext_base --batch 1 16
+    backends.py --factory mymodels:build small large
 
 A name is torchvision's, or is passed to the factory. Each backend gets a new process and empty
 caches. Its compile time is that of torch.compile() and the first call, imports and checks included.
