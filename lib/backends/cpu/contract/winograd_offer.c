@@ -146,8 +146,7 @@ static double tiles_of(const go_product *p, int64_t size)
  * cannot hide the fetching of its larger weights. */
 static bool five_may_pay(const go_product *p)
 {
-    return tiles_of(p, 5) >= LEAST_TILES_OF_FIVE &&
-           49 * tiles_of(p, 5) < 0.8 * 36 * tiles_of(p, 4);
+    return tiles_of(p, 5) >= LEAST_TILES_OF_FIVE && 49 * tiles_of(p, 5) < 0.8 * 36 * tiles_of(p, 4);
 }
 
 static void offer(const go_cpu_query *query, const go_kernel *body)
