@@ -10,6 +10,7 @@ Then the backends are timed in turns, and each one's median is kept.
 """
 
 import argparse
+import contextlib
 import importlib
 import multiprocessing
 import os
@@ -58,20 +59,24 @@ def serve(
 def race(options: argparse.Namespace, name: str, batch: int) -> dict[str, dict[str, Any]]:
     context = multiprocessing.get_context("spawn")
     results, pipes, workers = {}, {}, []
-    for backend in options.backends:
-        pipes[backend], theirs = context.Pipe()
-        workers.append(context.Process(target=serve, args=(theirs, options, name, batch, backend)))
-        workers[-1].start()
-        theirs.close()
-        results[backend] = pipes[backend].recv() | {"times_s": []}
-    for _ in range(TURNS):
-        for backend, pipe in pipes.items():
-            time.sleep(PAUSE_S)
-            pipe.send(True)
-            results[backend]["times_s"] += pipe.recv()
-    for pipe, worker in zip(pipes.values(), workers, strict=True):
-        pipe.send(False)
-        worker.join()
+    try:
+        for backend in options.backends:
+            pipes[backend], theirs = context.Pipe()
+            arguments = (theirs, options, name, batch, backend)
+            workers.append(context.Process(target=serve, args=arguments))
+            workers[-1].start()
+            theirs.close()
+            results[backend] = pipes[backend].recv() | {"times_s": []}
+        for _ in range(TURNS):
+            for backend, pipe in pipes.items():
+                time.sleep(PAUSE_S)
+                pipe.send(True)
+                results[backend]["times_s"] += pipe.recv()
+    finally:  # If one worker has died, the others must still be let go.
+        for pipe, worker in zip(pipes.values(), workers, strict=True):
+            with contextlib.suppress(ConnectionError):
+                pipe.send(False)
+            worker.join()
     return results
 
 
