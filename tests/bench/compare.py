@@ -64,7 +64,8 @@ MODELS = (*TORCHVISION, *TRANSFORMERS, "sd_unet")
 LARGER = ("resnet18:16", "resnet50:16", "resnet34:1:640", "clip_vit_b32:16", "minilm:16")
 # What the `rules` table disables besides the families of rewrite rules.
 OTHER_CHOICES = ("epilogue", "prologue", "chain", "channels-last", "winograd", "paired")
-RUNTIMES = ("onnxruntime", "openvino", "eager", "torch.compile")
+TORCH_RUNTIMES = ("eager", "torch.compile")  # These read no file, so have no start-up time.
+RUNTIMES = ("onnxruntime", "openvino", *TORCH_RUNTIMES)
 
 
 @dataclass(frozen=True)
@@ -253,7 +254,7 @@ def compare_runtimes(rows: Sequence[Row], options: argparse.Namespace) -> None:
         print_line([row.label, *(time_cell(ms, 1) for ms in times), f"{leads[-1]:.2f}"])
     print_line(["Geometric mean", *[""] * len(names), f"{statistics.geometric_mean(leads):.2f}"])
 
-    readers = [i for i, timing in enumerate(table[0]) if not math.isnan(timing.start_ms)]
+    readers = [i for i, name in enumerate(names) if name not in TORCH_RUNTIMES]
     print()
     print_heading(["Model, ms to the first result", *(names[i] for i in readers)])
     for row, timings in zip(rows, table, strict=True):
