@@ -5,7 +5,7 @@
  * The environment may set:
  *   GO_DOUBLE_DRIVER      the driver's CUDA version, such as 12040
  *   GO_DOUBLE_DEVICES     how many GPUs there are (1)
- *   GO_DOUBLE_ARCH        their architecture (80)
+ *   GO_DOUBLE_ARCH        their architecture: 80, an A100, unless set; 90 is an H100
  *   GO_DOUBLE_MEMORY_MIB  their memory (4096)
  *   GO_DOUBLE_REFUSE      1 makes cuBLASLt and cuDNN refuse every shape, and 2 only when it is run
  *   GO_DOUBLE_SKIP_NVRTC  1 spares the real NVRTC, whose output the driver's double never runs

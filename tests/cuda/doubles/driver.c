@@ -137,7 +137,7 @@ int device_arch(void)
 int most_shared_bytes(void)
 {
     const int arch = device_arch();
-    return (arch < 80 ? 64 : arch == 80 ? 163 : arch == 90 ? 227 : 99) << 10;
+    return (arch < 80 ? 64 : arch == 80 ? 163 : arch == 90 || arch == 100 ? 227 : 99) << 10;
 }
 
 CUresult cuInit(unsigned Flags)
@@ -218,19 +218,20 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice dev)
     return CUDA_SUCCESS;
 }
 
-/* The sizes are those of an A100. */
+/* The sizes are those of an H100 from sm_90 on, and otherwise of an A100. */
 CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
 {
     CALL(STARTED);
     REQUIRE(is_device(dev), CUDA_ERROR_INVALID_DEVICE);
+    const bool h100 = device_arch() >= 90;
     const int values[CU_DEVICE_ATTRIBUTE_MAX] = {
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = device_arch() / 10,
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = device_arch() % 10,
-        [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 108,
-        [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1410000,
-        [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = 1215000,
+        [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = h100 ? 132 : 108,
+        [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = h100 ? 1980000 : 1410000,
+        [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = h100 ? 2619000 : 1215000,
         [CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = 5120,
-        [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 40 << 20,
+        [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = (h100 ? 50 : 40) << 20,
         [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
         [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = MOST_THREADS,
         [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] = 2048,
