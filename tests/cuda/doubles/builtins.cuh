@@ -38,7 +38,7 @@ VISIBLE unsigned long long go_double_shuffle(unsigned mask, unsigned long long v
     VISIBLE float name##f(float, float);
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(log1p)
 UNARY(erf) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh)
-UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
+UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(exp2)
 BINARY(pow) BINARY(fmod) BINARY(fmax) BINARY(fmin)
 VISIBLE float fmaf(float, float, float);
 }
@@ -83,3 +83,54 @@ template <class T> BUILT_IN T rounded(T x)
 
 #define __fmul_rn(a, b) rounded(float(a) * float(b))
 #define __dmul_rn(a, b) rounded(double(a) * double(b))
+
+// What the prelude writes in PTX. Kernels run one after another, so there is nothing to wait for.
+BUILT_IN void await_inputs(const void *) {}
+
+inline unsigned count_arrival(unsigned *counter, unsigned most)
+{
+    const unsigned old = *counter;
+    *counter = old >= most ? 0 : old + 1;
+    return old;
+}
+
+BUILT_IN float flushed(float x)
+{
+    return __builtin_fabsf(x) < 0x1p-126f ? __builtin_copysignf(0, x) : x;
+}
+
+inline float quick_exp2(float x)
+{
+    return flushed(exp2f(x));
+}
+
+inline float quick_inverse(float x)
+{
+    return flushed(1 / flushed(x));
+}
+
+inline float float_of_half(unsigned short bits)
+{
+    const unsigned sign = (bits & 0x8000u) << 16, rest = (bits & 0x7fffu) << 13;
+    const float size = __uint_as_float(rest) * 0x1p112f;
+    return __uint_as_float(sign | (size < 0x1p16f ? __float_as_uint(size) : rest | 0x7f800000u));
+}
+
+inline unsigned short half_of_float(float x)
+{
+    const unsigned sign = __float_as_uint(x) >> 16 & 0x8000u, rest = __float_as_uint(x) << 1 >> 1;
+    const float size = __uint_as_float(rest);
+    if (x != x)
+        return 0x7fffu;
+    if (size >= 0x1p16f)
+        return sign | 0x7c00u;
+    if (size < 0x1p-14f)
+        return sign | unsigned(rintf(size * 0x1p24f));
+    return sign | (rest - (112u << 23) + 0xfffu + (rest >> 13 & 1u)) >> 13;
+}
+
+inline unsigned short bfloat_of_float(float x)
+{
+    const unsigned bits = __float_as_uint(x);
+    return x != x ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
+}

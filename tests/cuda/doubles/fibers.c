@@ -23,7 +23,7 @@ typedef struct uint3 {
 uint3 threadIdx, blockIdx, blockDim, gridDim;
 void go_double_barrier(int line);
 uint64_t go_double_shuffle(unsigned mask, uint64_t value, unsigned flipped);
-_Alignas(16) unsigned char go_double_shared[LARGEST_SHARED_BYTES];
+_Alignas(1024) unsigned char go_double_shared[LARGEST_SHARED_BYTES];
 
 typedef struct fiber {
     void *jump[5];
