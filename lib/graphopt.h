@@ -115,7 +115,8 @@ typedef struct graphopt_host {
  *   exact=1                  nothing that changes rounding beyond the order of a sum
  *   disable=RULE[@NODE]      * leaves a rule or an algorithm out, everywhere or at one node
  *   tune=1                   times the closest rivals, and keeps the faster
- *   tf32=1                   on a GPU, contractions may round their operands to TF32
+ *   tf32=1|matmul|conv       on a GPU, contractions, or one kind, may round their operands to TF32
+ *   bf16=1                   likewise to bfloat16, or to TF32 where an operand stays float32
  *   plans=N                  how many plans an engine keeps */
 typedef const char *const *graphopt_options;
 
@@ -236,7 +237,7 @@ graphopt_status graphopt_plan_new(graphopt_model *model, graphopt_options option
 
 /* A plan file holds the kernels and the weights, and loads with no search. Every later release
  * reads it, on any machine. Loading maps the file, and refuses one that is damaged or newer. Of the
- * options, it takes device, threads, target, cache and tf32. */
+ * options, it takes device, threads, target, cache, tf32 and bf16. */
 graphopt_status graphopt_plan_save(graphopt_plan *plan, const char *path);
 graphopt_status graphopt_plan_load(const graphopt_host *host, const char *path,
                                    graphopt_options options, graphopt_plan **out);

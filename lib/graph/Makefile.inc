@@ -2,6 +2,7 @@ lib_libinternal_la_SOURCES += lib/graph/access.c lib/graph/access.h
 lib_libinternal_la_SOURCES += \
 	lib/graph/dim.c lib/graph/dim.h \
 	lib/graph/element.c lib/graph/element.h \
+	lib/graph/encoding.c lib/graph/encoding.h \
 	lib/graph/evaluate.c lib/graph/evaluate.h \
 	lib/graph/graph.c lib/graph/graph.h \
 	lib/graph/op.c lib/graph/op.h \

@@ -4,6 +4,7 @@
 
 #include "base/number.h"
 #include "graph/element.h"
+#include "graph/encoding.h"
 #include "graph/evaluate.h"
 #include "graph/symbolic.h"
 
@@ -58,6 +59,7 @@ static go_id append(go_graph *graph, const go_node *made)
     node->attrs.at = GO_COPY(graph->arena, made->attrs.at, made->attrs.count);
     node->sources = graph->sources;
     node->rule = graph->rule;
+    node->encoding = go_inherited_encoding(graph, node);
     GO_PUSH(graph->arena, &graph->nodes, node);
     return graph->nodes.count - 1;
 }

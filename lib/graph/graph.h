@@ -19,7 +19,7 @@ go_set go_set_of(go_arena *arena, int member);
 go_set go_set_union(go_arena *arena, go_set a, go_set b);
 bool go_set_has(go_set set, int member);
 
-/* A node never moves. Only `sources` changes after it is made. */
+/* A node never moves. Only `sources` and `encoding` change after it is made. */
 typedef struct go_node {
     go_op op;
     int n_in;
@@ -39,6 +39,9 @@ typedef struct go_node {
     uint64_t fingerprint;
     go_set sources; /* The source nodes whose work this does. */
     int rule;       /* The rule that made it, as the search numbers them; GO_NONE if imported. */
+    /* For a float32 value: a half type that it may be stored in, because the model rounds it so;
+     * GO_F32 if it may not; or GO_NO_DTYPE where nothing has said. See graph/encoding.h. */
+    go_dtype encoding;
     /* Private to the graph. */
     bool borrowed;
     const go_tensor *value;

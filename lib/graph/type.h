@@ -43,6 +43,17 @@ const char *go_dtype_name(go_dtype dtype); /* "float32" */
 bool go_dtype_is_float(go_dtype dtype);
 bool go_dtype_is_signed(go_dtype dtype);
 
+static inline bool go_dtype_is_half(go_dtype dtype)
+{
+    return dtype == GO_F16 || dtype == GO_BF16;
+}
+
+/* The gap between 1 and the next number of a half type; 0 for any other. */
+static inline double go_half_epsilon(go_dtype dtype)
+{
+    return dtype == GO_F16 ? 0x1p-10 : dtype == GO_BF16 ? 0x1p-7 : 0;
+}
+
 bool go_type_known(const go_type *type); /* Every dimension is a number. */
 bool go_same_shape(const go_type *a, const go_type *b);
 bool go_same_type(const go_type *a, const go_type *b);

@@ -13,6 +13,11 @@ typedef struct go_target {
     const go_profile *profile;
     int threads;
     void *user; /* The backend's own. */
+    /* Its kernels take encoded operands and results, so what a model has in a half type is stored
+     * so. */
+    bool keeps_halves;
+    /* If set, the half type for any float32 value that only contractions read. */
+    go_dtype operand_encoding;
 } go_target;
 
 /* What a backend is asked, and where its answers go. */
@@ -25,6 +30,8 @@ typedef struct go_request {
     /* Takes a copy of one way to run the body, with its algorithms, scratch and price filled in. */
     void (*accept)(const struct go_request *request, const go_kernel *kernel);
     void *user; /* The asker's own. */
+    /* May be NULL. Whether an algorithm would be refused anywhere, and so need not be offered. */
+    bool (*disables)(const struct go_request *request, const char *algorithm);
 } go_request;
 
 /* Threads that a host lends. `run` calls work(argument, i) once for each i below `count`, on any

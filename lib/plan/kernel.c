@@ -12,6 +12,24 @@ const char *go_stage_kind(const go_stage *stage)
     return stage->n_instrs == 1 && stage->instr[0].op == GO_OP_INPUT ? "reorder" : "map";
 }
 
+go_dtype go_stage_reads_as(const go_stage *stage, int i)
+{
+    const go_dtype stored = stage->operand[i].type.dtype;
+    bool widens = i < stage->n_anchor_operands && stage->instr[0].dtype == GO_F32;
+    for (const go_instr *at = stage->instr; at < stage->instr + stage->n_instrs; at++)
+        widens |= at->op == GO_OP_INPUT && at->arg[0] == i && at->dtype == GO_F32;
+    return widens && go_dtype_is_half(stored) ? GO_F32 : stored;
+}
+
+bool go_stage_is_encoded(const go_stage *stage)
+{
+    bool encoded = stage->out.type.dtype != stage->instr[stage->n_instrs - 1].dtype;
+    for (int i = 0; i < stage->n_operands && !encoded; i++)
+        encoded =
+            go_dtype_is_half(stage->operand[i].type.dtype) && go_stage_reads_as(stage, i) == GO_F32;
+    return encoded;
+}
+
 static void join(go_short_text *text, const char *word)
 {
     const size_t length = strlen(text->str);

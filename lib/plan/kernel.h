@@ -48,7 +48,11 @@ typedef struct go_instr {
  * joined wherever all accesses allow it, and sorted so that strides fall: those of `out`, or of the
  * first full-sized operand where `out` is reduced. A stage with no `row_axes` is a map, and a map
  * whose program is one load is a copy. One with `row_axes` is a row stage; if its result is the
- * same along a row, `out` may have stride 0 on those axes. */
+ * same along a row, `out` may have stride 0 on those axes.
+ *
+ * A float32 may be encoded: an operand in a half type is widened if the anchor or the load that
+ * reads it gives float32, and a float32 result is rounded to `out`'s half type. A chain need not
+ * round what it hands on. */
 typedef struct go_stage {
     go_op anchor; /* Or GO_OP_NONE. */
     go_attrs attrs;
@@ -68,6 +72,7 @@ typedef struct go_algorithm {
     bool general;          /* The slow path that runs anything. The summary names it. */
     bool changes_rounding; /* By more than the order of a sum; --exact leaves it out. */
     bool may_overwrite;    /* `out` may be a program operand that has the same access. */
+    double epsilon; /* Of the type that it rounds operands to; 0 if it takes them as they are. */
 } go_algorithm;
 
 typedef enum go_bound { GO_BOUND_ARITHMETIC, GO_BOUND_MEMORY, GO_BOUND_LAUNCH } go_bound;
@@ -92,6 +97,12 @@ typedef struct go_kernel {
 
 /* "conv", "matmul", "max_pool" or another anchor's name; "row", "map" or "reorder" (a copy). */
 const char *go_stage_kind(const go_stage *stage);
+
+/* Whether any operand of the stage, or its result, is encoded. */
+bool go_stage_is_encoded(const go_stage *stage);
+
+/* The type that the stage computes with, for operand `i`. */
+go_dtype go_stage_reads_as(const go_stage *stage, int i);
 
 /* The kinds of a kernel's stages joined with '+', and the same for their algorithms' names. */
 go_short_text go_kernel_kind(const go_kernel *kernel);

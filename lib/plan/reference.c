@@ -30,6 +30,21 @@ static go_tensor apply(go_arena *arena, go_op op, go_attrs attrs, const go_tenso
     return out;
 }
 
+static go_tensor converted(go_arena *arena, go_tensor tensor, go_dtype dtype)
+{
+    go_type type = tensor.type;
+    type.dtype = dtype;
+    return tensor.type.dtype == dtype
+               ? tensor
+               : apply(arena, GO_OP_CAST, GO_ATTRS(dtype), &tensor, 1, &type, NULL);
+}
+
+static go_tensor read_operand(go_arena *arena, const go_stage *stage, int i,
+                              const void *const *base)
+{
+    return converted(arena, load(arena, &stage->operand[i], base[i]), go_stage_reads_as(stage, i));
+}
+
 static go_tensor broadcast(go_arena *arena, const go_tensor *small, const go_type *type)
 {
     go_operand operand = { .type = *type, .access = go_access_dense(&small->type, GO_ROW_MAJOR) };
@@ -44,7 +59,7 @@ static go_tensor run(go_arena *arena, const go_stage *stage, const go_instr *ins
     type.dtype = instr->dtype;
     go_tensor in[GO_MAX_OPERANDS];
     if (instr->op == GO_OP_INPUT)
-        return load(arena, &stage->operand[instr->arg[0]], base[instr->arg[0]]);
+        return read_operand(arena, stage, instr->arg[0], base);
     if (instr->op == GO_OP_CONST) {
         in[0] = go_tensor_new(arena, &(go_type){ .dtype = instr->dtype });
         go_tensor_set_real(&in[0], 0, instr->value);
@@ -52,7 +67,7 @@ static go_tensor run(go_arena *arena, const go_stage *stage, const go_instr *ins
     }
     if (instr->op == GO_OP_ANCHOR) {
         for (int i = 0; i < stage->n_anchor_operands; i++)
-            in[i] = load(arena, &stage->operand[i], base[i]);
+            in[i] = read_operand(arena, stage, i, base);
         return apply(arena, stage->anchor, stage->attrs, in, stage->n_anchor_operands, &type, to);
     }
     if (go_ops[instr->op].kind == GO_REDUCE) {
@@ -76,12 +91,12 @@ void go_stage_reference(const go_stage *stage, const void *const *operand_base, 
     go_arena *arena = go_arena_new();
     go_tensor *value = GO_NEW(arena, go_tensor, stage->n_instrs);
     const int last = stage->n_instrs - 1;
-    void *to = in_place(&stage->out, out_base);
+    const go_dtype dtype = stage->out.type.dtype;
+    void *to = stage->instr[last].dtype == dtype ? in_place(&stage->out, out_base) : NULL;
     for (int i = 0; i <= last; i++)
         value[i] = run(arena, stage, &stage->instr[i], value, operand_base, i == last ? to : NULL);
-    const go_tensor *result = &value[last];
-    if (result->data != to)
-        go_access_write(&stage->out.access, go_dtype_bytes(result->type.dtype), out_base,
-                        result->data);
+    const go_tensor result = converted(arena, value[last], dtype);
+    if (result.data != to)
+        go_access_write(&stage->out.access, go_dtype_bytes(dtype), out_base, result.data);
     go_arena_free(arena);
 }

@@ -76,8 +76,10 @@ static go_dtype verify_anchor(go_dims *dims, const go_stage *stage)
                                 : stage->n_anchor_operands == op->n_inputs,
                "'%s' has %d operands", op->name, stage->n_anchor_operands);
     go_type in[GO_MAX_OPERANDS];
-    for (int i = 0; i < stage->n_anchor_operands; i++)
+    for (int i = 0; i < stage->n_anchor_operands; i++) {
         in[i] = stage->operand[i].type;
+        in[i].dtype = go_stage_reads_as(stage, i);
+    }
     const go_type result =
         op->infer(dims, stage->anchor, stage->attrs, in, stage->n_anchor_operands);
     GO_REQUIRE(go_same_shape(&result, &stage->domain), "'%s' has the wrong shape", op->name);
@@ -105,7 +107,7 @@ static go_dtype verify_instruction(go_dims *dims, const go_stage *stage, int at,
     if (instr->op == GO_OP_INPUT) {
         GO_REQUIRE(instr->arg[0] >= stage->n_anchor_operands && instr->arg[0] < stage->n_operands,
                    "a program reads an operand that it does not have");
-        return stage->operand[instr->arg[0]].type.dtype;
+        return go_stage_reads_as(stage, instr->arg[0]);
     }
     const go_op_info *op = &go_ops[instr->op];
     GO_REQUIRE(op->kind == GO_MAP || (op->kind == GO_REDUCE && stage->row_axes),
@@ -140,7 +142,8 @@ static void verify_stage(const go_plan *plan, const go_stage *stage, const go_op
     for (int i = 0; i < stage->n_instrs; i++)
         GO_REQUIRE(verify_instruction(dims, stage, i, anchor) == stage->instr[i].dtype,
                    "a step of a program has the wrong type");
-    GO_REQUIRE(stage->instr[stage->n_instrs - 1].dtype == stage->out.type.dtype,
+    const go_dtype made = stage->instr[stage->n_instrs - 1].dtype, stored = stage->out.type.dtype;
+    GO_REQUIRE(made == stored || (made == GO_F32 && go_dtype_is_half(stored)),
                "a program's result has the wrong type");
 }
 

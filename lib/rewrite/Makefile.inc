@@ -5,6 +5,7 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/explain.c lib/rewrite/explain.h \
 	lib/rewrite/extract.c lib/rewrite/extract.h \
 	lib/rewrite/fusion/chain.c lib/rewrite/fusion/chain.h \
+	lib/rewrite/fusion/encode.c lib/rewrite/fusion/encode.h \
 	lib/rewrite/fusion/layout.c lib/rewrite/fusion/layout.h \
 	lib/rewrite/fusion/offer.c \
 	lib/rewrite/fusion/region.c lib/rewrite/fusion/region.h \

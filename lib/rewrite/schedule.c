@@ -1,4 +1,5 @@
 /* From a selection to a plan that needs nothing of the search. */
+#include "graph/encoding.h"
 #include "plan/memory.h"
 #include "rewrite/saturate.h"
 #include "rewrite/selection.h"
@@ -9,37 +10,44 @@ typedef struct scheduler {
     const go_space *space;
     const go_graph *graph;
     go_plan *plan;
-    go_table buffers; /* From an owner and an order. */
+    go_table buffers; /* From an owner, an order and a type. */
     go_id *copies;    /* Of constants, in the plan's graph. */
     go_set *makers;   /* For each class, the ends of its edges: steps, or inputs. */
 } scheduler;
 
-static int *buffer_slot(scheduler *s, go_id owner, go_order order)
+static int *buffer_slot(scheduler *s, go_id owner, go_order order, go_dtype dtype)
 {
-    const int key[] = { owner, order };
+    const int key[] = { owner, order, dtype };
     return go_table_at(s->scratch, &s->buffers, key, sizeof key);
 }
 
-static int add_buffer(scheduler *s, go_buffer_kind kind, int index, go_id value)
+static int add_buffer(scheduler *s, go_buffer_kind kind, int index, go_type type)
 {
-    const go_buffer buffer = { kind, index,
-                               .size_bytes = go_type_bytes(go_type_of(s->graph, value)) };
+    const go_buffer buffer = { kind, index, .size_bytes = go_type_bytes(&type) };
     GO_PUSH(s->arena, &s->plan->buffers, buffer);
     if (kind == GO_BUFFER_CONSTANT)
         s->plan->weight_bytes += buffer.size_bytes;
     return s->plan->buffers.count - 1;
 }
 
+static go_type stored_type(const scheduler *s, go_id value, const go_place *place)
+{
+    go_type type = *go_type_of(s->graph, value);
+    type.dtype = place->dtype;
+    return type;
+}
+
 static int buffer_of(scheduler *s, int place)
 {
     const go_place *p = &s->space->places.at[place];
-    int *slot = buffer_slot(s, p->owner, p->order);
+    int *slot = buffer_slot(s, p->owner, p->order, p->dtype);
     if (*slot < 0 && go_node_of(s->graph, p->owner)->constant)
         *slot =
             add_buffer(s, GO_BUFFER_CONSTANT,
-                       go_graph_copy(s->plan->constants, s->graph, p->owner, s->copies), p->owner);
+                       go_copy_encoded(s->plan->constants, s->graph, p->owner, p->dtype, s->copies),
+                       stored_type(s, p->owner, p));
     if (*slot < 0)
-        *slot = add_buffer(s, GO_BUFFER_ARENA, 0, p->owner);
+        *slot = add_buffer(s, GO_BUFFER_ARENA, 0, stored_type(s, p->owner, p));
     return *slot;
 }
 
@@ -53,15 +61,15 @@ static void add_caller_buffers(scheduler *s)
     for (int i = 0; i < s->graph->inputs.count; i++) {
         const go_id input = s->graph->inputs.at[i];
         GO_PUSH(s->arena, &s->plan->inputs, *go_type_of(s->graph, input));
-        const int buffer = add_buffer(s, GO_BUFFER_INPUT, i, input);
-        *buffer_slot(s, input, GO_ROW_MAJOR) = buffer;
+        const int buffer = add_buffer(s, GO_BUFFER_INPUT, i, s->plan->inputs.at[i]);
+        *buffer_slot(s, input, GO_ROW_MAJOR, s->plan->inputs.at[i].dtype) = buffer;
     }
     for (int i = 0; i < s->graph->outputs.count; i++) {
         const go_place *place =
             &s->space->places.at[chosen(s, s->space->problem.roots.at[i])->needs[0] / 2];
         GO_PUSH(s->arena, &s->plan->outputs, *go_type_of(s->graph, place->value));
-        const int buffer = add_buffer(s, GO_BUFFER_OUTPUT, i, place->value);
-        *buffer_slot(s, place->owner, GO_ROW_MAJOR) = buffer;
+        const int buffer = add_buffer(s, GO_BUFFER_OUTPUT, i, s->plan->outputs.at[i]);
+        *buffer_slot(s, place->owner, GO_ROW_MAJOR, place->dtype) = buffer;
     }
 }
 
@@ -107,7 +115,7 @@ static void add_step(scheduler *s, const go_launch *launch, bool completes)
     double cost_ns;
     go_step step = { .kernel =
                          *go_select_kernel(s->space, &s->selection->conditions, launch, &cost_ns),
-                     .type = *go_type_of(s->graph, place->value),
+                     .type = stored_type(s, place->value, place),
                      .layout = go_order_name(place->order),
                      .value = place->value,
                      .sources = { GO_COPY(s->arena, sources.at, sources.count), sources.count } };

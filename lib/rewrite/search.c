@@ -51,7 +51,9 @@ static go_request size_up(const go_search *search)
     go_request request = { &search->target };
     for (int r = 0; r < search->written->order.count; r++) {
         const go_node *node = go_term_node(search->written, search->written->order.at[r]);
-        const size_t bytes = node->op == GO_OP_EXPAND ? 0 : go_type_bytes(&node->type);
+        const size_t bytes = node->op == GO_OP_EXPAND
+                                 ? 0
+                                 : go_type_bytes(&node->type) >> go_dtype_is_half(node->encoding);
         if (node->constant)
             request.weight_bytes += bytes;
         else if (bytes > request.activation_bytes)

@@ -7,10 +7,14 @@
 #include "rewrite/rule.h"
 #include "session/level.h"
 
+/* Room for Winograd's rounding, and none for a wrong fusion. */
+static const double usual_tolerance = 2e-4;
+static const double roundings_allowed = 8;
+
 typedef struct inspection {
     go_arena *arena;
     const go_backend *backend;
-    double tolerance;
+    bool sets_tolerance;
     go_verdict verdict;
     go_tensor *want; /* The model's outputs, where one stage's reference values have given them. */
 } inspection;
@@ -48,7 +52,12 @@ static double step_error(const inspection *in, const go_plan *plan, const go_ste
         in->backend->read_arena(runner, buffer->offset_bytes, buffer->size_bytes, base);
     const go_tensor got = go_tensor_new(scratch, &step->whole.type);
     go_access_read(&step->whole.access, go_dtype_bytes(got.type.dtype), base, got.data);
-    const double error = go_tensor_error(&got, want);
+    go_tensor wide = got;
+    if (got.type.dtype != want->type.dtype) {
+        wide = go_tensor_new(scratch, &want->type);
+        go_ops[GO_OP_CAST].reference(GO_OP_CAST, GO_ATTRS(want->type.dtype), &got, 1, &wide);
+    }
+    const double error = go_tensor_error(&wide, want);
     go_arena_free(scratch);
     return error;
 }
@@ -58,7 +67,7 @@ static void note(inspection *in, const go_plan *plan, const go_step *step, doubl
     go_verdict *verdict = &in->verdict;
     verdict->n_compared++;
     verdict->worst_kernel_error = fmax(verdict->worst_kernel_error, error);
-    if (error > in->tolerance && !verdict->bad_step) {
+    if (error > verdict->tolerance && !verdict->bad_step) {
         verdict->plan = plan;
         verdict->bad_step = step;
         verdict->bad_error = error;
@@ -72,6 +81,18 @@ static void keep_outputs(inspection *in, const go_tensor *outputs, int count)
         in->want[i].data = go_copy(in->arena, outputs[i].data, go_type_bytes(&outputs[i].type));
 }
 
+static double coarsest_epsilon(const go_plan *plan)
+{
+    double epsilon = 0;
+    for (const go_step *step = plan->steps.at; step < plan->steps.at + plan->steps.count; step++) {
+        const go_stage *last = step->kernel.stage[step->kernel.n_stages - 1];
+        epsilon = fmax(epsilon, step->kernel.algorithm[step->kernel.n_stages - 1].epsilon);
+        if (go_stage_is_encoded(last))
+            epsilon = fmax(epsilon, go_half_epsilon(last->out.type.dtype));
+    }
+    return epsilon;
+}
+
 /* Runs a stage one kernel at a time, and compares what each leaves in memory. */
 static void inspect(void *user, const go_compiled *compiled, go_runner *runner,
                     const void *const *inputs, void *const *outputs)
@@ -79,6 +100,9 @@ static void inspect(void *user, const go_compiled *compiled, go_runner *runner,
     inspection *in = user;
     const go_plan *plan = compiled->plan;
     const int n_steps = plan->steps.count / compiled->pieces;
+    if (in->sets_tolerance)
+        in->verdict.tolerance =
+            fmax(in->verdict.tolerance, roundings_allowed * coarsest_epsilon(plan));
     for (int piece = 0; piece < compiled->pieces; piece++) {
         go_arena *scratch = go_arena_new();
         const go_tensor *want = expect(scratch, compiled, piece, inputs);
@@ -200,8 +224,11 @@ go_verdict go_check(go_arena *arena, const go_onnx_model *model, const go_tensor
     if (options)
         *kept = *options;
     kept->most_plans = INT32_MAX; /* The verdict may point to any of them. */
-    trial t = { model, feeds, NULL, n_feeds, target, kept, tolerance };
-    inspection in = { arena, target->backend, tolerance };
+    trial t = { model, feeds, NULL, n_feeds, target, kept };
+    inspection in = { arena,
+                      target->backend,
+                      tolerance < 0,
+                      { .tolerance = tolerance < 0 ? usual_tolerance : tolerance } };
     go_session *session = open_session(arena, &t, target, kept);
     session->inspector = inspect;
     session->inspector_user = &in;
@@ -210,6 +237,7 @@ go_verdict go_check(go_arena *arena, const go_onnx_model *model, const go_tensor
                      : go_session_run(open_session(arena, &t, NULL, kept), feeds, n_feeds, NULL);
 
     go_verdict verdict = in.verdict;
+    t.tolerance = verdict.tolerance;
     double *errors = GO_NEW(arena, double, model->graph.outputs.count);
     verdict.n_outputs = model->graph.outputs.count;
     verdict.output_error = errors;

@@ -7,6 +7,7 @@
 /* Errors are as go_tensor_error() gives them. */
 typedef struct go_verdict {
     bool agrees; /* Every output is within the tolerance. */
+    double tolerance;
     int n_outputs;
     const double *output_error;
     int n_kernels, n_compared; /* The kernels that ran, and those whose value could be compared. */
@@ -20,7 +21,9 @@ typedef struct go_verdict {
     const char *guilty;
 } go_verdict;
 
-/* Checks the plans that a session with these options would run. The result lies in `arena`. */
+/* Checks the plans that a session with these options would run. The result lies in `arena`. A
+ * negative tolerance means 2e-4, or eight roundings of the coarsest type that a kernel stores or
+ * multiplies in if that is more. */
 go_verdict go_check(go_arena *arena, const go_onnx_model *model, const go_tensor *feeds,
                     int n_feeds, const go_target *target, const go_engine_options *options,
                     double tolerance);

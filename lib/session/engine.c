@@ -301,7 +301,7 @@ static go_compiled *build(go_engine *engine, go_origin origin, const go_rest *re
         compiled->pieces = planned.pieces;
         part->graph = planned.graph;
     } else {
-        part->graph = go_widen(scratch, part->graph);
+        part->graph = go_widen(scratch, part->graph, false);
     }
     if (!keeps_graph) {
         part->graph = NULL;

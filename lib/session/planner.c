@@ -74,8 +74,9 @@ go_planned go_plan_graph(go_arena *arena, go_arena *scratch, go_graph *graph,
     go_engine_options own = *options;
     own.search.n_forced = 0; /* Until the pieces are chosen, as they were when it was priced. */
     const bool may_cut = allows_pieces(scratch, &own.search);
+    const bool encode = target->keeps_halves && !own.search.exact;
     const go_planned whole =
-        search(arena, scratch, go_widen(scratch, graph), 1, target, &own.search);
+        search(arena, scratch, go_widen(scratch, graph, encode), 1, target, &own.search);
     go_planned planned = whole;
     if (may_cut && target->backend == &go_cpu_backend &&
         whole.plan->arena_bytes > SMALL_ARENA_BYTES)

@@ -93,6 +93,16 @@ static go_named_at named_at(const parser *in)
                           node ? go_node_labelled(in->model, node) : GO_NONE };
 }
 
+static void set_tf32(parser *in, go_target_options *target)
+{
+    const bool matmul = !strcmp(in->value, "matmul"), conv = !strcmp(in->value, "conv");
+    const bool both = !strcmp(in->value, "1");
+    if (!matmul && !conv && !both && strcmp(in->value, "0"))
+        wrong_value(in, "0, 1, matmul or conv");
+    target->tf32_matmul = matmul || both;
+    target->tf32_conv = conv || both;
+}
+
 static void set(parser *in)
 {
     go_target_options *target = &in->settings->target;
@@ -106,7 +116,9 @@ static void set(parser *in)
     else if (!strcmp(in->key, "cache"))
         target->cache_folder = *in->value ? in->value : NULL;
     else if (!strcmp(in->key, "tf32"))
-        target->tf32 = truth(in);
+        set_tf32(in, target);
+    else if (!strcmp(in->key, "bf16"))
+        target->bf16 = truth(in);
     else if (!strcmp(in->key, "shape"))
         GO_PUSH(in->arena, &in->shapes, named_shape(in, 0, GO_MAX_RANK, "NAME=1x3x224x224"));
     else if (!strcmp(in->key, "dim"))

@@ -85,6 +85,12 @@ static int gpu_ordinal(const char *device)
     return (int)strtol(number, NULL, 10);
 }
 
+static unsigned math_of(const go_target_options *options)
+{
+    return (options->tf32_matmul ? GO_CUDA_TF32_MATMUL : 0U) |
+           (options->tf32_conv ? GO_CUDA_TF32_CONV : 0U) | (options->bf16 ? GO_CUDA_BF16 : 0U);
+}
+
 const go_target *go_target_open(go_arena *arena, const go_target_options *options)
 {
     const go_profile *profile = options->profile ? named_profile(arena, options) : NULL;
@@ -98,7 +104,7 @@ const go_target *go_target_open(go_arena *arena, const go_target_options *option
     go_target *target = GO_NEW(arena, go_target, 1);
     if (gpu >= 0)
         *target = go_cuda_target(arena, profile ? profile : own_gpu_profile(arena, options, gpu),
-                                 gpu, options->tf32, options->cache_folder);
+                                 gpu, math_of(options), options->cache_folder);
     else
         *target = go_cpu_target(arena, profile ? profile : own_cpu_profile(arena, options),
                                 options->threads);

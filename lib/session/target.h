@@ -12,7 +12,8 @@ typedef struct go_target_options {
      * measured, and plans are priced from an estimate. */
     const char *cache_folder;
     int threads;
-    bool tf32; /* On a GPU, contractions may round their operands for the tensor cores. */
+    /* On a GPU, what contractions may round their operands to, for the tensor cores. */
+    bool tf32_matmul, tf32_conv, bf16;
 } go_target_options;
 
 /* Fails with GRAPHOPT_ERR_USAGE on a name that means nothing, and with GRAPHOPT_ERR_DEVICE if the

@@ -1,9 +1,6 @@
 #include "session/widen.h"
 
-static bool is_half(go_dtype dtype)
-{
-    return dtype == GO_F16 || dtype == GO_BF16;
-}
+#include "graph/encoding.h"
 
 typedef struct widening {
     const go_graph *from;
@@ -12,10 +9,15 @@ typedef struct widening {
     go_id *exact; /* ...and, where that is not made by rounding, the value in its own type. */
 } widening;
 
+static bool only_gives_type(const go_node *node)
+{
+    return node->op == GO_OP_CAST && node->attrs.count == 2;
+}
+
 static go_id narrowed(const widening *w, go_id id)
 {
     return w->exact[id] != GO_NONE ? w->exact[id]
-           : is_half(go_type_of(w->from, id)->dtype)
+           : go_dtype_is_half(go_type_of(w->from, id)->dtype)
                ? go_cast(w->to, w->wide[id], go_type_of(w->from, id)->dtype)
                : w->wide[id];
 }
@@ -33,21 +35,49 @@ static void widen_node(widening *w, go_arena *scratch, go_id id)
     else if (node->op == GO_OP_OPAQUE)
         made = go_opaque(w->to, &node->type, (int)node->attrs.at[0], (int)node->attrs.at[1], in,
                          node->n_in);
-    else if (node->op == GO_OP_CAST && node->attrs.count == 2)
+    else if (only_gives_type(node))
         made = in[0];
     else
         made = go_emit(w->to, node->op, node->attrs, in, node->n_in);
-    const bool half = is_half(go_type_of(w->to, made)->dtype);
+    const bool half = go_dtype_is_half(go_type_of(w->to, made)->dtype);
     w->exact[id] = half ? made : GO_NONE;
     w->wide[id] = half ? go_cast(w->to, made, GO_F32) : made;
 }
 
-go_graph *go_widen(go_arena *arena, go_graph *graph)
+static void declare(const widening *w, go_id id)
+{
+    go_node *node = w->to->nodes.at[w->wide[id]];
+    const go_dtype dtype = go_type_of(w->from, id)->dtype;
+    if (node->type.dtype == GO_F32)
+        node->encoding = go_common_encoding(node->encoding ? node->encoding : dtype, dtype);
+}
+
+/* One node may stand for a half and for a float32 that the model computes alike. It then stays
+ * float32, unless that value is only ever made a half, or was made from one by a cast. */
+static void declare_encodings(const widening *w)
+{
+    for (go_id id = 0; id < w->from->nodes.count; id++) {
+        const go_node *node = go_node_of(w->from, id);
+        if (go_dtype_is_half(node->type.dtype))
+            declare(w, id);
+        for (int i = 0; i < node->n_in && !only_gives_type(node); i++)
+            if (!go_is_widening(w->from, go_node_of(w->from, node->in[i])))
+                declare(w, node->in[i]);
+    }
+    for (go_id id = 0; id < w->to->nodes.count; id++) {
+        go_node *node = w->to->nodes.at[id];
+        const go_dtype inherited = go_inherited_encoding(w->to, node);
+        if (go_dtype_is_half(inherited))
+            node->encoding = inherited;
+    }
+}
+
+go_graph *go_widen(go_arena *arena, go_graph *graph, bool encode)
 {
     const int count = graph->nodes.count;
     bool needed = false;
     for (go_id id = 0; id < count; id++)
-        needed |= is_half(go_type_of(graph, id)->dtype);
+        needed |= go_dtype_is_half(go_type_of(graph, id)->dtype);
     if (!needed)
         return graph;
 
@@ -63,6 +93,8 @@ go_graph *go_widen(go_arena *arena, go_graph *graph)
         go_output(w.to, narrowed(&w, graph->outputs.at[i]));
     }
     w.to->sources = (go_set){ 0 };
+    if (encode)
+        declare_encodings(&w);
     go_arena_free(scratch);
     return w.to;
 }

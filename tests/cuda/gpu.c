@@ -54,8 +54,8 @@ const go_target *go_test_gpu(go_arena *arena, bool tf32)
     if (!go_test_gpu_is_real())
         go_test_load_doubles();
     const int ordinal = go_double_setting("GRAPHOPT_TEST_GPU", 0);
-    const go_target target =
-        go_cuda_target(arena, go_cuda_device_profile(arena, ordinal), ordinal, tf32, NULL);
+    const go_target target = go_cuda_target(arena, go_cuda_device_profile(arena, ordinal), ordinal,
+                                            tf32 ? GO_CUDA_TF32 : 0, NULL);
     return GO_COPY(arena, &target, 1);
 }
 

@@ -4,20 +4,17 @@
 #include "report/step.h"
 #include "subject.h"
 
-/* Room for Winograd's rounding, and none for a wrong fusion. */
-#define DEFAULT_TOLERANCE 2e-4
-
 static const char *label_of(const subject *s, int source)
 {
     return s->model->graph.nodes.at[source].label;
 }
 
-static const json_t *verdict_json(const subject *s, const go_verdict *verdict, double tolerance)
+static const json_t *verdict_json(const subject *s, const go_verdict *verdict)
 {
     json_t *root = go_json_new(s->arena);
     go_json_put(root, "agrees", json_boolean(verdict->agrees));
     go_json_put_string(root, "device", s->target->backend->name);
-    go_json_put_real(root, "tolerance", tolerance);
+    go_json_put_real(root, "tolerance", verdict->tolerance);
     json_t *outputs = go_json_put(root, "outputs", json_array());
     for (int i = 0; i < verdict->n_outputs; i++) {
         json_t *output = go_json_put(outputs, NULL, json_object());
@@ -63,7 +60,7 @@ static void add_blame(go_text *out, const subject *s, const go_verdict *verdict)
                     "try real ones with '--input'.\n");
 }
 
-static const char *verdict_text(const subject *s, const go_verdict *verdict, double tolerance)
+static const char *verdict_text(const subject *s, const go_verdict *verdict)
 {
     go_arena *arena = s->arena;
     go_text out = { .arena = arena };
@@ -71,7 +68,7 @@ static const char *verdict_text(const subject *s, const go_verdict *verdict, dou
                 go_name_text(file_name(s->path)).str, s->target->backend->name,
                 verdict->agrees ? go_styled(arena, use_colour(), GO_GOOD, "agrees with")
                                 : go_styled(arena, use_colour(), GO_BAD, "does not agree with"),
-                tolerance);
+                verdict->tolerance);
     go_grid grid = { arena, "ll" };
     for (int i = 0; i < verdict->n_outputs; i++)
         GO_GRID_ROW(&grid, go_tail_text(s->model->graph.outputs.at[i].name, 40).str,
@@ -94,15 +91,13 @@ int command_check(go_arena *arena, const options *given)
     const go_tensor *feeds = subject_generate_feeds(s);
     if (*s->assumed)
         say(ASSUMED_FORMAT, s->assumed);
-    const double tolerance = given->tolerance < 0 ? DEFAULT_TOLERANCE : given->tolerance;
     const go_target *target = subject_target(s);
     go_verdict verdict = { 0 };
     go_frame frame;
     GO_TRY (&frame, NULL)
-        verdict =
-            go_check(arena, s->model, feeds, s->n_feeds, target, &s->settings->engine, tolerance);
+        verdict = go_check(arena, s->model, feeds, s->n_feeds, target, &s->settings->engine,
+                           given->tolerance);
     subject_end_first_run(s, &frame);
-    print(given->json ? go_json_text(arena, verdict_json(s, &verdict, tolerance))
-                      : verdict_text(s, &verdict, tolerance));
+    print(given->json ? go_json_text(arena, verdict_json(s, &verdict)) : verdict_text(s, &verdict));
     return verdict.agrees ? 0 : EXIT_COMPARISON_FAILED;
 }

@@ -50,6 +50,7 @@ go_settings *settings_of(go_arena *arena, const options *given, const go_onnx_mo
     add_setting(arena, &list, "threads",
                 given->threads ? go_format(arena, "%d", given->threads) : NULL);
     add_setting(arena, &list, "tf32", given->math && !strcmp(given->math, "tf32") ? "1" : NULL);
+    add_setting(arena, &list, "bf16", given->math && !strcmp(given->math, "bf16") ? "1" : NULL);
     add_setting(arena, &list, "search", given->plain ? "0" : NULL);
     add_setting(arena, &list, "exact", given->exact ? "1" : NULL);
     add_setting(arena, &list, "tune", given->tune ? "1" : NULL);

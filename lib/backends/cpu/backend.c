@@ -57,7 +57,12 @@ void go_cpu_offer_all(go_cpu_query query, const go_kernel *body)
 {
     int n_offered = 0;
     query.n_offered = &n_offered;
-    for (query.family = go_cpu_n_families - 1; query.family >= 0; query.family--)
+    /* A plan that was saved for a GPU may have encoded values. Only the general family takes them.
+     */
+    bool encoded = false;
+    for (int s = 0; s < body->n_stages; s++)
+        encoded |= go_stage_is_encoded(body->stage[s]);
+    for (query.family = encoded ? 0 : go_cpu_n_families - 1; query.family >= 0; query.family--)
         go_cpu_families[query.family]->offer(&query, body);
 }
 

@@ -1,5 +1,5 @@
 lib_libinternal_la_SOURCES += \
-	lib/backends/cuda/attention.c \
+	lib/backends/cuda/attention.c lib/backends/cuda/attention.h \
 	lib/backends/cuda/backend.c \
 	lib/backends/cuda/calibrate.c \
 	lib/backends/cuda/cost.c \
@@ -17,6 +17,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cuda/source.c lib/backends/cuda/source.h \
 	lib/backends/cuda/space.c lib/backends/cuda/space.h \
 	lib/backends/cuda/tiled.c \
+	lib/backends/cuda/tiled_attention.c \
 	lib/backends/cuda/top_k.c \
 	lib/backends/cuda/window.c lib/backends/cuda/window.h
 
@@ -40,11 +41,15 @@ endif
 # The fixed half of each kernel, embedded as { "name", "text" } for source.c.
 cuda_skeletons = \
 	lib/backends/cuda/kernels/attention.cuh \
+	lib/backends/cuda/kernels/chunk.cuh \
 	lib/backends/cuda/kernels/contraction.cuh \
 	lib/backends/cuda/kernels/depthwise.cuh \
+	lib/backends/cuda/kernels/instructions.cuh \
 	lib/backends/cuda/kernels/pointwise.cuh \
 	lib/backends/cuda/kernels/prelude.cuh \
 	lib/backends/cuda/kernels/row.cuh \
+	lib/backends/cuda/kernels/split.cuh \
+	lib/backends/cuda/kernels/tensor.cuh \
 	lib/backends/cuda/kernels/tile.cuh \
 	lib/backends/cuda/kernels/top_k.cuh \
 	lib/backends/cuda/kernels/transpose.cuh

@@ -67,3 +67,9 @@ void go_cuda_copy_times(const go_runner *runner, double *upload_ns, double *down
     (void)runner, (void)upload_ns, (void)download_ns;
     absent();
 }
+
+bool go_cuda_has_library(go_cuda_family_id family)
+{
+    (void)family;
+    return false;
+}

@@ -1,25 +1,4 @@
-/* The chain matmul, row, matmul, where the row is a softmax of any map of the scores. */
-#include <inttypes.h>
-
-#include "backends/cuda/product.h"
-#include "base/number.h"
-
-#define KEYS 64
-#define SHARERS 16
-#define MOST_RESULTS 48 /* That one thread holds. */
-
-/* The variant picks one: queries to a block, and to a thread. */
-static const struct {
-    int m, own_m;
-} tiles[] = { { 8, 1 }, { 16, 2 }, { 32, 4 }, { 64, 4 } };
-
-typedef struct attention_form {
-    go_cuda_product scores, result;
-    const go_stage *row;
-    int logit;        /* The row's instruction whose softmax is taken. */
-    bool nan_is_zero; /* A row with nothing to attend to gives 0, as PyTorch exports it. */
-    int width;        /* Of the result's packs. */
-} attention_form;
+#include "backends/cuda/attention.h"
 
 static bool is_op(const go_stage *stage, int i, go_op op)
 {
@@ -51,7 +30,7 @@ static int normalised(const go_stage *row, int p)
     return -1;
 }
 
-static bool match_softmax(attention_form *form)
+static bool match_softmax(go_cuda_attention_form *form)
 {
     const go_stage *row = form->row;
     int p = row->n_instrs - 1;
@@ -90,7 +69,7 @@ static int first_row_axis(const go_stage *row)
     return row->row_axes == (1U << row->domain.rank) - (1U << first) ? first : -1;
 }
 
-static go_cuda_space row_space(const go_stage *row)
+go_cuda_space go_cuda_score_space(const go_stage *row)
 {
     const int first = first_row_axis(row);
     go_cuda_space space = go_cuda_space_over(&row->domain);
@@ -100,7 +79,7 @@ static go_cuda_space row_space(const go_stage *row)
     return space;
 }
 
-static bool form_of(const go_kernel *body, attention_form *form)
+bool go_cuda_attention_of(const go_kernel *body, go_cuda_attention_form *form)
 {
     if (body->n_stages != 3)
         return false;
@@ -109,92 +88,31 @@ static bool form_of(const go_kernel *body, attention_form *form)
     form->row = row;
     if (first->anchor != GO_OP_MATMUL || last->anchor != GO_OP_MATMUL || !row->row_axes ||
         first_row_axis(row) < 0 || !match_softmax(form) || !go_cuda_is_dense(&first->out) ||
-        first->out.type.dtype != GO_F32 || !go_cuda_is_dense(&row->out) ||
+        first->instr[first->n_instrs - 1].dtype != GO_F32 || !go_cuda_is_dense(&row->out) ||
         go_type_count(&row->domain) != count || !reads_in_order(row, row->n_operands, count) ||
         !reads_in_order(last, 1, count) ||
         !go_cuda_product_of(first, GO_CUDA_AS_WRITTEN, &form->scores) ||
         !go_cuda_product_of(last, GO_CUDA_AS_WRITTEN, &form->result))
         return false;
-    const int64_t keys = form->scores.columns->extent, columns = form->result.columns->extent;
-    form->width = columns % (4 * SHARERS) == 0 ? 4 : columns % (2 * SHARERS) == 0 ? 2 : 1;
-    return go_cuda_extent(&row->domain, row_space(row).axes[1]) == keys &&
+    const int64_t keys = form->scores.columns->extent;
+    return go_cuda_extent(&row->domain, go_cuda_score_space(row).axes[1]) == keys &&
            form->result.depth == keys && form->result.batches == form->scores.batches;
 }
 
-static void list_attention(const go_kernel *body, go_cuda_launches *launches)
+void go_cuda_say_score(go_cuda_printer *printer, const go_kernel *body,
+                       const go_cuda_attention_form *form, int width)
 {
-    attention_form form;
-    if (!form_of(body, &form))
-        return;
-    const go_cuda_side *keys = form.scores.columns, *values = form.result.columns;
-    const int64_t depth = go_round_up(form.scores.depth, 16);
-    const int64_t columns = go_round_up(values->extent, SHARERS);
-    if (depth > 1024 || columns > 1024)
-        return;
-    const double steps = (double)go_ceil_div(keys->extent, KEYS);
-    const go_cuda_space rows = row_space(form.row);
-    go_cuda_space result = form.result.result;
-    result.width = form.width;
-    for (int variant = 0; variant < GO_COUNT(tiles); variant++) {
-        const int m = tiles[variant].m, own = tiles[variant].own_m, threads = m / own * SHARERS;
-        const double results = (double)(own * columns) / SHARERS;
-        if (results > MOST_RESULTS)
-            continue;
-        const int64_t blocks = form.scores.batches * go_ceil_div(form.scores.rows->extent, m);
-        const double moving = KEYS * ((double)depth * go_cuda_side_instructions(keys) +
-                                      (double)columns * go_cuda_side_instructions(values));
-        const double multiplying = (double)form.scores.depth * (4 * own + 4) +
-                                   KEYS * (results + own / 2.0 + 2 * results / own / form.width);
-        go_cuda_launch launch = {
-            .variant = variant,
-            .blocks = blocks,
-            .threads = threads,
-            .shared_bytes =
-                (int)sizeof(float) * (int)(depth * (m + 4) + m * (KEYS + 4) +
-                                           go_max(depth * (KEYS + 4), KEYS * (columns + 4))),
-            .registers = 64 + 8 * own + (int)results,
-            .instructions = 80 + steps * (moving / threads + multiplying + own * 24 + results),
-            .waits = 1 + 1.5 * steps,
-            .cache_bytes = go_cuda_operand_bytes(form.scores.rows->tensor.operand) +
-                           (double)blocks * (double)keys->extent * sizeof(float) *
-                               ((double)form.scores.depth * go_cuda_side_waste(keys) +
-                                (double)values->extent * go_cuda_side_waste(values)),
-        };
-        const double packs = steps * own * 4 / rows.width;
-        go_cuda_add_program_work(&launch, body->stage[0], &form.scores.result, GO_CUDA_COLUMNS,
-                                 packs, -1);
-        go_cuda_add_program_work(&launch, form.row, &rows, 1, packs, -1);
-        go_cuda_add_program_work(&launch, body->stage[2], &result, GO_CUDA_COLUMNS,
-                                 results / form.width, -1);
-        go_cuda_add_launch(launches, launch);
-    }
-}
-
-static void print_attention(go_cuda_printer *printer, const go_kernel *body, int variant)
-{
-    attention_form form;
-    GO_REQUIRE(form_of(body, &form), "an attention kernel has no softmax");
-    const go_cuda_space rows = row_space(form.row);
-    go_cuda_say_int(printer, "TILE_M", tiles[variant].m);
-    go_cuda_say_int(printer, "OWN_M", tiles[variant].own_m);
-    go_cuda_say_int(printer, "NAN_IS_ZERO", form.nan_is_zero);
-    go_cuda_say_int(printer, "SCORE_WIDTH", rows.width);
-    go_cuda_say_side(printer, &form.scores, form.scores.rows, "Queries", NULL);
-    go_cuda_say_side(printer, &form.scores, form.scores.columns, "Keys", NULL);
-    go_cuda_say_side(printer, &form.result, form.result.columns, "Values", NULL);
+    go_cuda_space rows = go_cuda_score_space(form->row), scores = form->scores.result;
+    rows.width = scores.width = width;
+    go_cuda_say_int(printer, "NAN_IS_ZERO", form->nan_is_zero);
+    go_cuda_say_int(printer, "SCORE_WIDTH", width);
     go_cuda_say(printer, "typedef Pack<float, SCORE_WIDTH> Scores;");
     go_cuda_say(printer, "INLINE Scores logit(Index r, Index n, Scores given) const {");
-    go_cuda_say_program(printer, form.row, &rows, form.logit, -1);
+    go_cuda_say_program(printer, form->row, &rows, form->logit, -1);
     go_cuda_say(printer, "return y;");
     go_cuda_say(printer, "}");
     go_cuda_say(printer, "INLINE Scores score(Index b, Index m, Index n, Scores given) const {");
-    go_cuda_say_program(printer, body->stage[0], &form.scores.result, body->stage[0]->n_instrs - 1,
-                        -1);
+    go_cuda_say_program(printer, body->stage[0], &scores, body->stage[0]->n_instrs - 1, -1);
     go_cuda_say(printer, "return logit(b * Queries::EXTENT + m, n, y);");
     go_cuda_say(printer, "}");
-    go_cuda_say_product_finish(printer, &form.result, form.width);
 }
-
-const go_cuda_family go_cuda_attention = { list_attention,
-                                           print_attention,
-                                           { "tile", "attention" } };

@@ -19,6 +19,12 @@ static bool fuses(const go_target *target, go_op op, go_dtype from, go_dtype to)
     return true;
 }
 
+bool go_cuda_allows_tf32(const go_cuda_options *options, const go_stage *stage)
+{
+    const unsigned own = stage->anchor == GO_OP_MATMUL ? GO_CUDA_TF32_MATMUL : GO_CUDA_TF32_CONV;
+    return options->machine.tf32_gflops > 0 && options->math & (own | GO_CUDA_BF16);
+}
+
 static go_kernel kernel_of(const go_kernel *body, go_cuda_family_id family,
                            const go_cuda_launch *launch, go_price price)
 {
@@ -65,7 +71,7 @@ static void offer_library(const go_request *request, const go_kernel *body,
 {
     const go_cuda_options *options = go_cuda_options_of(request->target);
     const go_cuda_machine *machine = &options->machine;
-    const bool tf32 = options->tf32 && machine->tf32_gflops > 0;
+    const bool tf32 = go_cuda_allows_tf32(options, body->stage[0]);
     go_cuda_call call;
     if (machine->scale[family] == 0 || !go_cuda_call_of(family, body, tf32, &call))
         return;
@@ -136,11 +142,11 @@ const go_backend go_cuda_backend = {
     .read_arena = go_cuda_read_arena,
 };
 
-go_target go_cuda_target(go_arena *arena, const go_profile *profile, int ordinal, bool tf32,
+go_target go_cuda_target(go_arena *arena, const go_profile *profile, int ordinal, unsigned math,
                          const char *cache_folder)
 {
     go_cuda_options *options = GO_NEW(arena, go_cuda_options, 1);
-    *options = (go_cuda_options){ go_cuda_machine_of(profile), ordinal, tf32,
+    *options = (go_cuda_options){ go_cuda_machine_of(profile), ordinal, math,
                                   cache_folder ? go_strdup(arena, cache_folder) : NULL };
     return (go_target){ &go_cuda_backend, profile, 1, options };
 }
@@ -148,5 +154,5 @@ go_target go_cuda_target(go_arena *arena, const go_profile *profile, int ordinal
 const char *go_cuda_math_name(const go_target *target)
 {
     const go_cuda_options *options = go_cuda_options_of(target);
-    return options->tf32 && options->machine.tf32_gflops > 0 ? "tf32" : "float32";
+    return options->math && options->machine.tf32_gflops > 0 ? "tf32" : "float32";
 }

@@ -17,10 +17,18 @@ const go_profile *go_cuda_builtin_profile(go_arena *arena, const char *name); /*
 const go_profile *go_cuda_device_profile(go_arena *arena, int ordinal);
 const go_profile *go_cuda_calibrate(go_arena *arena, int ordinal);
 
+/* What contractions may round their float32 operands to, for the tensor cores. */
+enum {
+    GO_CUDA_TF32_MATMUL = 1,
+    GO_CUDA_TF32_CONV = 2,
+    GO_CUDA_TF32 = 3,
+    GO_CUDA_BF16 = 4 /* Where an operand is needed in float32 too, it allows TF32. */
+};
+
 /* A target that plans with `profile` and runs on GPU `ordinal`, which is not touched before
- * new_weights(). With `tf32`, contractions may round their operands for the tensor cores. Compiled
+ * new_weights(). `math` is a set of the flags above. Compiled
  * kernels are kept under `cache_folder`, unless that is NULL. */
-go_target go_cuda_target(go_arena *arena, const go_profile *profile, int ordinal, bool tf32,
+go_target go_cuda_target(go_arena *arena, const go_profile *profile, int ordinal, unsigned math,
                          const char *cache_folder);
 
 /* "float32" or "tf32", for the summary. */

@@ -15,12 +15,22 @@ const go_cuda_family *const go_cuda_families[GO_CUDA_BLAS] = {
 };
 
 const char *const go_cuda_algorithms[] = {
-    [GO_CUDA_MAP] = "pointwise",       [GO_CUDA_TRANSPOSE] = "tiled-transpose",
-    [GO_CUDA_ROW] = "warp-row",        [GO_CUDA_DIRECT] = "direct",
-    [GO_CUDA_DEPTHWISE] = "depthwise", [GO_CUDA_MATMUL] = "tiled-matmul",
-    [GO_CUDA_CONV] = "implicit-gemm",  [GO_CUDA_ATTENTION] = "online-softmax",
-    [GO_CUDA_TOP_K] = "warp-select",   [GO_CUDA_BLAS] = "cublaslt",
-    [GO_CUDA_DNN] = "cudnn",           [GO_CUDA_HOST] = GO_CUDA_HOST_ALGORITHM,
+    [GO_CUDA_MAP] = "pointwise",
+    [GO_CUDA_TRANSPOSE] = "tiled-transpose",
+    [GO_CUDA_ROW] = "warp-row",
+    [GO_CUDA_DIRECT] = "direct",
+    [GO_CUDA_DEPTHWISE] = "depthwise",
+    [GO_CUDA_MATMUL] = "tiled-matmul",
+    [GO_CUDA_CONV] = "implicit-gemm",
+    [GO_CUDA_ATTENTION] = "online-softmax",
+    [GO_CUDA_TOP_K] = "warp-select",
+    [GO_CUDA_BLAS] = "cublaslt",
+    [GO_CUDA_DNN] = "cudnn",
+    [GO_CUDA_HOST] = GO_CUDA_HOST_ALGORITHM,
+    [GO_CUDA_WARP_TENSOR] = "tensor-warp",
+    [GO_CUDA_GROUP_TENSOR] = "tensor-group",
+    [GO_CUDA_TENSOR_ATTENTION] = "tensor-softmax",
+    [GO_CUDA_DNN_ATTENTION] = "cudnn-softmax",
     [GO_CUDA_N_FAMILIES] = NULL,
 };
 

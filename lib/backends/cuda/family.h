@@ -26,8 +26,22 @@ typedef enum go_cuda_family_id {
     GO_CUDA_BLAS,
     GO_CUDA_DNN,
     GO_CUDA_HOST,
+    GO_CUDA_WARP_TENSOR,
+    GO_CUDA_GROUP_TENSOR,
+    GO_CUDA_TENSOR_ATTENTION,
+    GO_CUDA_DNN_ATTENTION,
     GO_CUDA_N_FAMILIES
 } go_cuda_family_id;
+
+static inline bool go_cuda_is_library(int id)
+{
+    return id == GO_CUDA_BLAS || id == GO_CUDA_DNN || id == GO_CUDA_DNN_ATTENTION;
+}
+
+static inline bool go_cuda_is_generated(int id)
+{
+    return id >= 0 && id < GO_CUDA_N_FAMILIES && id != GO_CUDA_HOST && !go_cuda_is_library(id);
+}
 
 typedef struct go_cuda_launch {
     int variant;
@@ -35,6 +49,7 @@ typedef struct go_cuda_launch {
     int threads, shared_bytes;
     size_t scratch_bytes;
     bool general;
+    int least_arch, only_arch; /* 80 for sm_80; 0 for any. */
     /* Estimates, for the price. */
     int registers;
     double instructions; /* That one thread issues. */

@@ -162,7 +162,7 @@ static bool dnn_call(const go_stage *stage, go_cuda_call *call)
 
 bool go_cuda_call_of(go_cuda_family_id family, const go_kernel *body, bool tf32, go_cuda_call *call)
 {
-    *call = (go_cuda_call){ .tf32 = tf32 };
+    *call = (go_cuda_call){ .dtype = GO_F32, .tf32 = tf32 };
     if (body->n_stages != 1 ||
         !(family == GO_CUDA_BLAS ? blas_call : dnn_call)(body->stage[0], call))
         return false;

@@ -26,6 +26,7 @@ typedef struct go_cuda_matrix {
 
 typedef struct go_cuda_call {
     go_cuda_tensor tensor[GO_CUDA_N_ROLES]; /* One that is left out has no operand. */
+    go_dtype dtype;                         /* Of the two factors. */
     bool relu, tf32;
 
     int batches;

@@ -74,7 +74,7 @@ static const struct {
     FIELD(link_gbps),       FIELD(latency_ns), FIELD(tf32_gflops),
 };
 
-enum { N_MEASURES = GO_COUNT(fields) + 2 * GO_CUDA_N_FAMILIES };
+enum { N_MEASURES = GO_COUNT(fields) + 2 * (GO_CUDA_HOST + 1) };
 
 /* Where measure `i` is kept, and its name in a profile. */
 static double *measure(go_cuda_machine *machine, int i, go_short_text *name)

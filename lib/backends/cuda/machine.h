@@ -25,7 +25,7 @@ typedef struct go_cuda_machine {
 typedef struct go_cuda_options {
     go_cuda_machine machine;
     int ordinal;
-    bool tf32;
+    unsigned math;
     const char *cache_folder;
 } go_cuda_options;
 
@@ -33,6 +33,9 @@ static inline const go_cuda_options *go_cuda_options_of(const go_target *target)
 {
     return target->user;
 }
+
+/* Whether the contraction of a stage may use TF32. */
+bool go_cuda_allows_tf32(const go_cuda_options *options, const go_stage *stage);
 
 /* Fills in what a data sheet does not give. */
 void go_cuda_estimate(go_cuda_machine *machine);

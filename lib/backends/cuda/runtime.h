@@ -3,7 +3,11 @@
 #ifndef GO_BACKENDS_CUDA_RUNTIME_H
 #define GO_BACKENDS_CUDA_RUNTIME_H
 
+#include "backends/cuda/family.h"
 #include "plan/backend.h"
+
+/* Whether the library behind a family can be used. Asking loads it. */
+bool go_cuda_has_library(go_cuda_family_id family);
 
 go_weights *go_cuda_new_weights(go_arena *arena, const go_target *target);
 go_executable *go_cuda_compile(go_arena *arena, const go_target *target, const go_plan *plan,

@@ -51,7 +51,9 @@ go_cuda_axes go_cuda_memory_order(const go_access *access)
 
 go_cuda_tensor go_cuda_as_is(const go_operand *operand)
 {
-    return (go_cuda_tensor){ .operand = operand, .access = operand->access };
+    return (go_cuda_tensor){ .operand = operand,
+                             .access = operand->access,
+                             .dtype = operand->type.dtype };
 }
 
 go_cuda_tensor go_cuda_packed(const go_operand *operand, go_cuda_axes order)

@@ -11,6 +11,7 @@ typedef struct go_cuda_tensor {
     const go_operand *operand;
     go_access access;
     bool packed;
+    go_dtype dtype; /* The operand's, or the one that a packed weight is converted to. */
 } go_cuda_tensor;
 
 /* A list of axes, outermost first. */

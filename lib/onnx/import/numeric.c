@@ -7,14 +7,13 @@
 go_id go_in_wide(go_import *im, int i)
 {
     const go_dtype dtype = go_in_type(im, i)->dtype;
-    return go_cast(im->graph, go_in(im, i), dtype == GO_F16 || dtype == GO_BF16 ? GO_F32 : dtype);
+    return go_cast(im->graph, go_in(im, i), go_dtype_is_half(dtype) ? GO_F32 : dtype);
 }
 
 void go_out_narrow(go_import *im, int i, go_id value)
 {
     const go_dtype to = go_in_type(im, 0)->dtype;
-    const bool stored =
-        (to == GO_F16 || to == GO_BF16) && go_type_of(im->graph, value)->dtype == GO_F32;
+    const bool stored = go_dtype_is_half(to) && go_type_of(im->graph, value)->dtype == GO_F32;
     go_out(im, i,
            stored ? go_emit(im->graph, GO_OP_CAST, GO_ATTRS(to, 1), &value, 1)
                   : go_cast(im->graph, value, to));

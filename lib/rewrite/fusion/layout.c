@@ -1,5 +1,6 @@
 #include "rewrite/fusion/layout.h"
 
+#include "rewrite/fusion/encode.h"
 #include "rewrite/saturate.h"
 
 static bool has_window(go_op op)
@@ -65,7 +66,8 @@ static void find_homes(const go_layouts *layouts)
             const go_node *part = go_term_node(term, value);
             go_layout *layout = &layouts->of[value];
             if (layout->home == GO_NONE && !part->constant && part->op != GO_OP_INPUT &&
-                !go_ops[part->op].unique && !term->is_output[value])
+                !go_ops[part->op].unique && !term->is_output[value] &&
+                layouts->stored[value] == layouts->stored[concat])
                 *layout = (go_layout){ layout->spatial, concat, i, start };
             start += part->type.dim[node->attrs.at[0]];
         }
@@ -75,7 +77,10 @@ static void find_homes(const go_layouts *layouts)
 
 go_layouts go_layouts_find(go_arena *arena, go_space *space, const go_term *term, bool in_place)
 {
-    const go_layouts layouts = { space, term, GO_NEW(arena, go_layout, term->egraph->nodes.count) };
+    const go_dtype operands =
+        space->options->exact ? GO_NO_DTYPE : space->request.target->operand_encoding;
+    const go_layouts layouts = { space, term, GO_NEW(arena, go_layout, term->egraph->nodes.count),
+                                 go_encodings_find(arena, term, operands) };
     for (go_id value = 0; value < term->egraph->nodes.count; value++)
         layouts.of[value].home = GO_NONE;
     if (!go_options_disable(space->options, go_fusion_step_names[GO_STEP_CHANNELS_LAST],
@@ -104,7 +109,8 @@ const go_layout *go_layout_of(const go_layouts *layouts, go_id value)
     const go_type *type = go_type_of(space->egraph->graph, value);
     const go_layout *home = layout->home == GO_NONE ? NULL : go_layout_of(layouts, layout->home);
     for (go_order order = 0; order < (home ? (go_order)home->n_orders : GO_N_ORDERS); order++) {
-        go_place place = { value, value, order, go_access_dense(type, order) };
+        go_place place = { value, value, order, go_access_dense(type, order),
+                           layouts->stored[value] };
         if (home) {
             const go_place *outer = &space->places.at[home->place[order]];
             place.owner = outer->owner;

@@ -17,7 +17,8 @@ typedef struct go_layout {
 typedef struct go_layouts {
     go_space *space;
     const go_term *term;
-    go_layout *of; /* Indexed by class, or by constant node. */
+    go_layout *of;          /* Indexed by class, or by constant node. */
+    const go_dtype *stored; /* Likewise. */
 } go_layouts;
 
 go_layouts go_layouts_find(go_arena *arena, go_space *space, const go_term *term, bool in_place);

@@ -78,7 +78,7 @@ static go_link link_of(const offerer *o, const go_sketch *sketch, const go_work 
                        .operand = operand,
                        .instr = sketch->instr,
                        .out = { .type = sketch->domain, .access = out->access } };
-    stage.out.type.dtype = sketch->instr[sketch->n_instrs - 1].dtype;
+    stage.out.type.dtype = place_at(o, out->place)->dtype;
     uint32_t shared = 0;
     for (int i = 0; i < sketch->n_loads; i++) {
         const go_node *node = go_node_of(graph, place_at(o, in[i].place)->value);
@@ -91,7 +91,7 @@ static go_link link_of(const offerer *o, const go_sketch *sketch, const go_work 
         operand[i] = (go_operand){ buffer, node->constant, sketch->domain, in[i].access };
         if (i < stage.n_anchor_operands)
             operand[i].type = *go_type_of(graph, anchor->in[i]);
-        operand[i].type.dtype = node->type.dtype;
+        operand[i].type.dtype = place_at(o, in[i].place)->dtype;
     }
     if (!anchor && !go_stage_normalise(&stage, operand))
         return (go_link){ 0 };
@@ -337,7 +337,7 @@ static void offer_outputs(offerer *o, const go_work *no_work)
             taken[value] = o->wanted[value] = true;
         } else {
             const go_place own = { value, -1 - i, GO_ROW_MAJOR,
-                                   go_access_dense(&node->type, GO_ROW_MAJOR) };
+                                   go_access_dense(&node->type, GO_ROW_MAJOR), node->type.dtype };
             const reading to = { go_space_place(o->space, &own), own.access };
             const bool is_empty = go_type_count(&node->type) == 0;
             go_launch copy;

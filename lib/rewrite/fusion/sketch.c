@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+#include "graph/encoding.h"
+
 enum { MOST_ANCHORS = GO_MAX_SKETCHES - 2, MOST_VISITS = 4 * GO_MAX_INSTRS };
 
 /* A value as the domain sees it. Two visits with one signature share an instruction. */
@@ -54,6 +56,9 @@ go_load go_load_through_views(const go_fuser *fuser, go_load load)
             load =
                 (go_load){ operand, go_route_view(fuser->arena, node->op, node->attrs, load.route),
                            load.sole && term->uses[operand] == 1 };
+        } else if (fuser->target->keeps_halves && go_is_widening(fuser->graph, node)) {
+            load.value = term->in[load.value][0];
+            load.sole &= term->uses[load.value] == 1;
         } else {
             return load;
         }
@@ -92,10 +97,9 @@ static int add_instr(emitter *e, go_instr instr)
     return e->sketch.n_instrs++;
 }
 
-static int emit_load(emitter *e, go_load load)
+static int emit_load(emitter *e, go_load load, go_dtype dtype)
 {
     go_graph *graph = e->fuser->graph;
-    const go_dtype dtype = go_type_of(graph, load.value)->dtype;
     double value;
     if (go_graph_scalar(graph, load.value, &value) &&
         (go_dtype_is_float(dtype) || fabs(value) < 0x1p53))
@@ -156,11 +160,13 @@ static int emit(emitter *e, go_id value, const go_route *route, int reader)
     go_access signature = go_access_dense(go_type_of(e->fuser->graph, load.value), GO_ROW_MAJOR);
     if (!go_route_follow(load.route, &signature))
         return fail(e, reader);
+    const go_dtype dtype = go_type_of(e->fuser->graph, value)->dtype;
     for (int i = 0; i < e->n_visits; i++)
-        if (e->visits[i].value == load.value &&
+        if (e->visits[i].value == load.value && e->instr[e->visits[i].instr].dtype == dtype &&
             go_access_equal(&e->visits[i].signature, &signature))
             return e->visits[i].instr;
-    const int instr = member < 0 ? emit_load(e, load) : emit_member(e, member, route, &signature);
+    const int instr =
+        member < 0 ? emit_load(e, load, dtype) : emit_member(e, member, route, &signature);
     if (instr < 0)
         return -1;
     if (e->n_visits == MOST_VISITS)

@@ -26,7 +26,7 @@ typedef struct go_sketch {
     double best_ns; /* The cheapest price that any of its layouts has had. */
 } go_sketch;
 
-/* The same load from the value behind any views. */
+/* The same load from the value behind any views, and any cast that only widens a half. */
 go_load go_load_through_views(const go_fuser *fuser, go_load load);
 
 /* Each effort fuses less than the one before, down to one primitive that reads its own operands. */

@@ -53,6 +53,12 @@ static void accept(const go_request *request, const go_kernel *kernel)
         copy->stage[i] = body->stage[i];
 }
 
+static bool disables(const go_request *request, const char *algorithm)
+{
+    const go_space *space = request->user;
+    return go_options_disable_algorithm(space->options, algorithm, (go_set){ 0 });
+}
+
 go_space *go_space_new(go_arena *arena, const go_egraph *egraph, const go_request *request,
                        const go_search_options *options)
 {
@@ -60,13 +66,15 @@ go_space *go_space_new(go_arena *arena, const go_egraph *egraph, const go_reques
     *space = (go_space){ arena, egraph, options, *request };
     space->request.plain = options->plain;
     space->request.accept = accept;
+    space->request.disables = disables;
     space->request.user = space;
     return space;
 }
 
 int go_space_place(go_space *space, const go_place *place)
 {
-    key_add(space, GO_ATTRS(place->value, place->owner, place->order, place->access.offset));
+    key_add(space,
+            GO_ATTRS(place->value, place->owner, place->order, place->access.offset, place->dtype));
     int *slot = key_slot(space, &space->place_index);
     if (*slot < 0) {
         *slot = space->places.count;

@@ -15,6 +15,7 @@ typedef struct go_place {
     go_id value, owner;
     go_order order;
     go_access access;
+    go_dtype dtype; /* Of the buffer: the value's own type, or its encoding. */
 } go_place;
 
 static inline int go_made(int place)

@@ -15,8 +15,11 @@ static bool is_tame(const go_match *match, const char *name)
            (fabs(value) > 0x1p-24 && fabs(value) < 0x1p24);
 }
 
+/* Weights that are stored as halves stay as they are: scaled, they would not fit that type. */
 static bool scales_along(const go_match *match, const go_type *scaled, int axis)
 {
+    if (go_dtype_is_half(go_match_node(match, "!w")->encoding))
+        return false;
     const go_type *s = go_match_type(match, "!s");
     axis += axis < 0 ? scaled->rank : 0;
     const int own = axis - (scaled->rank - s->rank);

@@ -57,6 +57,7 @@ INLINE void finish_scores(const Body &body, Index b, Index query, Index key, flo
 
 template <class Body> INLINE void run(const Body &body)
 {
+    await_inputs(body.p0);
     typedef typename Body::Queries Queries;
     typedef typename Body::Keys Keys;
     typedef typename Body::Values Values;

@@ -62,6 +62,7 @@ INLINE void accumulate(const Tile<TILE_M, TILE_K> &rows, const Tile<TILE_N, TILE
 
 template <class Body> INLINE void run(const Body &body)
 {
+    await_inputs(body.p0);
     typedef typename Body::Rows Rows;
     typedef typename Body::Columns Columns;
     constexpr int TILE_M = Body::TILE_M, TILE_N = Body::TILE_N, TILE_K = Body::TILE_K;

@@ -3,6 +3,7 @@
 
 template <class Body> INLINE void run(const Body &body)
 {
+    await_inputs(body.p0);
     constexpr int WIDTH = Body::WIDTH, RUN = Body::RUN;
     constexpr int SPAN = (RUN - 1) * Body::STRIDE_X + (Body::TAPS_X - 1) * Body::DILATION_X + 1;
     constexpr Index PACKS = Body::CHANNELS / WIDTH, RUNS = (Body::X + RUN - 1) / RUN;

@@ -38,6 +38,7 @@ INLINE Index pad_reflect(Offset at, Offset size)
 
 template <class Body> INLINE void run(const Body &body)
 {
+    await_inputs(body.p0);
     const Index i = (Index(blockIdx.x) * Body::THREADS + threadIdx.x) * Body::WIDTH;
     if (within<Body::COUNT, Body::THREADS * Body::WIDTH>(i))
         body.point(i);

@@ -6,13 +6,78 @@
 // comparison finds a coordinate that lies before or after its axis.
 
 #pragma nv_diag_suppress 177 // A Body may not need every coordinate that it works out.
+#pragma nv_diag_suppress 186 // A loop may have no turns.
 
 #define INLINE __device__ __forceinline__
 
 typedef long long Long;
 typedef unsigned long long ULong;
 
-extern __shared__ __align__(16) unsigned char shared_bytes[];
+#ifdef __CUDA_ARCH__
+// From sm_90 on, a kernel may start while the one before it runs. It must call this before it
+// touches any memory but weights, which lets the next one start in turn. Naming the result's
+// pointer keeps the compiler from moving a store above it.
+INLINE void await_inputs(const void *result)
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::"l"(result) : "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// atomicInc(). Whoever counts later sees all that this block wrote before its last barrier.
+INLINE unsigned count_arrival(unsigned *counter, unsigned most)
+{
+    unsigned old;
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                 : "=r"(old)
+                 : "l"(counter), "r"(most)
+                 : "memory");
+    return old;
+}
+
+// These two are within two units in the last place, and give 0 in place of a subnormal.
+INLINE float quick_exp2(float x)
+{
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+INLINE float quick_inverse(float x)
+{
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+INLINE float float_of_half(unsigned short bits)
+{
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+
+// These round to the nearest, and to even on a tie.
+INLINE unsigned short half_of_float(float x)
+{
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+
+INLINE unsigned short bfloat_of_float(float x)
+{
+#if __CUDA_ARCH__ >= 800
+    unsigned short bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+#else
+    const unsigned bits = __float_as_uint(x);
+    return x != x ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
+#endif
+}
+#endif
+
+extern __shared__ __align__(1024) unsigned char shared_bytes[];
 
 // The block's shared memory, seen as a T. The launch asks for BYTES of it.
 template <class T, int BYTES> INLINE T &shared_as()
@@ -86,10 +151,7 @@ INLINE float widen(Bfloat x)
 
 INLINE float widen(Half x)
 {
-    const unsigned sign = (x.bits & 0x8000u) << 16, rest = (x.bits & 0x7fffu) << 13;
-    if (rest >= 0x0f800000u)
-        return __uint_as_float(sign | rest | 0x7f800000u);
-    return __uint_as_float(sign | __float_as_uint(__uint_as_float(rest) * 0x1p112f));
+    return float_of_half(x.bits);
 }
 
 template <class A, class B> constexpr bool same = false;
@@ -97,34 +159,16 @@ template <class A> constexpr bool same<A, A> = true;
 template <class T> constexpr bool is_real = same<T, float> || same<T, double>;
 template <class T> constexpr bool is_signed = T(-1) < T(0);
 
-// Rounds to the nearest half, and to even on a tie.
-INLINE Half to_half(float x)
-{
-    const unsigned sign = __float_as_uint(x) >> 16 & 0x8000u, bits = __float_as_uint(fabsf(x));
-    unsigned rest;
-    if (bits >= 0x47800000u)
-        rest = bits > 0x7f800000u ? 0x7e00u : 0x7c00u;
-    else if (bits < 0x38800000u) // Subnormal: the addition does the rounding.
-        rest = __float_as_uint(fabsf(x) + 0.5f) - 0x3f000000u;
-    else
-        rest = (bits - 0x38000000u + 0xfffu + (bits >> 13 & 1u)) >> 13;
-    return { (unsigned short)(sign | rest) };
-}
-
-INLINE Bfloat to_bfloat(float x)
-{
-    const unsigned bits = __float_as_uint(x);
-    return { (unsigned short)(x != x ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16) };
-}
-
 // The cast primitive.
 template <class To, class From> INLINE To convert(From from)
 {
     auto x = widen(from);
-    if constexpr (same<To, Half>) {
-        return to_half(float(x));
+    if constexpr (same<To, From>) {
+        return from;
+    } else if constexpr (same<To, Half>) {
+        return { half_of_float(float(x)) };
     } else if constexpr (same<To, Bfloat>) {
-        return to_bfloat(float(x));
+        return { bfloat_of_float(float(x)) };
     } else if constexpr (is_real<decltype(x)> && !is_real<To> && !same<To, bool>) {
         if (x != x)
             return 0;

@@ -33,6 +33,7 @@ template <class Body, class T, class Combine> INLINE T across_row(T value, Combi
 
 template <class Body> INLINE void run(const Body &body)
 {
+    await_inputs(body.p0);
     const unsigned thread = threadIdx.x;
     const unsigned place = Body::INTERLEAVED ? thread % Body::ROWS : thread / Body::LANES;
     const unsigned lane = Body::INTERLEAVED ? thread / Body::ROWS : thread % Body::LANES;

@@ -3,6 +3,7 @@
 
 template <class Body> INLINE void run(const Body &body)
 {
+    await_inputs(body.p0);
     constexpr unsigned SIDE = 32, STEP = Body::THREADS / SIDE;
     constexpr Index ACROSS = (Body::X + SIDE - 1) / SIDE, DOWN = (Body::Y + SIDE - 1) / SIDE;
     typedef decltype(body.fetch(0, 0, 0)) Element;

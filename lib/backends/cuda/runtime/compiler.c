@@ -30,7 +30,7 @@ typedef struct job {
 typedef struct batch {
     GO_VEC(job) jobs;
     atomic_int next;
-    bool ptx;
+    bool ptx, overlaps;
     const char *options[3];
 } batch;
 
@@ -57,8 +57,9 @@ static void choose_options(go_arena *arena, batch *work, int arch)
         go_fail(GRAPHOPT_ERR_DEVICE, "NVRTC %s cannot compile for sm_%d",
                 go_cuda_load_nvrtc()->detail.str, arch);
     work->ptx = best / 10 != arch / 10;
-    work->options[0] =
-        go_format(arena, "--gpu-architecture=%s_%d", work->ptx ? "compute" : "sm", best);
+    work->overlaps = best >= 90;
+    work->options[0] = go_format(arena, "--gpu-architecture=%s_%d%s", work->ptx ? "compute" : "sm",
+                                 best, arch == 90 && best == 90 ? "a" : "");
     work->options[1] = "--std=c++17";
     work->options[2] = "--ptxas-options=-v";
 }
@@ -198,6 +199,7 @@ void go_cuda_compile_units(go_arena *arena, go_cuda_unit *units, int count, int 
         job task = { .unit = &units[i], .key = key_of(work, units[i].source) };
         units[i].image = (go_bytes){ 0 };
         units[i].log = NULL;
+        units[i].overlaps = work->overlaps;
         if (folder)
             task.path = go_format(scratch, "%s/%s-%016" PRIx64, folder, units[i].name, task.key);
         if (!folder || !read_cache(arena, &task))

@@ -7,6 +7,7 @@
 typedef struct go_cuda_unit {
     const char *name, *source;
     go_bytes image;
+    bool overlaps;   /* It waits for the kernel before it by itself, and so may be started early. */
     const char *log; /* With each kernel's registers and spills; NULL if it came from the cache. */
 } go_cuda_unit;
 

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/cuda.h"
 #include "backends/cuda/machine.h"
+#include "backends/cuda/runtime.h"
 #include "backends/cuda/runtime/library.h"
 
 #define NAME_BYTES 128
@@ -85,6 +86,11 @@ const go_profile *go_cuda_device_profile(go_arena *arena, int ordinal)
     machine.scale[GO_CUDA_DNN] *= go_cuda_dnn.load()->usable;
     return go_cuda_profile_of(arena, &machine, name_of(arena, handle),
                               go_format(arena, "sm_%d", arch));
+}
+
+bool go_cuda_has_library(go_cuda_family_id family)
+{
+    return go_cuda_library_of(family)->load()->usable;
 }
 
 static const char *describe(go_arena *arena, int ordinal)

@@ -90,7 +90,9 @@ static bool build_for_library(builder *build, int index)
     const go_cuda_library *library = algorithm->id == GO_CUDA_BLAS ? &go_cuda_blas : &go_cuda_dnn;
     go_cuda_call call;
     GO_REQUIRE(go_cuda_call_of((go_cuda_family_id)algorithm->id, step->kernel,
-                               algorithm->param[1] && build->options->tf32, &call),
+                               algorithm->param[1] &&
+                                   go_cuda_allows_tf32(build->options, step->kernel->stage[0]),
+                               &call),
                "the plan asks %s for a %s that it cannot run", library->name,
                go_kernel_kind(step->kernel).str);
     const uint64_t fingerprint = go_kernel_fingerprint(step->kernel);

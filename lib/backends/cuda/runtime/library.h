@@ -22,4 +22,9 @@ typedef struct go_cuda_library {
 
 extern const go_cuda_library go_cuda_blas, go_cuda_dnn;
 
+static inline const go_cuda_library *go_cuda_library_of(go_cuda_family_id family)
+{
+    return family == GO_CUDA_BLAS ? &go_cuda_blas : &go_cuda_dnn;
+}
+
 #endif

@@ -1,0 +1,28 @@
+/* A graph computes in float32 where its model says float16 or bfloat16. The model's type lives on
+ * as the value's encoding: how it lies in memory, if a plan stores it at all. */
+#ifndef GO_GRAPH_ENCODING_H
+#define GO_GRAPH_ENCODING_H
+
+#include "graph/graph.h"
+
+/* Whether each element of the node's float32 result is an element of a float32 operand. */
+bool go_only_moves(const go_node *node);
+
+/* Whether the node casts a half type to float32, which a load can do. */
+bool go_is_widening(const go_graph *graph, const go_node *node);
+
+/* The encoding of a mixture of values in these two. */
+static inline go_dtype go_common_encoding(go_dtype a, go_dtype b)
+{
+    return a == b ? a : GO_F32;
+}
+
+/* What a node that only moves elements has from its operands; otherwise GO_NO_DTYPE. */
+go_dtype go_inherited_encoding(const go_graph *graph, const go_node *node);
+
+/* go_graph_copy() for a constant, in the type `encoding`. Where it can, the recipe moves the halves
+ * that the model holds, and never widens them. */
+go_id go_copy_encoded(go_graph *to, const go_graph *from, go_id id, go_dtype encoding,
+                      go_id *copies);
+
+#endif

@@ -1,0 +1,49 @@
+#include "rewrite/fusion/encode.h"
+
+#include "graph/encoding.h"
+
+/* What two members of one class say. One that says nothing leaves it to the other. */
+static go_dtype agreed(go_dtype a, go_dtype b)
+{
+    return !a ? b : !b ? a : go_common_encoding(a, b);
+}
+
+/* What the model allows each class. */
+static go_dtype *declared_encodings(go_arena *arena, const go_egraph *egraph)
+{
+    go_dtype *declared = GO_NEW(arena, go_dtype, egraph->nodes.count);
+    for (go_id id = 0; id < egraph->nodes.count; id++) {
+        go_dtype *of_class = &declared[go_egraph_find(egraph, id)];
+        *of_class = agreed(*of_class, go_node_of(egraph->graph, id)->encoding);
+    }
+    return declared;
+}
+
+/* From the outputs back, each value learns the rounding that all its readers would accept. So the
+ * product of merged weights, which the model does not have, is stored as its slices are. */
+const go_dtype *go_encodings_find(go_arena *arena, const go_term *term, go_dtype operand_encoding)
+{
+    const go_graph *graph = term->egraph->graph;
+    const int count = term->egraph->nodes.count;
+    const go_dtype *declared = declared_encodings(arena, term->egraph);
+    go_dtype *accepted = GO_NEW(arena, go_dtype, count), *stored = GO_NEW(arena, go_dtype, count);
+    for (go_id id = 0; id < count; id++) {
+        const go_node *node = go_node_of(graph, id);
+        stored[id] = node->constant && node->encoding ? node->encoding : node->type.dtype;
+    }
+    for (int r = term->order.count - 1; r >= 0; r--) {
+        const go_id value = term->order.at[r];
+        const go_node *node = go_term_node(term, value);
+        if (node->constant)
+            continue;
+        if (node->type.dtype == GO_F32 && node->op != GO_OP_INPUT && !term->is_output[value])
+            stored[value] = go_dtype_is_half(declared[value]) ? declared[value] : accepted[value];
+        const go_dtype accepts = go_only_moves(node) ? stored[value]
+                                 : go_is_contraction(node->op) && operand_encoding
+                                     ? operand_encoding
+                                     : GO_F32;
+        for (int i = 0; i < node->n_in; i++)
+            accepted[term->in[value][i]] = agreed(accepted[term->in[value][i]], accepts);
+    }
+    return stored;
+}
