@@ -6,7 +6,8 @@ EXTRA_DIST += $(cuda_driver_double) tests/cuda/doubles/builtins.cuh tests/cuda/d
 cuda_driver_double = \
 	tests/cuda/doubles/double.h \
 	tests/cuda/doubles/driver.c tests/cuda/doubles/driver.h \
-	tests/cuda/doubles/fibers.c \
+	tests/cuda/doubles/fibers.c tests/cuda/doubles/fibers.h \
+	tests/cuda/doubles/instructions.c tests/cuda/doubles/instructions.cuh \
 	tests/cuda/doubles/kernel.c \
 	tests/cuda/doubles/memory.c \
 	tests/cuda/doubles/module.c \

@@ -1,5 +1,5 @@
-// What CUDA C++ has built in, for a kernel that is compiled for the host. It includes no header, as
-// NVRTC has none. fibers.c is the other half.
+// What CUDA C++ has built in, for a kernel that is compiled for the host. It includes none of the
+// system's headers, as NVRTC has none. fibers.c is the other half.
 
 #define VISIBLE __attribute__((visibility("default")))
 #define __global__ static
@@ -14,7 +14,10 @@
 
 struct AnyPointer {
     void *address;
-    template <class T> operator T *() const { return static_cast<T *>(address); }
+    template <class T> operator T *() const
+    {
+        return static_cast<T *>(address);
+    }
 };
 
 struct uint3 {
@@ -28,7 +31,7 @@ extern "C" {
 extern VISIBLE uint3 threadIdx, blockIdx, blockDim, gridDim;
 VISIBLE void go_double_barrier(int line);
 VISIBLE unsigned long long go_double_shuffle(unsigned mask, unsigned long long value,
-                                             unsigned flipped);
+                                             unsigned source);
 
 #define UNARY(name)                                                                                \
     VISIBLE double name(double);                                                                   \
@@ -36,27 +39,42 @@ VISIBLE unsigned long long go_double_shuffle(unsigned mask, unsigned long long v
 #define BINARY(name)                                                                               \
     VISIBLE double name(double, double);                                                           \
     VISIBLE float name##f(float, float);
-UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(log1p)
-UNARY(erf) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh)
-UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(exp2)
-BINARY(pow) BINARY(fmod) BINARY(fmax) BINARY(fmin)
-VISIBLE float fmaf(float, float, float);
+UNARY(fabs)
+UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(log1p) UNARY(erf)
+    UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh)
+        UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(exp2) BINARY(pow) BINARY(fmod)
+            BINARY(fmax) BINARY(fmin) VISIBLE float fmaf(float, float, float);
 }
 
 #define __syncthreads() go_double_barrier(__LINE__)
 
-template <class T> T __shfl_xor_sync(unsigned mask, T value, int lane_mask)
+template <class T> T __shfl_sync(unsigned mask, T value, int source)
 {
     static_assert(sizeof(T) == 4 || sizeof(T) == 8, "a shuffle moves 32 or 64 bits");
     unsigned long long bits = 0;
     __builtin_memcpy(&bits, &value, sizeof value);
-    bits = go_double_shuffle(mask, bits, unsigned(lane_mask));
+    bits = go_double_shuffle(mask, bits, unsigned(source) % 32);
     __builtin_memcpy(&value, &bits, sizeof value);
     return value;
 }
 
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int lane_mask)
+{
+    const unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    if (unsigned(lane_mask) >= 32)
+        __builtin_trap();
+    return __shfl_sync(mask, value, int(thread % 32) ^ lane_mask);
+}
+
+inline void __syncwarp()
+{
+    go_double_shuffle(0xffffffffu, 0, 0);
+}
+
 // One fiber runs at a time, so all see memory alike.
-BUILT_IN void __threadfence() {}
+BUILT_IN void __threadfence()
+{
+}
 
 template <class T> T __ldcg(const T *from)
 {
@@ -85,7 +103,9 @@ template <class T> BUILT_IN T rounded(T x)
 #define __dmul_rn(a, b) rounded(double(a) * double(b))
 
 // What the prelude writes in PTX. Kernels run one after another, so there is nothing to wait for.
-BUILT_IN void await_inputs(const void *) {}
+BUILT_IN void await_inputs(const void *)
+{
+}
 
 inline unsigned count_arrival(unsigned *counter, unsigned most)
 {
@@ -134,3 +154,5 @@ inline unsigned short bfloat_of_float(float x)
     const unsigned bits = __float_as_uint(x);
     return x != x ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
+
+#include "instructions.cuh"

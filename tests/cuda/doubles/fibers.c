@@ -1,16 +1,15 @@
 /* The driver's double: a fiber for each thread of a block.
  *
  * A warp runs all the way to its next barrier before another starts, and a thread to its next
- * shuffle. The order turns round at each barrier and each block, and shared memory starts as NaNs.
- * So a barrier that is missing gives a wrong answer every time. */
+ * shuffle or other meeting. The order turns round at each barrier and each block, and shared memory
+ * starts as NaNs. So a barrier that is missing gives a wrong answer every time. */
+#include "cuda/doubles/fibers.h"
+
 #include <sys/mman.h>
 #include <ucontext.h>
 
-#include "cuda/doubles/driver.h"
-
-#define WARP 32
 #define STACK_BYTES (256 << 10)
-#define UNWATCHED __attribute__((noinline, no_sanitize("address", "undefined")))
+#define SWITCH UNWATCHED __attribute__((noinline))
 
 /* They are there if the process has ASan. */
 __attribute__((weak)) void __asan_poison_memory_region(const volatile void *, size_t);   // NOLINT
@@ -22,18 +21,20 @@ typedef struct uint3 {
 } uint3;
 uint3 threadIdx, blockIdx, blockDim, gridDim;
 void go_double_barrier(int line);
-uint64_t go_double_shuffle(unsigned mask, uint64_t value, unsigned flipped);
+uint64_t go_double_shuffle(unsigned mask, uint64_t value, unsigned source);
 _Alignas(1024) unsigned char go_double_shared[LARGEST_SHARED_BYTES];
 
 typedef struct fiber {
     void *jump[5];
     char *stack;
     bool started;
-    enum { READY, AT_BARRIER, AT_SHUFFLE, EXITED } state;
+    enum { READY, AT_BARRIER, AT_SHUFFLE, AT_MEETING, EXITED, ABANDONED } state;
     uint3 index;
     int line;
-    unsigned mask, flipped;
+    unsigned mask, source;
     uint64_t sent, received;
+    collective *work;
+    void *brought;
 } fiber;
 
 static fiber fibers[MOST_THREADS], *running;
@@ -42,12 +43,12 @@ static host_kernel *entry;
 static void *const *arguments;
 
 /* swapcontext() would make a system call each time. */
-UNWATCHED static void jump_to(void **place)
+SWITCH static void jump_to(void **place)
 {
     __builtin_longjmp(place, 1);
 }
 
-UNWATCHED static void pause_as(int state)
+SWITCH static void pause_as(int state)
 {
     running->state = state;
     if (!__builtin_setjmp(running->jump))
@@ -62,7 +63,7 @@ static void work_for_ever(void)
     }
 }
 
-UNWATCHED static void start(fiber *f)
+SWITCH static void start(fiber *f)
 {
     static ucontext_t context;
     if (!f->stack)
@@ -79,7 +80,7 @@ UNWATCHED static void start(fiber *f)
     setcontext(&context);
 }
 
-UNWATCHED static void resume(fiber *f)
+SWITCH static void resume(fiber *f)
 {
     running = f;
     threadIdx = f->index;
@@ -96,29 +97,66 @@ void go_double_barrier(int line)
     pause_as(AT_BARRIER);
 }
 
-uint64_t go_double_shuffle(unsigned mask, uint64_t value, unsigned flipped)
+uint64_t go_double_shuffle(unsigned mask, uint64_t value, unsigned source)
 {
     running->mask = mask;
     running->sent = value;
-    running->flipped = flipped;
+    running->source = source;
     pause_as(AT_SHUFFLE);
     return running->received;
+}
+
+unsigned running_thread(void)
+{
+    return (unsigned)(running - fibers);
+}
+
+void meet(collective *work, void *brought)
+{
+    running->work = work;
+    running->brought = brought;
+    pause_as(AT_MEETING);
+}
+
+void abandon(void)
+{
+    for (;;)
+        pause_as(ABANDONED);
+}
+
+static bool hold_meeting(fiber *warp, unsigned lanes)
+{
+    void *brought[WARP];
+    for (unsigned lane = 0; lane < WARP; lane++) {
+        const bool the_whole_warp_meets =
+            lanes == WARP && warp[lane].state == AT_MEETING && warp[lane].work == warp->work;
+        REQUIRE(the_whole_warp_meets, false);
+        brought[lane] = warp[lane].brought;
+        warp[lane].state = READY;
+    }
+    return warp->work((unsigned)(warp - fibers) / WARP, brought);
 }
 
 /* Every lane that a shuffle's mask names must be at it, with the same mask. */
 static bool exchange(fiber *warp, unsigned lanes, bool *any)
 {
-    unsigned waiting = 0;
-    for (unsigned lane = 0; lane < lanes; lane++)
+    unsigned waiting = 0, states = 0;
+    for (unsigned lane = 0; lane < lanes; lane++) {
         waiting |= (unsigned)(warp[lane].state == AT_SHUFFLE) << lane;
-    *any = waiting;
+        states |= 1U << warp[lane].state;
+    }
+    *any = states & (1U << AT_SHUFFLE | 1U << AT_MEETING);
+    if (states >> ABANDONED & 1)
+        return false;
+    if (states >> AT_MEETING & 1 && !waiting)
+        return hold_meeting(warp, lanes);
     for (unsigned lane = 0; lane < lanes; lane++) {
         fiber *f = &warp[lane];
-        const unsigned other = (lane ^ f->flipped) % WARP;
+        const unsigned other = f->source;
         if (!(waiting >> lane & 1))
             continue;
         REQUIRE(!(f->mask & ~waiting) && f->mask >> lane & 1 && f->mask >> other & 1, false);
-        REQUIRE(warp[other].mask == f->mask && f->flipped < WARP, false);
+        REQUIRE(warp[other].mask == f->mask, false);
         f->received = warp[other].sent;
         f->state = READY;
     }
@@ -152,7 +190,7 @@ static bool run_block(unsigned threads, bool backwards)
     do {
         for (unsigned t = 0; t < threads; t++)
             fibers[t].state = READY;
-        if (!run_to_barrier(threads, backwards))
+        if (!run_to_barrier(threads, backwards) || !groups_agree())
             return false;
         for (unsigned t = 1; t < threads; t++) {
             const bool all_reach_the_barrier =
@@ -162,7 +200,7 @@ static bool run_block(unsigned threads, bool backwards)
         }
         backwards = !backwards;
     } while (fibers[0].state != EXITED);
-    return true;
+    return nothing_is_in_flight();
 }
 
 static uint3 index_of(uint64_t i, uint3 size)
@@ -189,6 +227,7 @@ bool run_grid(host_kernel *run, void *const *pointers, const unsigned grid[3],
         /* Blocks come from both ends, since no order is promised. */
         blockIdx = index_of(b % 2 ? blocks - 1 - b / 2 : b / 2, gridDim);
         memset(go_double_shared, 0xff, shared_bytes);
+        start_block(threads, shared_bytes);
         if (!run_block(threads, b % 2)) {
             for (unsigned t = 0; t < threads; t++)
                 fibers[t].started = false;
