@@ -1,4 +1,5 @@
 /* The doubles catch the mistakes that they are there to catch. */
+#include <math.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -55,11 +56,11 @@ static CUfunction function_of(go_arena *arena, const char *statement)
     const char *source =
         go_format(arena,
                   "extern __shared__ __align__(16) float shared[];\n"
-                  "extern \"C\" __global__ void __launch_bounds__(64) f(float *p)\n"
+                  "extern \"C\" __global__ void __launch_bounds__(128) f(float *p)\n"
                   "{ %s }",
                   statement);
     go_double_image *image = go_alloc(arena, 1, sizeof *image + strlen(source) + 1);
-    *image = (go_double_image){ GO_DOUBLE_MAGIC, 80 };
+    *image = (go_double_image){ GO_DOUBLE_MAGIC, 80, .is_ptx = true };
     memcpy(image->source, source, strlen(source) + 1);
     CUmodule module;
     CUfunction function;
@@ -101,6 +102,68 @@ GO_TEST_EACH(a_kernel_that_a_gpu_would_not_forgive_fails, GO_COUNT(statements))
     ck_assert_int_eq(status == 0, i == 0);
 }
 
+#define FILL                                                                                       \
+    "const unsigned t = threadIdx.x, at = shared_address(shared); float sum[16] = {};"             \
+    "for (int k = t; k < 2048; k += 128) shared[k] = k / 32 + 0x1p-12f;"
+#define READY FILL "publish_to_groups(); __syncthreads();"
+#define MULTIPLY "group_multiply<float, 32>(sum, at / 16, at / 16); commit_products();"
+#define COPY FILL "if (t == 41) { start_copy<true>(at, p, true); commit_copies();"
+#define LOAD "unsigned a[4]; load_matrices<false>(a, at + t % 32 * 128);"
+#define REPORT(value) "if (t == 41) p[0] = " value ";"
+
+/* For 128 threads, with zeros at `p`. Row r of the shared tile is 32 floats, each a little over r.
+ * Thread 41 is lane 9 of warp 1. */
+static const struct {
+    const char *statement;
+    float result;
+    const char *complaint;
+} instructions[] = {
+    { COPY "await_copies<0>(); p[0] = shared[3] + 5; }", 5 },
+    { COPY "await_copies<1>(); p[0] = shared[3]; await_copies<0>(); }", NAN },
+    { COPY "}", .complaint = "all_copies_are_awaited" },
+    { FILL "start_copy<true>(at + 8192, p, false);", .complaint = "is_shared_chunk" },
+    { READY LOAD REPORT("__uint_as_float(a[3])"), 26 + 0x1p-12F },
+    { READY "if (t != 7) {" LOAD "}", .complaint = "the_whole_warp_meets" },
+    { READY LOAD "warp_multiply<float>(sum, a, a[0], a[1]);" REPORT("sum[3]"),
+      4 * (10 * 3 + 26 * 11) },
+    { READY "open_products();" MULTIPLY "await_products<0>(sum);" REPORT("sum[7]"), 8 * 26 * 11 },
+    { READY "open_products();" MULTIPLY REPORT("sum[7]") "await_products<0>(sum);", NAN },
+    { READY "open_products();" MULTIPLY "sum[2] = 0; await_products<0>(sum);",
+      .complaint = "sums_are_left_alone" },
+    { READY "open_products();" MULTIPLY "__syncthreads(); shared[1] = 9; await_products<0>(sum);",
+      .complaint = "tiles_are_left_alone" },
+    { FILL "__syncthreads(); open_products();" MULTIPLY, .complaint = "the_tile_is_published" },
+    { READY MULTIPLY, .complaint = "opened" },
+    { READY "if (t < 96) { open_products();" MULTIPLY "await_products<0>(sum); }",
+      .complaint = "a_group_multiplies_as_one" },
+};
+
+GO_TEST_EACH(the_tensor_cores_keep_their_rules, GO_COUNT(instructions))
+{
+    setenv("GO_DOUBLE_ARCH", "90", true);
+    CUstream stream = start();
+    CUdeviceptr memory;
+    float result;
+    OK(cuMemAlloc, &memory, 16);
+    OK(cuMemsetD8Async, memory, 0, 16, stream);
+    OK(cuLaunchKernel, function_of(arena, instructions[i].statement), 1, 1, 1, 128, 1, 1, 8192,
+       stream, (void *[]){ &memory }, NULL);
+    OK(cuMemcpyDtoHAsync, &result, memory, sizeof result, stream);
+    FILE *log = tmpfile();
+    ck_assert(log && dup2(fileno(log), STDERR_FILENO) >= 0);
+    const CUresult outcome = GO_DOUBLE(cuStreamSynchronize)(stream);
+    char said[2048] = "";
+    ck_assert_int_ge(pread(fileno(log), said, sizeof said - 1, 0), 0);
+    ck_assert_int_eq(fclose(log), 0);
+    if (instructions[i].complaint) {
+        ck_assert_msg(outcome && strstr(said, instructions[i].complaint), "it said: %s", said);
+        return;
+    }
+    ck_assert_msg(outcome == CUDA_SUCCESS, "%s", said);
+    ck_assert_msg(isnan(instructions[i].result) ? isnan(result) : result == instructions[i].result,
+                  "it gave %g", result);
+}
+
 GO_TEST(launches_have_limits_and_take_no_host_memory)
 {
     CUstream stream = start();
@@ -108,7 +171,7 @@ GO_TEST(launches_have_limits_and_take_no_host_memory)
     void *host = GO_NEW(arena, float, 64), **parameters = (void *[]){ &host };
     REFUSED(INVALID_VALUE, cuLaunchKernel, f, 0, 1, 1, 64, 1, 1, 256, stream, parameters, NULL);
     REFUSED(INVALID_VALUE, cuLaunchKernel, f, 1, 65536, 1, 64, 1, 1, 256, stream, parameters, NULL);
-    REFUSED(INVALID_VALUE, cuLaunchKernel, f, 1, 1, 1, 65, 1, 1, 256, stream, parameters, NULL);
+    REFUSED(INVALID_VALUE, cuLaunchKernel, f, 1, 1, 1, 129, 1, 1, 256, stream, parameters, NULL);
     REFUSED(INVALID_VALUE, cuLaunchKernel, f, 1, 1, 1, 64, 1, 1, 49153, stream, parameters, NULL);
     OK(cuFuncSetAttribute, f, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 49153);
     OK(cuLaunchKernel, f, 1, 1, 1, 64, 1, 1, 49153, stream, parameters, NULL);
