@@ -1,6 +1,6 @@
 check_PROGRAMS += tests/cuda/planning
 EXTRA_DIST += $(cuda_driver_double) tests/cuda/doubles/builtins.cuh tests/cuda/doubles/blas.c \
-	tests/cuda/doubles/dnn.c tests/cuda/doubles/nvrtc.c tests/cuda/networks.h \
+	tests/cuda/doubles/dnn.c tests/cuda/doubles/elements.h tests/cuda/doubles/nvrtc.c tests/cuda/networks.h \
 	tests/cuda/kit/run tests/cuda/kit/race.py
 
 cuda_driver_double = \
@@ -19,14 +19,16 @@ tests_cuda_libgpu_la_SOURCES = \
 	tests/cuda/cases.c tests/cuda/cases.h \
 	tests/cuda/gpu.c tests/cuda/gpu.h
 
-cuda_tests = tests/cuda/kernels tests/cuda/models tests/cuda/runtime tests/cuda/spills \
-	tests/cuda/strictness
+cuda_tests = tests/cuda/kernels tests/cuda/libraries tests/cuda/models tests/cuda/runtime \
+	tests/cuda/spills tests/cuda/strictness
 check_PROGRAMS += $(cuda_tests)
 
 # With ASan in the process, the driver's double builds kernels with it.
 cuda_test_libs = tests/cuda/libgpu.la $(LDADD)
 tests_cuda_kernels_LDADD = $(cuda_test_libs)
 tests_cuda_kernels_LDFLAGS = $(ASAN_LDFLAGS)
+tests_cuda_libraries_LDADD = $(cuda_test_libs)
+tests_cuda_libraries_LDFLAGS = $(ASAN_LDFLAGS)
 tests_cuda_models_LDADD = $(cuda_test_libs)
 tests_cuda_models_LDFLAGS = $(ASAN_LDFLAGS)
 tests_cuda_runtime_LDADD = tests/cuda/libgpu.la $(API_TEST_LIBS)
@@ -51,6 +53,7 @@ $(cuda_libs)/libcuda.so.1: $(cuda_driver_double)
 $(cuda_libs)/libnvrtc.so.$(CUDA_MAJOR): tests/cuda/doubles/nvrtc.c $(cuda_libs)/libcuda.so.1
 $(cuda_libs)/libcublasLt.so.$(CUDA_MAJOR): tests/cuda/doubles/blas.c $(cuda_libs)/libcuda.so.1
 $(cuda_libs)/libcudnn.so.9: tests/cuda/doubles/dnn.c $(cuda_libs)/libcuda.so.1
+$(cuda_libs)/libcublasLt.so.$(CUDA_MAJOR) $(cuda_libs)/libcudnn.so.9: tests/cuda/doubles/elements.h
 $(cuda_doubles): tests/cuda/paths.h
 	$(AM_V_CCLD)$(MKDIR_P) $(@D) && $(COMPILE) -shared -fPIC -Wl,-soname,$(@F) -Wl,-Bsymbolic \
 	    $(LDFLAGS) -o $@ $(filter %.c %.so.1,$^) -ldl -lm
@@ -69,12 +72,14 @@ check-cuda: $(BUILT_SOURCES)
 	GRAPHOPT_TEST_THOROUGH=1 $(MAKE) $(AM_MAKEFLAGS) check-TESTS \
 	    check_PROGRAMS="$(cuda_tests)" TESTS="$(cuda_tests)"
 
-# A real driver does not start under ASan, so the kit has its own copies of two tests.
-cuda_kit_programs = tests/cuda/check-kernels tests/cuda/check-models
+# A real driver does not start under ASan, so the kit has its own copies of some tests.
+cuda_kit_programs = tests/cuda/check-kernels tests/cuda/check-libraries tests/cuda/check-models
 EXTRA_PROGRAMS += $(cuda_kit_programs)
 CLEANFILES += $(cuda_kit_programs)
 tests_cuda_check_kernels_SOURCES = tests/cuda/kernels.c
 tests_cuda_check_kernels_LDADD = $(cuda_test_libs)
+tests_cuda_check_libraries_SOURCES = tests/cuda/libraries.c
+tests_cuda_check_libraries_LDADD = $(cuda_test_libs)
 tests_cuda_check_models_SOURCES = tests/cuda/models.c
 tests_cuda_check_models_LDADD = $(cuda_test_libs)
 

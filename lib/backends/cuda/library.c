@@ -17,6 +17,19 @@ static bool is_vector(const go_cuda_tensor *tensor, const go_cuda_space *space, 
     return true;
 }
 
+/* Only a constant can change its type, which it does as it is packed. */
+static bool take_as(go_dtype dtype, go_cuda_role role, go_cuda_call *call)
+{
+    go_cuda_tensor *tensor = &call->tensor[role];
+    if (!tensor->operand || tensor->dtype == dtype)
+        return true;
+    if (!tensor->packed)
+        *tensor = go_cuda_packed(tensor->operand, go_cuda_memory_order(&tensor->access));
+    tensor->dtype = dtype;
+    call->rounds_constants |= dtype != GO_F32;
+    return tensor->packed;
+}
+
 /* A bias is a vector along index `channel` of the result's space. */
 static bool match_epilogue(const go_stage *stage, const go_cuda_space *space, int channel,
                            go_cuda_call *call)
@@ -38,7 +51,9 @@ static bool match_epilogue(const go_stage *stage, const go_cuda_space *space, in
         call->tensor[bias ? GO_CUDA_BIAS : GO_CUDA_ADDED] = tensor;
         instr = &stage->instr[instr->arg[!term]];
     }
-    return instr->op == GO_OP_ANCHOR;
+    const go_dtype result = stage->out.type.dtype;
+    return instr->op == GO_OP_ANCHOR && take_as(result, GO_CUDA_ADDED, call) &&
+           take_as(result, GO_CUDA_BIAS, call);
 }
 
 /* Describes a tensor as a batch of matrices whose columns run along index `down`. */
@@ -63,18 +78,22 @@ static bool factor_of(const go_cuda_side *side, go_cuda_role role, go_cuda_call 
     const int down = role == GO_CUDA_FIRST ? GO_CUDA_I : GO_CUDA_K;
     const int across = GO_CUDA_I + GO_CUDA_K - down;
     go_cuda_matrix *matrix = &call->matrix[role];
+    const go_cuda_tensor *tensor = &call->tensor[role];
     call->tensor[role] = side->tensor;
-    if (side->kind != GO_CUDA_PLAIN)
+    if (side->kind != GO_CUDA_PLAIN || !take_as(call->dtype, role, call))
         return false;
-    matrix->transposed = !matrix_of(&side->tensor, &side->space, down, across, matrix);
-    return !matrix->transposed || matrix_of(&side->tensor, &side->space, across, down, matrix);
+    matrix->transposed = !matrix_of(tensor, &side->space, down, across, matrix);
+    return !matrix->transposed || matrix_of(tensor, &side->space, across, down, matrix);
 }
 
 /* Column-major, the result is its own transpose, so the product's columns come first. */
 static bool blas_call(const go_stage *stage, go_cuda_call *call)
 {
+    const bool on_tensor_cores = call->tf32 || call->dtype != GO_F32;
+    const go_dtype result = stage->out.type.dtype;
     go_cuda_product product;
-    if (!go_cuda_product_of(stage, call->tf32 ? GO_CUDA_WEIGHTS_ALONG_K : GO_CUDA_FREELY,
+    if ((result != call->dtype && result != GO_F32) ||
+        !go_cuda_product_of(stage, on_tensor_cores ? GO_CUDA_WEIGHTS_ALONG_K : GO_CUDA_FREELY,
                             &product) ||
         product.batches > MOST_BATCHES || !factor_of(product.columns, GO_CUDA_FIRST, call) ||
         !factor_of(product.rows, GO_CUDA_SECOND, call) ||
@@ -148,7 +167,7 @@ static bool set_window(const go_stage *stage, go_cuda_call *call)
 static bool dnn_call(const go_stage *stage, go_cuda_call *call)
 {
     if (stage->anchor != GO_OP_CONV || stage->instr[0].dtype != GO_F32 || stage->domain.rank > 4 ||
-        go_cuda_is_depthwise(stage))
+        stage->out.type.dtype != call->dtype || go_cuda_is_depthwise(stage))
         return false;
     go_cuda_space space = go_cuda_space_over(&stage->domain);
     for (int axis = 0; axis < stage->domain.rank; axis++)
@@ -157,17 +176,34 @@ static bool dnn_call(const go_stage *stage, go_cuda_call *call)
     return match_epilogue(stage, &space, 1, call) &&
            (call->tensor[GO_CUDA_BIAS].operand || stage->n_instrs == 1) &&
            (all_lie_in(stage, GO_CHANNELS_LAST, call) || all_lie_in(stage, GO_ROW_MAJOR, call)) &&
-           set_window(stage, call);
+           take_as(call->dtype, GO_CUDA_FIRST, call) &&
+           take_as(call->dtype, GO_CUDA_SECOND, call) && set_window(stage, call);
+}
+
+static bool contraction_call(go_cuda_family_id family, const go_kernel *body, bool tf32,
+                             go_cuda_call *call)
+{
+    const go_stage *stage = body->stage[0];
+    if (body->n_stages != 1 || stage->n_anchor_operands != 2)
+        return false;
+    call->dtype = stage->operand[stage->operand[0].constant].type.dtype;
+    call->tf32 = tf32 && call->dtype == GO_F32;
+    return (family == GO_CUDA_BLAS ? blas_call : dnn_call)(stage, call);
+}
+
+static bool is_aligned(const go_cuda_tensor *tensor, int64_t elements)
+{
+    const int64_t size_bytes = elements * (int64_t)go_dtype_bytes(tensor->dtype);
+    return size_bytes % GO_CUDA_LIBRARY_ALIGNMENT_BYTES == 0;
 }
 
 bool go_cuda_call_of(go_cuda_family_id family, const go_kernel *body, bool tf32, go_cuda_call *call)
 {
-    *call = (go_cuda_call){ .dtype = GO_F32, .tf32 = tf32 };
-    if (body->n_stages != 1 ||
-        !(family == GO_CUDA_BLAS ? blas_call : dnn_call)(body->stage[0], call))
+    *call = (go_cuda_call){ 0 };
+    if (family == GO_CUDA_DNN_ATTENTION || !contraction_call(family, body, tf32, call))
         return false;
-    for (go_cuda_role role = GO_CUDA_RESULT; role < GO_CUDA_N_ROLES; role++)
-        if (call->tensor[role].access.offset % (GO_CUDA_LIBRARY_ALIGNMENT_BYTES / 4) != 0)
+    for (const go_cuda_tensor *t = call->tensor; t < call->tensor + GO_CUDA_N_ROLES; t++)
+        if (t->operand && !is_aligned(t, t->access.offset))
             return false;
     return true;
 }

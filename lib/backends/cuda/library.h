@@ -1,5 +1,9 @@
 /* The bodies that cuBLASLt and cuDNN can run, in those libraries' terms:
- * result = relu(product(first, second) + bias + added), where the last three may be left out. */
+ * result = relu(product(first, second) + bias + added), where the last three may be left out.
+ *
+ * Sums are float32. The two factors have one type, and the other tensors have the result's. That is
+ * the factors' type too, though cuBLASLt can also make float32 of halves. A constant is converted
+ * to the type that its place needs; a computed tensor must have it already. */
 #ifndef GO_BACKENDS_CUDA_LIBRARY_H
 #define GO_BACKENDS_CUDA_LIBRARY_H
 
@@ -27,7 +31,8 @@ typedef struct go_cuda_matrix {
 typedef struct go_cuda_call {
     go_cuda_tensor tensor[GO_CUDA_N_ROLES]; /* One that is left out has no operand. */
     go_dtype dtype;                         /* Of the two factors. */
-    bool relu, tf32;
+    bool relu, tf32;                        /* TF32 is for float32 factors alone. */
+    bool rounds_constants;                  /* One is converted to a type that holds less. */
 
     int batches;
     go_cuda_matrix matrix[GO_CUDA_BIAS];

@@ -1,9 +1,8 @@
 /* The double of cuBLASLt. The real one keeps the descriptors, and the product is computed from what
- * it says that they hold: D = epilogue(alpha op(A) op(B) + beta C), in float32. */
+ * it says that they hold: D = epilogue(alpha op(A) op(B) + beta C), with float32 sums. */
 #include <cublasLt.h>
-#include <math.h>
 
-#include "cuda/doubles/double.h"
+#include "cuda/doubles/elements.h"
 
 #define REAL_LIBRARY GO_DOUBLE_TOOLKIT "/libcublasLt.so." GO_DOUBLE_MAJOR
 
@@ -61,19 +60,21 @@ typedef struct matrix {
     const void *address;
     int64_t rows, columns, down, across, batch_stride;
     int32_t batches;
+    element_type type;
 } matrix;
 
 /* What an algorithm was chosen for. It is kept in the opaque cublasLtMatmulAlgo_t. */
 typedef struct assumptions {
     uint64_t shape, workspace_bytes;
     uint32_t alignment[N_MATRICES], bias_alignment;
+    bool splits; /* Each sum has two parts, and the first is kept in the result's type. */
 } assumptions;
 
 typedef struct product {
     matrix of[N_MATRICES];
     const void *bias, *workspace;
     uint32_t epilogue;
-    bool tf32;
+    bool tf32, splits;
     float alpha, beta;
     size_t workspace_bytes;
 } product;
@@ -94,20 +95,25 @@ static cublasStatus_t read_matrix(cublasLtMatrixLayout_t layout, int32_t operati
     GET(MatrixLayout, layout, MATRIX_LAYOUT_LD, leading);
     GET(MatrixLayout, layout, MATRIX_LAYOUT_BATCH_COUNT, m->batches);
     GET(MatrixLayout, layout, MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, m->batch_stride);
-    if (type != CUDA_R_32F || order != CUBLASLT_ORDER_COL)
+    const element_type known = type == CUDA_R_32F    ? FLOAT32
+                               : type == CUDA_R_16F  ? FLOAT16
+                               : type == CUDA_R_16BF ? BFLOAT16
+                                                     : UNKNOWN;
+    if (!known || order != CUBLASLT_ORDER_COL)
         return CUBLAS_STATUS_NOT_SUPPORTED;
     REQUIRE(m->rows > 0 && m->columns > 0 && m->batches > 0);
     REQUIRE(leading >= m->rows && m->batch_stride >= 0);
     *m = operation == CUBLAS_OP_N
              ? (matrix){ NULL, m->rows, m->columns, 1, leading, m->batch_stride, m->batches }
              : (matrix){ NULL, m->columns, m->rows, leading, 1, m->batch_stride, m->batches };
+    m->type = known;
     return CUBLAS_STATUS_SUCCESS;
 }
 
 static cublasStatus_t read_product(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
                                    const cublasLtMatrixLayout_t *layouts, product *p)
 {
-    int32_t turned[N_MATRICES] = { 0 }, compute_type, scale_type, pointer_mode;
+    int32_t turned[N_MATRICES] = { 0 }, compute_type, scale_type, pointer_mode, bias_type;
     if (!go_double_is_handle(handle))
         return CUBLAS_STATUS_NOT_INITIALIZED;
     GET(MatmulDesc, operation, MATMUL_DESC_COMPUTE_TYPE, compute_type);
@@ -117,6 +123,7 @@ static cublasStatus_t read_product(cublasLtHandle_t handle, cublasLtMatmulDesc_t
     GET(MatmulDesc, operation, MATMUL_DESC_TRANSB, turned[MB]);
     GET(MatmulDesc, operation, MATMUL_DESC_EPILOGUE, p->epilogue);
     GET(MatmulDesc, operation, MATMUL_DESC_BIAS_POINTER, p->bias);
+    GET(MatmulDesc, operation, MATMUL_DESC_BIAS_DATA_TYPE, bias_type);
     p->tf32 = compute_type == CUBLAS_COMPUTE_32F_FAST_TF32;
     if ((compute_type != CUBLAS_COMPUTE_32F && !p->tf32) || scale_type != CUDA_R_32F ||
         pointer_mode != CUBLASLT_POINTER_MODE_HOST || p->epilogue > CUBLASLT_EPILOGUE_RELU_BIAS)
@@ -130,6 +137,10 @@ static cublasStatus_t read_product(cublasLtHandle_t handle, cublasLtMatmulDesc_t
     const matrix *a = &p->of[MA], *b = &p->of[MB], *c = &p->of[MC], *d = &p->of[MD];
     REQUIRE(a->columns == b->rows && a->rows == d->rows && b->columns == d->columns);
     REQUIRE(c->rows == d->rows && c->columns == d->columns);
+    /* By default, the bias has the result's type. */
+    if (a->type != b->type || c->type != d->type || (d->type != a->type && d->type != FLOAT32) ||
+        (p->tf32 && a->type != FLOAT32) || bias_type != -1)
+        return CUBLAS_STATUS_NOT_SUPPORTED;
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -137,8 +148,10 @@ static uint64_t shape_of(const product *p)
 {
     uint64_t hash = p->epilogue * 2 + p->tf32;
     for (const matrix *m = p->of; m < p->of + N_MATRICES; m++) {
-        const int64_t words[] = { m->rows, m->columns, m->down, m->across, m->batch_stride };
-        for (int i = 0; i < 5; i++)
+        const int64_t words[] = {
+            m->rows, m->columns, m->down, m->across, m->batch_stride, m->type
+        };
+        for (int i = 0; i < 6; i++)
             hash = hash * 1000003 + (uint64_t)words[i];
     }
     return hash;
@@ -162,6 +175,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     GET(MatmulPreference, preference, MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, chosen.alignment[MB]);
     GET(MatmulPreference, preference, MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, chosen.alignment[MC]);
     GET(MatmulPreference, preference, MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, chosen.alignment[MD]);
+    uint32_t schemes;
+    GET(MatmulPreference, preference, MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes);
+    chosen.splits = p.of[MD].type != FLOAT32 && schemes & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     chosen.bias_alignment = 1U << __builtin_ctzll((uintptr_t)p.bias | 256);
     if (chosen.workspace_bytes > WORKSPACE_BYTES)
         chosen.workspace_bytes = WORKSPACE_BYTES;
@@ -174,34 +190,39 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     return CUBLAS_STATUS_SUCCESS;
 }
 
-static float *elements_of(const matrix *m)
+static char *elements_of(const matrix *m)
 {
     const int64_t last =
         (m->batches - 1) * m->batch_stride + (m->rows - 1) * m->down + (m->columns - 1) * m->across;
-    return go_double_bytes(m->address, (size_t)(last + 1) * sizeof(float));
+    return go_double_bytes(m->address, (size_t)(last + 1) * bytes_of(m->type));
 }
 
-static void gather(float *to, const float *from, int64_t count, int64_t step, bool tf32)
+static void gather(const product *p, float *to, const void *from, int64_t first, int64_t step)
 {
-    for (int64_t k = 0; k < count; k++)
-        to[k] = tf32 ? go_double_tf32(from[k * step]) : from[k * step];
+    for (int64_t k = 0; k < p->of[MA].columns; k++) {
+        const float value = load(p->of[MA].type, from, first + k * step);
+        to[k] = p->tf32 ? go_double_tf32(value) : value;
+    }
 }
 
 /* Its ReLU turns NaN into 0, since nothing promises otherwise. */
-static void multiply(const product *p, float *const *at, const float *bias, float *rows)
+static void multiply(const product *p, char *const *at, const void *bias, float *rows)
 {
     const matrix *a = &p->of[MA], *b = &p->of[MB], *c = &p->of[MC], *d = &p->of[MD];
-    const int64_t depth = a->columns;
+    const int64_t depth = a->columns, part = p->splits ? depth / 2 : 0;
     float *column = rows + a->rows * depth;
     for (int64_t i = 0; i < a->rows; i++)
-        gather(rows + i * depth, at[MA] + i * a->down, depth, a->across, p->tf32);
+        gather(p, rows + i * depth, at[MA], i * a->down, a->across);
     for (int64_t j = 0; j < d->columns; j++) {
-        gather(column, at[MB] + j * b->across, depth, b->down, p->tf32);
+        gather(p, column, at[MB], j * b->across, b->down);
         for (int64_t i = 0; i < d->rows; i++) {
-            float y = p->alpha * go_double_dot(rows + i * depth, column, depth);
-            y += p->beta != 0 ? p->beta * at[MC][i + j * c->across] : 0;
-            y += bias ? bias[i] : 0;
-            at[MD][i + j * d->across] = p->epilogue & CUBLASLT_EPILOGUE_RELU ? fmaxf(y, 0) : y;
+            const float *row = rows + i * depth;
+            float y = rounded(d->type, go_double_dot(row, column, part));
+            y = p->alpha * (y + go_double_dot(row + part, column + part, depth - part));
+            y += p->beta != 0 ? p->beta * load(c->type, at[MC], i + j * c->across) : 0;
+            y += bias ? load(d->type, bias, i) : 0;
+            store(d->type, at[MD], i + j * d->across,
+                  p->epilogue & CUBLASLT_EPILOGUE_RELU ? fmaxf(y, 0) : y);
         }
     }
 }
@@ -209,13 +230,13 @@ static void multiply(const product *p, float *const *at, const float *bias, floa
 static bool compute(const void *data)
 {
     const product *p = data;
-    float *at[N_MATRICES];
-    const float *bias = NULL;
+    char *at[N_MATRICES];
+    const void *bias = NULL;
     for (int m = 0; m < N_MATRICES; m++)
         if (!(at[m] = elements_of(&p->of[m])))
             return false;
     if (p->epilogue & CUBLASLT_EPILOGUE_BIAS &&
-        !(bias = go_double_bytes(p->bias, (size_t)p->of[MD].rows * sizeof(float))))
+        !(bias = go_double_bytes(p->bias, (size_t)p->of[MD].rows * bytes_of(p->of[MD].type))))
         return false;
     if (p->workspace_bytes) {
         void *workspace = go_double_bytes(p->workspace, p->workspace_bytes);
@@ -230,7 +251,7 @@ static bool compute(const void *data)
     for (int batch = 0; batch < p->of[MD].batches && go_double_computes(); batch++) {
         multiply(p, at, bias, rows);
         for (int m = 0; m < N_MATRICES; m++)
-            at[m] += p->of[m].batch_stride;
+            at[m] += p->of[m].batch_stride * bytes_of(p->of[m].type);
     }
     free(rows);
     return true;
@@ -259,11 +280,15 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     REQUIRE(C != D || Cdesc == Ddesc);
     REQUIRE(workspaceSizeInBytes >= chosen.workspace_bytes && (uintptr_t)workspace % 256 == 0);
     REQUIRE((uintptr_t)p.bias % chosen.bias_alignment == 0);
+    p.splits = chosen.splits;
     const void *addresses[] = { A, B, C, D };
     for (int m = 0; m < N_MATRICES; m++) {
         p.of[m].address = addresses[m];
-        const uintptr_t step = p.of[m].batches > 1 ? p.of[m].batch_stride * sizeof(float) : 0;
-        REQUIRE(((uintptr_t)addresses[m] | step) % chosen.alignment[m] == 0);
+        const matrix *of = &p.of[m];
+        const int64_t leading = of->down * of->across;
+        const uintptr_t steps =
+            (leading | (of->batches > 1 ? of->batch_stride : 0)) * bytes_of(of->type);
+        REQUIRE(((uintptr_t)addresses[m] | steps) % chosen.alignment[m] == 0);
     }
     const CUresult result = go_double_enqueue(stream, compute, &p, sizeof p);
     return result == CUDA_ERROR_OUT_OF_MEMORY ? CUBLAS_STATUS_ALLOC_FAILED

@@ -1,9 +1,8 @@
 /* The double of cuDNN. The real one keeps and judges the descriptors, and the convolution is
  * computed from what it says that they hold: y = act(alpha1 conv(x, w) + alpha2 z + bias). */
 #include <cudnn.h>
-#include <math.h>
 
-#include "cuda/doubles/double.h"
+#include "cuda/doubles/elements.h"
 
 #define REAL_LIBRARY GO_DOUBLE_CUDNN
 
@@ -86,6 +85,7 @@ enum { N, C, H, W };
 typedef struct tensor {
     const void *address;
     int dim[4], stride[4];
+    element_type type;
 } tensor;
 
 enum { X, FILTERS, Y, Z, BIAS, N_TENSORS };
@@ -93,19 +93,29 @@ enum { X, FILTERS, Y, Z, BIAS, N_TENSORS };
 typedef struct convolution {
     tensor of[N_TENSORS]; /* One that is left out has no address. */
     int pad[2], step[2], dilation[2], groups;
-    bool flips, tf32, relu, keeps_nan;
+    bool flips, tf32, relu, keeps_nan, transforms;
     float alpha1, alpha2;
     void *workspace;
     size_t workspace_bytes;
 } convolution;
 
+static element_type element_type_of(cudnnDataType_t type)
+{
+    return type == CUDNN_DATA_FLOAT      ? FLOAT32
+           : type == CUDNN_DATA_HALF     ? FLOAT16
+           : type == CUDNN_DATA_BFLOAT16 ? BFLOAT16
+                                         : UNKNOWN;
+}
+
 static bool read_tensor(cudnnTensorDescriptor_t descriptor, tensor *t)
 {
     cudnnDataType_t type;
-    return !REAL(cudnnGetTensor4dDescriptor)(descriptor, &type, &t->dim[N], &t->dim[C], &t->dim[H],
-                                             &t->dim[W], &t->stride[N], &t->stride[C],
-                                             &t->stride[H], &t->stride[W]) &&
-           type == CUDNN_DATA_FLOAT;
+    if (REAL(cudnnGetTensor4dDescriptor)(descriptor, &type, &t->dim[N], &t->dim[C], &t->dim[H],
+                                         &t->dim[W], &t->stride[N], &t->stride[C], &t->stride[H],
+                                         &t->stride[W]))
+        return false;
+    t->type = element_type_of(type);
+    return t->type != UNKNOWN;
 }
 
 static bool read_filters(cudnnFilterDescriptor_t descriptor, tensor *t)
@@ -119,7 +129,8 @@ static bool read_filters(cudnnFilterDescriptor_t descriptor, tensor *t)
         format == CUDNN_TENSOR_NHWC ? (int[]){ C, W, H, N } : (int[]){ W, H, C, N };
     for (int i = 0, stride = 1; i < 4; stride *= t->dim[fastest[i++]])
         t->stride[fastest[i]] = stride;
-    return type == CUDNN_DATA_FLOAT;
+    t->type = element_type_of(type);
+    return t->type != UNKNOWN;
 }
 
 static cudnnStatus_t read_all(cudnnHandle_t handle, cudnnTensorDescriptor_t x,
@@ -142,19 +153,24 @@ static cudnnStatus_t read_all(cudnnHandle_t handle, cudnnTensorDescriptor_t x,
                                                          &made[H], &made[W]));
     REQUIRE(type == CUDNN_DATA_FLOAT && !memcmp(made, c->of[Y].dim, sizeof made));
     REQUIRE(c->of[FILTERS].dim[C] * c->groups == c->of[X].dim[C] && made[C] % c->groups == 0);
+    REQUIRE(c->of[FILTERS].type == c->of[X].type && c->of[Y].type == c->of[X].type);
+    /* Halves that are kept off the tensor cores give right answers, at a fraction of the speed. */
+    REQUIRE(c->of[X].type == FLOAT32 || math != CUDNN_FMA_MATH);
     c->flips = mode == CUDNN_CONVOLUTION;
     c->tf32 = math != CUDNN_FMA_MATH;
     return CUDNN_STATUS_SUCCESS;
 }
 
-/* Best first: one that is never supported, one whose workspace is huge, and two that will do. */
+/* Best first: one that is never supported, one that transforms its input, one whose workspace is
+ * huge, and two that will do. */
 static const struct {
     cudnnConvolutionFwdAlgo_t algorithm;
     cudnnStatus_t status;
     size_t workspace_bytes;
 } algorithms[] = {
     { CUDNN_CONVOLUTION_FWD_ALGO_DIRECT, CUDNN_STATUS_NOT_SUPPORTED },
-    { CUDNN_CONVOLUTION_FWD_ALGO_FFT, CUDNN_STATUS_SUCCESS, (size_t)1 << 32 },
+    { CUDNN_CONVOLUTION_FWD_ALGO_FFT, CUDNN_STATUS_SUCCESS, 4096 },
+    { CUDNN_CONVOLUTION_FWD_ALGO_GEMM, CUDNN_STATUS_SUCCESS, (size_t)1 << 32 },
     { CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, CUDNN_STATUS_SUCCESS, 0 },
     { CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, CUDNN_STATUS_SUCCESS, 4096 },
 };
@@ -200,7 +216,7 @@ static int64_t place(const tensor *t, int64_t n, int64_t c, int64_t h, int64_t w
 }
 
 /* Gathers what one filter's taps cover, from channel `first` and position (`top`, `left`). */
-static void gather(const convolution *c, int which, const float *from, int n, int first, int top,
+static void gather(const convolution *c, int which, const void *from, int n, int first, int top,
                    int left, float *to)
 {
     const tensor *t = &c->of[which];
@@ -211,31 +227,44 @@ static void gather(const convolution *c, int which, const float *from, int n, in
         const int w = left + turned % taps[W] * (which == X ? c->dilation[1] : 1);
         const bool inside = h >= 0 && h < t->dim[H] && w >= 0 && w < t->dim[W];
         for (int k = 0; k < taps[C]; k++) {
-            const float value = inside ? from[place(t, n, first + k, h, w)] : 0;
+            const float value = inside ? load(t->type, from, place(t, n, first + k, h, w)) : 0;
             *to++ = c->tf32 ? go_double_tf32(value) : value;
         }
     }
 }
 
+/* A transform's error is in proportion to all that it mixes, which for an FFT is a whole plane. */
+static float mixed_in(const convolution *c, const void *x, int n)
+{
+    const tensor *t = &c->of[X];
+    float sum = 0;
+    for (int i = 0; c->transforms && i < t->dim[H] * t->dim[W]; i++)
+        sum += fabsf(load(t->type, x, place(t, n, 0, i / t->dim[W], i % t->dim[W])));
+    return sum;
+}
+
 /* The fused call reads z even when its factor is 0, since nothing promises otherwise. */
-static void convolve(const convolution *c, float *const *at, float *filters, int64_t depth)
+static void convolve(const convolution *c, void *const *at, float *filters, int64_t depth)
 {
     const int *dim = c->of[Y].dim, in_group = dim[C] / c->groups;
+    const element_type type = c->of[Y].type;
     float *patch = filters + dim[C] * depth;
     for (int m = 0; m < dim[C]; m++)
         gather(c, FILTERS, at[FILTERS], m, 0, 0, 0, filters + m * depth);
     for (int64_t pixel = 0; pixel < (int64_t)dim[N] * dim[H] * dim[W]; pixel++) {
         const int w = pixel % dim[W], h = pixel / dim[W] % dim[H], n = pixel / dim[W] / dim[H];
+        const float mixed = mixed_in(c, at[X], n);
         for (int m = 0; m < dim[C]; m++) {
             if (m % in_group == 0)
                 gather(c, X, at[X], n, m / in_group * c->of[FILTERS].dim[C],
                        h * c->step[0] - c->pad[0], w * c->step[1] - c->pad[1], patch);
-            float y = c->alpha1 * go_double_dot(patch, filters + m * depth, depth);
-            y += at[Z] ? c->alpha2 * at[Z][place(&c->of[Z], n, m, h, w)] : 0;
-            y += at[BIAS] ? at[BIAS][place(&c->of[BIAS], 0, m, 0, 0)] : 0;
+            float y =
+                c->alpha1 * (go_double_dot(patch, filters + m * depth, depth) + mixed - mixed);
+            y += at[Z] ? c->alpha2 * load(type, at[Z], place(&c->of[Z], n, m, h, w)) : 0;
+            y += at[BIAS] ? load(type, at[BIAS], place(&c->of[BIAS], 0, m, 0, 0)) : 0;
             if (c->relu && !(c->keeps_nan && isnan(y)))
                 y = fmaxf(y, 0);
-            at[Y][place(&c->of[Y], n, m, h, w)] = y;
+            store(type, at[Y], place(&c->of[Y], n, m, h, w), y);
         }
     }
 }
@@ -243,11 +272,11 @@ static void convolve(const convolution *c, float *const *at, float *filters, int
 static bool compute(const void *data)
 {
     const convolution *c = data;
-    float *at[N_TENSORS] = { 0 };
+    void *at[N_TENSORS] = { 0 };
     for (int i = 0; i < N_TENSORS; i++) {
         const tensor *t = &c->of[i];
         const int64_t last = place(t, t->dim[N] - 1, t->dim[C] - 1, t->dim[H] - 1, t->dim[W] - 1);
-        if (t->address && !(at[i] = go_double_bytes(t->address, (last + 1) * sizeof(float))))
+        if (t->address && !(at[i] = go_double_bytes(t->address, (last + 1) * bytes_of(t->type))))
             return false;
     }
     if (c->workspace_bytes) {
@@ -273,6 +302,7 @@ static cudnnStatus_t submit(cudnnHandle_t handle, convolution *c, cudnnConvoluti
     const size_t given_bytes = c->workspace_bytes;
     if (go_double_setting("GO_DOUBLE_REFUSE", 0) || workspace_of(algo, &c->workspace_bytes))
         return CUDNN_STATUS_NOT_SUPPORTED;
+    c->transforms = algo == CUDNN_CONVOLUTION_FWD_ALGO_FFT;
     REQUIRE(given_bytes >= c->workspace_bytes);
     REQUIRE(c->of[X].address && c->of[FILTERS].address && c->of[Y].address);
     for (int i = 0; i < N_TENSORS; i++)
@@ -321,6 +351,7 @@ cudnnStatus_t cudnnConvolutionBiasActivationForward(
     REQUIRE(z && bias && read_tensor(zDesc, &c.of[Z]) && read_tensor(biasDesc, &c.of[BIAS]));
     REQUIRE(!memcmp(c.of[Z].dim, c.of[Y].dim, sizeof c.of[Y].dim) &&
             !memcmp(c.of[Z].stride, c.of[Y].stride, sizeof c.of[Y].stride));
+    REQUIRE(c.of[Z].type == c.of[Y].type && c.of[BIAS].type == c.of[Y].type);
     REQUIRE(!memcmp(c.of[BIAS].dim, (int[]){ 1, c.of[Y].dim[C], 1, 1 }, sizeof c.of[BIAS].dim));
     REQUIRE(!REAL(cudnnGetActivationDescriptor)(activationDesc, &mode, &nan, &(double){ 0 }));
     c.relu = mode == CUDNN_ACTIVATION_RELU;

@@ -126,12 +126,17 @@ static void set_bias(const descriptors *held, CUdeviceptr address)
 }
 
 /* What the address of every matrix in the batch is a multiple of. */
-static uint32_t alignment_of(const go_cuda_matrix *matrix)
+static uint32_t alignment_of(const go_cuda_matrix *matrix, go_dtype dtype)
 {
     uint32_t bytes = GO_CUDA_LIBRARY_ALIGNMENT_BYTES;
-    while ((matrix->batch_stride | matrix->leading) * sizeof(float) % bytes != 0)
+    while ((matrix->batch_stride | matrix->leading) * go_dtype_bytes(dtype) % bytes != 0)
         bytes /= 2;
     return bytes;
+}
+
+static cudaDataType data_type(go_dtype dtype)
+{
+    return dtype == GO_F16 ? CUDA_R_16F : dtype == GO_BF16 ? CUDA_R_16BF : CUDA_R_32F;
 }
 
 static void describe_matrix(descriptors *held, go_cuda_role role)
@@ -144,8 +149,9 @@ static void describe_matrix(descriptors *held, go_cuda_role role)
     };
     const go_cuda_matrix *matrix = &held->call->matrix[role];
     const int32_t batches = held->call->batches;
-    const uint32_t alignment = alignment_of(matrix);
-    LT(cublasLtMatrixLayoutCreate, &held->layout[role], CUDA_R_32F, (uint64_t)matrix->rows,
+    const go_dtype dtype = held->call->tensor[role == GO_CUDA_ADDED ? GO_CUDA_RESULT : role].dtype;
+    const uint32_t alignment = alignment_of(matrix, dtype);
+    LT(cublasLtMatrixLayoutCreate, &held->layout[role], data_type(dtype), (uint64_t)matrix->rows,
        (uint64_t)matrix->columns, matrix->leading);
     LT(cublasLtMatrixLayoutSetAttribute, held->layout[role], CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
        &batches, sizeof batches);
@@ -165,6 +171,11 @@ static const void *prepare(go_arena *arena, void *handle, const go_cuda_call *ca
     LT(cublasLtMatmulPreferenceCreate, &held->preference);
     LT(cublasLtMatmulPreferenceSetAttribute, held->preference,
        CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_bytes, sizeof workspace_bytes);
+    /* The other ways to split a sum keep its parts in the result's type. */
+    const uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    if (call->tensor[GO_CUDA_RESULT].dtype != GO_F32)
+        LT(cublasLtMatmulPreferenceSetAttribute, held->preference,
+           CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &schemes, sizeof schemes);
     for (go_cuda_role role = 0; role < GO_CUDA_BIAS; role++)
         describe_matrix(held, role);
     cublasLtMatmulHeuristicResult_t best;

@@ -106,36 +106,53 @@ static void destroy_descriptors(void *object)
         (void)dnn.cudnnDestroyActivationDescriptor(held->activation);
 }
 
+static cudnnDataType_t data_type(go_dtype dtype)
+{
+    return dtype == GO_F16    ? CUDNN_DATA_HALF
+           : dtype == GO_BF16 ? CUDNN_DATA_BFLOAT16
+                              : CUDNN_DATA_FLOAT;
+}
+
 static void describe_tensor(cudnnTensorDescriptor_t *tensor, cudnnTensorFormat_t format,
-                            const int *dim)
+                            cudnnDataType_t type, const int *dim)
 {
     DNN(cudnnCreateTensorDescriptor, tensor);
-    DNN(cudnnSetTensor4dDescriptor, *tensor, format, CUDNN_DATA_FLOAT, dim[0], dim[1], dim[2],
-        dim[3]);
+    DNN(cudnnSetTensor4dDescriptor, *tensor, format, type, dim[0], dim[1], dim[2], dim[3]);
 }
 
 static void describe(descriptors *held)
 {
     const go_cuda_call *call = held->call;
     const cudnnTensorFormat_t format = call->channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW;
+    const cudnnDataType_t type = data_type(call->dtype);
     const int *w = call->dim[GO_CUDA_SECOND];
-    describe_tensor(&held->x, format, call->dim[GO_CUDA_FIRST]);
-    describe_tensor(&held->y, format, call->dim[GO_CUDA_RESULT]);
-    describe_tensor(&held->bias, format, (const int[]){ 1, w[0], 1, 1 });
+    describe_tensor(&held->x, format, type, call->dim[GO_CUDA_FIRST]);
+    describe_tensor(&held->y, format, type, call->dim[GO_CUDA_RESULT]);
+    describe_tensor(&held->bias, format, type, (const int[]){ 1, w[0], 1, 1 });
     DNN(cudnnCreateFilterDescriptor, &held->filters);
-    DNN(cudnnSetFilter4dDescriptor, held->filters, CUDNN_DATA_FLOAT, format, w[0], w[1], w[2],
-        w[3]);
+    DNN(cudnnSetFilter4dDescriptor, held->filters, type, format, w[0], w[1], w[2], w[3]);
     DNN(cudnnCreateConvolutionDescriptor, &held->convolution);
     DNN(cudnnSetConvolution2dDescriptor, held->convolution, call->pad[0], call->pad[1],
         call->stride[0], call->stride[1], call->dilation[0], call->dilation[1],
         CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
     DNN(cudnnSetConvolutionGroupCount, held->convolution, call->groups);
-    /* The default allows TF32. The type that is named for tensor cores would allow halves. */
+    /* The default allows TF32. The type that is named for tensor cores is meant for halves. */
     DNN(cudnnSetConvolutionMathType, held->convolution,
-        call->tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH);
+        call->dtype != GO_F32 ? CUDNN_TENSOR_OP_MATH
+        : call->tf32          ? CUDNN_DEFAULT_MATH
+                              : CUDNN_FMA_MATH);
     DNN(cudnnCreateActivationDescriptor, &held->activation);
     DNN(cudnnSetActivationDescriptor, held->activation,
         call->relu ? CUDNN_ACTIVATION_RELU : CUDNN_ACTIVATION_IDENTITY, CUDNN_PROPAGATE_NAN, 0);
+}
+
+/* Winograd and the FFT mix a whole tile of the input into each output. So they spread NaN, and lose
+ * small outputs beside large ones. */
+static bool sums_plainly(cudnnConvolutionFwdAlgo_t algorithm)
+{
+    return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM ||
+           algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM ||
+           algorithm == CUDNN_CONVOLUTION_FWD_ALGO_GEMM;
 }
 
 static bool fits(const descriptors *held, cudnnHandle_t handle, cudnnConvolutionFwdAlgo_t algorithm)
@@ -164,11 +181,12 @@ static const void *prepare(go_arena *arena, void *handle, const go_cuda_call *ca
     DNN(cudnnGetConvolutionForwardAlgorithm_v7, handle, held->x, held->filters, held->convolution,
         held->y, GO_COUNT(ranked), &count, ranked);
     for (int i = 0; i < count; i++)
-        if (ranked[i].status == CUDNN_STATUS_SUCCESS && fits(held, handle, ranked[i].algo)) {
+        if (ranked[i].status == CUDNN_STATUS_SUCCESS && sums_plainly(ranked[i].algo) &&
+            fits(held, handle, ranked[i].algo)) {
             held->algorithm = ranked[i].algo;
             return held;
         }
-    go_fail(GRAPHOPT_ERR_UNSUPPORTED, "it has no algorithm for that shape");
+    go_fail(GRAPHOPT_ERR_UNSUPPORTED, "it has no GEMM algorithm for that shape");
 }
 
 static void launch(void *handle, const void *prepared, const CUdeviceptr *at, CUdeviceptr workspace,
