@@ -8,6 +8,7 @@ cuda_driver_double = \
 	tests/cuda/doubles/driver.c tests/cuda/doubles/driver.h \
 	tests/cuda/doubles/fibers.c tests/cuda/doubles/fibers.h \
 	tests/cuda/doubles/instructions.c tests/cuda/doubles/instructions.cuh \
+	tests/cuda/doubles/graph.c \
 	tests/cuda/doubles/kernel.c \
 	tests/cuda/doubles/memory.c \
 	tests/cuda/doubles/module.c \
@@ -31,7 +32,9 @@ tests_cuda_libraries_LDADD = $(cuda_test_libs)
 tests_cuda_libraries_LDFLAGS = $(ASAN_LDFLAGS)
 tests_cuda_models_LDADD = $(cuda_test_libs)
 tests_cuda_models_LDFLAGS = $(ASAN_LDFLAGS)
+tests_cuda_runtime_SOURCES = tests/cuda/runtime.c tests/cuda/launches.c tests/cuda/subject.h
 tests_cuda_runtime_LDADD = tests/cuda/libgpu.la $(API_TEST_LIBS)
+$(tests_cuda_runtime_OBJECTS): | tests/cuda/paths.h
 tests_cuda_strictness_LDADD = $(cuda_test_libs)
 tests_cuda_strictness_LDFLAGS = $(ASAN_LDFLAGS)
 tests_cuda_spills_LDADD = $(cuda_test_libs)

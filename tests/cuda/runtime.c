@@ -2,62 +2,13 @@
 #include <math.h>
 #include <pthread.h>
 
-#include "backends/cuda/machine.h"
 #include "base/file.h"
-#include "cuda/gpu.h"
-#include "support/answers.h"
-#include "support/api.h"
+#include "cuda/subject.h"
 #include "support/folder.h"
 
-#define OK(name, ...) ck_assert_int_eq(GO_DOUBLE(name)(__VA_ARGS__), CUDA_SUCCESS)
-
-#define MLP "(float[n,8] x) => (y) { W = float[8,12] h = MatMul(x, W) y = Softmax(h) }"
 #define BOTH_LIBRARIES                                                                             \
     "(float[1,4,5,5] x) => (y) { W = float[4,4,3,3] B = float[4] V = float[36,8]"                  \
     "c = Conv(x, W, B) f = Flatten(c) h = MatMul(f, V) y = Softmax(h) }"
-
-typedef struct subject {
-    go_arena *arena;
-    const go_onnx_model *model;
-    go_engine *engine;
-    go_session *session;
-} subject;
-
-static subject start(const char *text, const go_target *target, go_engine_options options)
-{
-    subject s = { go_arena_new() };
-    s.model = go_test_model(s.arena, "%s", text);
-    s.engine = go_engine_new(s.arena, s.model, target ? target : go_test_gpu(s.arena, false),
-                             GO_COPY(s.arena, &options, 1));
-    s.session = go_session_new(s.arena, s.engine, NULL);
-    return s;
-}
-
-static subject start_plainly(const char *text)
-{
-    return start(text, NULL, (go_engine_options){ 0 });
-}
-
-static void stop(subject s)
-{
-    go_arena_free(s.arena);
-    go_test_gpu_is_clean();
-}
-
-static void run_on(subject s, const char *feed)
-{
-    const go_tensor *x = go_test_feeds(s.arena, s.model, (const char *[]){ feed, NULL });
-    go_test_assert_close(go_session_run(s.session, x, 1, NULL),
-                         go_reference_run(s.arena, s.model, x, 1, NULL));
-}
-
-static const go_target *with_cheap_libraries(go_arena *arena)
-{
-    const go_target *target = go_test_gpu(arena, false);
-    go_cuda_machine *machine = &((go_cuda_options *)target->user)->machine;
-    machine->fixed_ns[GO_CUDA_BLAS] = machine->fixed_ns[GO_CUDA_DNN] = 0;
-    return target;
-}
 
 static const struct {
     const char *setting, *value, *device, *cause;
@@ -87,22 +38,6 @@ GO_TEST_EACH(each_gpu_gets_an_image_that_it_can_load, 3)
         start("(float[5] x) => (y) { y = Neg(x) }",
               go_target_open(arena, &(go_target_options){ "cuda:1" }), (go_engine_options){ 0 });
     run_on(s, NULL);
-    stop(s);
-}
-
-GO_TEST(a_repeated_run_is_one_graph_and_uploads_only_its_input)
-{
-    const go_double_state *state = go_test_load_doubles();
-    const subject s = start_plainly(MLP);
-    run_on(s, "float[2,8]");
-    const go_double_state first = *state;
-    run_on(s, "float[2,8] {3}");
-    ck_assert_int_eq(state->instantiations, 1);
-    ck_assert_int_eq(state->graph_launches, 2);
-    ck_assert_int_eq(state->objects, first.objects);
-    ck_assert_uint_eq(state->uploaded_bytes - first.uploaded_bytes, 256);
-    run_on(s, "float[8,8]"); /* Another plan, with the same weights. */
-    ck_assert_uint_eq(state->uploaded_bytes - first.uploaded_bytes, 512);
     stop(s);
 }
 
@@ -205,71 +140,6 @@ GO_TEST_EACH(bad_data_fails_one_run_only, 2)
     GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, i ? "division by zero" : "out of range",
                     go_session_run(s.session, &bad, 1, NULL));
     run_on(s, "int64[2] {2,-3}");
-    stop(s);
-}
-
-/* Two runs are queued, on the default stream and on the caller's, before either is waited for. */
-GO_TEST(the_api_takes_device_memory_and_a_stream_and_does_not_wait)
-{
-    const go_double_state *state = go_test_load_doubles();
-    graphopt_model *model = go_test_api_model(arena, MLP);
-    graphopt_engine *engine;
-    graphopt_session *session;
-    GO_ASSERT_OK(graphopt_engine_new(model, GO_OPTIONS("device=cuda"), &engine));
-    GO_ASSERT_OK(graphopt_session_new(engine, &session));
-    const go_tensor x[] = { go_test_tensor(arena, "float[2,8]"),
-                            go_test_tensor(arena, "float[2,8] {-1}") };
-    const go_tensor got = go_test_tensor(arena, "float[2,12]");
-    CUcontext context, current;
-    CUstream streams[2] = { 0 };
-    CUdeviceptr memory;
-    OK(cuDevicePrimaryCtxRetain, &context, 0);
-    OK(cuCtxPushCurrent, context);
-    OK(cuStreamCreate, &streams[1], CU_STREAM_NON_BLOCKING);
-    OK(cuMemAlloc, &memory, 1024);
-    for (int k = 0; k < 2; k++) {
-        const CUdeviceptr at = memory + 512 * k + 4;
-        const graphopt_tensor in = go_test_public("x", &(go_tensor){ x[k].type, (void *)at });
-        const graphopt_tensor out =
-            go_test_public("y", &(go_tensor){ got.type, (void *)(at + 256) });
-        OK(cuMemcpyHtoDAsync, at, x[k].data, go_type_bytes(&x[k].type), streams[k]);
-        GO_ASSERT_OK(graphopt_session_enqueue(session, &in, 1, &out, 1, streams[k]));
-    }
-    ck_assert_int_eq(state->launches, 0);
-    for (int k = 1; k >= 0; k--) {
-        const go_tensor want = go_test_api_reference(arena, model, &x[k]);
-        OK(cuMemcpyDtoHAsync, got.data, memory + 512 * k + 260, go_type_bytes(&got.type),
-           streams[k]);
-        OK(cuStreamSynchronize, streams[k]);
-        go_test_assert_close(&got, &want);
-    }
-    OK(cuMemFree, memory);
-    OK(cuStreamDestroy, streams[1]);
-    OK(cuCtxPopCurrent, &current);
-    ck_assert_ptr_eq(current, context);
-    OK(cuDevicePrimaryCtxRelease, 0);
-    graphopt_session_free(session);
-    graphopt_engine_free(engine);
-    go_test_gpu_is_clean();
-}
-
-static void count_timed(void *count, const go_plan *plan, const double *step_ns)
-{
-    for (int i = 0; i < plan->steps.count; i++)
-        *(int *)count += step_ns[i] > 0;
-}
-
-GO_TEST(events_time_each_step_apart_from_the_copies)
-{
-    const subject s = start_plainly(MLP);
-    const go_tensor x = go_test_tensor(arena, "float[2,8]");
-    int n_timed = 0;
-    go_session_run(s.session, &x, 1, &(go_run_options){ &n_timed, .timed = count_timed });
-    const go_ready ready = go_session_prepare(s.session, &x, 1);
-    double upload_ns, download_ns;
-    go_cuda_copy_times(ready.runner, &upload_ns, &download_ns);
-    ck_assert(n_timed == ready.plan->steps.count && upload_ns > 0 && download_ns > 0);
-    ck_assert_int_eq(go_test_load_doubles()->graph_launches, 1);
     stop(s);
 }
 

@@ -28,6 +28,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cuda/runtime/device.c lib/backends/cuda/runtime/device.h \
 	lib/backends/cuda/runtime/dnn.c \
 	lib/backends/cuda/runtime/executable.c lib/backends/cuda/runtime/executable.h \
+	lib/backends/cuda/runtime/launcher.c lib/backends/cuda/runtime/launcher.h \
 	lib/backends/cuda/runtime/library.h \
 	lib/backends/cuda/runtime/loader.c lib/backends/cuda/runtime/loader.h \
 	lib/backends/cuda/runtime/runner.c \

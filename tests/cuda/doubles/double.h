@@ -32,6 +32,11 @@ typedef struct go_double_state {
     int fail_at;  /* The one of those that runs out of memory, from 1; or 0. */
     int launches, graph_launches, instantiations, library_calls, nvrtc_compilations;
     size_t uploaded_bytes;
+    int calls;          /* That the driver has been given. */
+    int node_updates;   /* Kernels of a ready graph that were given new parameters. */
+    int early_launches; /* Kernels that were allowed to start before the one before them ended. */
+    int device_copies;
+    bool disturbed; /* Set it, and another thread waits for the whole context before each call. */
 } go_double_state;
 
 extern go_double_state go_double;

@@ -15,6 +15,7 @@ static bool started;
 static struct CUctx_st contexts[MOST_DEVICES];
 static _Thread_local CUcontext pushed[MOST_PUSHED];
 static _Thread_local int n_pushed;
+static int depth; /* Entry points call one another. */
 
 void go_double_misuse(const char *format, ...)
 {
@@ -35,6 +36,9 @@ CUcontext current_context(void)
 CUresult enter(const char *call, int rules)
 {
     pthread_mutex_lock(&lock);
+    go_double.calls += depth++ == 0;
+    if (go_double.disturbed)
+        lose_captures();
     const bool in_context = (rules & IN_CONTEXT) == IN_CONTEXT;
     if (rules & STARTED && !started)
         return go_double_misuse("%s before cuInit", call), CUDA_ERROR_NOT_INITIALIZED;
@@ -50,6 +54,7 @@ CUresult enter(const char *call, int rules)
 void leave(const CUresult *unused)
 {
     (void)unused;
+    depth--;
     pthread_mutex_unlock(&lock);
 }
 
@@ -82,6 +87,15 @@ void free_object(void *dead)
         gone->clear(gone);
     free(gone);
     go_double.objects--;
+}
+
+CUresult destroy_object(kind which, const void *handle)
+{
+    CALL(IN_CONTEXT);
+    object *dead = find_object(which, handle);
+    REQUIRE(dead, CUDA_ERROR_INVALID_HANDLE);
+    free_object(dead);
+    return CUDA_SUCCESS;
 }
 
 static CUresult new_handle(void **handle)

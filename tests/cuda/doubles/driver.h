@@ -2,6 +2,8 @@
 #ifndef GO_TESTS_DOUBLE_DRIVER_H
 #define GO_TESTS_DOUBLE_DRIVER_H
 
+#include <stddef.h>
+
 #include "cuda/doubles/double.h"
 
 #define MOST_THREADS 1024
@@ -56,12 +58,32 @@ extern object *objects;
 void *new_object(kind which, size_t size_bytes, void (*clear)(object *));
 void *find_object(kind which, const void *handle); /* Or NULL. */
 void free_object(void *dead);
+CUresult destroy_object(kind which, const void *handle);
+
+typedef struct task {
+    struct task *next;
+    go_double_work *work;
+    size_t size_bytes;
+    max_align_t data[];
+} task;
+
+typedef struct tasks {
+    task *first, *last;
+} tasks;
 
 /* stream.c */
+void append_task(tasks *list, go_double_work *work, const void *data, size_t size_bytes);
+void clear_tasks(tasks *list);
+extern tasks *diverted; /* While it is set, what is queued on any stream goes here instead. */
+CUresult replay(CUstream handle, const tasks *list);
+void lose_captures(void); /* All of the context's, whatever their mode and thread. */
 CUstream new_legacy_stream(void);
 void drain_context(void);
 bool is_capturing(CUstream handle);
 bool spoil_captures(void); /* Those that forbid this thread an unsafe call. Whether any do. */
+
+/* graph.c. A graph of the tasks in a chain. It empties the list. */
+CUgraph graph_of_chain(tasks *list);
 
 /* kernel.c. The function of a kernel's source, compiled for the host. */
 typedef void host_kernel(void *const *pointers);

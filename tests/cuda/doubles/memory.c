@@ -156,6 +156,7 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t 
                            CUstream hStream)
 {
     CALL(IN_CONTEXT);
+    go_double.device_copies++;
     return queue_copy(hStream, (copy){ dstDevice, srcDevice, ByteCount, true, true }, NULL, 0);
 }
 

@@ -1,21 +1,9 @@
-/* The driver's double: streams, events and graphs. Work is done as late as it may be, when
+/* The driver's double: streams and events. Work is done as late as it may be, when
  * something waits for it, so a wait that is missing gives a wrong answer. */
 #include <pthread.h>
-#include <stddef.h>
 #include <time.h>
 
 #include "cuda/doubles/driver.h"
-
-typedef struct task {
-    struct task *next;
-    go_double_work *work;
-    size_t size_bytes;
-    max_align_t data[];
-} task;
-
-typedef struct tasks {
-    task *first, *last;
-} tasks;
 
 typedef struct stream {
     object object;
@@ -41,12 +29,9 @@ typedef struct event {
     double time_ms;
 } event;
 
-typedef struct graph {
-    object object;
-    tasks nodes;
-} graph;
+tasks *diverted;
 
-static void append(tasks *list, go_double_work *work, const void *data, size_t size_bytes)
+void append_task(tasks *list, go_double_work *work, const void *data, size_t size_bytes)
 {
     task *added = malloc(sizeof *added + size_bytes);
     if (!added)
@@ -57,7 +42,7 @@ static void append(tasks *list, go_double_work *work, const void *data, size_t s
     list->last = added;
 }
 
-static void clear_tasks(tasks *list)
+void clear_tasks(tasks *list)
 {
     for (task *next; list->first; list->first = next) {
         next = list->first->next;
@@ -69,11 +54,6 @@ static void clear_stream(object *dead)
 {
     clear_tasks(&((stream *)dead)->queued);
     clear_tasks(&((stream *)dead)->captured);
-}
-
-static void clear_graph(object *dead)
-{
-    clear_tasks(&((graph *)dead)->nodes);
 }
 
 static stream *find_stream(CUstream handle)
@@ -104,7 +84,7 @@ static bool reach(const void *data)
 
 static void queue(stream *s, go_double_work *work, const void *data, size_t size_bytes)
 {
-    append(&s->queued, work, data, size_bytes);
+    append_task(&s->queued, work, data, size_bytes);
     s->n_queued++;
 }
 
@@ -118,7 +98,7 @@ static CUresult submit(stream *s, go_double_work *work, const void *data, size_t
     if (s->capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
         return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     if (s->capture) {
-        append(&s->captured, work, data, size_bytes);
+        append_task(&s->captured, work, data, size_bytes);
         return CUDA_SUCCESS;
     }
     for (const object *each = objects; s->blocking && each; each = each->next) {
@@ -139,7 +119,10 @@ CUresult go_double_enqueue(CUstream handle, go_double_work *work, const void *da
     CALL(IN_CONTEXT | FALLIBLE);
     stream *s = find_stream(handle);
     REQUIRE(s, CUDA_ERROR_INVALID_HANDLE);
-    return submit(s, work, data, size_bytes);
+    if (!diverted)
+        return submit(s, work, data, size_bytes);
+    append_task(diverted, work, data, size_bytes);
+    return CUDA_SUCCESS;
 }
 
 static void drain(const stream *s)
@@ -182,6 +165,30 @@ static bool spoils(stream *s)
     if (s->capture)
         s->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
     return s->capture;
+}
+
+void lose_captures(void)
+{
+    for (object *each = objects; each; each = each->next)
+        if (each->kind == STREAM && each->context == current_context())
+            spoils((stream *)each);
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    CALL(IN_CONTEXT | UNSAFE);
+    lose_captures();
+    drain_context();
+    return current_context()->fault;
+}
+
+CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus)
+{
+    CALL(IN_CONTEXT);
+    const stream *s = find_stream(hStream);
+    REQUIRE(s, CUDA_ERROR_INVALID_HANDLE);
+    *captureStatus = s->capture;
+    return CUDA_SUCCESS;
 }
 
 static CUstream new_stream(bool blocking)
@@ -233,18 +240,9 @@ CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
     return CUDA_SUCCESS;
 }
 
-static CUresult destroy(kind which, const void *handle)
-{
-    CALL(IN_CONTEXT);
-    object *dead = find_object(which, handle);
-    REQUIRE(dead, CUDA_ERROR_INVALID_HANDLE);
-    free_object(dead);
-    return CUDA_SUCCESS;
-}
-
 CUresult cuEventDestroy(CUevent hEvent)
 {
-    return destroy(EVENT, hEvent);
+    return destroy_object(EVENT, hEvent);
 }
 
 static CUevent event_in(const void *data)
@@ -278,6 +276,8 @@ CUresult cuEventRecordWithFlags(CUevent hEvent, CUstream hStream, unsigned flags
     CALL(IN_CONTEXT | FALLIBLE);
     stream *s = find_stream(hStream);
     REQUIRE(s, CUDA_ERROR_INVALID_HANDLE);
+    if (diverted)
+        return go_double_enqueue(hStream, stamp, &hEvent, sizeof hEvent);
     if (flags == CU_EVENT_RECORD_DEFAULT)
         return record(hEvent, s);
     REQUIRE(flags == CU_EVENT_RECORD_EXTERNAL && s->capture, CUDA_ERROR_INVALID_VALUE);
@@ -361,51 +361,18 @@ CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
         clear_tasks(&s->captured);
         return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     }
-    graph *made = new_object(GRAPH, sizeof *made, clear_graph);
-    made->nodes = s->captured;
-    s->captured = (tasks){ 0 };
-    *phGraph = made->object.handle;
+    *phGraph = graph_of_chain(&s->captured);
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
-                                     unsigned long long flags)
+CUresult replay(CUstream handle, const tasks *list)
 {
-    CALL(IN_CONTEXT | FALLIBLE | UNSAFE);
-    const graph *from = find_object(GRAPH, hGraph);
-    REQUIRE(from && flags == 0, CUDA_ERROR_INVALID_VALUE);
-    graph *made = new_object(GRAPH_EXEC, sizeof *made, clear_graph);
-    for (const task *node = from->nodes.first; node; node = node->next)
-        append(&made->nodes, node->work, node->data, node->size_bytes);
-    *phGraphExec = made->object.handle;
-    go_double.instantiations++;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream)
-{
-    CALL(IN_CONTEXT | FALLIBLE);
-    const graph *ready = find_object(GRAPH_EXEC, hGraphExec);
-    stream *s = find_stream(hStream);
-    REQUIRE(ready && s, CUDA_ERROR_INVALID_VALUE);
+    stream *s = find_stream(handle);
+    REQUIRE(s, CUDA_ERROR_INVALID_VALUE);
     REQUIRE(!spoils(s), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    for (const task *node = ready->nodes.first; node; node = node->next) {
-        const CUresult result = node->work == stamp
-                                    ? record(event_in(node->data), s)
-                                    : submit(s, node->work, node->data, node->size_bytes);
-        if (result != CUDA_SUCCESS)
-            return result;
-    }
-    go_double.graph_launches++;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphDestroy(CUgraph hGraph)
-{
-    return destroy(GRAPH, hGraph);
-}
-
-CUresult cuGraphExecDestroy(CUgraphExec hGraphExec)
-{
-    return destroy(GRAPH_EXEC, hGraphExec);
+    CUresult result = CUDA_SUCCESS;
+    for (const task *each = list->first; each && result == CUDA_SUCCESS; each = each->next)
+        result = each->work == stamp ? record(event_in(each->data), s)
+                                     : submit(s, each->work, each->data, each->size_bytes);
+    return result;
 }

@@ -82,8 +82,6 @@ const go_profile *go_cuda_device_profile(go_arena *arena, int ordinal)
                                                              : 2048;
     machine.tf32_gflops = tf32_per_clock * machine.multiprocessors * machine.clock_ghz;
     go_cuda_estimate(&machine);
-    machine.scale[GO_CUDA_BLAS] *= go_cuda_blas.load()->usable;
-    machine.scale[GO_CUDA_DNN] *= go_cuda_dnn.load()->usable;
     return go_cuda_profile_of(arena, &machine, name_of(arena, handle),
                               go_format(arena, "sm_%d", arch));
 }
@@ -147,6 +145,8 @@ const go_cuda_device *go_cuda_open(go_arena *arena, int ordinal)
     go_cuda_device *device = GO_NEW(arena, go_cuda_device, 1);
     device->handle = find(ordinal);
     device->arch = arch_of(device->handle);
+    device->most_shared_bytes =
+        attribute(device->handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     go_arena_defer(arena, release_context, device);
     CUcontext context;
     GO_CU(cuDevicePrimaryCtxRetain, &context, device->handle);
@@ -198,7 +198,8 @@ typedef struct resource {
     CUstream stream;
     CUevent event;
     CUmodule module;
-    CUgraphExec graph;
+    CUgraph graph;
+    CUgraphExec ready;
 } resource;
 
 static void release_resource(void *object)
@@ -215,7 +216,9 @@ static void release_resource(void *object)
     if (held->module)
         (void)go_cu.cuModuleUnload(held->module);
     if (held->graph)
-        (void)go_cu.cuGraphExecDestroy(held->graph);
+        (void)go_cu.cuGraphDestroy(held->graph);
+    if (held->ready)
+        (void)go_cu.cuGraphExecDestroy(held->ready);
 }
 
 static resource *new_resource(go_arena *arena, const go_cuda_device *device)
@@ -269,28 +272,18 @@ CUmodule go_cuda_new_module(go_arena *arena, const go_cuda_device *device, const
     return held->module = module;
 }
 
-CUgraphExec go_cuda_capture(go_arena *arena, const go_cuda_device *device, CUstream stream,
-                            void (*work)(void *), void *argument)
+CUgraph go_cuda_new_graph(go_arena *arena, const go_cuda_device *device)
 {
     resource *held = new_resource(arena, device);
-    /* Other threads may allocate and synchronise meanwhile. */
-    GO_CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-    go_frame frame;
-    GO_TRY (&frame, NULL)
-        work(argument);
-    const graphopt_status status = go_leave(&frame);
-    CUgraph graph = NULL;
-    CUgraphExec ready = NULL;
-    const CUresult ended = go_cu.cuStreamEndCapture(stream, &graph);
-    CUresult made = CUDA_SUCCESS;
-    if (ended == CUDA_SUCCESS) {
-        if (status == GRAPHOPT_OK)
-            made = go_cu.cuGraphInstantiateWithFlags(&ready, graph, 0);
-        (void)go_cu.cuGraphDestroy(graph);
-    }
-    if (status != GRAPHOPT_OK)
-        go_fail(status, "%s", go_last_error());
-    go_cuda_check(ended, "cuStreamEndCapture");
-    go_cuda_check(made, "cuGraphInstantiate");
-    return held->graph = ready;
+    CUgraph graph;
+    GO_CU(cuGraphCreate, &graph, 0);
+    return held->graph = graph;
+}
+
+CUgraphExec go_cuda_instantiate(go_arena *arena, const go_cuda_device *device, CUgraph graph)
+{
+    resource *held = new_resource(arena, device);
+    CUgraphExec ready;
+    GO_CU(cuGraphInstantiateWithFlags, &ready, graph, 0);
+    return held->ready = ready;
 }

@@ -9,7 +9,8 @@
 typedef struct go_cuda_device {
     CUdevice handle;
     CUcontext context;
-    int arch; /* 90 for sm_90. */
+    int arch;              /* 90 for sm_90. */
+    int most_shared_bytes; /* That a block may ask for. */
 } go_cuda_device;
 
 /* Retains the context until the arena is freed. Fails with the cause if the GPU cannot be used. */
@@ -30,10 +31,8 @@ void *go_cuda_alloc_pinned(go_arena *arena, const go_cuda_device *device, size_t
 CUstream go_cuda_new_stream(go_arena *arena, const go_cuda_device *device);
 CUevent go_cuda_new_event(go_arena *arena, const go_cuda_device *device, unsigned flags);
 CUmodule go_cuda_new_module(go_arena *arena, const go_cuda_device *device, const void *image);
-
-/* Records what `work` queues on `stream`, without running it. */
-CUgraphExec go_cuda_capture(go_arena *arena, const go_cuda_device *device, CUstream stream,
-                            void (*work)(void *), void *argument);
+CUgraph go_cuda_new_graph(go_arena *arena, const go_cuda_device *device);
+CUgraphExec go_cuda_instantiate(go_arena *arena, const go_cuda_device *device, CUgraph graph);
 
 static inline void *go_cuda_address(CUdeviceptr pointer)
 {

@@ -1,5 +1,6 @@
 #include "backends/cuda/runtime/executable.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "backends/cuda/machine.h"
@@ -30,38 +31,51 @@ static size_t reserve(size_t *end, size_t size_bytes)
     return at;
 }
 
+static go_cuda_slot reserve_slot(size_t *end, const go_type *type)
+{
+    const size_t size_bytes = go_type_bytes(type);
+    return (go_cuda_slot){ reserve(end, size_bytes), size_bytes };
+}
+
 static void lay_out(go_executable *executable)
 {
     const go_plan *plan = executable->plan;
     size_t end = GO_CUDA_CONTROL_BYTES;
-    executable->output_at = GO_NEW(executable->arena, size_t, plan->outputs.count);
-    executable->input_at = GO_NEW(executable->arena, size_t, plan->inputs.count);
+    executable->n_tensors = plan->inputs.count + plan->outputs.count;
+    executable->tensors = GO_NEW(executable->arena, go_cuda_slot, executable->n_tensors);
     for (int i = 0; i < plan->outputs.count; i++)
-        executable->output_at[i] = reserve(&end, go_type_bytes(&plan->outputs.at[i]));
+        executable->tensors[plan->inputs.count + i] = reserve_slot(&end, &plan->outputs.at[i]);
     executable->inputs_at = end;
     for (int i = 0; i < plan->inputs.count; i++)
-        executable->input_at[i] = reserve(&end, go_type_bytes(&plan->inputs.at[i]));
+        executable->tensors[i] = reserve_slot(&end, &plan->inputs.at[i]);
     executable->arena_at = reserve(&end, plan->arena_bytes);
     executable->scratch_at = end;
+}
+
+static go_cuda_place place_of_buffer(builder *build, const go_cuda_tensor *tensor)
+{
+    const go_plan *plan = build->executable->plan;
+    const go_buffer *buffer = &plan->buffers.at[tensor->operand->buffer];
+    if (buffer->kind == GO_BUFFER_CONSTANT)
+        return (go_cuda_place){ GO_CUDA_ABSOLUTE, go_cuda_upload(build->weights, plan, tensor) };
+    GO_REQUIRE(!tensor->packed, "the plan calls a computed value a weight");
+    if (buffer->kind == GO_BUFFER_INPUT)
+        return (go_cuda_place){ GO_CUDA_IN_TENSORS + buffer->index };
+    if (buffer->kind == GO_BUFFER_OUTPUT)
+        return (go_cuda_place){ GO_CUDA_IN_TENSORS + plan->inputs.count + buffer->index };
+    return (go_cuda_place){ GO_CUDA_IN_RUNNER, build->executable->arena_at + buffer->offset_bytes };
 }
 
 /* Adds the place of the tensor's element `offset`. */
 static void add_place(builder *build, go_cuda_step *step, const go_cuda_tensor *tensor,
                       int64_t offset)
 {
-    const go_executable *executable = build->executable;
-    go_cuda_place place = { .fixed = true };
+    go_cuda_place place = { GO_CUDA_ABSOLUTE };
     if (tensor->operand) {
-        const go_buffer *buffer = &executable->plan->buffers.at[tensor->operand->buffer];
-        place.fixed = buffer->kind == GO_BUFFER_CONSTANT;
-        GO_REQUIRE(place.fixed || !tensor->packed, "the plan calls a computed value a weight");
-        place.at = place.fixed ? go_cuda_upload(build->weights, executable->plan, tensor)
-                   : buffer->kind == GO_BUFFER_INPUT  ? executable->input_at[buffer->index]
-                   : buffer->kind == GO_BUFFER_OUTPUT ? executable->output_at[buffer->index]
-                                                      : executable->arena_at + buffer->offset_bytes;
-        place.at += (size_t)offset * go_dtype_bytes(tensor->operand->type.dtype);
+        place = place_of_buffer(build, tensor);
+        place.offset += (size_t)offset * go_dtype_bytes(tensor->dtype);
     }
-    GO_PUSH(executable->arena, &step->places, place);
+    GO_PUSH(build->executable->arena, &step->places, place);
 }
 
 static void need_scratch(builder *build, size_t size_bytes)
@@ -79,7 +93,6 @@ static void build_for_host(builder *build, go_cuda_step *step)
             go_cuda_as_is(i < stage->n_operands ? &stage->operand[i] : &stage->out);
         add_place(build, step, &tensor, 0);
     }
-    build->executable->uses_host = true;
 }
 
 static bool build_for_library(builder *build, int index)
@@ -87,7 +100,7 @@ static bool build_for_library(builder *build, int index)
     go_executable *executable = build->executable;
     go_cuda_step *step = &executable->steps[index];
     const go_algorithm *algorithm = &step->kernel->algorithm[0];
-    const go_cuda_library *library = algorithm->id == GO_CUDA_BLAS ? &go_cuda_blas : &go_cuda_dnn;
+    const go_cuda_library *library = go_cuda_library_of((go_cuda_family_id)algorithm->id);
     go_cuda_call call;
     GO_REQUIRE(go_cuda_call_of((go_cuda_family_id)algorithm->id, step->kernel,
                                algorithm->param[1] &&
@@ -107,19 +120,46 @@ static bool build_for_library(builder *build, int index)
     for (int role = 0; role < GO_CUDA_N_ROLES; role++)
         add_place(build, step, &call.tensor[role], call.tensor[role].access.offset);
     need_scratch(build, GO_CUDA_WORKSPACE_BYTES);
-    return executable->uses_library = true;
+    return true;
+}
+
+/* A plan may have been made for another GPU. */
+static void check_fit(const go_cuda_device *device, const go_cuda_step *step)
+{
+    const go_cuda_launch *launch = &step->launch;
+    go_short_text need;
+    if (launch->only_arch && device->arch != launch->only_arch)
+        snprintf(need.str, sizeof need.str, "sm_%d exactly", launch->only_arch);
+    else if (device->arch < launch->least_arch)
+        snprintf(need.str, sizeof need.str, "sm_%d or later", launch->least_arch);
+    else if (launch->shared_bytes > device->most_shared_bytes)
+        snprintf(need.str, sizeof need.str, "%d bytes of shared memory", launch->shared_bytes);
+    else
+        return;
+    go_fail(GRAPHOPT_ERR_DEVICE,
+            "the plan was made for another GPU: its '%s' needs %s, and this one is sm_%d with %d "
+            "bytes of shared memory; plan again with --device cuda",
+            go_cuda_algorithms[step->kernel->algorithm[0].id], need.str, device->arch,
+            device->most_shared_bytes);
 }
 
 static void build_generated(builder *build, int index)
 {
-    go_cuda_step *step = &build->executable->steps[index];
+    go_executable *executable = build->executable;
+    go_cuda_step *step = &executable->steps[index];
     go_arena *arena = go_arena_new();
     const go_cuda_source source = go_cuda_source_of(arena, step->kernel);
     step->launch = source.launch;
+    check_fit(executable->device, step);
     need_scratch(build, source.launch.scratch_bytes);
-    build->executable->may_fault |= source.may_fault;
+    if (source.may_fault)
+        executable->n_checked = index + 1;
     for (int i = 0; i < source.pointers.count; i++)
         add_place(build, step, &source.pointers.at[i], source.pointers.at[i].access.offset);
+    const go_cuda_place scratch = { GO_CUDA_IN_RUNNER, executable->scratch_at };
+    const go_cuda_place control = { GO_CUDA_IN_RUNNER, 0 };
+    GO_PUSH(executable->arena, &step->places, scratch);
+    GO_PUSH(executable->arena, &step->places, control);
     int *unit = go_table_at(build->scratch, &build->unit_by_name, source.name, strlen(source.name));
     if (*unit < 0) {
         const go_cuda_unit fresh = { go_strdup(build->scratch, source.name),
@@ -149,6 +189,18 @@ static void load_functions(builder *build)
                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, step->launch.shared_bytes);
         }
         step->function = unit < 0 ? NULL : functions[unit];
+        step->overlaps = unit >= 0 && build->units.at[unit].overlaps;
+    }
+}
+
+static void find_segments(go_executable *executable)
+{
+    go_cuda_step *steps = executable->steps;
+    for (int i = 0; i < executable->plan->steps.count; i++) {
+        if (i == 0 || i == executable->n_checked || !steps[i].function || !steps[i - 1].function)
+            GO_PUSH(executable->arena, &executable->segments, (go_cuda_segment){ .first = i });
+        steps[i].segment = executable->segments.count - 1;
+        executable->segments.at[steps[i].segment].end = i + 1;
     }
 }
 
@@ -170,11 +222,12 @@ static void build_steps(void *argument)
                     "the plan holds an operator that graphopt cannot run");
         if (family == GO_CUDA_HOST)
             build_for_host(build, &executable->steps[i]);
-        else if ((family != GO_CUDA_BLAS && family != GO_CUDA_DNN) || !build_for_library(build, i))
+        else if (!go_cuda_is_library(family) || !build_for_library(build, i))
             build_generated(build, i);
     }
     go_progress("uploading weights", 1);
     load_functions(build);
+    find_segments(executable);
     executable->memory_bytes = executable->scratch_at + build->scratch_bytes;
 }
 

@@ -7,20 +7,35 @@
 #include "backends/cuda/runtime/library.h"
 #include "plan/backend.h"
 
-/* The address of a weight, or an offset into a runner's memory. */
+/* What a place is counted from: address 0, for a weight; the runner's memory; or one of a run's
+ * tensors, which are its inputs and then its outputs. */
+enum { GO_CUDA_ABSOLUTE, GO_CUDA_IN_RUNNER, GO_CUDA_IN_TENSORS };
+
 typedef struct go_cuda_place {
-    bool fixed;
-    CUdeviceptr at;
+    int base;
+    CUdeviceptr offset;
 } go_cuda_place;
+
+/* Where a run's tensor is in the runner's memory, when it is not used where it lies. */
+typedef struct go_cuda_slot {
+    size_t at, size_bytes;
+} go_cuda_slot;
+
+/* Generated kernels that follow one another, or a single step of another kind. */
+typedef struct go_cuda_segment {
+    int first, end;
+} go_cuda_segment;
 
 /* It has a function or a library; or neither, and runs on the host. */
 typedef struct go_cuda_step {
     const go_kernel *kernel;
-    /* A function's pointers; a library's roles; or, for the host, where the buffers of the operands
-     * and then of the result begin. */
+    /* A function's parameters; a library's roles; or, for the host, where the buffers of the
+     * operands and then of the result begin. */
     GO_VEC(go_cuda_place) places;
     CUfunction function;
     go_cuda_launch launch;
+    bool overlaps; /* The function may be started before the kernel before it has ended. */
+    int segment;
     const go_cuda_library *library;
     const void *prepared;
 } go_cuda_step;
@@ -35,9 +50,11 @@ struct go_executable {
     const go_cuda_device *device;
     const go_plan *plan;
     go_cuda_step *steps;
-    size_t *output_at, *input_at;
+    GO_VEC(go_cuda_segment) segments;
+    int n_checked; /* No step from this one on may fault. A segment ends here. */
+    go_cuda_slot *tensors;
+    int n_tensors;
     size_t inputs_at, arena_at, scratch_at, memory_bytes;
-    bool may_fault, uses_host, uses_library;
     atomic_int *references;
     atomic_bool *retired; /* Its owner has let go, and `plan` may be gone. */
 };

@@ -10,6 +10,9 @@
 
 struct go_cuda_driver go_cu;
 struct go_cuda_nvrtc go_nvrtc;
+#if GO_CUDA_HAS_EDGE_DATA
+__typeof__(cuGraphAddDependencies_v2) *go_cuda_add_edges;
+#endif
 
 static go_cuda_loaded driver, nvrtc;
 
@@ -88,6 +91,10 @@ static void load_driver(void)
         SAY(&driver, "the NVIDIA driver is too old: %.200s", lack.str);
         return;
     }
+#if GO_CUDA_HAS_EDGE_DATA
+    void *add_edges = version >= 12030 ? dlsym(library, "cuGraphAddDependencies_v2") : NULL;
+    memcpy(&go_cuda_add_edges, &add_edges, sizeof add_edges);
+#endif
     const CUresult result = go_cu.cuInit(0);
     driver.usable = result == CUDA_SUCCESS;
     if (driver.usable)

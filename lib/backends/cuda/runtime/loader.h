@@ -24,10 +24,11 @@ CUresult CUDAAPI cuEventElapsedTime(float *, CUevent, CUevent); // NOLINT: older
     X(cuMemAlloc) X(cuMemFree) X(cuMemAllocHost) X(cuMemFreeHost) X(cuMemsetD8Async)               \
     X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync)                                 \
     X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute)             \
-    X(cuLaunchKernel) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)                  \
-    X(cuStreamWaitEvent) X(cuStreamBeginCapture) X(cuStreamEndCapture)                             \
+    X(cuLaunchKernelEx) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)                \
+    X(cuStreamWaitEvent) X(cuStreamIsCapturing)                                                    \
     X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize)                      \
-    X(cuEventElapsedTime) X(cuEventRecordWithFlags)                                                \
+    X(cuEventElapsedTime) X(cuGraphCreate) X(cuGraphAddKernelNode) X(cuGraphAddEventRecordNode)    \
+    X(cuGraphExecKernelNodeSetParams)                                                              \
     X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
 
 #define GO_CUDA_NVRTC_CALLS(X)                                                                     \
@@ -45,6 +46,12 @@ CUresult CUDAAPI cuEventElapsedTime(float *, CUevent, CUevent); // NOLINT: older
 extern struct go_cuda_driver {
     GO_CUDA_DRIVER_CALLS(GO_CUDA_MEMBER)
 } go_cu;
+
+/* Edges that let one kernel start before another has ended. NULL with a driver before 12.3. */
+#define GO_CUDA_HAS_EDGE_DATA (CUDA_VERSION >= 12030)
+#if GO_CUDA_HAS_EDGE_DATA
+extern __typeof__(cuGraphAddDependencies_v2) *go_cuda_add_edges;
+#endif
 
 extern struct go_cuda_nvrtc {
     GO_CUDA_NVRTC_CALLS(GO_CUDA_MEMBER)

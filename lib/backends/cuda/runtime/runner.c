@@ -1,19 +1,20 @@
-/* Running. A run copies its inputs into the runner's memory, replays one CUDA Graph, and copies its
- * outputs out; so a graph's addresses never change, and the caller's need no alignment. */
+/* Running: a runner's memory, the copies to and from it, and the order of one run after another.
+ * Tensors in the host's memory are staged, and those on the device are used where they lie. */
 #include <string.h>
 
 #include "backends/cuda/cuda.h"
 #include "backends/cuda/machine.h"
 #include "backends/cuda/runtime.h"
-#include "backends/cuda/runtime/executable.h"
+#include "backends/cuda/runtime/launcher.h"
 
-#define MOST_PARAMETERS (GO_MAX_STAGES * GO_MAX_OPERANDS + 3)
+/* The widest load of a generated kernel. A tensor that is aligned less well is copied. */
+#define VECTOR_BYTES 16
 
 /* Inputs go up in pieces of this size, each while the next is copied into pinned memory. */
 #define PIECE_BYTES (256 << 10)
 
-/* A timed run's events. One follows each step, and one the download. */
-enum { BEFORE_UPLOAD, AFTER_UPLOAD, BEFORE_STEPS, N_FIXED_MARKS };
+/* A timed run's events. Those of the steps come last. */
+enum { BEFORE_UPLOAD, AFTER_UPLOAD, BEFORE_DOWNLOAD, AFTER_DOWNLOAD, STEP_MARKS };
 
 enum { FAULT_INDEX = 1, FAULT_DIVISION }; /* As in kernels/prelude.cuh. */
 
@@ -22,7 +23,8 @@ typedef struct binding {
     struct binding *next;
     go_arena *arena;
     const go_executable *executable;
-    CUgraphExec graphs[2]; /* Of a whole run; and the same with a mark after each step. */
+    go_cuda_launcher *launcher;
+    CUdeviceptr *bases; /* In the last run. */
 } binding;
 
 /* Memory that is replaced when more is needed. */
@@ -35,7 +37,10 @@ struct go_runner {
     go_arena *arena;
     const go_cuda_device *device;
     CUstream stream;
-    CUevent done; /* After the last run's work, on whichever stream that was. */
+    bool busy; /* The last run was not waited for. It is on `last_stream`, before `done`. */
+    CUstream last_stream;
+    CUevent done;
+    CUevent checked; /* After the last step that may fault. */
     growing on_device, on_host;
     CUdeviceptr memory;
     char *pinned;    /* It mirrors the start of `memory`. */
@@ -56,13 +61,13 @@ typedef struct run {
     double *step_ns;
     bool on_device;
     CUstream stream;
-    bool capturing;
+    binding *bound;
 } run;
 
 /* Waits for the last run, and forgets the executables that are retired, or else all of them. */
 static void unbind(go_runner *runner, bool all)
 {
-    if (runner->done)
+    if (runner->busy)
         (void)go_cu.cuEventSynchronize(runner->done);
     for (binding **link = &runner->bindings; *link;) {
         binding *bound = *link;
@@ -88,6 +93,7 @@ static void start(void *argument)
     go_runner *runner = argument;
     runner->stream = go_cuda_new_stream(runner->arena, runner->device);
     runner->done = go_cuda_new_event(runner->arena, runner->device, CU_EVENT_DISABLE_TIMING);
+    runner->checked = go_cuda_new_event(runner->arena, runner->device, CU_EVENT_DISABLE_TIMING);
     go_cuda_defer(runner->arena, runner->device, stop, runner);
 }
 
@@ -137,7 +143,7 @@ static void make_room(const run *job)
         runner->pinned = go_cuda_alloc_pinned(arena, runner->device, host_bytes);
         keep(&runner->on_host, arena, host_bytes);
     }
-    while (job->step_ns && runner->marks.count <= N_FIXED_MARKS + job->end - job->first) {
+    while (job->step_ns && runner->marks.count < STEP_MARKS + go_cuda_mark_count(job->executable)) {
         CUevent event = go_cuda_new_event(runner->arena, runner->device, CU_EVENT_DEFAULT);
         GO_PUSH(runner->arena, &runner->marks, event);
     }
@@ -158,107 +164,50 @@ static binding *bind(go_runner *runner, const go_executable *executable)
     binding *bound = GO_NEW(arena, binding, 1);
     atomic_fetch_add(executable->references, 1);
     go_arena_defer(arena, drop, (void *)executable);
-    go_arena_give(arena, NULL);
     *bound = (binding){ runner->bindings, arena, executable };
+    bound->launcher = go_cuda_new_launcher(arena, executable, runner->arena, &runner->handles);
+    bound->bases = GO_NEW(arena, CUdeviceptr, GO_CUDA_IN_TENSORS + executable->n_tensors);
+    go_arena_give(arena, NULL);
     return runner->bindings = bound;
-}
-
-/* Only the stretch of each buffer that the stage reaches is copied. The result's is copied both
- * ways, because the stage may leave gaps in it. */
-static void run_on_host(const go_stage *stage, const CUdeviceptr *at, CUstream stream)
-{
-    go_arena *arena = go_arena_new();
-    go_stage moved = *stage;
-    go_operand *operands = GO_COPY(arena, stage->operand, stage->n_operands);
-    moved.operand = operands;
-    void *base[GO_MAX_OPERANDS + 1];
-    CUdeviceptr from = 0;
-    size_t size_bytes = 0;
-    for (int i = 0; i <= stage->n_operands; i++) {
-        go_operand *operand = i < stage->n_operands ? &operands[i] : &moved.out;
-        const size_t item_bytes = go_dtype_bytes(operand->type.dtype);
-        int64_t low = 0, high = 0;
-        if (go_access_footprint(&operand->access) > 0)
-            go_cuda_span(&operand->access, &low, &high);
-        operand->access.offset -= low;
-        from = at[i] + (size_t)low * item_bytes;
-        size_bytes = (size_t)(high - low) * item_bytes;
-        base[i] = go_alloc_data(arena, size_bytes);
-        if (size_bytes)
-            GO_CU(cuMemcpyDtoHAsync, base[i], from, size_bytes, stream);
-    }
-    GO_CU(cuStreamSynchronize, stream);
-    go_stage_reference(&moved, (const void *const *)base, base[stage->n_operands]);
-    if (size_bytes)
-        GO_CU(cuMemcpyHtoDAsync, from, base[stage->n_operands], size_bytes, stream);
-    GO_CU(cuStreamSynchronize, stream);
-    go_arena_free(arena);
-}
-
-static void queue_step(const run *job, const go_cuda_step *step)
-{
-    go_runner *runner = job->runner;
-    const CUdeviceptr scratch = runner->memory + job->executable->scratch_at;
-    CUdeviceptr at[MOST_PARAMETERS];
-    int count = 0;
-    for (; count < step->places.count; count++)
-        at[count] = step->places.at[count].at + (step->places.at[count].fixed ? 0 : runner->memory);
-    if (step->library) {
-        void *handle =
-            go_cuda_handle(runner->arena, runner->device, &runner->handles, step->library);
-        step->library->launch(handle, step->prepared, at, scratch, job->stream);
-    } else if (step->function) {
-        at[count++] = scratch;
-        at[count++] = runner->memory;
-        void *parameters[MOST_PARAMETERS];
-        for (int i = 0; i < count; i++)
-            parameters[i] = &at[i];
-        GO_CU(cuLaunchKernel, step->function, (unsigned)step->launch.blocks, 1, 1,
-              (unsigned)step->launch.threads, 1, 1, (unsigned)step->launch.shared_bytes,
-              job->stream, parameters, NULL);
-    } else {
-        run_on_host(step->kernel->stage[0], at, job->stream);
-    }
 }
 
 static void mark(const run *job, int index)
 {
     if (job->step_ns)
-        GO_CU(cuEventRecordWithFlags, job->runner->marks.at[index], job->stream,
-              job->capturing ? CU_EVENT_RECORD_EXTERNAL : CU_EVENT_RECORD_DEFAULT);
+        GO_CU(cuEventRecord, job->runner->marks.at[index], job->stream);
 }
 
-static void queue_steps(void *argument)
+/* A run's tensors are numbered as the executable's: the inputs, and then the outputs. */
+static const void *given_tensor(const run *job, int index)
 {
-    const run *job = argument;
-    mark(job, BEFORE_STEPS);
-    for (int i = job->first; i < job->end; i++) {
-        queue_step(job, &job->executable->steps[i]);
-        mark(job, N_FIXED_MARKS + i - job->first);
-    }
+    const int n_inputs = job->executable->plan->inputs.count;
+    return index < n_inputs ? job->inputs[index] : job->outputs[index - n_inputs];
 }
 
-/* A timed run is a graph too. Otherwise a short kernel's time would be that of the host's call. */
-static void queue_work(run *job, binding *bound)
+static bool is_used_in_place(const run *job, int index)
 {
-    const go_executable *executable = job->executable;
-    if (executable->uses_host || job->first > 0 || job->end == 0 ||
-        job->end < executable->plan->steps.count) {
-        queue_steps(job);
-        return;
-    }
-    CUgraphExec *graph = &bound->graphs[job->step_ns != NULL];
-    if (!*graph) {
-        /* A library's first call may load code and allocate, which a capture forbids. */
-        if (executable->uses_library)
-            queue_steps(job);
-        run recorded = *job;
-        recorded.stream = job->runner->stream;
-        recorded.capturing = true;
-        *graph = go_cuda_capture(bound->arena, job->runner->device, recorded.stream, queue_steps,
-                                 &recorded);
-    }
-    GO_CU(cuGraphLaunch, *graph, job->stream);
+    if (!job->on_device || !job->executable->tensors[index].size_bytes)
+        return false;
+    const uintptr_t address = (uintptr_t)given_tensor(job, index);
+    return address % VECTOR_BYTES == 0 && address % GO_CUDA_LIBRARY_ALIGNMENT_BYTES == 0;
+}
+
+static void set_bases(const run *job)
+{
+    const CUdeviceptr memory = job->runner->memory;
+    CUdeviceptr *bases = job->bound->bases;
+    bases[GO_CUDA_IN_RUNNER] = memory;
+    for (int i = 0; i < job->executable->n_tensors; i++)
+        bases[GO_CUDA_IN_TENSORS + i] = is_used_in_place(job, i)
+                                            ? (uintptr_t)given_tensor(job, i)
+                                            : memory + job->executable->tensors[i].at;
+}
+
+static void queue_steps(const run *job, int first, int end)
+{
+    const go_cuda_queue queue = { job->stream, job->bound->bases,
+                                  job->step_ns ? job->runner->marks.at + STEP_MARKS : NULL };
+    go_cuda_queue_steps(job->bound->launcher, &queue, first, end);
 }
 
 /* Sends the pinned memory from `*sent` up to `end`, if that is at least `least_bytes`. */
@@ -271,58 +220,44 @@ static void send_up(const run *job, size_t *sent, size_t end, size_t least_bytes
     *sent = end;
 }
 
-static void queue_inputs(const run *job)
+static void upload_inputs(const run *job)
 {
-    const go_runner *runner = job->runner;
     const go_executable *executable = job->executable;
     size_t sent = executable->inputs_at;
     mark(job, BEFORE_UPLOAD);
     for (int i = 0; i < executable->plan->inputs.count; i++) {
-        const size_t at = executable->input_at[i];
-        const size_t size_bytes = go_type_bytes(&executable->plan->inputs.at[i]);
-        if (size_bytes && job->on_device)
-            GO_CU(cuMemcpyDtoDAsync, runner->memory + at, (uintptr_t)job->inputs[i], size_bytes,
-                  job->stream);
-        for (size_t done = 0; done < size_bytes && !job->on_device; done += PIECE_BYTES) {
+        const size_t at = executable->tensors[i].at, size_bytes = executable->tensors[i].size_bytes;
+        for (size_t done = 0; done < size_bytes; done += PIECE_BYTES) {
             const size_t piece = size_bytes - done < PIECE_BYTES ? size_bytes - done : PIECE_BYTES;
-            memcpy(runner->pinned + at + done, (const char *)job->inputs[i] + done, piece);
+            memcpy(job->runner->pinned + at + done, (const char *)job->inputs[i] + done, piece);
             send_up(job, &sent, at + done + piece, PIECE_BYTES);
         }
     }
-    if (!job->on_device)
-        send_up(job, &sent, executable->arena_at, 1);
+    send_up(job, &sent, executable->arena_at, 1);
     mark(job, AFTER_UPLOAD);
 }
 
-static void check_for_faults(const run *job)
+static void check_for_faults(const go_runner *runner)
 {
-    go_runner *runner = job->runner;
     uint32_t fault;
     memcpy(&fault, runner->pinned, sizeof fault);
     GO_REQUIRE(fault != FAULT_INDEX, "an index of a gather or a scatter is out of range");
     GO_REQUIRE(fault != FAULT_DIVISION, "integer division by zero");
 }
 
-static void deliver_outputs(const run *job)
+static void download_outputs(const run *job)
 {
     const go_runner *runner = job->runner;
     const go_executable *executable = job->executable;
-    if (!job->on_device || executable->may_fault) {
-        GO_CU(cuMemcpyDtoHAsync, runner->pinned, runner->memory,
-              job->on_device ? sizeof(uint32_t) : executable->inputs_at, job->stream);
-        mark(job, N_FIXED_MARKS + job->end - job->first);
-        GO_CU(cuStreamSynchronize, job->stream);
-        check_for_faults(job);
-    }
-    for (int i = 0; i < executable->plan->outputs.count; i++) {
-        const size_t at = executable->output_at[i];
-        const size_t size_bytes = go_type_bytes(&executable->plan->outputs.at[i]);
-        if (size_bytes && job->on_device)
-            GO_CU(cuMemcpyDtoDAsync, (uintptr_t)job->outputs[i], runner->memory + at, size_bytes,
-                  job->stream);
-        else if (size_bytes)
-            memcpy(job->outputs[i], runner->pinned + at, size_bytes);
-    }
+    mark(job, BEFORE_DOWNLOAD);
+    GO_CU(cuMemcpyDtoHAsync, runner->pinned, runner->memory, executable->inputs_at, job->stream);
+    mark(job, AFTER_DOWNLOAD);
+    GO_CU(cuStreamSynchronize, job->stream);
+    check_for_faults(runner);
+    const go_cuda_slot *slots = executable->tensors + executable->plan->inputs.count;
+    for (int i = 0; i < executable->plan->outputs.count; i++)
+        if (slots[i].size_bytes)
+            memcpy(job->outputs[i], runner->pinned + slots[i].at, slots[i].size_bytes);
 }
 
 static double ns_after_mark(const go_runner *runner, int index)
@@ -332,39 +267,111 @@ static double ns_after_mark(const go_runner *runner, int index)
     return 1e6 * ms;
 }
 
-static void queue_run(run *job)
+static void run_from_host(const run *job)
 {
     go_runner *runner = job->runner;
-    make_room(job);
-    binding *bound = bind(runner, job->executable);
-    runner->arena_at = job->executable->arena_at;
-    GO_CU(cuStreamWaitEvent, job->stream, runner->done, 0);
-    if (!runner->clean)
-        GO_CU(cuMemsetD8Async, runner->memory, 0, GO_CUDA_CONTROL_BYTES, job->stream);
-    runner->clean = false;
-    queue_inputs(job);
-    queue_work(job, bound);
-    deliver_outputs(job);
-    GO_CU(cuEventRecord, runner->done, job->stream);
-    runner->clean = true;
+    upload_inputs(job);
+    queue_steps(job, job->first, job->end);
+    download_outputs(job);
+    runner->busy = false;
     if (!job->step_ns)
         return;
     runner->upload_ns = ns_after_mark(runner, BEFORE_UPLOAD);
     for (int i = job->first; i < job->end; i++)
-        job->step_ns[i] = ns_after_mark(runner, BEFORE_STEPS + i - job->first);
-    runner->download_ns = ns_after_mark(runner, BEFORE_STEPS + job->end - job->first);
+        job->step_ns[i] =
+            ns_after_mark(runner, STEP_MARKS + go_cuda_mark_before(job->executable, i));
+    runner->download_ns = ns_after_mark(runner, BEFORE_DOWNLOAD);
+}
+
+/* Copies the inputs, or else the outputs, that cannot be used where they lie. */
+static void copy_misaligned(const run *job, bool inputs)
+{
+    const go_executable *executable = job->executable;
+    const int n_inputs = executable->plan->inputs.count;
+    for (int i = inputs ? 0 : n_inputs; i < (inputs ? n_inputs : executable->n_tensors); i++) {
+        const go_cuda_slot *slot = &executable->tensors[i];
+        const CUdeviceptr ours = job->runner->memory + slot->at;
+        const CUdeviceptr theirs = (uintptr_t)given_tensor(job, i);
+        if (slot->size_bytes && !is_used_in_place(job, i))
+            GO_CU(cuMemcpyDtoDAsync, inputs ? ours : theirs, inputs ? theirs : ours,
+                  slot->size_bytes, job->stream);
+    }
+}
+
+/* Only the steps that may fault are waited for, and on the runner's own stream. An embedding comes
+ * first in a model, so the rest runs while the caller goes on. */
+static void run_on_device(const run *job)
+{
+    go_runner *runner = job->runner;
+    const int n_checked = job->executable->n_checked;
+    copy_misaligned(job, true);
+    queue_steps(job, 0, n_checked);
+    if (n_checked)
+        GO_CU(cuEventRecord, runner->checked, job->stream);
+    queue_steps(job, n_checked, job->end);
+    copy_misaligned(job, false);
+    GO_CU(cuEventRecord, runner->done, job->stream);
+    runner->busy = true;
+    runner->last_stream = job->stream;
+    if (!n_checked)
+        return;
+    GO_CU(cuStreamWaitEvent, runner->stream, runner->checked, 0);
+    GO_CU(cuMemcpyDtoHAsync, runner->pinned, runner->memory, sizeof(uint32_t), runner->stream);
+    GO_CU(cuStreamSynchronize, runner->stream);
+    check_for_faults(runner);
+}
+
+/* The handle of the per-thread stream means another stream in each thread. */
+static void follow_last_run(const go_runner *runner, CUstream stream)
+{
+    if (runner->busy && (stream != runner->last_stream || stream == CU_STREAM_PER_THREAD))
+        GO_CU(cuStreamWaitEvent, stream, runner->done, 0);
+}
+
+static void queue_run(run *job)
+{
+    go_runner *runner = job->runner;
+    make_room(job);
+    job->bound = bind(runner, job->executable);
+    runner->arena_at = job->executable->arena_at;
+    set_bases(job);
+    follow_last_run(runner, job->stream);
+    if (!runner->clean)
+        GO_CU(cuMemsetD8Async, runner->memory, 0, GO_CUDA_CONTROL_BYTES, job->stream);
+    runner->clean = false;
+    if (job->on_device)
+        run_on_device(job);
+    else
+        run_from_host(job);
+    runner->clean = true;
+}
+
+/* The caller's graph would outlive the memory and the kernels that it names, which a runner
+ * replaces as it needs to. The default stream cannot be captured. */
+static void refuse_capture(CUstream stream)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    if (stream)
+        GO_CU(cuStreamIsCapturing, stream, &status);
+    if (status != CU_STREAM_CAPTURE_STATUS_NONE)
+        go_fail(GRAPHOPT_ERR_UNSUPPORTED,
+                "cannot queue a run on a stream that is being captured; a run launches CUDA "
+                "Graphs of its own, so leave it out of the capture");
 }
 
 /* A run that fails leaves nothing queued. */
 static void run_within(void *argument)
 {
     run *job = argument;
+    if (job->on_device)
+        refuse_capture(job->stream);
     go_frame frame;
     GO_TRY (&frame, NULL)
         queue_run(job);
     const graphopt_status status = go_leave(&frame);
     if (status != GRAPHOPT_OK) {
         (void)go_cu.cuStreamSynchronize(job->stream);
+        (void)go_cu.cuStreamSynchronize(job->runner->stream);
         go_fail(status, "%s", go_last_error());
     }
 }
@@ -399,7 +406,7 @@ static void read_within(void *argument)
 {
     const reading *read = argument;
     const go_runner *runner = read->runner;
-    GO_CU(cuStreamWaitEvent, runner->stream, runner->done, 0);
+    follow_last_run(runner, runner->stream);
     GO_CU(cuMemcpyDtoHAsync, read->to, runner->memory + runner->arena_at + read->offset_bytes,
           read->size_bytes, runner->stream);
     GO_CU(cuStreamSynchronize, runner->stream);
