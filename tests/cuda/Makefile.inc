@@ -1,8 +1,10 @@
 check_PROGRAMS += tests/cuda/planning
 EXTRA_DIST += $(cuda_driver_double) tests/cuda/doubles/builtins.cuh tests/cuda/doubles/blas.c \
-	tests/cuda/doubles/dnn.c tests/cuda/doubles/elements.h tests/cuda/doubles/nvrtc.c tests/cuda/networks.h \
+	$(cuda_dnn_double) tests/cuda/doubles/elements.h tests/cuda/doubles/nvrtc.c tests/cuda/networks.h \
 	tests/cuda/kit/run tests/cuda/kit/race.py
 
+cuda_dnn_double = tests/cuda/doubles/dnn.c tests/cuda/doubles/dnn.h \
+	tests/cuda/doubles/dnn_attention.c
 cuda_driver_double = \
 	tests/cuda/doubles/double.h \
 	tests/cuda/doubles/driver.c tests/cuda/doubles/driver.h \
@@ -55,7 +57,7 @@ $(tests_cuda_libgpu_la_OBJECTS) $(cuda_tests:=.$(OBJEXT)): | tests/cuda/paths.h 
 $(cuda_libs)/libcuda.so.1: $(cuda_driver_double)
 $(cuda_libs)/libnvrtc.so.$(CUDA_MAJOR): tests/cuda/doubles/nvrtc.c $(cuda_libs)/libcuda.so.1
 $(cuda_libs)/libcublasLt.so.$(CUDA_MAJOR): tests/cuda/doubles/blas.c $(cuda_libs)/libcuda.so.1
-$(cuda_libs)/libcudnn.so.9: tests/cuda/doubles/dnn.c $(cuda_libs)/libcuda.so.1
+$(cuda_libs)/libcudnn.so.9: $(cuda_dnn_double) $(cuda_libs)/libcuda.so.1
 $(cuda_libs)/libcublasLt.so.$(CUDA_MAJOR) $(cuda_libs)/libcudnn.so.9: tests/cuda/doubles/elements.h
 $(cuda_doubles): tests/cuda/paths.h
 	$(AM_V_CCLD)$(MKDIR_P) $(@D) && $(COMPILE) -shared -fPIC -Wl,-soname,$(@F) -Wl,-Bsymbolic \

@@ -274,3 +274,126 @@ GO_TEST(a_huge_input_costs_no_other_output_its_digits)
             go_tensor_set_real(weights, at, 0);
     assert_agrees(GO_CUDA_DNN, body);
 }
+
+typedef struct attention {
+    int64_t batches, heads, queries, keys, depth, columns;
+    /* The three are slices of one projection; or each head's tokens lie together. */
+    enum { PROJECTED, BY_HEAD } layout;
+    enum { SCALED, DIVIDED, UNSCALED, NEGATED, MASKED, NAN_IS_ZERO, RECTIFIED } twist;
+} attention;
+
+static go_operand by_head(go_body *body, go_operand by_token)
+{
+    return view(body, by_token, GO_OP_TRANSPOSE, GO_ATTRS(0, 2, 1, 3));
+}
+
+static void make_factors(go_body *body, const attention *a, go_dtype t, go_operand *factors)
+{
+    const int64_t b = a->batches, h = a->heads;
+    if (a->layout == PROJECTED) {
+        const go_operand all = go_body_input(body, GO_TYPE(t, b, a->keys, 3 * h, a->depth), ROW);
+        for (int f = 0; f < 3; f++)
+            factors[f] = by_head(body, view(body, all, GO_OP_SLICE, GO_ATTRS(2, f * h, 1, h)));
+    } else {
+        factors[0] = go_body_input(body, GO_TYPE(t, b, h, a->queries, a->depth), ROW);
+        factors[1] = go_body_input(body, GO_TYPE(t, b, h, a->keys, a->depth), ROW);
+        factors[2] = go_body_input(body, GO_TYPE(t, b, h, a->keys, a->columns), ROW);
+    }
+    factors[1] = view(body, factors[1], GO_OP_TRANSPOSE, GO_ATTRS(0, 1, 3, 2));
+}
+
+static go_body *attention_body(go_arena *arena, const attention *a, go_dtype t)
+{
+    go_body *body = go_body_new(arena);
+    go_operand factors[3];
+    make_factors(body, a, t, factors);
+    contract(body, GO_OP_MATMUL, GO_NO_ATTRS, factors[0], factors[1]);
+    if (a->twist != UNSCALED)
+        go_body_op(body, GO_OP_MUL, go_body_const(body, a->twist == NEGATED ? -0.3 : 0.3), 0);
+    const go_operand scores = go_body_hand_on(body, ROW);
+    go_body_domain(body, &scores.type, 1U << 3);
+    int x = go_body_load(body, scores);
+    if (a->twist == DIVIDED)
+        x = go_body_op(body, GO_OP_DIV, x, go_body_const(body, 3));
+    if (a->twist == MASKED)
+        x = add(body, x, go_body_input(body, GO_TYPE(t, a->keys), ROW));
+    x = go_body_softmax(body, x);
+    if (a->twist == NAN_IS_ZERO) {
+        const int zero = go_body_const(body, 0);
+        go_body_where(body, go_body_unary(body, GO_OP_ISNAN, x), zero, x);
+    }
+    contract(body, GO_OP_MATMUL, GO_NO_ATTRS, go_body_hand_on(body, ROW), factors[2]);
+    if (a->twist == RECTIFIED)
+        go_body_unary(body, GO_OP_RELU, 0);
+    const go_type *result = GO_TYPE(t, a->batches, a->queries, a->heads, a->columns);
+    go_body_store_to(body, by_head(body, go_body_output(body, result, ROW)));
+    return body;
+}
+
+static const attention attentions[] = {
+    { 2, 3, 50, 50, 64, 64, PROJECTED, SCALED },
+    { 1, 2, 130, 130, 32, 32, PROJECTED, DIVIDED },
+    { 2, 2, 20, 77, 40, 40, BY_HEAD, UNSCALED },
+    { 3, 1, 1, 33, 64, 32, BY_HEAD, SCALED },
+};
+
+static void need_attention(void)
+{
+    if (!go_cuda_dnn_attention.launch)
+        go_test_skip("cudnn.h has no fused attention");
+}
+
+GO_TEST_EACH(cudnn_attends_in_each_half_type, 2 * GO_COUNT(attentions))
+{
+    need_attention();
+    assert_agrees(GO_CUDA_DNN_ATTENTION,
+                  attention_body(arena, &attentions[i / 2], dtypes[1 + i % 2]));
+}
+
+GO_TEST(a_nan_in_a_query_reaches_just_its_own_row)
+{
+    need_attention();
+    go_body *body = attention_body(arena, attentions, GO_F16);
+    go_tensor_set_real(&body->data.at[0], 5, NAN);
+    assert_agrees(GO_CUDA_DNN_ATTENTION, body);
+}
+
+GO_TEST(cudnn_is_given_only_plain_attention_in_halves)
+{
+    attention a = attentions[0];
+    ck_assert(!accepts(GO_CUDA_DNN_ATTENTION, attention_body(arena, &a, GO_F32)));
+    for (a.twist = NEGATED; a.twist <= RECTIFIED; a.twist++)
+        ck_assert(!accepts(GO_CUDA_DNN_ATTENTION, attention_body(arena, &a, GO_F16)));
+    const attention narrow = { 2, 2, 8, 8, 12, 12, BY_HEAD },
+                    wide = { 1, 1, 8, 8, 264, 264, BY_HEAD };
+    ck_assert(!accepts(GO_CUDA_DNN_ATTENTION, attention_body(arena, &narrow, GO_F16)));
+    ck_assert(!accepts(GO_CUDA_DNN_ATTENTION, attention_body(arena, &wide, GO_F16)));
+    go_body *mixed = attention_body(arena, attentions, GO_F16);
+    mixed->stage->out.type.dtype = GO_F32;
+    ck_assert(!accepts(GO_CUDA_DNN_ATTENTION, mixed));
+}
+
+static void prepare_attention(void *argument)
+{
+    go_arena *arena = go_arena_new();
+    go_cuda_call call;
+    ck_assert(go_cuda_call_of(GO_CUDA_DNN_ATTENTION,
+                              &attention_body(arena, attentions, GO_F16)->kernel, false, &call));
+    const go_cuda_library *library = go_cuda_library_of(GO_CUDA_DNN_ATTENTION);
+    ck_assert(library->load()->usable);
+    library->prepare(arena, library->new_handle(arena, argument), &call, NULL);
+}
+
+GO_TEST(a_refusal_of_attention_gives_cudnns_own_reason)
+{
+    need_attention();
+    go_test_load_doubles();
+    go_arena *own = go_arena_new();
+    const go_cuda_device *device = go_cuda_open(own, 0);
+    setenv("GO_DOUBLE_REFUSE", "1", true);
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_UNSUPPORTED, "the double's engine does not build",
+                    go_cuda_within(device, prepare_attention, (void *)device));
+    unsetenv("GO_DOUBLE_REFUSE");
+    go_arena_free(own);
+    go_test_gpu_is_clean();
+}

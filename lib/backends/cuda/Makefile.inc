@@ -26,7 +26,8 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cuda/runtime/blas.c \
 	lib/backends/cuda/runtime/compiler.c lib/backends/cuda/runtime/compiler.h \
 	lib/backends/cuda/runtime/device.c lib/backends/cuda/runtime/device.h \
-	lib/backends/cuda/runtime/dnn.c \
+	lib/backends/cuda/runtime/dnn.c lib/backends/cuda/runtime/dnn.h \
+	lib/backends/cuda/runtime/dnn_attention.c \
 	lib/backends/cuda/runtime/executable.c lib/backends/cuda/runtime/executable.h \
 	lib/backends/cuda/runtime/launcher.c lib/backends/cuda/runtime/launcher.h \
 	lib/backends/cuda/runtime/library.h \

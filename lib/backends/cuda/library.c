@@ -1,9 +1,13 @@
 #include "backends/cuda/library.h"
 
-#include "backends/cuda/product.h"
+#include <math.h>
+
+#include "backends/cuda/attention.h"
 #include "backends/cuda/window.h"
+#include "base/number.h"
 
 #define MOST_BATCHES 65535
+#define MOST_HEAD_CHANNELS 256
 
 /* Whether a tensor is a vector along `index`, and the same along every other. */
 static bool is_vector(const go_cuda_tensor *tensor, const go_cuda_space *space, int index)
@@ -197,10 +201,100 @@ static bool is_aligned(const go_cuda_tensor *tensor, int64_t elements)
     return size_bytes % GO_CUDA_LIBRARY_ALIGNMENT_BYTES == 0;
 }
 
+/* Multiplies `scale` by the constant that instruction `i` is of the scores; false if it is not. */
+static bool match_scale(const go_stage *stage, int i, double *scale)
+{
+    const go_instr *instr = &stage->instr[i];
+    while (instr->op == GO_OP_MUL || instr->op == GO_OP_DIV) {
+        const int term = instr->op == GO_OP_DIV || stage->instr[instr->arg[1]].op == GO_OP_CONST;
+        const go_instr *factor = &stage->instr[instr->arg[term]];
+        if (factor->op != GO_OP_CONST)
+            return false;
+        *scale *= instr->op == GO_OP_DIV ? 1 / factor->value : factor->value;
+        instr = &stage->instr[instr->arg[!term]];
+    }
+    return instr->op == GO_OP_ANCHOR ||
+           (instr->op == GO_OP_INPUT && stage->operand[instr->arg[0]].buffer == GO_HANDED_ON);
+}
+
+/* Where one of attention's tensors has its tokens and its channels. */
+typedef struct head_view {
+    const go_operand *operand;
+    const go_cuda_space *space;
+    int tokens, channels;
+} head_view;
+
+static bool heads_of(const go_cuda_tensor *tensor, const head_view *view, int64_t n_heads,
+                     go_cuda_heads *heads)
+{
+    const go_cuda_space *space = view->space;
+    const go_cuda_walk walk = go_cuda_walk_of(tensor, space, GO_CUDA_B);
+    int64_t *dim = heads->dim, *stride = heads->stride;
+    dim[0] = go_cuda_extent(space->shape, space->axes[GO_CUDA_B]) / n_heads;
+    dim[1] = n_heads;
+    dim[2] = go_cuda_extent(space->shape, space->axes[view->tokens]);
+    dim[3] = go_cuda_extent(space->shape, space->axes[view->channels]);
+    stride[1] = go_cuda_stride(tensor, space, GO_CUDA_B);
+    stride[0] = walk.count == 2 ? walk.factor[0].stride : stride[1] * n_heads;
+    if (walk.count > 2 || (walk.count == 2 && walk.factor[1].size != n_heads) ||
+        !go_cuda_even_step(tensor, space, view->tokens, &stride[2]) ||
+        !go_cuda_even_step(tensor, space, view->channels, &stride[3]) || stride[3] != 1 ||
+        !is_aligned(tensor, dim[3]) || dim[3] > MOST_HEAD_CHANNELS)
+        return false;
+    /* An axis that has one value still needs a stride that cuDNN would take. */
+    int64_t reach = dim[3];
+    for (int axis = 0; axis < 3; axis++)
+        reach = go_max(reach, dim[axis] > 1 ? dim[axis] * stride[axis] : 0);
+    for (int axis = 0; axis < 3; axis++) {
+        if (dim[axis] == 1)
+            stride[axis] = reach;
+        if (stride[axis] <= 0 || !is_aligned(tensor, stride[axis]))
+            return false;
+    }
+    return reach <= INT32_MAX && dim[0] <= MOST_BATCHES && dim[1] <= MOST_BATCHES;
+}
+
+/* Where NaN is turned to 0, one in a query or a key would show the difference. A fused kernel may
+ * take each row's maximum before it scales, so the scale must be positive. */
+static bool attention_call(const go_kernel *body, go_cuda_call *call)
+{
+    go_cuda_attention_form form;
+    double scale = 1;
+    if (!go_cuda_attention_of(body, &form) || form.nan_is_zero)
+        return false;
+    const go_stage *first = body->stage[0], *last = body->stage[2];
+    if (last->n_instrs != 1 || !match_scale(first, first->n_instrs - 1, &scale) ||
+        !match_scale(form.row, form.logit, &scale))
+        return false;
+    const head_view views[] = {
+        [GO_CUDA_RESULT] = { &last->out, &form.result.result, GO_CUDA_ROWS, GO_CUDA_COLUMNS },
+        [GO_CUDA_FIRST] = { &first->operand[0], &form.scores.rows->space, GO_CUDA_I, GO_CUDA_K },
+        [GO_CUDA_SECOND] = { &first->operand[1], &form.scores.columns->space, GO_CUDA_I,
+                             GO_CUDA_K },
+        [GO_CUDA_VALUES] = { &last->operand[1], &form.result.columns->space, GO_CUDA_K, GO_CUDA_I },
+    };
+    call->scale = (float)scale;
+    call->dtype = last->out.type.dtype;
+    int64_t n_heads = form.scores.batches;
+    for (int role = 0; role < GO_COUNT(views); role++) {
+        call->tensor[role] = go_cuda_as_is(views[role].operand);
+        const go_cuda_walk walk =
+            go_cuda_walk_of(&call->tensor[role], views[role].space, GO_CUDA_B);
+        if (walk.count == 2)
+            n_heads = walk.factor[1].size;
+    }
+    for (int role = 0; role < GO_COUNT(views); role++)
+        if (call->tensor[role].dtype != call->dtype ||
+            !heads_of(&call->tensor[role], &views[role], n_heads, &call->heads[role]))
+            return false;
+    return go_dtype_is_half(call->dtype) && isnormal(call->scale) && call->scale > 0;
+}
+
 bool go_cuda_call_of(go_cuda_family_id family, const go_kernel *body, bool tf32, go_cuda_call *call)
 {
     *call = (go_cuda_call){ 0 };
-    if (family == GO_CUDA_DNN_ATTENTION || !contraction_call(family, body, tf32, call))
+    if (family == GO_CUDA_DNN_ATTENTION ? !attention_call(body, call)
+                                        : !contraction_call(family, body, tf32, call))
         return false;
     for (const go_cuda_tensor *t = call->tensor; t < call->tensor + GO_CUDA_N_ROLES; t++)
         if (t->operand && !is_aligned(t, t->access.offset))

@@ -1,5 +1,6 @@
 /* The bodies that cuBLASLt and cuDNN can run, in those libraries' terms:
- * result = relu(product(first, second) + bias + added), where the last three may be left out.
+ * result = relu(product(first, second) + bias + added), where the last three may be left out;
+ * or, for attention, result = softmax(scale * first * transposed second) * values.
  *
  * Sums are float32. The two factors have one type, and the other tensors have the result's. That is
  * the factors' type too, though cuBLASLt can also make float32 of halves. A constant is converted
@@ -12,14 +13,16 @@
 #define GO_CUDA_WORKSPACE_BYTES ((size_t)32 << 20)
 #define GO_CUDA_LIBRARY_ALIGNMENT_BYTES 16 /* Of every tensor that a library is given. */
 
-/* For cuDNN, the first is the input and the second the filters. */
+/* For cuDNN, the first is the input and the second the filters, or they are the queries and the
+ * keys. */
 typedef enum go_cuda_role {
     GO_CUDA_RESULT,
     GO_CUDA_FIRST,
     GO_CUDA_SECOND,
     GO_CUDA_ADDED,
     GO_CUDA_BIAS,
-    GO_CUDA_N_ROLES
+    GO_CUDA_N_ROLES,
+    GO_CUDA_VALUES = GO_CUDA_ADDED
 } go_cuda_role;
 
 /* Column-major, as it is stored. */
@@ -27,6 +30,11 @@ typedef struct go_cuda_matrix {
     int64_t rows, columns, leading, batch_stride;
     bool transposed;
 } go_cuda_matrix;
+
+/* One of attention's tensors, in the order batch, head, token, channel. */
+typedef struct go_cuda_heads {
+    int64_t dim[4], stride[4];
+} go_cuda_heads;
 
 typedef struct go_cuda_call {
     go_cuda_tensor tensor[GO_CUDA_N_ROLES]; /* One that is left out has no operand. */
@@ -40,9 +48,12 @@ typedef struct go_cuda_call {
     bool channels_last;
     int dim[GO_CUDA_ADDED][4]; /* In the order n, c, h, w. */
     int pad[2], stride[2], dilation[2], groups;
+
+    go_cuda_heads heads[GO_CUDA_VALUES + 1];
+    float scale;
 } go_cuda_call;
 
-/* `family` is GO_CUDA_BLAS or GO_CUDA_DNN. False if the body does not fit that library. */
+/* False if the body does not fit the library that `family` names. */
 bool go_cuda_call_of(go_cuda_family_id family, const go_kernel *body, bool tf32,
                      go_cuda_call *call);
 

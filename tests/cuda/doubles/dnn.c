@@ -1,16 +1,6 @@
 /* The double of cuDNN. The real one keeps and judges the descriptors, and the convolution is
  * computed from what it says that they hold: y = act(alpha1 conv(x, w) + alpha2 z + bias). */
-#include <cudnn.h>
-
-#include "cuda/doubles/elements.h"
-
-#define REAL_LIBRARY GO_DOUBLE_CUDNN
-
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-
-#define REQUIRE(condition)                                                                         \
-    if (!(condition))                                                                              \
-    return go_double_misuse("cuDNN: not so that %s", #condition), CUDNN_STATUS_BAD_PARAM
+#include "cuda/doubles/dnn.h"
 
 #define DESCRIPTOR(Kind, name)                                                                     \
     FORWARD(cudnnStatus_t, cudnnCreate##Kind##Descriptor, (cudnn##Kind##Descriptor_t * name),      \
@@ -51,11 +41,6 @@ size_t cudnnGetCudartVersion(void)
 {
     return CUDA_VERSION;
 }
-
-struct cudnnContext {
-    void *token;
-    cudaStream_t stream;
-};
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
 {
@@ -98,14 +83,6 @@ typedef struct convolution {
     void *workspace;
     size_t workspace_bytes;
 } convolution;
-
-static element_type element_type_of(cudnnDataType_t type)
-{
-    return type == CUDNN_DATA_FLOAT      ? FLOAT32
-           : type == CUDNN_DATA_HALF     ? FLOAT16
-           : type == CUDNN_DATA_BFLOAT16 ? BFLOAT16
-                                         : UNKNOWN;
-}
 
 static bool read_tensor(cudnnTensorDescriptor_t descriptor, tensor *t)
 {
@@ -307,10 +284,7 @@ static cudnnStatus_t submit(cudnnHandle_t handle, convolution *c, cudnnConvoluti
     REQUIRE(c->of[X].address && c->of[FILTERS].address && c->of[Y].address);
     for (int i = 0; i < N_TENSORS; i++)
         REQUIRE((uintptr_t)c->of[i].address % 16 == 0);
-    const CUresult result = go_double_enqueue(handle->stream, compute, c, sizeof *c);
-    return result == CUDA_ERROR_OUT_OF_MEMORY ? CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED
-           : result                           ? CUDNN_STATUS_EXECUTION_FAILED
-                                              : CUDNN_STATUS_SUCCESS;
+    return enqueue(handle, compute, c, sizeof *c);
 }
 
 cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void *alpha,

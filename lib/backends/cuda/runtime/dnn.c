@@ -7,44 +7,29 @@
 #include "config.h"
 
 #if HAVE_CUDNN_H
-#include <cudnn.h>
+#include "backends/cuda/runtime/dnn.h"
 
-/* The graph API that replaces these calls needs ten times the code for the same kernels. */
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#define CALLS GO_CUDNN_CALLS
 
-// clang-format off
-#define CALLS(X)                                                                                   \
-    X(cudnnGetVersion) X(cudnnGetCudartVersion) X(cudnnGetErrorString)                             \
-    X(cudnnCreate) X(cudnnDestroy) X(cudnnSetStream)                                               \
-    X(cudnnCreateTensorDescriptor) X(cudnnSetTensor4dDescriptor) X(cudnnDestroyTensorDescriptor)   \
-    X(cudnnCreateFilterDescriptor) X(cudnnSetFilter4dDescriptor) X(cudnnDestroyFilterDescriptor)   \
-    X(cudnnCreateConvolutionDescriptor) X(cudnnSetConvolution2dDescriptor)                         \
-    X(cudnnSetConvolutionGroupCount) X(cudnnSetConvolutionMathType)                                \
-    X(cudnnDestroyConvolutionDescriptor) X(cudnnCreateActivationDescriptor)                        \
-    X(cudnnSetActivationDescriptor) X(cudnnDestroyActivationDescriptor)                            \
-    X(cudnnGetConvolutionForwardAlgorithm_v7) X(cudnnGetConvolutionForwardWorkspaceSize)           \
-    X(cudnnConvolutionForward) X(cudnnConvolutionBiasActivationForward)
-// clang-format on
-
-static struct {
-    CALLS(GO_CUDA_MEMBER)
-} dnn;
+static go_cudnn_calls dnn;
+const go_cudnn_calls *const go_cudnn = &dnn;
 
 static go_cuda_loaded loaded;
 
-#define DNN(name, ...) check(dnn.name(__VA_ARGS__), #name)
-
-static void check(cudnnStatus_t status, const char *call)
+void go_cudnn_check(cudnnStatus_t status, const char *call)
 {
     if (status == CUDNN_STATUS_SUCCESS)
         return;
     const int category = CUDNN_STATUS_CATEGORY(status);
     const bool no_memory = status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
                            status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
+    char reason[256] = "";
+    dnn.cudnnGetLastErrorString(reason, sizeof reason);
     go_fail(no_memory                                   ? GRAPHOPT_ERR_NOMEM
             : category == CUDNN_STATUS_EXECUTION_FAILED ? GRAPHOPT_ERR_DEVICE
                                                         : GRAPHOPT_ERR_UNSUPPORTED,
-            "%s failed (%s)", call, dnn.cudnnGetErrorString(status));
+            "%s failed (%s%s%s)", call, dnn.cudnnGetErrorString(status), *reason ? ": " : "",
+            reason);
 }
 
 static void load_once(void)
@@ -78,7 +63,7 @@ static void *new_handle(go_arena *arena, const go_cuda_device *device)
 {
     cudnnHandle_t *handle = GO_NEW(arena, cudnnHandle_t, 1), made;
     go_cuda_defer(arena, device, destroy_handle, handle);
-    DNN(cudnnCreate, &made);
+    GO_CUDNN(cudnnCreate, &made);
     return *handle = made;
 }
 
@@ -106,7 +91,7 @@ static void destroy_descriptors(void *object)
         (void)dnn.cudnnDestroyActivationDescriptor(held->activation);
 }
 
-static cudnnDataType_t data_type(go_dtype dtype)
+cudnnDataType_t go_cudnn_type(go_dtype dtype)
 {
     return dtype == GO_F16    ? CUDNN_DATA_HALF
            : dtype == GO_BF16 ? CUDNN_DATA_BFLOAT16
@@ -116,34 +101,35 @@ static cudnnDataType_t data_type(go_dtype dtype)
 static void describe_tensor(cudnnTensorDescriptor_t *tensor, cudnnTensorFormat_t format,
                             cudnnDataType_t type, const int *dim)
 {
-    DNN(cudnnCreateTensorDescriptor, tensor);
-    DNN(cudnnSetTensor4dDescriptor, *tensor, format, type, dim[0], dim[1], dim[2], dim[3]);
+    GO_CUDNN(cudnnCreateTensorDescriptor, tensor);
+    GO_CUDNN(cudnnSetTensor4dDescriptor, *tensor, format, type, dim[0], dim[1], dim[2], dim[3]);
 }
 
 static void describe(descriptors *held)
 {
     const go_cuda_call *call = held->call;
     const cudnnTensorFormat_t format = call->channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW;
-    const cudnnDataType_t type = data_type(call->dtype);
+    const cudnnDataType_t type = go_cudnn_type(call->dtype);
     const int *w = call->dim[GO_CUDA_SECOND];
     describe_tensor(&held->x, format, type, call->dim[GO_CUDA_FIRST]);
     describe_tensor(&held->y, format, type, call->dim[GO_CUDA_RESULT]);
     describe_tensor(&held->bias, format, type, (const int[]){ 1, w[0], 1, 1 });
-    DNN(cudnnCreateFilterDescriptor, &held->filters);
-    DNN(cudnnSetFilter4dDescriptor, held->filters, type, format, w[0], w[1], w[2], w[3]);
-    DNN(cudnnCreateConvolutionDescriptor, &held->convolution);
-    DNN(cudnnSetConvolution2dDescriptor, held->convolution, call->pad[0], call->pad[1],
-        call->stride[0], call->stride[1], call->dilation[0], call->dilation[1],
-        CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
-    DNN(cudnnSetConvolutionGroupCount, held->convolution, call->groups);
+    GO_CUDNN(cudnnCreateFilterDescriptor, &held->filters);
+    GO_CUDNN(cudnnSetFilter4dDescriptor, held->filters, type, format, w[0], w[1], w[2], w[3]);
+    GO_CUDNN(cudnnCreateConvolutionDescriptor, &held->convolution);
+    GO_CUDNN(cudnnSetConvolution2dDescriptor, held->convolution, call->pad[0], call->pad[1],
+             call->stride[0], call->stride[1], call->dilation[0], call->dilation[1],
+             CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
+    GO_CUDNN(cudnnSetConvolutionGroupCount, held->convolution, call->groups);
     /* The default allows TF32. The type that is named for tensor cores is meant for halves. */
-    DNN(cudnnSetConvolutionMathType, held->convolution,
-        call->dtype != GO_F32 ? CUDNN_TENSOR_OP_MATH
-        : call->tf32          ? CUDNN_DEFAULT_MATH
-                              : CUDNN_FMA_MATH);
-    DNN(cudnnCreateActivationDescriptor, &held->activation);
-    DNN(cudnnSetActivationDescriptor, held->activation,
-        call->relu ? CUDNN_ACTIVATION_RELU : CUDNN_ACTIVATION_IDENTITY, CUDNN_PROPAGATE_NAN, 0);
+    GO_CUDNN(cudnnSetConvolutionMathType, held->convolution,
+             call->dtype != GO_F32 ? CUDNN_TENSOR_OP_MATH
+             : call->tf32          ? CUDNN_DEFAULT_MATH
+                                   : CUDNN_FMA_MATH);
+    GO_CUDNN(cudnnCreateActivationDescriptor, &held->activation);
+    GO_CUDNN(cudnnSetActivationDescriptor, held->activation,
+             call->relu ? CUDNN_ACTIVATION_RELU : CUDNN_ACTIVATION_IDENTITY, CUDNN_PROPAGATE_NAN,
+             0);
 }
 
 /* Winograd and the FFT mix a whole tile of the input into each output. So they spread NaN, and lose
@@ -178,8 +164,8 @@ static const void *prepare(go_arena *arena, void *handle, const go_cuda_call *ca
     describe(held);
     cudnnConvolutionFwdAlgoPerf_t ranked[2 * CUDNN_CONVOLUTION_FWD_ALGO_COUNT];
     int count = 0;
-    DNN(cudnnGetConvolutionForwardAlgorithm_v7, handle, held->x, held->filters, held->convolution,
-        held->y, GO_COUNT(ranked), &count, ranked);
+    GO_CUDNN(cudnnGetConvolutionForwardAlgorithm_v7, handle, held->x, held->filters,
+             held->convolution, held->y, GO_COUNT(ranked), &count, ranked);
     for (int i = 0; i < count; i++)
         if (ranked[i].status == CUDNN_STATUS_SUCCESS && sums_plainly(ranked[i].algo) &&
             fits(held, handle, ranked[i].algo)) {
@@ -197,11 +183,11 @@ static void launch(void *handle, const void *prepared, const CUdeviceptr *at, CU
     const float one = 1, added = adds;
     const void *x = go_cuda_address(at[GO_CUDA_FIRST]), *w = go_cuda_address(at[GO_CUDA_SECOND]);
     void *y = go_cuda_address(at[GO_CUDA_RESULT]);
-    DNN(cudnnSetStream, handle, stream);
+    GO_CUDNN(cudnnSetStream, handle, stream);
     if (!held->call->tensor[GO_CUDA_BIAS].operand) {
-        DNN(cudnnConvolutionForward, handle, &one, held->x, x, held->filters, w, held->convolution,
-            held->algorithm, go_cuda_address(workspace), GO_CUDA_WORKSPACE_BYTES, &added, held->y,
-            y);
+        GO_CUDNN(cudnnConvolutionForward, handle, &one, held->x, x, held->filters, w,
+                 held->convolution, held->algorithm, go_cuda_address(workspace),
+                 GO_CUDA_WORKSPACE_BYTES, &added, held->y, y);
         return;
     }
     /* The fused call must be given a tensor to add, and does not promise to leave it unread when
@@ -209,10 +195,11 @@ static void launch(void *handle, const void *prepared, const CUdeviceptr *at, CU
     if (!adds)
         GO_CU(cuMemsetD8Async, at[GO_CUDA_RESULT], 0,
               go_type_bytes(&held->call->tensor[GO_CUDA_RESULT].operand->type), stream);
-    DNN(cudnnConvolutionBiasActivationForward, handle, &one, held->x, x, held->filters, w,
-        held->convolution, held->algorithm, go_cuda_address(workspace), GO_CUDA_WORKSPACE_BYTES,
-        &added, held->y, adds ? go_cuda_address(at[GO_CUDA_ADDED]) : y, held->bias,
-        go_cuda_address(at[GO_CUDA_BIAS]), held->activation, held->y, y);
+    GO_CUDNN(cudnnConvolutionBiasActivationForward, handle, &one, held->x, x, held->filters, w,
+             held->convolution, held->algorithm, go_cuda_address(workspace),
+             GO_CUDA_WORKSPACE_BYTES, &added, held->y,
+             adds ? go_cuda_address(at[GO_CUDA_ADDED]) : y, held->bias,
+             go_cuda_address(at[GO_CUDA_BIAS]), held->activation, held->y, y);
 }
 
 const go_cuda_library go_cuda_dnn = { "cuDNN", load, new_handle, prepare, launch };

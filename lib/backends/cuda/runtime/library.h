@@ -20,11 +20,14 @@ typedef struct go_cuda_library {
                    CUstream stream);
 } go_cuda_library;
 
-extern const go_cuda_library go_cuda_blas, go_cuda_dnn;
+/* The last two load the same library, and can use each other's handles. */
+extern const go_cuda_library go_cuda_blas, go_cuda_dnn, go_cuda_dnn_attention;
 
 static inline const go_cuda_library *go_cuda_library_of(go_cuda_family_id family)
 {
-    return family == GO_CUDA_BLAS ? &go_cuda_blas : &go_cuda_dnn;
+    return family == GO_CUDA_BLAS  ? &go_cuda_blas
+           : family == GO_CUDA_DNN ? &go_cuda_dnn
+                                   : &go_cuda_dnn_attention;
 }
 
 #endif
