@@ -263,6 +263,26 @@ GO_TEST_EACH(a_nan_reaches_just_the_outputs_that_read_it, N_DTYPES * 5)
     assert_agrees(family, body);
 }
 
+static void count_exact_offers(const go_request *request, const go_kernel *kernel)
+{
+    const go_algorithm *algorithm = &kernel->algorithm[0];
+    *(int *)request->user += algorithm->id == GO_CUDA_BLAS && !algorithm->changes_rounding;
+}
+
+GO_TEST_EACH(a_relu_that_loses_nan_is_not_offered_as_exact, N_DTYPES)
+{
+    const go_dtype t = dtypes[i];
+    go_body *body = usual_body(arena, GO_CUDA_BLAS, &(layer){ t, t, t, t, .relu = true });
+    go_tensor_set_real(&body->data.at[0], 0, NAN);
+    const bool loses = isinf(error_of(GO_CUDA_BLAS, body));
+    fprintf(stderr, "cuBLASLt's ReLU %s NaN in %s\n", loses ? "loses" : "keeps", go_dtype_name(t));
+    int exact = 0;
+    go_cuda_backend.offer(
+        &(go_request){ go_test_gpu(arena, false), .accept = count_exact_offers, .user = &exact },
+        &body->kernel);
+    ck_assert(!loses || exact == 0);
+}
+
 /* The weights pass over the channel that has the huge value, so every output is small. */
 GO_TEST(a_huge_input_costs_no_other_output_its_digits)
 {
