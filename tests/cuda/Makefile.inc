@@ -20,7 +20,9 @@ if CUDA_DOUBLES
 check_LTLIBRARIES += tests/cuda/libgpu.la
 tests_cuda_libgpu_la_SOURCES = \
 	tests/cuda/cases.c tests/cuda/cases.h \
-	tests/cuda/gpu.c tests/cuda/gpu.h
+	tests/cuda/gpu.c tests/cuda/gpu.h \
+	tests/cuda/listing.c tests/cuda/listing.h \
+	tests/cuda/products.c
 
 cuda_tests = tests/cuda/kernels tests/cuda/libraries tests/cuda/models tests/cuda/runtime \
 	tests/cuda/spills tests/cuda/strictness

@@ -2,12 +2,26 @@
 
 #include <math.h>
 
+#include "backends/cuda/runtime/compiler.h"
+#include "backends/cuda/runtime/device.h"
 #include "backends/cuda/source.h"
+#include "base/table.h"
 #include "graph/evaluate.h"
 
 #define GUARD_ELEMENTS 1024
 
 static void *driver;
+
+/* A real GPU's context takes long to make, so one is held until the process ends. */
+static const go_cuda_device *real_device;
+
+static struct {
+    go_arena *arena;
+    GO_VEC(go_cuda_unit) units;
+    go_table names;
+} foreseen;
+
+int go_test_cuda_refusals;
 
 bool go_test_gpu_is_real(void)
 {
@@ -49,13 +63,27 @@ void *go_test_double_symbol(const char *name)
     return address;
 }
 
+static go_arena *lasting_arena(void)
+{
+    go_arena *arena = go_arena_new();
+    go_arena_give(arena, NULL);
+    return arena;
+}
+
+static const char *cache_folder(void)
+{
+    return go_test_gpu_is_real() ? getenv("GRAPHOPT_TEST_CACHE") : NULL;
+}
+
 const go_target *go_test_gpu(go_arena *arena, bool tf32)
 {
+    const int ordinal = go_double_setting("GRAPHOPT_TEST_GPU", 0);
     if (!go_test_gpu_is_real())
         go_test_load_doubles();
-    const int ordinal = go_double_setting("GRAPHOPT_TEST_GPU", 0);
+    else if (!real_device)
+        real_device = go_cuda_open(lasting_arena(), ordinal);
     const go_target target = go_cuda_target(arena, go_cuda_device_profile(arena, ordinal), ordinal,
-                                            tf32 ? GO_CUDA_TF32 : 0, NULL);
+                                            tf32 ? GO_CUDA_TF32 : 0, cache_folder());
     return GO_COPY(arena, &target, 1);
 }
 
@@ -133,7 +161,7 @@ static go_plan guarded(go_arena *arena, const go_body *body, const go_kernel *ke
     go_body_store_to(fill, whole);
     fill->kernel.algorithm[0].id = GO_CUDA_HOST;
     /* A kernel that splits its work must leave its counters ready for the next launch. */
-    const bool splits = kernel->scratch_bytes && kernel->algorithm[0].id < GO_CUDA_BLAS;
+    const bool splits = kernel->scratch_bytes && go_cuda_is_generated(kernel->algorithm[0].id);
     for (int turn = 0; turn <= splits; turn++) {
         GO_PUSH(arena, &plan.steps, (go_step){ .kernel = fill->kernel });
         GO_PUSH(arena, &plan.steps, (go_step){ .kernel = *kernel });
@@ -146,6 +174,7 @@ static void say_refusal(void *user, const char *message)
 {
     (void)user;
     fprintf(stderr, "%s\n", message);
+    go_test_cuda_refusals++;
     ck_assert_msg(go_test_gpu_is_real(), "%s", message);
 }
 
@@ -158,38 +187,87 @@ static const go_executable *compile_aloud(go_arena *arena, const go_target *targ
     go_frame frame;
     GO_TRY (&frame, &host)
         executable = backend->compile(arena, target, plan, backend->new_weights(arena, target));
-    ck_assert_msg(go_leave(&frame) == GRAPHOPT_OK, "%s", go_last_error());
+    const graphopt_status status = go_leave(&frame);
+    if (status != GRAPHOPT_OK)
+        go_fail(status, "%s", go_last_error());
     return executable;
+}
+
+go_tensor go_test_cuda_answer(go_arena *arena, const go_body *body)
+{
+    const go_plan plan = guarded(arena, body, &body->kernel);
+    go_tensor answer = go_tensor_new(arena, plan.outputs.at);
+    go_test_interpret(&plan, NULL, &answer.data);
+    return answer;
+}
+
+double go_test_cuda_error_from(go_tensor answer, const go_target *target, const go_body *body,
+                               const go_kernel *kernel)
+{
+    go_arena *arena = go_arena_new();
+    const go_backend *backend = target->backend;
+    const go_plan plan = guarded(arena, body, kernel);
+    go_tensor got = go_tensor_new(arena, plan.outputs.at);
+    const go_executable *executable = compile_aloud(arena, target, &plan);
+    backend->run(backend->new_runner(arena, target, NULL), executable, NULL, &got.data, 0,
+                 plan.steps.count, NULL);
+    got.type = answer.type = body->plan.outputs.at[0];
+    const size_t end = go_type_bytes(&got.type);
+    const double error = memcmp((char *)got.data + end, (char *)answer.data + end,
+                                go_type_bytes(plan.outputs.at) - end)
+                             ? INFINITY
+                             : go_tensor_error(&got, &answer);
+    go_arena_free(arena);
+    return error;
 }
 
 double go_test_cuda_error(const go_target *target, const go_body *body, const go_kernel *kernel)
 {
     go_arena *arena = go_arena_new();
-    const go_backend *backend = target->backend;
-    const go_plan plan = guarded(arena, body, kernel);
-    go_tensor got = go_tensor_new(arena, plan.outputs.at), want = go_tensor_new(arena, &got.type);
-    go_test_interpret(&plan, NULL, &want.data);
-    const go_executable *executable = compile_aloud(arena, target, &plan);
-    backend->run(backend->new_runner(arena, target, NULL), executable, NULL, &got.data, 0,
-                 plan.steps.count, NULL);
-    got.type = want.type = body->plan.outputs.at[0];
-    const size_t end = go_type_bytes(&got.type);
-    const double error = memcmp((char *)got.data + end, (char *)want.data + end,
-                                go_type_bytes(plan.outputs.at) - end)
-                             ? INFINITY
-                             : go_tensor_error(&got, &want);
+    const double error =
+        go_test_cuda_error_from(go_test_cuda_answer(arena, body), target, body, kernel);
     go_arena_free(arena);
     return error;
 }
 
+static void remember(const go_cuda_source *source)
+{
+    if (!foreseen.arena)
+        foreseen.arena = lasting_arena();
+    go_arena *arena = foreseen.arena;
+    int *known = go_table_at(arena, &foreseen.names, source->name, strlen(source->name));
+    if (*known >= 0)
+        return;
+    *known = foreseen.units.count;
+    GO_PUSH(arena, &foreseen.units,
+            (go_cuda_unit){ go_strdup(arena, source->name), go_strdup(arena, source->text) });
+}
+
 void go_test_foresee(const go_kernel *kernel)
 {
-    if (go_test_gpu_is_real() || kernel->algorithm[0].id >= GO_CUDA_BLAS ||
-        kernel->stage[0]->anchor == GO_OP_OPAQUE)
+    if (!go_cuda_is_generated(kernel->algorithm[0].id) || kernel->stage[0]->anchor == GO_OP_OPAQUE)
         return;
     go_arena *arena = go_arena_new();
-    ck_assert(!GO_DOUBLE(go_double_foresee)(go_cuda_source_of(arena, kernel).text));
+    const go_cuda_source source = go_cuda_source_of(arena, kernel);
+    if (!go_test_gpu_is_real())
+        ck_assert(!GO_DOUBLE(go_double_foresee)(source.text));
+    else if (cache_folder())
+        remember(&source);
     go_arena_free(arena);
+}
+
+/* A kernel that does not compile fails again when it is run, and is named then. */
+void go_test_compile_foreseen(void)
+{
+    if (!foreseen.arena)
+        return;
+    go_frame frame;
+    GO_TRY (&frame, NULL)
+        go_cuda_compile_units(foreseen.arena, foreseen.units.at, foreseen.units.count,
+                              real_device->arch, cache_folder());
+    (void)go_leave(&frame);
+    go_arena_free(foreseen.arena);
+    memset(&foreseen, 0, sizeof foreseen);
 }
 
 static go_weights *no_weights(go_arena *arena, const go_target *target)
@@ -232,8 +310,8 @@ void go_test_on_gpu(void (*scenario)(go_arena *arena, const go_target *target))
     backend.run = interpret;
     go_target rehearsal = *gpu;
     rehearsal.backend = &backend;
-    if (!go_test_gpu_is_real())
-        scenario(arena, &rehearsal);
+    scenario(arena, &rehearsal);
+    go_test_compile_foreseen();
     scenario(arena, gpu);
     go_arena_free(arena);
     go_test_gpu_is_clean();

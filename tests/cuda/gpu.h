@@ -1,5 +1,7 @@
 /* The GPU that tests run on: the doubles, or with GRAPHOPT_TEST_GPU=N the real GPU of that number.
- * GRAPHOPT_TEST_THOROUGH=1 makes the tests take everything where they would take a sample. */
+ * GRAPHOPT_TEST_THOROUGH=1 makes the tests take everything where they would take a sample. For a
+ * real GPU, GRAPHOPT_TEST_CACHE names a folder for compiled kernels, which can then be compiled
+ * ahead on all the cores. */
 #ifndef GO_TESTS_GPU_H
 #define GO_TESTS_GPU_H
 
@@ -32,10 +34,19 @@ void go_test_interpret(const go_plan *plan, const void *const *inputs, void *con
  * is INFINITY if anything beside the result is written. */
 double go_test_cuda_error(const go_target *target, const go_body *body, const go_kernel *kernel);
 
-/* Lets the double compile this kernel along with others, which is many times quicker. */
-void go_test_foresee(const go_kernel *kernel);
+/* The same in two parts, for a body that has many kernels. */
+go_tensor go_test_cuda_answer(go_arena *arena, const go_body *body);
+double go_test_cuda_error_from(go_tensor answer, const go_target *target, const go_body *body,
+                               const go_kernel *kernel);
 
-/* Calls `scenario` with a GPU, and then go_test_gpu_is_clean(). For the doubles there is first a
+/* How often a real library has refused a call there, so that a generated kernel ran instead. */
+extern int go_test_cuda_refusals;
+
+/* Kernels that are foreseen are compiled together, which is many times quicker. */
+void go_test_foresee(const go_kernel *kernel);
+void go_test_compile_foreseen(void);
+
+/* Calls `scenario` with a GPU, and then go_test_gpu_is_clean(). There is first a
  * rehearsal, with a target that foresees the same plans' kernels and interprets them. */
 void go_test_on_gpu(void (*scenario)(go_arena *arena, const go_target *target));
 

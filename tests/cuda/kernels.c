@@ -1,52 +1,179 @@
-/* Each kernel against the reference. */
+/* Each kernel against the reference. The environment may narrow that:
+ *   GRAPHOPT_TEST_ONLY     to kernels whose label holds this text, such as "by tensor-warp"
+ *   GRAPHOPT_TEST_SHARES   to one in so many cases, and GRAPHOPT_TEST_SHARE says which, from 0
+ *   GRAPHOPT_TEST_SECONDS  to those that are reached in this time */
+#include <math.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
 #include "cuda/cases.h"
 #include "cuda/gpu.h"
 
-GO_TEST_EACH(every_kernel_gives_the_reference_answer, GO_TEST_CUDA_GROUPS)
+/* Kernels that NVRTC compiles between two looks at the clock. */
+#define BATCH 8
+#define MOST_CRASHES 6
+
+typedef struct trial {
+    const go_test_cuda_case *test;
+    const go_test_cuda_variant *variant;
+    go_tensor *answer; /* The case's. It has no data until it is needed. */
+    double place;      /* Of the case in its group, from 0 to 1. */
+    int serial;
+} trial;
+
+typedef GO_VEC(trial) trials;
+
+/* A fault loses a context for good, so a child runs the trials, and another goes on after it. */
+typedef struct progress {
+    int next, count, n_sampled, n_wrong;
+    char label[256]; /* Of the kernel that is running, if any. */
+} progress;
+
+/* Within a rank the groups advance together, so that each is seen early. */
+static int by_urgency(const void *left, const void *right)
 {
-    go_arena *own = go_arena_new();
-    const go_target *gpu = go_test_gpu(own, false);
-    const go_test_cuda_cases cases = go_test_cuda_group(own, gpu, i);
-    int n_kernels = 0, n_wrong = 0;
-    for (const go_test_cuda_case *test = cases.at; test < cases.at + cases.count; test++)
-        for (int k = 0; k < test->kernels.count; k++)
-            go_test_foresee(&test->kernels.at[k]);
-    for (const go_test_cuda_case *test = cases.at; test < cases.at + cases.count; test++)
-        for (const go_kernel *k = test->kernels.at; k < test->kernels.at + test->kernels.count;
-             k++) {
-            /* One unit in a half's last place. Winograd and the FFT are cuDNN's to choose. */
-            const go_dtype dtype = go_cuda_last_stage(k)->out.type.dtype;
-            const double tolerance = dtype == GO_BF16                    ? 0x1p-7
-                                     : dtype == GO_F16                   ? 0x1p-10
-                                     : k->algorithm[0].id == GO_CUDA_DNN ? 1e-4
-                                                                         : 1e-5;
-            const double error = go_test_cuda_error(gpu, test->body, k);
-            n_kernels++;
-            if (error <= tolerance)
+    const trial *a = left, *b = right;
+    if (a->variant->rank != b->variant->rank)
+        return a->variant->rank - b->variant->rank;
+    return a->place < b->place ? -1 : a->place > b->place ? 1 : b->serial - a->serial;
+}
+
+static trials list_trials(go_arena *arena, int first_group, int end_group)
+{
+    const go_target *gpu = go_test_gpu(arena, false);
+    const char *only = getenv("GRAPHOPT_TEST_ONLY");
+    const int shares = go_double_setting("GRAPHOPT_TEST_SHARES", 1);
+    const int share = go_double_setting("GRAPHOPT_TEST_SHARE", 0);
+    ck_assert(share >= 0 && share < shares);
+    trials all = { 0 };
+    for (int group = first_group, seen = 0; group < end_group; group++) {
+        const go_test_cuda_cases cases = go_test_cuda_group(arena, gpu, group);
+        for (int c = 0; c < cases.count; c++) {
+            const go_test_cuda_case *test = &cases.at[c];
+            if (seen++ % shares != share)
                 continue;
-            n_wrong++;
-            fprintf(stderr, "%s by %s, variant %d, is off by %g\n", test->name,
-                    k->algorithm[0].name, k->algorithm[0].param[0], error);
+            trial made = { test, NULL, GO_NEW(arena, go_tensor, 1), (double)c / cases.count };
+            for (int v = 0; v < test->variants.count; v++) {
+                made.variant = &test->variants.at[v];
+                made.serial = all.count;
+                if (!only || strstr(go_test_cuda_label(arena, test, &made.variant->kernel), only))
+                    GO_PUSH(arena, &all, made);
+            }
         }
-    fprintf(stderr, "%d kernels, from %s on\n", n_kernels, cases.at[0].name);
-    ck_assert_int_eq(n_wrong, 0);
-    go_arena_free(own);
+    }
+    if (all.count)
+        qsort(all.at, (size_t)all.count, sizeof *all.at, by_urgency);
+    return all;
+}
+
+/* One unit in the last place of each type that a value is rounded to. */
+static double tolerance_of(const go_kernel *kernel)
+{
+    double operands = 0, handed_on = 0;
+    for (int s = 0; s < kernel->n_stages; s++) {
+        operands = fmax(operands, kernel->algorithm[s].epsilon);
+        if (s < kernel->n_stages - 1)
+            handed_on = fmax(handed_on, go_half_epsilon(kernel->stage[s]->out.type.dtype));
+    }
+    const double result = go_half_epsilon(go_cuda_last_stage(kernel)->out.type.dtype);
+    return fmax(fmax(operands, handed_on) + result, 1e-5);
+}
+
+static void run_trial(go_arena *arena, const trial *own, progress *shared)
+{
+    const go_test_cuda_case *test = own->test;
+    const go_kernel *kernel = &own->variant->kernel;
+    snprintf(shared->label, sizeof shared->label, "%s", go_test_cuda_label(arena, test, kernel));
+    if (!own->answer->data)
+        *own->answer = go_test_cuda_answer(arena, test->body);
+    const double error = go_test_cuda_error_from(*own->answer, test->target, test->body, kernel);
+    if (error > tolerance_of(kernel)) {
+        shared->n_wrong++;
+        fprintf(stderr, "%s is off by %g, not %g\n", shared->label, error, tolerance_of(kernel));
+    }
+    shared->label[0] = '\0';
+}
+
+static void run_trials(int first_group, int end_group, double end_ns, progress *shared)
+{
+    go_arena *arena = go_arena_new();
+    const trials all = list_trials(arena, first_group, end_group);
+    shared->count = all.count;
+    shared->n_sampled = 0;
+    for (int t = 0; t < all.count; t++)
+        shared->n_sampled += all.at[t].variant->rank == 0;
+    do {
+        const int batch = go_test_gpu_is_real() ? BATCH : all.count;
+        const int end = all.count - shared->next < batch ? all.count : shared->next + batch;
+        for (int t = shared->next; t < end; t++)
+            go_test_foresee(&all.at[t].variant->kernel);
+        go_test_compile_foreseen();
+        for (; shared->next < end; shared->next++)
+            run_trial(arena, &all.at[shared->next], shared);
+    } while (shared->next < all.count && go_now_ns() < end_ns);
+    go_arena_free(arena);
     go_test_gpu_is_clean();
 }
 
+static bool child_runs_trials(int first_group, int end_group, double end_ns, progress *shared)
+{
+    const pid_t child = fork();
+    if (child == 0) {
+        go_frame frame;
+        GO_TRY (&frame, NULL)
+            run_trials(first_group, end_group, end_ns, shared);
+        const bool failed = go_leave(&frame) != GRAPHOPT_OK;
+        if (failed)
+            fprintf(stderr, "%s\n", go_last_error());
+        exit(failed);
+    }
+    int status;
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    return status == 0;
+}
+
+/* A real GPU takes all the groups in one context. */
+GO_TEST_EACH(every_kernel_gives_the_reference_answer,
+             go_test_gpu_is_real() ? 1 : GO_TEST_CUDA_GROUPS)
+{
+    setenv("GO_DOUBLE_ARCH", "90", false);
+    const int end_group = go_test_gpu_is_real() ? GO_TEST_CUDA_GROUPS : i + 1;
+    const double end_ns = go_now_ns() + 1e9 * go_double_setting("GRAPHOPT_TEST_SECONDS", INT32_MAX);
+    progress *shared =
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    ck_assert(shared != MAP_FAILED);
+    for (int crashes = 1; !child_runs_trials(i, end_group, end_ns, shared); crashes++) {
+        if (!shared->label[0])
+            exit(EXIT_FAILURE); /* It was no kernel's fault, and the child has said why. */
+        fprintf(stderr, "%s did not finish\n", shared->label);
+        shared->label[0] = '\0';
+        shared->n_wrong++;
+        if (++shared->next == shared->count || crashes == MOST_CRASHES)
+            break;
+    }
+    fprintf(stderr, "%d kernels were run of %d, of which the first %d are the sample\n",
+            shared->next, shared->count, shared->n_sampled);
+    ck_assert_int_eq(shared->n_wrong, 0);
+    if (!shared->next)
+        go_test_skip("no kernel was chosen");
+}
+
 /* The doubles always round where they may. A real library need not. */
-GO_TEST_EACH(only_tf32_lets_a_library_round_its_operands, 2)
+GO_TEST_EACH(only_tf32_lets_a_library_round_its_operands,
+             getenv("GRAPHOPT_TEST_ONLY") || go_double_setting("GRAPHOPT_TEST_SHARE", 0) ? 0 : 2)
 {
     const go_target *gpu = go_test_gpu(arena, true);
     const go_test_cuda_cases cases =
         go_test_cuda_group(arena, gpu, i ? GO_TEST_CUDA_CONVOLUTIONS : GO_TEST_CUDA_MATMULS);
     for (const go_test_cuda_case *test = cases.at; test < cases.at + cases.count; test++)
-        for (const go_kernel *k = test->kernels.at; k < test->kernels.at + test->kernels.count;
-             k++) {
-            if (k->algorithm[0].id < GO_CUDA_BLAS)
+        for (int v = 0; v < test->variants.count; v++) {
+            const go_kernel *kernel = &test->variants.at[v].kernel;
+            if (!go_cuda_is_library(kernel->algorithm[0].id))
                 continue;
-            const double error = go_test_cuda_error(gpu, test->body, k);
+            const double error = go_test_cuda_error(gpu, test->body, kernel);
             ck_assert_msg(error < 5e-3 && (go_test_gpu_is_real() || error > 1e-4),
-                          "%s by %s is off by %g", test->name, k->algorithm[0].name, error);
+                          "%s is off by %g", go_test_cuda_label(arena, test, kernel), error);
         }
 }

@@ -8,7 +8,7 @@
 
 static void onnx_tests(go_arena *arena, const go_target *target)
 {
-    go_test_conformance(arena, target, 1);
+    go_test_conformance(arena, target, go_test_gpu_is_real() && !go_test_is_thorough() ? 11 : 1);
 }
 
 GO_TEST(onnx_s_own_tests_pass)

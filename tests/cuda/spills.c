@@ -57,13 +57,13 @@ GO_TEST_EACH(kernels_compile_with_no_spills, SOURCES ? 0 : GO_TEST_CUDA_GROUPS *
     GO_VEC(go_cuda_unit) units = { 0 };
     int seen = 0;
     for (const go_test_cuda_case *test = cases.at; test < cases.at + cases.count; test++)
-        for (const go_kernel *k = test->kernels.at; k < test->kernels.at + test->kernels.count; k++)
-            if (k->algorithm[0].id < GO_CUDA_BLAS && is_taken(group, seen++, arch)) {
-                const char *name = go_format(arena, "%s by %s, variant %d", test->name,
-                                             k->algorithm[0].name, k->algorithm[0].param[0]);
-                const go_cuda_unit unit = { name, go_cuda_source_of(arena, k).text };
-                GO_PUSH(arena, &units, unit);
-            }
+        for (int v = 0; v < test->variants.count; v++) {
+            const go_kernel *k = &test->variants.at[v].kernel;
+            if (go_cuda_is_generated(k->algorithm[0].id) && is_taken(group, seen++, arch))
+                GO_PUSH(arena, &units,
+                        (go_cuda_unit){ go_test_cuda_label(arena, test, k),
+                                        go_cuda_source_of(arena, k).text });
+        }
     assert_no_spills(arena, units.at, units.count, archs[arch]);
 }
 
