@@ -5,6 +5,13 @@ EXTRA_DIST += $(cuda_driver_double) tests/cuda/doubles/builtins.cuh tests/cuda/d
 
 cuda_dnn_double = tests/cuda/doubles/dnn.c tests/cuda/doubles/dnn.h \
 	tests/cuda/doubles/dnn_attention.c
+
+# It takes the place of the runtime, so that every build tests what one without the toolkit says.
+check_PROGRAMS += tests/cuda/absent
+tests_cuda_absent_SOURCES = tests/cuda/absent.c lib/backends/cuda/absent.c
+tests_cuda_absent_CPPFLAGS = $(AM_CPPFLAGS)
+tests_cuda_absent_LDADD = $(API_TEST_LIBS)
+
 cuda_driver_double = \
 	tests/cuda/doubles/double.h \
 	tests/cuda/doubles/driver.c tests/cuda/doubles/driver.h \
@@ -36,7 +43,8 @@ tests_cuda_libraries_LDADD = $(cuda_test_libs)
 tests_cuda_libraries_LDFLAGS = $(ASAN_LDFLAGS)
 tests_cuda_models_LDADD = $(cuda_test_libs)
 tests_cuda_models_LDFLAGS = $(ASAN_LDFLAGS)
-tests_cuda_runtime_SOURCES = tests/cuda/runtime.c tests/cuda/launches.c tests/cuda/subject.h
+tests_cuda_runtime_SOURCES = tests/cuda/runtime.c tests/cuda/launches.c tests/cuda/loading.c \
+	tests/cuda/subject.h
 tests_cuda_runtime_LDADD = tests/cuda/libgpu.la $(API_TEST_LIBS)
 $(tests_cuda_runtime_OBJECTS): | tests/cuda/paths.h
 tests_cuda_strictness_LDADD = $(cuda_test_libs)

@@ -29,6 +29,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cuda/runtime/dnn.c lib/backends/cuda/runtime/dnn.h \
 	lib/backends/cuda/runtime/dnn_attention.c \
 	lib/backends/cuda/runtime/executable.c lib/backends/cuda/runtime/executable.h \
+	lib/backends/cuda/runtime/finder.c lib/backends/cuda/runtime/finder.h \
 	lib/backends/cuda/runtime/launcher.c lib/backends/cuda/runtime/launcher.h \
 	lib/backends/cuda/runtime/library.h \
 	lib/backends/cuda/runtime/loader.c lib/backends/cuda/runtime/loader.h \

@@ -2,7 +2,6 @@
 #include "backends/cuda/runtime/library.h"
 
 #include <pthread.h>
-#include <stdio.h>
 
 #include "config.h"
 
@@ -35,14 +34,7 @@ void go_cudnn_check(cudnnStatus_t status, const char *call)
 static void load_once(void)
 {
     static const char *const symbols[] = { CALLS(GO_CUDA_SYMBOL) NULL };
-    if (!go_cuda_bind("libcudnn", CUDNN_MAJOR, CUDNN_MAJOR, symbols, &dnn, &loaded))
-        return;
-    const size_t version = dnn.cudnnGetVersion(), needs = dnn.cudnnGetCudartVersion() / 1000;
-    const go_cuda_loaded *driver = go_cuda_load_driver();
-    loaded.usable = !driver->usable || (int)needs <= driver->major;
-    snprintf(loaded.detail.str, sizeof loaded.detail.str, "%zu.%zu.%zu%s", version / 10000,
-             version / 100 % 100, version % 100,
-             loaded.usable ? "" : ", which needs a newer driver");
+    go_cuda_bind_dnn(CUDNN_MAJOR, symbols, &dnn, &loaded);
 }
 
 static const go_cuda_loaded *load(void)

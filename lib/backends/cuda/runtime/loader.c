@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "config.h"
+#include "backends/cuda/runtime/finder.h"
 
 struct go_cuda_driver go_cu;
 struct go_cuda_nvrtc go_nvrtc;
@@ -34,18 +34,8 @@ static bool fill(void *library, const char *const *symbols, void *table, go_cuda
 bool go_cuda_bind(const char *stem, int newest, int oldest, const char *const *symbols, void *table,
                   go_cuda_loaded *loaded)
 {
-    static const char *const folders[] = { "", GO_CUDA_LIBDIR "/" };
-    for (int f = 0; f < GO_COUNT(folders); f++)
-        for (int major = newest; major >= oldest; major--) {
-            char path[PATH_MAX];
-            snprintf(path, sizeof path, "%s%s.so.%d", folders[f], stem, major);
-            void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-            if (library)
-                return fill(library, symbols, table, loaded);
-            if (f == 0 && major == newest)
-                SAY(loaded, "%.180s; install it, or add its folder to LD_LIBRARY_PATH", dlerror());
-        }
-    return false;
+    void *library = go_cuda_find(stem, newest, oldest, &loaded->detail);
+    return library && fill(library, symbols, table, loaded);
 }
 
 go_short_text go_cuda_error_text(CUresult result)
@@ -116,38 +106,35 @@ const go_cuda_loaded *go_cuda_load_driver(void)
 
 int go_cuda_newest_major(void)
 {
-    const int built_with = CUDA_VERSION / 1000;
-    return go_cuda_load_driver()->usable && driver.major < built_with ? driver.major : built_with;
+    return go_cuda_load_driver()->usable ? driver.major : CUDA_VERSION / 1000;
 }
 
 /* NVRTC opens its built-ins by name, which fails where its own folder is not searched. */
-static void load_builtins(void)
+static void *find_nvrtc(int newest, int oldest, go_cuda_loaded *loaded)
 {
-    Dl_info info;
-    void *address;
-    memcpy(&address, &go_nvrtc.nvrtcVersion, sizeof address);
-    const char *slash = dladdr(address, &info) ? strrchr(info.dli_fname, '/') : NULL;
-    if (!slash)
-        return;
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(slash - info.dli_fname),
-             info.dli_fname, nvrtc.major, nvrtc.minor);
-    (void)dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    static const char *const symbols[] = { "nvrtcVersion", NULL };
+    __typeof__(nvrtcVersion) *version;
+    void *library = go_cuda_find("libnvrtc", newest, oldest, &loaded->detail);
+    if (!library || !fill(library, symbols, (void *)&version, loaded))
+        return NULL;
+    if (version(&loaded->major, &loaded->minor) != NVRTC_SUCCESS) {
+        SAY(loaded, "it does not give its version");
+        return NULL;
+    }
+    char name[64], file[PATH_MAX];
+    snprintf(name, sizeof name, "libnvrtc-builtins.so.%d.%d", loaded->major, loaded->minor);
+    if (go_cuda_beside(library, name, file, sizeof file))
+        (void)dlopen(file, RTLD_NOW | RTLD_LOCAL);
+    return library;
 }
 
 static void load_nvrtc(void)
 {
     static const char *const symbols[] = { GO_CUDA_NVRTC_CALLS(GO_CUDA_SYMBOL) NULL };
-    if (!go_cuda_bind("libnvrtc", go_cuda_newest_major(), GO_CUDA_OLDEST_MAJOR, symbols, &go_nvrtc,
-                      &nvrtc))
-        return;
-    nvrtc.usable = go_nvrtc.nvrtcVersion(&nvrtc.major, &nvrtc.minor) == NVRTC_SUCCESS;
-    if (nvrtc.usable) {
+    void *library = find_nvrtc(go_cuda_newest_major(), GO_CUDA_OLDEST_MAJOR, &nvrtc);
+    nvrtc.usable = library && fill(library, symbols, &go_nvrtc, &nvrtc);
+    if (nvrtc.usable)
         SAY(&nvrtc, "%d.%d", nvrtc.major, nvrtc.minor);
-        load_builtins();
-    } else {
-        SAY(&nvrtc, "it does not give its version");
-    }
 }
 
 const go_cuda_loaded *go_cuda_load_nvrtc(void)
@@ -155,4 +142,60 @@ const go_cuda_loaded *go_cuda_load_nvrtc(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_nvrtc);
     return &nvrtc;
+}
+
+/* A part beside the library is of the same release, so no other is looked for. */
+static bool has_dnn_part(void *library, const char *stem, int major, go_cuda_loaded *loaded)
+{
+    char name[64], file[PATH_MAX];
+    go_short_text why;
+    snprintf(name, sizeof name, "%s.so.%d", stem, major);
+    if (!go_cuda_beside(library, name, file, sizeof file)) {
+        if (go_cuda_find(stem, major, major, &why))
+            return true;
+    } else if (dlopen(file, RTLD_NOW | RTLD_LOCAL)) {
+        return true;
+    } else {
+        snprintf(why.str, sizeof why.str, "%s", dlerror());
+    }
+    SAY(loaded, "a part of it cannot be loaded: %.220s", why.str);
+    return false;
+}
+
+/* cuDNN opens all of these by name when it first needs them, and then finds them in the process. */
+void go_cuda_bind_dnn(int major, const char *const *symbols, void *table, go_cuda_loaded *loaded)
+{
+    static const char *const parts[] = {
+        "libcudnn_graph",
+        "libcudnn_ops",
+        "libcudnn_cnn",
+        "libcudnn_heuristic",
+        "libcudnn_engines_precompiled",
+        "libcudnn_engines_runtime_compiled",
+    };
+    static const char *const askers[] = { "cudnnGetVersion", "cudnnGetCudartVersion", NULL };
+    struct {
+        size_t (*version)(void), (*cuda_version)(void);
+    } ask;
+    void *library = go_cuda_find("libcudnn", major, major, &loaded->detail);
+    if (!library || !fill(library, askers, &ask, loaded) || !fill(library, symbols, table, loaded))
+        return;
+    for (int i = 0; i < GO_COUNT(parts); i++)
+        if (!has_dnn_part(library, parts[i], major, loaded))
+            return;
+    const int version = (int)ask.version(), cuda = (int)(ask.cuda_version() / 1000);
+    const int minor = version / 100 % 100, patch = version % 100;
+    loaded->major = version / 10000;
+    loaded->minor = minor;
+    go_cuda_loaded other = { 0 };
+    if (go_cuda_load_driver()->usable && cuda > driver.major) {
+        SAY(loaded, "%d.%d.%d, which needs a newer driver", loaded->major, minor, patch);
+    } else if (!go_cuda_find("libcublasLt", cuda, cuda, &other.detail) ||
+               !find_nvrtc(cuda, cuda, &other)) {
+        SAY(loaded, "%d.%d.%d, which needs cuBLASLt and NVRTC of CUDA %d: %.170s", loaded->major,
+            minor, patch, cuda, other.detail.str);
+    } else {
+        SAY(loaded, "%d.%d.%d", loaded->major, minor, patch);
+        loaded->usable = true;
+    }
 }

@@ -68,11 +68,13 @@ typedef struct go_cuda_loaded {
 const go_cuda_loaded *go_cuda_load_driver(void);
 const go_cuda_loaded *go_cuda_load_nvrtc(void);
 
-/* Fills `table` from STEM.so.MAJOR, for the greatest major from `newest` down to `oldest` that the
- * dynamic linker finds, or else that the toolkit named at build time has. Returns whether it did.
- */
+/* Fills `table` from the library that go_cuda_find() gives. Returns whether it did. */
 bool go_cuda_bind(const char *stem, int newest, int oldest, const char *const *symbols, void *table,
                   go_cuda_loaded *loaded);
+
+/* The same for cuDNN, which aborts the process if it misses one of its parts, or the cuBLASLt of
+ * its own CUDA version. So all that it needs is loaded first. It fills in all of `loaded`. */
+void go_cuda_bind_dnn(int major, const char *const *symbols, void *table, go_cuda_loaded *loaded);
 
 /* The newest major version of the toolkit that this machine's driver can serve. */
 int go_cuda_newest_major(void);
