@@ -2,6 +2,7 @@
 #ifndef GO_BACKENDS_CUDA_DEVICE_H
 #define GO_BACKENDS_CUDA_DEVICE_H
 
+#include "backends/cuda/family.h"
 #include "backends/cuda/runtime/loader.h"
 
 #define GO_CUDA_ALIGNMENT_BYTES 256 /* What cuMemAlloc() gives, and what workspaces need. */
@@ -15,6 +16,10 @@ typedef struct go_cuda_device {
 
 /* Retains the context until the arena is freed. Fails with the cause if the GPU cannot be used. */
 const go_cuda_device *go_cuda_open(go_arena *arena, int ordinal);
+
+/* Fails unless the GPU can make the launch, which may have been planned for another. */
+void go_cuda_check_fit(const go_cuda_device *device, const go_cuda_launch *launch,
+                       const char *algorithm);
 
 /* Calls `work` with the context current, and puts back the caller's, even on failure. Arenas that
  * `work` makes die when it returns, unless it gives them away. */

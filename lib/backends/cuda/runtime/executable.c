@@ -1,6 +1,5 @@
 #include "backends/cuda/runtime/executable.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "backends/cuda/machine.h"
@@ -123,26 +122,6 @@ static bool build_for_library(builder *build, int index)
     return true;
 }
 
-/* A plan may have been made for another GPU. */
-static void check_fit(const go_cuda_device *device, const go_cuda_step *step)
-{
-    const go_cuda_launch *launch = &step->launch;
-    go_short_text need;
-    if (launch->only_arch && device->arch != launch->only_arch)
-        snprintf(need.str, sizeof need.str, "sm_%d exactly", launch->only_arch);
-    else if (device->arch < launch->least_arch)
-        snprintf(need.str, sizeof need.str, "sm_%d or later", launch->least_arch);
-    else if (launch->shared_bytes > device->most_shared_bytes)
-        snprintf(need.str, sizeof need.str, "%d bytes of shared memory", launch->shared_bytes);
-    else
-        return;
-    go_fail(GRAPHOPT_ERR_DEVICE,
-            "the plan was made for another GPU: its '%s' needs %s, and this one is sm_%d with %d "
-            "bytes of shared memory; plan again with --device cuda",
-            go_cuda_algorithms[step->kernel->algorithm[0].id], need.str, device->arch,
-            device->most_shared_bytes);
-}
-
 static void build_generated(builder *build, int index)
 {
     go_executable *executable = build->executable;
@@ -150,7 +129,8 @@ static void build_generated(builder *build, int index)
     go_arena *arena = go_arena_new();
     const go_cuda_source source = go_cuda_source_of(arena, step->kernel);
     step->launch = source.launch;
-    check_fit(executable->device, step);
+    go_cuda_check_fit(executable->device, &source.launch,
+                      go_cuda_algorithms[step->kernel->algorithm[0].id]);
     need_scratch(build, source.launch.scratch_bytes);
     if (source.may_fault)
         executable->n_checked = index + 1;
