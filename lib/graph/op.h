@@ -149,6 +149,11 @@ extern const go_op_info go_ops[GO_N_OPS];
 /* Widens `shape` to cover `other`, as a map does. Returns false if they are known not to fit. */
 bool go_broadcast(go_dims *dims, go_type *shape, const go_type *other);
 
+static inline bool go_is_contraction(go_op op)
+{
+    return op == GO_OP_MATMUL || op == GO_OP_CONV || op == GO_OP_CONV_TRANSPOSE;
+}
+
 go_op go_op_named(const char *name); /* GO_OP_NONE if there is none. */
 
 /* The arithmetic that the plain algorithm does, with a multiply-add as 2. For known dimensions. */

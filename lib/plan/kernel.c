@@ -15,7 +15,12 @@ const char *go_stage_kind(const go_stage *stage)
 go_dtype go_stage_reads_as(const go_stage *stage, int i)
 {
     const go_dtype stored = stage->operand[i].type.dtype;
-    bool widens = i < stage->n_anchor_operands && stage->instr[0].dtype == GO_F32;
+    /* These take a half as it is: an anchor that gives one, an opaque one, and a cast of 16 bits.
+     */
+    const go_dtype result = stage->instr[0].dtype;
+    bool widens = i < stage->n_anchor_operands && !go_dtype_is_half(result) &&
+                  stage->anchor != GO_OP_OPAQUE &&
+                  !(stage->anchor == GO_OP_BIT_CAST && go_dtype_bytes(result) == 2);
     for (const go_instr *at = stage->instr; at < stage->instr + stage->n_instrs; at++)
         widens |= at->op == GO_OP_INPUT && at->arg[0] == i && at->dtype == GO_F32;
     return widens && go_dtype_is_half(stored) ? GO_F32 : stored;

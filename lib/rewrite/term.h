@@ -38,9 +38,4 @@ static inline int go_term_arity(const go_term *term, go_id value)
     return go_term_node(term, value)->constant ? 0 : go_term_node(term, value)->n_in;
 }
 
-static inline bool go_is_contraction(go_op op)
-{
-    return op == GO_OP_MATMUL || op == GO_OP_CONV || op == GO_OP_CONV_TRANSPOSE;
-}
-
 #endif

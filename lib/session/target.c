@@ -104,7 +104,8 @@ const go_target *go_target_open(go_arena *arena, const go_target_options *option
     go_target *target = GO_NEW(arena, go_target, 1);
     if (gpu >= 0)
         *target = go_cuda_target(arena, profile ? profile : own_gpu_profile(arena, options, gpu),
-                                 gpu, math_of(options), options->cache_folder);
+                                 gpu, math_of(options) | (profile ? 0U : GO_CUDA_AT_HAND),
+                                 options->cache_folder);
     else
         *target = go_cpu_target(arena, profile ? profile : own_cpu_profile(arena, options),
                                 options->threads);

@@ -11,7 +11,7 @@
 
 static const go_target *target_named(go_arena *arena, const char *name, bool tf32)
 {
-    return go_target_open(arena, &(go_target_options){ .profile = name, .tf32 = tf32 });
+    return go_target_open(arena, &(go_target_options){ .profile = name, .tf32_matmul = tf32 });
 }
 
 static const go_plan *plan_of(go_arena *arena, const go_target *target, const char *text)
@@ -58,13 +58,18 @@ GO_TEST_EACH(a_large_product_is_priced_near_the_peak, 4)
     ck_assert_msg(ns > peak_ns && ns < 2 * peak_ns, "%g ns, where the peak gives %g", ns, peak_ns);
 }
 
+static const char *math_of(go_arena *arena, const go_target *target, const char *text)
+{
+    return go_cuda_math_name(&plan_of(arena, target, text)->steps.at->kernel);
+}
+
 GO_TEST(tf32_is_used_only_when_asked_for_and_present)
 {
     const go_target *plain = target_named(arena, "a100", false);
     const go_target *tf32 = target_named(arena, "a100", true);
-    ck_assert_str_eq(go_cuda_math_name(plain), "float32");
-    ck_assert_str_eq(go_cuda_math_name(tf32), "tf32");
-    ck_assert_str_eq(go_cuda_math_name(target_named(arena, "t4", true)), "float32");
+    ck_assert_str_eq(math_of(arena, plain, PRODUCT(2048)), "float32");
+    ck_assert_str_eq(math_of(arena, tf32, PRODUCT(2048)), "tf32");
+    ck_assert_str_eq(math_of(arena, target_named(arena, "t4", true), PRODUCT(2048)), "float32");
     ck_assert(!plan_of(arena, plain, PRODUCT(2048))->steps.at->kernel.algorithm->changes_rounding);
     ck_assert(plan_of(arena, tf32, PRODUCT(2048))->steps.at->kernel.algorithm->changes_rounding);
 }

@@ -54,9 +54,10 @@ static const char *advice_on(const explainer *e, int index)
         return "It is too small to pay for its launch. A larger batch would share that cost.";
     if (price->bound == GO_BOUND_MEMORY)
         return advice_on_traffic(e, index);
-    const char *more = target->backend != &go_cuda_backend         ? "more cores"
-                       : strcmp(go_cuda_math_name(target), "tf32") ? "'--math tf32'"
-                                                                   : "a faster GPU";
+    const char *math = go_cuda_math_name(&step->kernel);
+    const char *more = target->backend != &go_cuda_backend ? "more cores"
+                       : math && !strcmp(math, "float32")  ? "'--math tf32'"
+                                                           : "a faster GPU";
     return go_format(e->arena,
                      "Arithmetic bounds it, at %.0f GFLOP/s. Only smaller shapes or %s would help.",
                      price->flops / price->cost_ns, more);

@@ -250,13 +250,42 @@ go_session *subject_session(subject *s)
     return go_session_new(s->arena, engine, NULL);
 }
 
+static void add_once(go_text *list, const char *name)
+{
+    if (name && !strstr(go_format(list->arena, ", %s,", go_text_string(list)),
+                        go_format(list->arena, ", %s,", name)))
+        go_text_add(list, "%s%s", list->length ? ", " : "", name);
+}
+
+static void add_gpu_notes(go_arena *arena, go_report *report)
+{
+    go_text math = { .arena = arena }, guessed = { .arena = arena };
+    for (int i = 0; i < report->plan->steps.count; i++) {
+        const go_kernel *kernel = &report->plan->steps.at[i].kernel;
+        add_once(&math, go_cuda_math_name(kernel));
+        if (go_cuda_price_is_guessed(report->target, kernel))
+            add_once(&guessed, kernel->algorithm[kernel->n_stages - 1].name);
+    }
+    if (!math.length || !strcmp(go_text_string(&math), "float32"))
+        go_report_note(report, "the arithmetic is float32");
+    else
+        go_report_note(report,
+                       "the arithmetic is %s for products, and float32 for sums and all else",
+                       go_text_string(&math));
+    if (guessed.length)
+        go_report_note(report,
+                       "the profile has no measure of %s, so those times are guessed; run "
+                       "'graphopt calibrate --device cuda'",
+                       go_text_string(&guessed));
+}
+
 void subject_add_notes(const subject *s, go_report *report)
 {
     const go_profile *profile = report->target->profile;
     if (*s->assumed)
         go_report_note(report, ASSUMED_FORMAT, s->assumed);
     if (report->target->backend == &go_cuda_backend)
-        go_report_note(report, "the arithmetic is %s", go_cuda_math_name(report->target));
+        add_gpu_notes(s->arena, report);
     if (s->saved || !profile)
         return;
     if (profile->grade == GO_PROFILE_ESTIMATED)

@@ -2,6 +2,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cuda/attention.c lib/backends/cuda/attention.h \
 	lib/backends/cuda/backend.c \
 	lib/backends/cuda/calibrate.c \
+	lib/backends/cuda/chunks.c lib/backends/cuda/chunks.h \
 	lib/backends/cuda/cost.c \
 	lib/backends/cuda/cuda.h \
 	lib/backends/cuda/direct.c lib/backends/cuda/direct.h \
@@ -16,6 +17,8 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cuda/runtime.h \
 	lib/backends/cuda/source.c lib/backends/cuda/source.h \
 	lib/backends/cuda/space.c lib/backends/cuda/space.h \
+	lib/backends/cuda/tensor.c \
+	lib/backends/cuda/tensor_attention.c \
 	lib/backends/cuda/tiled.c \
 	lib/backends/cuda/tiled_attention.c \
 	lib/backends/cuda/top_k.c \
@@ -53,6 +56,7 @@ cuda_skeletons = \
 	lib/backends/cuda/kernels/row.cuh \
 	lib/backends/cuda/kernels/split.cuh \
 	lib/backends/cuda/kernels/tensor.cuh \
+	lib/backends/cuda/kernels/tensor_attention.cuh \
 	lib/backends/cuda/kernels/tile.cuh \
 	lib/backends/cuda/kernels/top_k.cuh \
 	lib/backends/cuda/kernels/transpose.cuh

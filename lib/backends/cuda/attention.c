@@ -34,6 +34,9 @@ static bool match_softmax(go_cuda_attention_form *form)
 {
     const go_stage *row = form->row;
     int p = row->n_instrs - 1;
+    /* A chain need not round what it hands on. */
+    while (row->instr[p].op == GO_OP_CAST && go_dtype_is_float(row->instr[p].dtype))
+        p = row->instr[p].arg[0];
     const int *arg = row->instr[p].arg;
     form->nan_is_zero = is_op(row, p, GO_OP_WHERE) && row->instr[arg[0]].op == GO_OP_ISNAN &&
                         row->instr[arg[0]].arg[0] == arg[2] && is_constant(row, arg[1], 0);

@@ -1,6 +1,7 @@
 /* The backend's table, and its answers to the search. */
 #include <math.h>
 
+#include "backends/cuda/chunks.h"
 #include "backends/cuda/cuda.h"
 #include "backends/cuda/library.h"
 #include "backends/cuda/machine.h"
@@ -22,73 +23,114 @@ static bool fuses(const go_target *target, go_op op, go_dtype from, go_dtype to)
 bool go_cuda_allows_tf32(const go_cuda_options *options, const go_stage *stage)
 {
     const unsigned own = stage->anchor == GO_OP_MATMUL ? GO_CUDA_TF32_MATMUL : GO_CUDA_TF32_CONV;
-    return options->machine.tf32_gflops > 0 && options->math & (own | GO_CUDA_BF16);
+    return options->machine.tf32_gflops > 0 && options->flags & (own | GO_CUDA_BF16);
 }
 
 static go_kernel kernel_of(const go_kernel *body, go_cuda_family_id family,
-                           const go_cuda_launch *launch, go_price price)
+                           const go_cuda_launch *launch)
 {
-    go_kernel kernel = { .n_stages = body->n_stages,
-                         .scratch_bytes = launch->scratch_bytes,
-                         .price = price };
+    go_kernel kernel = { .n_stages = body->n_stages, .scratch_bytes = launch->scratch_bytes };
+    const bool tf32 = launch->operand == GO_F32, attends = body->n_stages == 3;
     for (int s = 0; s < body->n_stages; s++) {
         /* The id is that of the whole kernel, but a prologue is named as the map that it is. */
-        const bool prologue = family != GO_CUDA_ATTENTION && s < body->n_stages - 1;
-        const go_cuda_family_id named = prologue ? GO_CUDA_MAP : family;
+        const bool prologue = !attends && s < body->n_stages - 1;
         kernel.stage[s] = body->stage[s];
-        kernel.algorithm[s] = (go_algorithm){ .name = go_cuda_algorithms[named],
-                                              .id = (int)family,
-                                              .param = { launch->variant },
-                                              .general = launch->general };
+        kernel.algorithm[s] = (go_algorithm){
+            .name = go_cuda_algorithms[prologue ? GO_CUDA_MAP : family],
+            .id = (int)family,
+            .param = { [GO_CUDA_VARIANT] = launch->variant, [GO_CUDA_IN_TF32] = tf32 },
+            .general = launch->general,
+            .changes_rounding = tf32,
+            .epsilon = tf32                 ? 0x1p-10
+                       : body->n_stages > 1 ? go_half_epsilon(launch->operand)
+                                            : 0
+        };
     }
     return kernel;
 }
 
-/* Moves the cheapest of the launches from `first` on to `first`, and returns its price. */
-static go_price bring_forward(const go_cuda_machine *machine, go_cuda_family_id family,
-                              go_cuda_launches *launches, int first, const go_cuda_traffic *traffic)
+static bool can_run(const go_cuda_options *options, const go_kernel *body,
+                    const go_cuda_launch *launch)
 {
-    go_price least = { .cost_ns = INFINITY };
-    int best = first;
-    for (int i = first; i < launches->count; i++) {
-        const go_price price = go_cuda_price(machine, family, &launches->at[i], traffic);
-        if (price.cost_ns < least.cost_ns) {
-            least = price;
-            best = i;
-        }
-    }
-    const go_cuda_launch cheapest = launches->at[best];
-    launches->at[best] = launches->at[first];
-    launches->at[first] = cheapest;
-    return least;
+    const go_cuda_machine *machine = &options->machine;
+    return !launch->operand ||
+           (machine->arch >= launch->least_arch &&
+            (!launch->only_arch || machine->arch == launch->only_arch) &&
+            go_cuda_tensor_gflops(machine, launch->operand) > 0 &&
+            launch->shared_bytes + GO_CUDA_RESERVED_SHARED_BYTES <= machine->shared_bytes &&
+            (launch->operand != GO_F32 || go_cuda_allows_tf32(options, go_cuda_last_stage(body))));
 }
 
-/* A library is priced as the best tiled kernel is, with coefficients of its own. That kernel is
+/* A generated kernel, and what it was priced from. */
+typedef struct rival {
+    go_cuda_family_id family;
+    go_cuda_launch launch;
+    go_price price;
+} rival;
+
+/* Offers a family's cheapest variants. Returns the best, whose price is infinite if there is none.
+ */
+static rival offer_family(const go_request *request, const go_kernel *body,
+                          go_cuda_family_id family, const go_cuda_traffic *traffic)
+{
+    const go_cuda_options *options = go_cuda_options_of(request->target);
+    go_cuda_launches launches;
+    go_cuda_list(family, body, &launches);
+    rival best[RIVALS + 1] = { { .price.cost_ns = INFINITY } };
+    int count = 0;
+    for (const go_cuda_launch *launch = launches.at; launch < launches.at + launches.count;
+         launch++) {
+        if (!can_run(options, body, launch))
+            continue;
+        const go_price price = go_cuda_price(&options->machine, (int)family, launch, traffic);
+        int place = count;
+        for (; place > 0 && price.cost_ns < best[place - 1].price.cost_ns; place--)
+            best[place] = best[place - 1];
+        best[place] = (rival){ family, *launch, price };
+        count += count < RIVALS;
+    }
+    for (int i = 0; i < count; i++) {
+        go_kernel kernel = kernel_of(body, family, &best[i].launch);
+        kernel.price = best[i].price;
+        request->accept(request, &kernel);
+    }
+    return best[0];
+}
+
+/* A library is priced as the best generated kernel is, with coefficients of its own. That kernel is
  * also the one that serves if the library will not. */
 static void offer_library(const go_request *request, const go_kernel *body,
-                          go_cuda_family_id family, go_cuda_launch launch,
+                          go_cuda_family_id family, const rival *own,
                           const go_cuda_traffic *traffic)
 {
     const go_cuda_options *options = go_cuda_options_of(request->target);
     const go_cuda_machine *machine = &options->machine;
-    const bool tf32 = go_cuda_allows_tf32(options, body->stage[0]);
+    const go_dtype dtype = go_cuda_operand_type(body->stage[0]);
+    const bool tf32 = dtype == GO_F32 && go_cuda_allows_tf32(options, body->stage[0]);
     go_cuda_call call;
-    if (machine->scale[family] == 0 || !go_cuda_call_of(family, body, tf32, &call))
+    if ((request->disables && request->disables(request, go_cuda_algorithms[family])) ||
+        !go_cuda_call_of(family, body, tf32, &call))
         return;
-    if (tf32) {
+    go_cuda_launch launch = own->launch;
+    const double tensor_gflops =
+        tf32 || dtype != GO_F32 ? go_cuda_tensor_gflops(machine, dtype) : 0;
+    if (!launch.operand && tensor_gflops > 0) {
         const double gflops = 2 * machine->multiprocessors * machine->lanes * machine->clock_ghz;
-        launch.instructions *= fmin(1, gflops / (0.6 * machine->tf32_gflops));
+        launch.instructions *= fmin(1, gflops / (0.6 * tensor_gflops));
         launch.cache_bytes *= 0.6;
         launch.waits *= 0.5;
     }
+    if (tensor_gflops > 0)
+        launch.operand = dtype;
     if (launch.scratch_bytes < GO_CUDA_WORKSPACE_BYTES)
         launch.scratch_bytes = GO_CUDA_WORKSPACE_BYTES;
-    go_kernel kernel =
-        kernel_of(body, family, &launch, go_cuda_price(machine, family, &launch, traffic));
-    kernel.algorithm[0].param[1] = tf32;
-    /* cuDNN may choose Winograd or an FFT. cuBLASLt does not promise that its ReLU passes NaN. */
-    kernel.algorithm[0].changes_rounding = tf32 || family == GO_CUDA_DNN || call.relu;
-    request->accept(request, &kernel);
+    go_kernel kernel = kernel_of(body, family, &launch);
+    kernel.price = go_cuda_price(machine, go_cuda_fit_of(&kernel), &launch, traffic);
+    kernel.algorithm[0].param[GO_CUDA_STAND_IN] = (int)own->family;
+    /* cuBLASLt does not promise that its ReLU passes NaN. */
+    kernel.algorithm[0].changes_rounding |= family == GO_CUDA_BLAS && call.relu;
+    if (!(options->flags & GO_CUDA_AT_HAND) || go_cuda_has_library(family))
+        request->accept(request, &kernel);
 }
 
 static void offer_host(const go_request *request, const go_kernel *body,
@@ -102,32 +144,27 @@ static void offer_host(const go_request *request, const go_kernel *body,
         .bytes = traffic->bytes,
         .bound = GO_BOUND_MEMORY,
     };
-    const go_kernel kernel =
-        kernel_of(body, GO_CUDA_HOST, &(go_cuda_launch){ .general = true }, price);
+    go_kernel kernel = kernel_of(body, GO_CUDA_HOST, &(go_cuda_launch){ .general = true });
+    kernel.price = price;
     request->accept(request, &kernel);
 }
 
 static void offer(const go_request *request, const go_kernel *body)
 {
-    const go_cuda_machine *machine = &go_cuda_options_of(request->target)->machine;
     const go_cuda_traffic traffic = go_cuda_traffic_of(request, body);
-    bool any = false;
-    for (go_cuda_family_id family = 0; family < GO_CUDA_BLAS; family++) {
-        go_cuda_launches launches;
-        go_cuda_list(family, body, &launches);
-        for (int i = 0; i < launches.count && i < RIVALS; i++) {
-            const go_price price = bring_forward(machine, family, &launches, i, &traffic);
-            const go_kernel kernel = kernel_of(body, family, &launches.at[i], price);
-            request->accept(request, &kernel);
-            any = true;
-        }
-        if (launches.count && (family == GO_CUDA_MATMUL || family == GO_CUDA_CONV)) {
-            offer_library(request, body, GO_CUDA_BLAS, launches.at[0], &traffic);
-            offer_library(request, body, GO_CUDA_DNN, launches.at[0], &traffic);
-        }
+    rival best = { .price.cost_ns = INFINITY };
+    for (go_cuda_family_id family = 0; family < GO_CUDA_N_FAMILIES; family++) {
+        const rival own = offer_family(request, body, family, &traffic);
+        best = own.price.cost_ns < best.price.cost_ns ? own : best;
     }
-    if (!any && body->n_stages == 1)
-        offer_host(request, body, &traffic);
+    if (best.price.cost_ns == INFINITY) {
+        if (body->n_stages == 1)
+            offer_host(request, body, &traffic);
+        return;
+    }
+    for (go_cuda_family_id family = 0; family < GO_CUDA_N_FAMILIES; family++)
+        if (go_cuda_is_library(family) && go_is_contraction(body->stage[0]->anchor))
+            offer_library(request, body, family, &best, &traffic);
 }
 
 const go_backend go_cuda_backend = {
@@ -142,17 +179,34 @@ const go_backend go_cuda_backend = {
     .read_arena = go_cuda_read_arena,
 };
 
-go_target go_cuda_target(go_arena *arena, const go_profile *profile, int ordinal, unsigned math,
+go_target go_cuda_target(go_arena *arena, const go_profile *profile, int ordinal, unsigned flags,
                          const char *cache_folder)
 {
     go_cuda_options *options = GO_NEW(arena, go_cuda_options, 1);
-    *options = (go_cuda_options){ go_cuda_machine_of(profile), ordinal, math,
+    *options = (go_cuda_options){ go_cuda_machine_of(profile), ordinal, flags,
                                   cache_folder ? go_strdup(arena, cache_folder) : NULL };
-    return (go_target){ &go_cuda_backend, profile, 1, options };
+    const bool bf16 = flags & GO_CUDA_BF16 && options->machine.tf32_gflops > 0;
+    return (go_target){ &go_cuda_backend,
+                        profile,
+                        1,
+                        options,
+                        .keeps_halves = true,
+                        .operand_encoding = bf16 ? GO_BF16 : GO_NO_DTYPE };
 }
 
-const char *go_cuda_math_name(const go_target *target)
+const char *go_cuda_math_name(const go_kernel *kernel)
 {
-    const go_cuda_options *options = go_cuda_options_of(target);
-    return options->math && options->machine.tf32_gflops > 0 ? "tf32" : "float32";
+    const go_stage *stage = go_cuda_last_stage(kernel);
+    if (!go_is_contraction(stage->anchor) || stage->instr[0].dtype != GO_F32)
+        return NULL;
+    const go_dtype dtype = go_cuda_operand_type(stage);
+    return kernel->algorithm[0].param[GO_CUDA_IN_TF32] ? "tf32"
+           : dtype == GO_F16                           ? "float16"
+           : dtype == GO_BF16                          ? "bfloat16"
+                                                       : "float32";
+}
+
+bool go_cuda_price_is_guessed(const go_target *target, const go_kernel *kernel)
+{
+    return go_cuda_options_of(target)->machine.guessed[go_cuda_fit_of(kernel)];
 }

@@ -57,19 +57,25 @@ static double occupancy(const go_cuda_machine *machine, const go_cuda_launch *la
 {
     double blocks = fmin(MOST_BLOCKS, machine->threads / launch->threads);
     blocks = fmin(blocks, REGISTERS / ((double)launch->registers * launch->threads));
-    blocks = fmin(blocks, machine->shared_bytes / (launch->shared_bytes + 1024.0));
+    blocks = fmin(blocks,
+                  machine->shared_bytes / (launch->shared_bytes + GO_CUDA_RESERVED_SHARED_BYTES));
     return fmax(1, floor(blocks));
 }
 
-go_price go_cuda_price(const go_cuda_machine *machine, go_cuda_family_id family,
-                       const go_cuda_launch *launch, const go_cuda_traffic *traffic)
+go_price go_cuda_price(const go_cuda_machine *machine, int fit, const go_cuda_launch *launch,
+                       const go_cuda_traffic *traffic)
 {
     const double blocks = (double)launch->blocks, each = ceil(blocks / machine->multiprocessors);
     const double resident = fmin(each, occupancy(machine, launch)), waves = ceil(each / resident);
     /* A multiprocessor needs several warps for each of its four schedulers to issue every clock. */
     const double warps = resident * launch->threads / WARP, busy = warps / (warps + 4);
-    const double issue_ns = each * launch->threads * launch->instructions /
-                            (machine->lanes * machine->clock_ghz * busy);
+    const double tensor_ns = launch->operand
+                                 ? each * launch->tensor_flops * machine->multiprocessors /
+                                       (go_cuda_tensor_gflops(machine, launch->operand) *
+                                        (launch->only_arch || machine->arch < 90 ? 0.85 : 0.55))
+                                 : 0;
+    const double issue_ns = fmax(tensor_ns, each * launch->threads * launch->instructions /
+                                                (machine->lanes * machine->clock_ghz * busy));
     /* A few multiprocessors cannot draw the whole bandwidth. */
     const double drawn = fmin(1, 2 * blocks / machine->multiprocessors);
     const double memory_ns =
@@ -79,11 +85,11 @@ go_price go_cuda_price(const go_cuda_machine *machine, go_cuda_family_id family,
     const double longest = fmax(issue_ns, fmax(memory_ns, waiting_ns));
     const double model_ns = longest + 0.15 * (issue_ns + memory_ns + waiting_ns - longest);
     return (go_price){
-        .cost_ns = machine->fixed_ns[family] + machine->scale[family] * model_ns,
+        .cost_ns = machine->fixed_ns[fit] + machine->scale[fit] * model_ns,
         .flops = traffic->flops,
         .bytes = traffic->bytes,
-        .bound = longest < machine->fixed_ns[family] ? GO_BOUND_LAUNCH
-                 : longest == issue_ns               ? GO_BOUND_ARITHMETIC
-                                                     : GO_BOUND_MEMORY,
+        .bound = longest < machine->fixed_ns[fit] ? GO_BOUND_LAUNCH
+                 : longest == issue_ns            ? GO_BOUND_ARITHMETIC
+                                                  : GO_BOUND_MEMORY,
     };
 }

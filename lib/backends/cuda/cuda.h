@@ -17,22 +17,28 @@ const go_profile *go_cuda_builtin_profile(go_arena *arena, const char *name); /*
 const go_profile *go_cuda_device_profile(go_arena *arena, int ordinal);
 const go_profile *go_cuda_calibrate(go_arena *arena, int ordinal);
 
-/* What contractions may round their float32 operands to, for the tensor cores. */
 enum {
+    /* What contractions may round their float32 operands to, for the tensor cores. */
     GO_CUDA_TF32_MATMUL = 1,
     GO_CUDA_TF32_CONV = 2,
     GO_CUDA_TF32 = 3,
-    GO_CUDA_BF16 = 4 /* Where an operand is needed in float32 too, it allows TF32. */
+    GO_CUDA_BF16 = 4, /* Where an operand is needed in float32 too, it allows TF32. */
+    GO_CUDA_AT_HAND =
+        8 /* The profile is this machine's, so only the libraries that it has are offered. */
 };
 
 /* A target that plans with `profile` and runs on GPU `ordinal`, which is not touched before
- * new_weights(). `math` is a set of the flags above. Compiled
+ * new_weights(). `flags` is a set of the flags above. Compiled
  * kernels are kept under `cache_folder`, unless that is NULL. */
-go_target go_cuda_target(go_arena *arena, const go_profile *profile, int ordinal, unsigned math,
+go_target go_cuda_target(go_arena *arena, const go_profile *profile, int ordinal, unsigned flags,
                          const char *cache_folder);
 
-/* "float32" or "tf32", for the summary. */
-const char *go_cuda_math_name(const go_target *target);
+/* What a kernel's contractions multiply: "float32", "tf32", "float16" or "bfloat16"; or NULL if it
+ * has none. */
+const char *go_cuda_math_name(const go_kernel *kernel);
+
+/* Whether a kernel's price rests on coefficients that the target's calibration lacks. */
+bool go_cuda_price_is_guessed(const go_target *target, const go_kernel *kernel);
 
 /* The algorithm of a stage that has no kernel: its operands are copied to the host, and its result
  * back. It is marked `general`, and its price includes the copies. */

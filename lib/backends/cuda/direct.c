@@ -34,7 +34,9 @@ const char *go_cuda_load_at(go_cuda_printer *printer, const go_cuda_direct_form 
     for (int axis = 0; axis < space.n_indices; axis++)
         if (names[axis] == go_cuda_coordinates[form->space.along])
             space.along = axis;
-    return go_cuda_load(printer, tensor, &space);
+    return go_cuda_converted(
+        printer, go_cuda_load(printer, tensor, &space), tensor->dtype,
+        go_stage_reads_as(form->stage, (int)(tensor->operand - form->stage->operand)));
 }
 
 static const go_window *window_of(const go_stage *stage)
@@ -67,7 +69,7 @@ static go_cuda_direct_form form_of(const go_stage *stage)
     if (form.order.count) {
         form.space.along = form.order.at[form.order.count - 1];
         if (passes_through(stage, form.space.along))
-            go_cuda_pack_along(&form.space, form.space.along);
+            go_cuda_pack_widely(&form.space, form.space.along, stage);
     }
     return form;
 }
@@ -75,7 +77,7 @@ static go_cuda_direct_form form_of(const go_stage *stage)
 static const char *sum_type(const go_stage *stage)
 {
     const go_dtype dtype = stage->instr[0].dtype;
-    return dtype == GO_F16 || dtype == GO_BF16 ? "float" : go_cuda_type_name(dtype);
+    return go_dtype_is_half(dtype) ? "float" : go_cuda_type_name(dtype);
 }
 
 /* Prints `sum = expression`, for each lane l of the packs `a` and, if there is one, `b`. */

@@ -2,7 +2,10 @@
 
 #include "backends/cuda/cuda.h"
 
-const go_cuda_family *const go_cuda_families[GO_CUDA_BLAS] = {
+const go_cuda_family *const go_cuda_families[GO_CUDA_N_FAMILIES] = {
+    [GO_CUDA_WARP_TENSOR] = &go_cuda_warp_tensor,
+    [GO_CUDA_GROUP_TENSOR] = &go_cuda_group_tensor,
+    [GO_CUDA_TENSOR_ATTENTION] = &go_cuda_tensor_attention,
     [GO_CUDA_MAP] = &go_cuda_map,
     [GO_CUDA_TRANSPOSE] = &go_cuda_transpose,
     [GO_CUDA_ROW] = &go_cuda_row,
@@ -50,13 +53,13 @@ static bool has_empty_tensor(const go_kernel *body)
 void go_cuda_list(go_cuda_family_id id, const go_kernel *body, go_cuda_launches *launches)
 {
     launches->count = 0;
-    if (has_empty_tensor(body))
+    if (!go_cuda_families[id] || has_empty_tensor(body))
         return;
     go_cuda_families[id]->list(body, launches);
     int kept = 0;
     for (int i = 0; i < launches->count; i++)
         if (launches->at[i].blocks <= INT32_MAX &&
-            launches->at[i].shared_bytes <= GO_CUDA_MOST_SHARED_BYTES)
+            (launches->at[i].operand || launches->at[i].shared_bytes <= GO_CUDA_MOST_SHARED_BYTES))
             launches->at[kept++] = launches->at[i];
     launches->count = kept;
 }
@@ -77,8 +80,8 @@ static double instructions_of(const go_instr *instr)
     case GO_OP_DIV:
     case GO_OP_SQRT:
     case GO_OP_EXP:
-        return 9;
     case GO_OP_SIGMOID:
+        return 9;
     case GO_OP_TANH:
     case GO_OP_ERF:
     case GO_OP_LOG:
@@ -97,7 +100,8 @@ double go_cuda_program_instructions(const go_stage *stage)
 {
     double sum = 0;
     for (int i = 0; i < stage->n_instrs; i++)
-        sum += instructions_of(&stage->instr[i]) * (stage->instr[i].dtype == GO_F32 ? 1 : 4);
+        sum += instructions_of(&stage->instr[i]) *
+               (go_dtype_bytes(stage->instr[i].dtype) <= 4 ? 1 : 4);
     return sum;
 }
 

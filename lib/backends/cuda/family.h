@@ -5,14 +5,14 @@
 
 #include "backends/cuda/print.h"
 
-/* Every GPU from sm_75 on allows this much, so a plan for one runs on any other. */
+/* Every GPU from sm_75 on allows this much. Only kernels for the tensor cores take more. */
 #define GO_CUDA_MOST_SHARED_BYTES 65536
 
 /* A run's control block is a word for faults, and then a counter for each tile that is split. */
 #define GO_CUDA_MOST_SPLIT_TILES 1023
 #define GO_CUDA_CONTROL_BYTES (4 * (1 + GO_CUDA_MOST_SPLIT_TILES))
 
-/* The numbers are stored in plan files, as go_algorithm.id, with the variant as param[0]. */
+/* The numbers are stored in plan files, as go_algorithm.id. */
 typedef enum go_cuda_family_id {
     GO_CUDA_MAP,
     GO_CUDA_TRANSPOSE,
@@ -33,6 +33,9 @@ typedef enum go_cuda_family_id {
     GO_CUDA_N_FAMILIES
 } go_cuda_family_id;
 
+/* go_algorithm.param. A library's variant is that of the family that stands in if it refuses. */
+enum { GO_CUDA_VARIANT, GO_CUDA_IN_TF32, GO_CUDA_STAND_IN };
+
 static inline bool go_cuda_is_library(int id)
 {
     return id == GO_CUDA_BLAS || id == GO_CUDA_DNN || id == GO_CUDA_DNN_ATTENTION;
@@ -50,14 +53,16 @@ typedef struct go_cuda_launch {
     size_t scratch_bytes;
     bool general;
     int least_arch, only_arch; /* 80 for sm_80; 0 for any. */
+    go_dtype operand;          /* If the tensor cores multiply: a half type, or GO_F32 for TF32. */
     /* Estimates, for the price. */
+    double tensor_flops; /* Of one block, with its padding. */
     int registers;
     double instructions; /* That one thread issues. */
     double waits;        /* For memory, one after another, in one thread. */
     double cache_bytes;  /* Between the L2 cache and the multiprocessors, in all. */
 } go_cuda_launch;
 
-#define GO_CUDA_MOST_VARIANTS 64
+#define GO_CUDA_MOST_VARIANTS 512
 
 typedef struct go_cuda_launches {
     int count;
@@ -69,17 +74,18 @@ typedef struct go_cuda_family {
     void (*list)(const go_kernel *body, go_cuda_launches *launches);
     /* Prints the members of Body, but for its pointers, THREADS and SHARED_BYTES. */
     void (*print)(go_cuda_printer *printer, const go_kernel *body, int variant);
-    const char *skeletons[2]; /* Names of files in kernels/. */
+    const char *skeletons[4]; /* Names of files in kernels/. */
 } go_cuda_family;
 
 extern const go_cuda_family go_cuda_map, go_cuda_transpose, go_cuda_row, go_cuda_direct,
-    go_cuda_depthwise, go_cuda_matmul, go_cuda_conv, go_cuda_attention, go_cuda_top_k;
+    go_cuda_depthwise, go_cuda_matmul, go_cuda_conv, go_cuda_attention, go_cuda_top_k,
+    go_cuda_warp_tensor, go_cuda_group_tensor, go_cuda_tensor_attention;
 
-/* The families before GO_CUDA_BLAS, which are generated. */
-extern const go_cuda_family *const go_cuda_families[GO_CUDA_BLAS];
+/* NULL for those that are not generated. */
+extern const go_cuda_family *const go_cuda_families[GO_CUDA_N_FAMILIES];
 extern const char *const go_cuda_algorithms[];
 
-/* Lists a generated family's launches, leaving out any that a GPU would refuse. */
+/* Lists a family's launches, if it is generated, leaving out any that every GPU would refuse. */
 void go_cuda_list(go_cuda_family_id id, const go_kernel *body, go_cuda_launches *launches);
 
 static inline void go_cuda_add_launch(go_cuda_launches *launches, go_cuda_launch launch)

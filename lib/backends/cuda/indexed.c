@@ -68,7 +68,7 @@ static void print_update(go_cuda_printer *printer, const go_cuda_direct_form *fo
     static const char *const numeric[] = { NULL, "add", "mul", "max", "min" };
     static const char *const logical[] = { NULL, "or", "and", "or", "and" };
     const go_cuda_tensor updates = go_cuda_as_is(&form->stage->operand[2]);
-    const go_dtype dtype = updates.operand->type.dtype;
+    const go_dtype dtype = form->stage->instr[0].dtype;
     const char *op = (dtype == GO_BOOL ? logical : numeric)[form->stage->attrs.at[0]];
     const char *update = go_cuda_load_at(printer, form, &updates, names);
     go_cuda_say(printer, "if (%s) {", hit);
@@ -169,8 +169,10 @@ void go_cuda_say_pad(go_cuda_printer *printer, const go_cuda_direct_form *form)
     const char *value = go_cuda_load_at(printer, form, &x, names);
     if (mode == GO_PAD_CONSTANT) {
         const go_cuda_tensor fill = go_cuda_as_is(&stage->operand[1]);
-        value = go_format(printer->arena, "%s ? %s : splat<%d>(*%s)", go_text_string(&inside),
-                          value, form->space.width, go_cuda_pointer(printer, &fill));
+        value =
+            go_format(printer->arena, "%s ? %s : splat<%d>(convert<%s>(*%s))",
+                      go_text_string(&inside), value, form->space.width,
+                      go_cuda_type_name(stage->instr[0].dtype), go_cuda_pointer(printer, &fill));
     }
     go_cuda_say(printer, "const auto given = %s;", value);
 }

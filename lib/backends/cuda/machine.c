@@ -3,8 +3,10 @@
 
 #include <stddef.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "backends/cuda/chunks.h"
 #include "backends/cuda/cuda.h"
 
 #define KIB 1024.0
@@ -23,21 +25,50 @@ static const struct {
     { "NVIDIA T4", "sm_75", 40, 1.59, 64, 1024, 64, 4, 320, 0 },
 };
 
+static void guess(go_cuda_machine *machine, int fit)
+{
+    static const struct {
+        double fixed_ns, scale;
+    } usual[GO_CUDA_N_FITS] = {
+        [GO_CUDA_BLAS] = { 4000, 0.85 },    [GO_CUDA_DNN] = { 8000, 0.85 },
+        [GO_CUDA_HOST] = { 30000, 1 },      [GO_CUDA_BLAS_TENSOR] = { 4000, 1 },
+        [GO_CUDA_DNN_TENSOR] = { 8000, 1 }, [GO_CUDA_DNN_ATTENTION] = { 6000, 1 },
+    };
+    machine->fixed_ns[fit] = usual[fit].scale ? usual[fit].fixed_ns : 1500;
+    machine->scale[fit] = usual[fit].scale ? usual[fit].scale : 1;
+}
+
 void go_cuda_estimate(go_cuda_machine *machine)
 {
     machine->memory_gbps *= 0.85; /* A data sheet gives the pins' rate. */
     machine->l2_gbps = 24 * machine->multiprocessors * machine->clock_ghz;
     machine->link_gbps = 12;
     machine->latency_ns = 500 / machine->clock_ghz;
-    for (int family = 0; family < GO_CUDA_N_FAMILIES; family++) {
-        machine->fixed_ns[family] = 1500;
-        machine->scale[family] = 1;
-    }
-    /* The libraries' kernels are tuned for each GPU, but some of their calls launch several. */
-    machine->scale[GO_CUDA_BLAS] = machine->scale[GO_CUDA_DNN] = 0.85;
-    machine->fixed_ns[GO_CUDA_BLAS] = 3000;
-    machine->fixed_ns[GO_CUDA_DNN] = 6000;
-    machine->fixed_ns[GO_CUDA_HOST] = 30000;
+    for (int fit = 0; fit < GO_CUDA_N_FITS; fit++)
+        guess(machine, fit);
+}
+
+double go_cuda_tensor_gflops(const go_cuda_machine *machine, go_dtype dtype)
+{
+    if (machine->arch < 80 && dtype == GO_F16)
+        return 1024 * machine->multiprocessors * machine->clock_ghz;
+    return machine->tf32_gflops * (dtype == GO_F32 ? 1 : 2);
+}
+
+const char *go_cuda_fit_name(int fit)
+{
+    return fit == GO_CUDA_BLAS_TENSOR  ? "cublaslt-tensor"
+           : fit == GO_CUDA_DNN_TENSOR ? "cudnn-tensor"
+                                       : go_cuda_algorithms[fit];
+}
+
+int go_cuda_fit_of(const go_kernel *kernel)
+{
+    const go_algorithm *algorithm = &kernel->algorithm[0];
+    if ((algorithm->id != GO_CUDA_BLAS && algorithm->id != GO_CUDA_DNN) ||
+        (!algorithm->param[GO_CUDA_IN_TF32] && go_cuda_operand_type(kernel->stage[0]) == GO_F32))
+        return algorithm->id;
+    return algorithm->id == GO_CUDA_BLAS ? GO_CUDA_BLAS_TENSOR : GO_CUDA_DNN_TENSOR;
 }
 
 const go_profile *go_cuda_builtin_profile(go_arena *arena, const char *name)
@@ -74,7 +105,7 @@ static const struct {
     FIELD(link_gbps),       FIELD(latency_ns), FIELD(tf32_gflops),
 };
 
-enum { N_MEASURES = GO_COUNT(fields) + 2 * (GO_CUDA_HOST + 1) };
+enum { N_MEASURES = GO_COUNT(fields) + 2 * GO_CUDA_N_FITS };
 
 /* Where measure `i` is kept, and its name in a profile. */
 static double *measure(go_cuda_machine *machine, int i, go_short_text *name)
@@ -84,7 +115,7 @@ static double *measure(go_cuda_machine *machine, int i, go_short_text *name)
         return (double *)((char *)machine + fields[i].offset);
     }
     const int family = (i - GO_COUNT(fields)) / 2, is_scale = (i - GO_COUNT(fields)) % 2;
-    snprintf(name->str, sizeof name->str, "%s.%s", go_cuda_algorithms[family],
+    snprintf(name->str, sizeof name->str, "%s.%s", go_cuda_fit_name(family),
              is_scale ? "scale" : "fixed_ns");
     return is_scale ? &machine->scale[family] : &machine->fixed_ns[family];
 }
@@ -93,15 +124,22 @@ go_cuda_machine go_cuda_machine_of(const go_profile *profile)
 {
     GO_REQUIRE(!strcmp(profile->backend, "cuda"), "the profile of '%s' is not that of a GPU",
                go_name_text(profile->processor).str);
-    go_cuda_machine machine = { 0 };
+    go_cuda_machine machine = { .arch = strncmp(profile->isa, "sm_", 3)
+                                            ? 0
+                                            : (int)strtol(profile->isa + 3, NULL, 10) };
     for (int i = 0; i < N_MEASURES; i++) {
         go_short_text name;
         double *value = measure(&machine, i, &name);
         const bool may_be_zero = value == &machine.tf32_gflops || i >= GO_COUNT(fields);
-        *value = go_profile_get(profile, name.str, -1);
+        *value = go_profile_get(profile, name.str, i < GO_COUNT(fields) ? -1 : 0);
         GO_REQUIRE(*value >= (may_be_zero ? 0 : 1e-9) && *value < 1e15,
                    "the profile of '%s' has no usable '%s'; calibrate again",
                    go_name_text(profile->processor).str, name.str);
+    }
+    for (int fit = 0; fit < GO_CUDA_N_FITS; fit++) {
+        machine.guessed[fit] = machine.scale[fit] == 0;
+        if (machine.guessed[fit])
+            guess(&machine, fit);
     }
     return machine;
 }

@@ -16,7 +16,7 @@ static go_cuda_space flat_space(const go_stage *stage)
 {
     go_cuda_space space = go_cuda_space_over(&stage->domain);
     go_cuda_add_index(&space, "i", go_cuda_axis_range(0, stage->domain.rank));
-    go_cuda_pack_along(&space, 0);
+    go_cuda_pack_widely(&space, 0, stage);
     const go_cuda_tensor out = go_cuda_as_is(&stage->out);
     if (!go_cuda_packs_whole(&out, &space))
         space.width = 1;
@@ -119,7 +119,7 @@ static void print_transpose(go_cuda_printer *printer, const go_kernel *body, int
     go_cuda_say(printer, "INLINE void finish(Index b, Index j, Index i, Pack<%s, 1> given) const {",
                 type);
     go_cuda_say_program(printer, stage, &space, stage->n_instrs - 1, turned);
-    go_cuda_say_store(printer, &stage->out, &space);
+    go_cuda_say_store(printer, stage, &space);
     go_cuda_say(printer, "}");
 }
 

@@ -160,24 +160,32 @@ const char *go_cuda_load(go_cuda_printer *printer, const go_cuda_tensor *tensor,
         return go_format(arena, "load<%d>(%s + %s)", space->width, go_cuda_pointer(printer, tensor),
                          go_cuda_offset(printer, tensor, space));
     go_text text = { .arena = arena };
-    go_text_add(&text, "Pack<%s, %d>{ {", go_cuda_type_name(tensor->operand->type.dtype),
-                space->width);
+    go_text_add(&text, "Pack<%s, %d>{ {", go_cuda_type_name(tensor->dtype), space->width);
     for (int lane = 0; lane < space->width; lane++)
         go_text_add(&text, "%s %s", lane ? "," : "", element_in_lane(printer, tensor, space, lane));
     go_text_add(&text, " } }");
     return go_text_string(&text);
 }
 
-void go_cuda_say_store(go_cuda_printer *printer, const go_operand *out, const go_cuda_space *space)
+const char *go_cuda_converted(go_cuda_printer *printer, const char *value, go_dtype from,
+                              go_dtype to)
 {
-    const go_cuda_tensor tensor = go_cuda_as_is(out);
+    return from == to ? value
+                      : go_format(printer->arena, "convert<%s>(%s)", go_cuda_type_name(to), value);
+}
+
+void go_cuda_say_store(go_cuda_printer *printer, const go_stage *stage, const go_cuda_space *space)
+{
+    const go_cuda_tensor tensor = go_cuda_as_is(&stage->out);
+    const char *y =
+        go_cuda_converted(printer, "y", stage->instr[stage->n_instrs - 1].dtype, tensor.dtype);
     if (space->width > 1 && go_cuda_packs_whole(&tensor, space)) {
-        go_cuda_say(printer, "store(%s + %s, y);", go_cuda_pointer(printer, &tensor),
-                    go_cuda_offset(printer, &tensor, space));
+        go_cuda_say(printer, "store(%s + %s, %s);", go_cuda_pointer(printer, &tensor),
+                    go_cuda_offset(printer, &tensor, space), y);
         return;
     }
     for (int lane = 0; lane < space->width; lane++)
-        go_cuda_say(printer, "%s = y.at[%d];", element_in_lane(printer, &tensor, space, lane),
+        go_cuda_say(printer, "%s = %s.at[%d];", element_in_lane(printer, &tensor, space, lane), y,
                     lane);
 }
 
@@ -221,15 +229,10 @@ static const char *constant(go_arena *arena, const go_instr *instr)
     return go_format(arena, "__uint_as_float(0x%08" PRIx32 "u)", bits);
 }
 
-static bool is_half(go_dtype dtype)
-{
-    return dtype == GO_F16 || dtype == GO_BF16;
-}
-
 static const char *call(go_cuda_printer *printer, const go_stage *stage, const go_instr *instr)
 {
     go_text text = { .arena = printer->arena };
-    const bool widen = is_half(stage->instr[instr->arg[0]].dtype);
+    const bool widen = go_dtype_is_half(stage->instr[instr->arg[0]].dtype);
     go_text_add(&text, "op_%s(", go_ops[instr->op].name);
     for (int a = 0; a < go_cuda_arity(instr); a++)
         go_text_add(&text, "%s%sv%d%s", a ? ", " : "", widen ? "widen(" : "", instr->arg[a],
@@ -247,7 +250,7 @@ void go_cuda_say_instr(go_cuda_printer *printer, const go_stage *stage, int i)
     const go_instr *instr = &stage->instr[i];
     const char *type = go_cuda_type_name(instr->dtype), *value;
     const int *arg = instr->arg;
-    bool convert = instr->op == GO_OP_CAST || is_half(instr->dtype);
+    bool convert = instr->op == GO_OP_CAST || go_dtype_is_half(instr->dtype);
     if (instr->op == GO_OP_WHERE) {
         value = go_format(printer->arena, "v%d ? v%d : v%d", arg[0], arg[1], arg[2]);
         convert = false;
@@ -286,18 +289,32 @@ void go_cuda_say_program(go_cuda_printer *printer, const go_stage *stage,
             go_cuda_say(printer, "const auto x%d = %s;", i, go_cuda_load(printer, &tensor, space));
         }
     }
-    go_cuda_say(printer, "Pack<%s, %d> y;", go_cuda_type_name(stage->instr[last].dtype),
-                space->width);
-    go_cuda_say_unrolled(printer, "l", space->width);
+    go_cuda_say_arithmetic(printer, stage, space->width, last, replaced);
+}
+
+void go_cuda_say_lane(go_cuda_printer *printer, const go_stage *stage, int i)
+{
+    const go_instr *instr = &stage->instr[i];
+    go_cuda_say(printer, "const %s v%d = %s;", go_cuda_type_name(instr->dtype), i,
+                go_cuda_converted(printer, go_format(printer->arena, "x%d.at[l]", i),
+                                  stage->operand[instr->arg[0]].type.dtype, instr->dtype));
+}
+
+void go_cuda_say_arithmetic(go_cuda_printer *printer, const go_stage *stage, int width, int last,
+                            int replaced)
+{
+    const go_cuda_instrs needed = go_cuda_needs(stage, last, 0);
+    go_cuda_say(printer, "Pack<%s, %d> y;", go_cuda_type_name(stage->instr[last].dtype), width);
+    go_cuda_say_unrolled(printer, "l", width);
     for (int i = 0; i <= last; i++) {
         const go_instr *instr = &stage->instr[i];
         const char *type = go_cuda_type_name(instr->dtype);
         if (!(needed & GO_CUDA_INSTR(i)))
             continue;
         if (is_given(stage, instr, replaced))
-            go_cuda_say(printer, "const %s v%d = given.at[l];", type, i);
+            go_cuda_say(printer, "const %s v%d = convert<%s>(given.at[l]);", type, i, type);
         else if (instr->op == GO_OP_INPUT)
-            go_cuda_say(printer, "const %s v%d = x%d.at[l];", type, i, i);
+            go_cuda_say_lane(printer, stage, i);
         else
             go_cuda_say_instr(printer, stage, i);
     }
@@ -308,5 +325,5 @@ void go_cuda_say_program(go_cuda_printer *printer, const go_stage *stage,
 void go_cuda_say_finish(go_cuda_printer *printer, const go_stage *stage, const go_cuda_space *space)
 {
     go_cuda_say_program(printer, stage, space, stage->n_instrs - 1, -1);
-    go_cuda_say_store(printer, &stage->out, space);
+    go_cuda_say_store(printer, stage, space);
 }

@@ -40,7 +40,8 @@ const char *go_cuda_wide_type_name(go_dtype dtype);
 const char *go_cuda_pointer(go_cuda_printer *printer, const go_cuda_tensor *tensor);
 
 /* Expressions for the place that the space's indices name: its distance from the tensor's pointer,
- * the element there, and the pack that starts there. */
+ * the element there, and the pack that starts there. Those are in the type that they are stored in.
+ */
 const char *go_cuda_offset(go_cuda_printer *printer, const go_cuda_tensor *tensor,
                            const go_cuda_space *space);
 const char *go_cuda_element(go_cuda_printer *printer, const go_cuda_tensor *tensor,
@@ -48,8 +49,12 @@ const char *go_cuda_element(go_cuda_printer *printer, const go_cuda_tensor *tens
 const char *go_cuda_load(go_cuda_printer *printer, const go_cuda_tensor *tensor,
                          const go_cuda_space *space);
 
-/* Prints the store of the pack `y`. */
-void go_cuda_say_store(go_cuda_printer *printer, const go_operand *out, const go_cuda_space *space);
+/* An element or a pack of type `from`, as `to`. */
+const char *go_cuda_converted(go_cuda_printer *printer, const char *value, go_dtype from,
+                              go_dtype to);
+
+/* Prints the store of the pack `y`, which is the program's result. */
+void go_cuda_say_store(go_cuda_printer *printer, const go_stage *stage, const go_cuda_space *space);
 
 /* A set of a stage's instructions. */
 typedef uint64_t go_cuda_instrs;
@@ -68,6 +73,13 @@ void go_cuda_say_instr(go_cuda_printer *printer, const go_stage *stage, int i);
  * stands for the anchor, for what was handed on, and for operand `replaced`, which may be -1. */
 void go_cuda_say_program(go_cuda_printer *printer, const go_stage *stage,
                          const go_cuda_space *space, int last, int replaced);
+
+/* The same, where the packs x<i> of all its loads have been declared already. */
+void go_cuda_say_arithmetic(go_cuda_printer *printer, const go_stage *stage, int width, int last,
+                            int replaced);
+
+/* Prints v<i>, which is lane l of the pack x<i> that a load has given. */
+void go_cuda_say_lane(go_cuda_printer *printer, const go_stage *stage, int i);
 
 /* Prints the whole program and the store. */
 void go_cuda_say_finish(go_cuda_printer *printer, const go_stage *stage,

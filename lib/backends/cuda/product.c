@@ -169,12 +169,28 @@ bool go_cuda_product_of(const go_stage *stage, go_cuda_product_style style,
     const bool conv = stage->anchor == GO_OP_CONV || stage->anchor == GO_OP_CONV_TRANSPOSE;
     if ((!conv && stage->anchor != GO_OP_MATMUL) || stage->instr[0].dtype != GO_F32)
         return false;
-    *product = (go_cuda_product){ .stage = stage };
+    *product = (go_cuda_product){ .stage = stage, .merged = 1 };
     if (conv)
         from_conv(product, style);
     else
         from_matmul(product, style);
     return true;
+}
+
+bool go_cuda_product_in(const go_kernel *body, go_cuda_product_style style,
+                        go_cuda_product *product)
+{
+    const go_stage *first = body->stage[0], *last = go_cuda_last_stage(body);
+    if (body->n_stages > 2)
+        return false;
+    if (body->n_stages == 2) {
+        if (first->anchor != GO_OP_NONE || first->row_axes || !go_cuda_is_dense(&first->out))
+            return false;
+        for (int i = last->n_anchor_operands; i < last->n_operands; i++)
+            if (last->operand[i].buffer == GO_HANDED_ON)
+                return false;
+    }
+    return go_cuda_product_of(last, style, product);
 }
 
 /* From b and k, declares the channel in the group t1, the tap t2, t3, ..., and the channel c. */
@@ -194,7 +210,7 @@ static void print_depth(go_cuda_printer *printer, const go_cuda_product *product
 }
 
 /* What is handed on lies densely in the prologue's domain, so an offset is an index into that. */
-static void print_prologue(go_cuda_printer *printer, const go_cuda_side *side,
+static void print_prologue(go_cuda_printer *printer, const go_cuda_side *side, go_dtype dtype,
                            const go_stage *prologue)
 {
     go_cuda_space space = go_cuda_space_over(&prologue->domain);
@@ -203,51 +219,82 @@ static void print_prologue(go_cuda_printer *printer, const go_cuda_side *side,
     go_cuda_say(printer, "const Index at = Index(%s + %" PRId64 ");",
                 go_cuda_offset(printer, &side->tensor, &side->space), side->tensor.access.offset);
     go_cuda_say_program(printer, prologue, &space, prologue->n_instrs - 1, -1);
-    go_cuda_say(printer, "return y;");
+    go_cuda_say(
+        printer, "return %s;",
+        go_cuda_converted(printer, "y", prologue->instr[prologue->n_instrs - 1].dtype, dtype));
+}
+
+void go_cuda_say_side_members(go_cuda_printer *printer, const go_cuda_product *product,
+                              const go_cuda_side *side)
+{
+    go_cuda_say_size(printer, "EXTENT", side->extent);
+    go_cuda_say_size(printer, "DEPTH", product->depth);
+    go_cuda_say_int(printer, "ALONG_DEPTH", side->along_depth);
+    go_cuda_say_int(printer, "WIDTH", side->space.width);
+}
+
+const char *go_cuda_say_place(go_cuda_printer *printer, const go_cuda_product *product,
+                              const go_cuda_side *side)
+{
+    const go_stage *stage = product->stage;
+    if (side->kind != GO_CUDA_PLAIN)
+        print_depth(printer, product);
+    if (side->kind == GO_CUDA_FILTERS)
+        go_cuda_say(printer, "const Index filter = b * %" PRId64 " + i;", side->extent);
+    if (side->kind != GO_CUDA_PATCHES)
+        return "true";
+    go_cuda_say_coordinates(
+        printer, "i", "i", &stage->domain,
+        go_cuda_axes_joined(one_axis(0), go_cuda_axis_range(2, stage->domain.rank)));
+    return go_cuda_say_tap(printer, stage);
+}
+
+void go_cuda_say_fetch(go_cuda_printer *printer, const go_cuda_product *product,
+                       const go_cuda_side *side, const char *name, go_dtype dtype,
+                       const go_stage *prologue)
+{
+    go_cuda_say(printer, "INLINE Pack<%s, %d> fetch(%s, Index b, Index i, Index k) const {",
+                go_cuda_type_name(dtype), side->space.width, name);
+    const char *inside = go_cuda_say_place(printer, product, side);
+    if (side->kind == GO_CUDA_PATCHES) {
+        go_cuda_say(printer, "if (!(%s)) {", inside);
+        go_cuda_say(printer, "return {};");
+        go_cuda_say(printer, "}");
+    }
+    if (side->tensor.operand->buffer == GO_HANDED_ON)
+        print_prologue(printer, side, dtype, prologue);
+    else
+        go_cuda_say(printer, "return %s;",
+                    go_cuda_converted(printer, go_cuda_load(printer, &side->tensor, &side->space),
+                                      side->tensor.dtype, dtype));
+    go_cuda_say(printer, "}");
 }
 
 void go_cuda_say_side(go_cuda_printer *printer, const go_cuda_product *product,
                       const go_cuda_side *side, const char *name, const go_stage *prologue)
 {
-    const go_stage *stage = product->stage;
     go_cuda_say(printer, "struct %s {", name);
-    go_cuda_say_size(printer, "EXTENT", side->extent);
-    go_cuda_say_size(printer, "DEPTH", product->depth);
-    go_cuda_say_int(printer, "ALONG_DEPTH", side->along_depth);
-    go_cuda_say_int(printer, "WIDTH", side->space.width);
+    go_cuda_say_side_members(printer, product, side);
     go_cuda_say(printer, "};");
-    go_cuda_say(printer, "INLINE Pack<float, %d> fetch(%s, Index b, Index i, Index k) const {",
-                side->space.width, name);
-    if (side->kind != GO_CUDA_PLAIN)
-        print_depth(printer, product);
-    if (side->kind == GO_CUDA_FILTERS)
-        go_cuda_say(printer, "const Index filter = b * %" PRId64 " + i;", side->extent);
-    if (side->kind == GO_CUDA_PATCHES) {
-        go_cuda_say_coordinates(
-            printer, "i", "i", &stage->domain,
-            go_cuda_axes_joined(one_axis(0), go_cuda_axis_range(2, stage->domain.rank)));
-        go_cuda_say(printer, "if (!(%s)) {", go_cuda_say_tap(printer, stage));
-        go_cuda_say(printer, "return {};");
-        go_cuda_say(printer, "}");
-    }
-    if (side->tensor.operand->buffer == GO_HANDED_ON)
-        print_prologue(printer, side, prologue);
-    else
-        go_cuda_say(printer, "return %s;", go_cuda_load(printer, &side->tensor, &side->space));
-    go_cuda_say(printer, "}");
+    go_cuda_say_fetch(printer, product, side, name, GO_F32, prologue);
+}
+
+void go_cuda_say_result_place(go_cuda_printer *printer, const go_cuda_product *product)
+{
+    const go_cuda_side *filters = &product->operand[1];
+    if (filters->kind == GO_CUDA_FILTERS)
+        go_cuda_say(printer, "const Index channel = b * %" PRId64 " + %s;", filters->extent,
+                    product->columns == filters ? "n" : "m");
 }
 
 void go_cuda_say_product_finish(go_cuda_printer *printer, const go_cuda_product *product, int width)
 {
-    const go_cuda_side *filters = &product->operand[1];
     go_cuda_space space = product->result;
     space.width = width;
     go_cuda_say_int(printer, "WIDTH", width);
     go_cuda_say(printer,
                 "INLINE void finish(Index b, Index m, Index n, Pack<float, WIDTH> given) const {");
-    if (filters->kind == GO_CUDA_FILTERS)
-        go_cuda_say(printer, "const Index channel = b * %" PRId64 " + %s;", filters->extent,
-                    product->columns == filters ? "n" : "m");
+    go_cuda_say_result_place(printer, product);
     go_cuda_say_finish(printer, product->stage, &space);
     go_cuda_say(printer, "}");
 }
@@ -264,4 +311,22 @@ double go_cuda_side_waste(const go_cuda_side *side)
     return side->kind == GO_CUDA_PLAIN
                ? go_cuda_waste(&side->tensor, &side->space, side->space.along)
                : 1;
+}
+
+go_cuda_side_work go_cuda_side_work_of(const go_kernel *body, const go_cuda_side *side)
+{
+    go_cuda_side_work work = { go_cuda_side_instructions(side),
+                               (double)go_dtype_bytes(side->tensor.dtype) *
+                                   go_cuda_side_waste(side) };
+    if (side->tensor.operand->buffer == GO_HANDED_ON) {
+        const go_stage *prologue = body->stage[0];
+        double bytes = 0;
+        for (int i = 0; i < prologue->n_operands; i++)
+            bytes += go_cuda_operand_bytes(&prologue->operand[i]);
+        /* Its arithmetic waits for its loads, which the product's then cannot hide. */
+        work.instructions += 2 * go_cuda_program_instructions(prologue) +
+                             8.0 * prologue->n_operands / side->space.width;
+        work.bytes *= bytes / go_cuda_operand_bytes(&prologue->out);
+    }
+    return work;
 }

@@ -11,7 +11,7 @@
 enum { R, C };
 
 /* How many neighbouring threads take neighbouring rows. The variant picks one, and the lanes. */
-static const int interleavings[] = { 0, 8, 32 };
+static const int interleavings[] = { 0, 8, 32, 2, 4 };
 
 typedef struct row_form {
     const go_stage *stage;
@@ -49,7 +49,7 @@ static void form_of(const go_stage *stage, row_form *form)
                         .columns = go_cuda_extent(&stage->domain, axes[C]) };
     go_cuda_add_index(&form->space, "r", axes[R]);
     go_cuda_add_index(&form->space, "c", axes[C]);
-    go_cuda_pack_along(&form->space, C);
+    go_cuda_pack_widely(&form->space, C, stage);
     form->stores_rows = form->columns == 1 || varies(&stage->out, &form->space);
     bool any_whole = false;
     for (int i = 0; i < stage->n_instrs; i++) {
@@ -120,7 +120,7 @@ static row_shape shape_of(const row_form *form, int variant, int kept_registers)
     shape.threads = shape.lanes * shape.rows;
     shape.steps = go_ceil_div(form->columns, (int64_t)shape.lanes * form->space.width);
     const int64_t share = shape.steps * form->space.width;
-    shape.keeps = share <= 32 && share * kept_registers <= (shape.threads > 512 ? 16 : 64);
+    shape.keeps = share <= 32 && share * kept_registers <= (shape.threads > 512 ? 24 : 64);
     return shape;
 }
 
@@ -146,7 +146,7 @@ static void list_row(const go_kernel *body, go_cuda_launches *launches)
         const go_cuda_launch *pack = &one_pack[by_rows ? R : C];
         const int reads = shape.keeps ? 1 : passes, rounds = variant % LANE_CHOICES;
         const int span = shape.interleaved ? shape.threads : shape.lanes;
-        const double steps = (double)shape.steps, joining = 2.0 * rounds + span / 16.0;
+        const double steps = (double)shape.steps, joining = 2.0 * rounds + (span > 32 ? 30 : 0);
         go_cuda_add_launch(
             launches,
             (go_cuda_launch){
@@ -194,7 +194,8 @@ static void print_uniform(go_cuda_printer *printer, const row_form *form, int le
         if (instr->op == GO_OP_INPUT) {
             const go_cuda_tensor tensor = go_cuda_as_is(&form->stage->operand[instr->arg[0]]);
             go_cuda_say(printer, "const %s v%d = %s;", type, i,
-                        go_cuda_element(printer, &tensor, &form->space));
+                        go_cuda_converted(printer, go_cuda_element(printer, &tensor, &form->space),
+                                          tensor.dtype, instr->dtype));
         } else if (go_cuda_is_reduce(instr->op)) {
             go_cuda_say(printer,
                         "s%d = across_row<Body>(s%d, [](%s a, %s b) { return %s(a, b); });", i, i,
@@ -224,7 +225,7 @@ static void print_element(go_cuda_printer *printer, const row_form *form, int pa
         if (known & GO_CUDA_INSTR(i))
             go_cuda_say(printer, "const %s v%d = kept%d[step][l];", type, i, i);
         else if (instr->op == GO_OP_INPUT)
-            go_cuda_say(printer, "const %s v%d = x%d.at[l];", type, i, i);
+            go_cuda_say_lane(printer, stage, i);
         else
             go_cuda_say_instr(printer, stage, i);
         if (kept & ~known & GO_CUDA_INSTR(i))
@@ -260,14 +261,15 @@ static go_cuda_instrs print_pass(go_cuda_printer *printer, const row_form *form,
                         go_cuda_load(printer, &tensor, &form->space));
         }
     if (stores)
-        go_cuda_say(printer, "Pack<%s, %d> y;", go_cuda_type_name(stage->out.type.dtype), width);
+        go_cuda_say(printer, "Pack<%s, %d> y;",
+                    go_cuda_type_name(stage->instr[stage->n_instrs - 1].dtype), width);
     go_cuda_say_unrolled(printer, "l", width);
     print_element(printer, form, pass, used, known, kept);
     if (stores)
         go_cuda_say(printer, "y.at[l] = v%d;", stage->n_instrs - 1);
     go_cuda_say(printer, "}");
     if (stores)
-        go_cuda_say_store(printer, &stage->out, &form->space);
+        go_cuda_say_store(printer, stage, &form->space);
     go_cuda_say(printer, "}");
     go_cuda_say(printer, "}");
     return used;
@@ -302,8 +304,8 @@ static void print_row(go_cuda_printer *printer, const go_kernel *body, int varia
     if (!form.stores_rows) {
         const go_cuda_tensor out = go_cuda_as_is(&stage->out);
         go_cuda_say(printer, "if (live && lane == 0) {");
-        go_cuda_say(printer, "%s = v%d;", go_cuda_element(printer, &out, &form.space),
-                    stage->n_instrs - 1);
+        go_cuda_say(printer, "%s = convert<%s>(v%d);", go_cuda_element(printer, &out, &form.space),
+                    go_cuda_type_name(out.dtype), stage->n_instrs - 1);
         go_cuda_say(printer, "}");
     }
     go_cuda_say(printer, "}");

@@ -49,11 +49,11 @@ static bool needs_wide_indices(const go_kernel *kernel)
 
 static go_cuda_family_id generated_family(const go_kernel *kernel)
 {
-    const int id = kernel->algorithm[0].id;
-    GO_REQUIRE(id >= 0 && id < GO_CUDA_HOST, "the plan has an unknown CUDA algorithm, %d", id);
-    if (id < GO_CUDA_BLAS)
-        return (go_cuda_family_id)id;
-    return kernel->stage[0]->anchor == GO_OP_MATMUL ? GO_CUDA_MATMUL : GO_CUDA_CONV;
+    const go_algorithm *algorithm = &kernel->algorithm[0];
+    const int id =
+        go_cuda_is_library(algorithm->id) ? algorithm->param[GO_CUDA_STAND_IN] : algorithm->id;
+    GO_REQUIRE(go_cuda_is_generated(id), "the plan has an unknown CUDA algorithm, %d", id);
+    return (go_cuda_family_id)id;
 }
 
 static go_cuda_launch launch_of(const go_kernel *kernel, go_cuda_family_id family)
@@ -61,7 +61,7 @@ static go_cuda_launch launch_of(const go_kernel *kernel, go_cuda_family_id famil
     go_cuda_launches launches;
     go_cuda_list(family, kernel, &launches);
     for (int i = 0; i < launches.count; i++)
-        if (launches.at[i].variant == kernel->algorithm[0].param[0])
+        if (launches.at[i].variant == kernel->algorithm[0].param[GO_CUDA_VARIANT])
             return launches.at[i];
     go_fail(GRAPHOPT_ERR_INVALID, "the plan asks '%s' for a %s that it cannot run",
             go_cuda_algorithms[family], go_kernel_kind(kernel).str);
@@ -69,18 +69,19 @@ static go_cuda_launch launch_of(const go_kernel *kernel, go_cuda_family_id famil
 
 static const char *pointer_type(go_arena *arena, const go_cuda_tensors *pointers, int i)
 {
-    return go_format(arena, "%s%s *", i ? "const " : "",
-                     go_cuda_type_name(pointers->at[i].operand->type.dtype));
+    return go_format(arena, "%s%s *", i ? "const " : "", go_cuda_type_name(pointers->at[i].dtype));
 }
 
-/* Without a least number of blocks, ptxas may spill registers to fit one block more. */
+/* Without a least number of blocks, ptxas may spill registers to fit one block more. A load through
+ * a pointer that is const and restricted may be moved above await_inputs(), so only weights have
+ * such. */
 static void add_entry(go_text *text, const go_cuda_source *source)
 {
     go_text_add(text, "\nextern \"C\" __global__ void __launch_bounds__(%d, 1) %s(\n",
                 source->launch.threads, source->name);
     for (int i = 0; i < source->pointers.count; i++)
-        go_text_add(text, "    %s__restrict__ p%d,\n",
-                    pointer_type(text->arena, &source->pointers, i), i);
+        go_text_add(text, "    %s%sp%d,\n", pointer_type(text->arena, &source->pointers, i),
+                    i == 0 || source->pointers.at[i].operand->constant ? "__restrict__ " : "", i);
     go_text_add(text, "    float *scratch, unsigned *control)\n{\n    run(Body{ ");
     for (int i = 0; i < source->pointers.count; i++)
         go_text_add(text, "p%d, ", i);

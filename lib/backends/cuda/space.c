@@ -1,5 +1,6 @@
 #include "backends/cuda/space.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/number.h"
@@ -101,6 +102,23 @@ void go_cuda_pack_along(go_cuda_space *space, int along)
     space->width = go_cuda_extent(space->shape, space->axes[along]) % 4 == 0 ? 4 : 1;
 }
 
+void go_cuda_pack_widely(go_cuda_space *space, int along, const go_stage *stage)
+{
+    bool halves = go_dtype_is_half(stage->out.type.dtype);
+    for (int i = 0; i < stage->n_operands; i++)
+        halves |= go_dtype_is_half(stage->operand[i].type.dtype);
+    go_cuda_pack_along(space, along);
+    const go_cuda_space narrow = *space;
+    space->width =
+        halves && go_cuda_extent(space->shape, space->axes[along]) % 8 == 0 ? 8 : narrow.width;
+    for (int i = stage->n_anchor_operands; i <= stage->n_operands && space->width == 8; i++) {
+        const go_cuda_tensor tensor =
+            go_cuda_as_is(i < stage->n_operands ? &stage->operand[i] : &stage->out);
+        if (!go_cuda_packs_whole(&tensor, space) && go_cuda_packs_whole(&tensor, &narrow))
+            *space = narrow;
+    }
+}
+
 static void extend(go_cuda_walk *walk, go_factor next)
 {
     if (next.size == 1)
@@ -166,8 +184,17 @@ bool go_cuda_packs_whole(const go_cuda_tensor *tensor, const go_cuda_space *spac
 
 double go_cuda_waste(const go_cuda_tensor *tensor, const go_cuda_space *space, int index)
 {
-    const int64_t in_sector = SECTOR_BYTES / (int64_t)go_dtype_bytes(tensor->operand->type.dtype);
-    return (double)go_max(1, go_min(llabs(go_cuda_stride(tensor, space, index)), in_sector));
+    const int64_t in_sector = SECTOR_BYTES / (int64_t)go_dtype_bytes(tensor->dtype);
+    const go_cuda_walk walk = go_cuda_walk_of(tensor, space, index);
+    const go_factor inner = walk.count ? walk.factor[walk.count - 1] : (go_factor){ 1, 0 };
+    /* How many elements lie together, and how far it is to the next such run. */
+    int64_t run = index != space->along && go_cuda_packs_whole(tensor, space) ? space->width : 1;
+    int64_t apart = llabs(inner.stride);
+    if (apart == 1 && walk.count > 1) {
+        run = inner.size;
+        apart = llabs(walk.factor[walk.count - 2].stride);
+    }
+    return fmax(1, (double)go_min(apart, in_sector) / (double)run);
 }
 
 double go_cuda_operand_bytes(const go_operand *operand)

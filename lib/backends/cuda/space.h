@@ -6,12 +6,13 @@
 #include "plan/kernel.h"
 
 /* An operand as it lies on the device. A packed one is a weight whose elements have been moved to
- * where `access` says; any other has the operand's own access. */
+ * where `access` says, with zeros in any gaps; any other has the operand's own access. */
 typedef struct go_cuda_tensor {
     const go_operand *operand;
     go_access access;
     bool packed;
     go_dtype dtype; /* The operand's, or the one that a packed weight is converted to. */
+    bool in_tf32;   /* A packed weight is rounded so. */
 } go_cuda_tensor;
 
 /* A list of axes, outermost first. */
@@ -58,6 +59,9 @@ void go_cuda_add_index(go_cuda_space *space, const char *name, go_cuda_axes axes
 
 /* Takes packs along index `along`: of 4 where its extent allows, and otherwise of 1. */
 void go_cuda_pack_along(go_cuda_space *space, int along);
+
+/* The same, but of 8 where the stage has halves, so that those move 16 bytes at a time too. */
+void go_cuda_pack_widely(go_cuda_space *space, int along, const go_stage *stage);
 
 go_cuda_walk go_cuda_walk_of(const go_cuda_tensor *tensor, const go_cuda_space *space, int index);
 

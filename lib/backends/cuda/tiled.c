@@ -20,49 +20,13 @@ static int threads_of(const tile *t)
     return t->m / t->own_m * (t->n / t->own_n);
 }
 
-/* The body's contraction, if it is alone or follows a map that only its anchor reads. */
-static bool product_in(const go_kernel *body, go_cuda_product *product)
-{
-    const go_stage *first = body->stage[0], *last = go_cuda_last_stage(body);
-    if (body->n_stages > 2)
-        return false;
-    if (body->n_stages == 2) {
-        if (first->anchor != GO_OP_NONE || first->row_axes || !go_cuda_is_dense(&first->out))
-            return false;
-        for (int i = last->n_anchor_operands; i < last->n_operands; i++)
-            if (last->operand[i].buffer == GO_HANDED_ON)
-                return false;
-    }
-    return go_cuda_product_of(last, GO_CUDA_FREELY, product);
-}
-
-/* What it takes to bring one element of a side into shared memory. */
-typedef struct side_work {
-    double instructions, bytes;
-} side_work;
-
-static side_work work_of(const go_kernel *body, const go_cuda_side *side)
-{
-    side_work work = { go_cuda_side_instructions(side), sizeof(float) * go_cuda_side_waste(side) };
-    if (side->tensor.operand->buffer == GO_HANDED_ON) {
-        const go_stage *prologue = body->stage[0];
-        double bytes = 0;
-        for (int i = 0; i < prologue->n_operands; i++)
-            bytes += go_cuda_operand_bytes(&prologue->operand[i]);
-        /* Its arithmetic waits for its loads, which the product's then cannot hide. */
-        work.instructions += 2 * go_cuda_program_instructions(prologue) +
-                             8.0 * prologue->n_operands / side->space.width;
-        work.bytes *= bytes / go_cuda_operand_bytes(&prologue->out);
-    }
-    return work;
-}
-
 static void list_tiled(const go_kernel *body, go_cuda_launches *launches)
 {
     go_cuda_product product;
-    if (!product_in(body, &product))
+    if (!go_cuda_product_in(body, GO_CUDA_FREELY, &product))
         return;
-    const side_work rows = work_of(body, product.rows), columns = work_of(body, product.columns);
+    const go_cuda_side_work rows = go_cuda_side_work_of(body, product.rows),
+                            columns = go_cuda_side_work_of(body, product.columns);
     go_cuda_launch pack = { 0 };
     go_cuda_add_program_work(&pack, product.stage, &product.result, GO_CUDA_COLUMNS, 1, -1);
 
@@ -86,7 +50,7 @@ static void list_tiled(const go_kernel *body, go_cuda_launches *launches)
                 .variant = variant,
                 .blocks = n_tiles * splits,
                 .threads = threads,
-                .shared_bytes = 2 * t->k * (t->m + t->n + 8) * (int)sizeof(float) + 16,
+                .shared_bytes = 2 * t->k * (t->m + t->n + 8) * (int)sizeof(float),
                 .scratch_bytes = (size_t)scratch_bytes,
                 .registers = 40 + own + 2 * t->k * (t->m + t->n) / threads + t->own_m + t->own_n,
                 .instructions = 60 + (double)share * per_step + (splits > 1 ? 2.0 * own : 0) +
@@ -116,7 +80,8 @@ static void print_tiled(go_cuda_printer *printer, const go_kernel *body, int var
 {
     const tile *t = &tiles[variant / SPLIT_CHOICES];
     go_cuda_product product;
-    GO_REQUIRE(product_in(body, &product), "a tiled kernel has no contraction");
+    GO_REQUIRE(go_cuda_product_in(body, GO_CUDA_FREELY, &product),
+               "a tiled kernel has no contraction");
     go_cuda_say(
         printer,
         "static constexpr int TILE_M = %d, TILE_N = %d, TILE_K = %d, OWN_M = %d, OWN_N = %d;", t->m,
@@ -127,5 +92,7 @@ static void print_tiled(go_cuda_printer *printer, const go_kernel *body, int var
     go_cuda_say_product_finish(printer, &product, product.result.width);
 }
 
-const go_cuda_family go_cuda_matmul = { list_matmul, print_tiled, { "tile", "contraction" } };
-const go_cuda_family go_cuda_conv = { list_conv, print_tiled, { "tile", "contraction" } };
+const go_cuda_family go_cuda_matmul = { list_matmul,
+                                        print_tiled,
+                                        { "tile", "split", "contraction" } };
+const go_cuda_family go_cuda_conv = { list_conv, print_tiled, { "tile", "split", "contraction" } };

@@ -54,7 +54,8 @@ static void list_attention(const go_kernel *body, go_cuda_launches *launches)
             .instructions = 80 + steps * (moving / threads + multiplying + own * 24 + results),
             .waits = 1 + 1.5 * steps,
             .cache_bytes = go_cuda_operand_bytes(form.scores.rows->tensor.operand) +
-                           (double)blocks * (double)keys->extent * sizeof(float) *
+                           (double)blocks * (double)keys->extent *
+                               (double)go_dtype_bytes(keys->tensor.dtype) *
                                ((double)form.scores.depth * go_cuda_side_waste(keys) +
                                 (double)values->extent * go_cuda_side_waste(values)),
         };

@@ -99,8 +99,8 @@ static void list_depthwise(const go_kernel *body, go_cuda_launches *launches)
             .registers = 32 + space.width * (int)(span + run),
             .instructions = 24 + rows * (double)(6 * span + taps * (3 + run * space.width)),
             .waits = 1 + rows / 3,
-            .cache_bytes =
-                (double)threads * rows * (double)span * space.width * sizeof(float) / 1.5,
+            .cache_bytes = (double)threads * rows * (double)span * space.width *
+                           (double)go_dtype_bytes(x.dtype) / 1.5,
         };
         go_cuda_add_program_work(&launch, stage, &space, 1, run, -1);
         go_cuda_add_launch(launches, launch);
@@ -133,10 +133,12 @@ static void print_depthwise(go_cuda_printer *printer, const go_kernel *body, int
     go_cuda_say(printer, "typedef Pack<float, WIDTH> Channels;");
     go_cuda_say(printer, "INLINE Channels input(Index n, Index c, Index j, Index i) const {");
     go_cuda_say(printer, "return j < %" PRId64 " && i < %" PRId64 " ? %s : Channels{};",
-                x.operand->type.dim[2], x.operand->type.dim[3], go_cuda_load(printer, &x, &input));
+                x.operand->type.dim[2], x.operand->type.dim[3],
+                go_cuda_converted(printer, go_cuda_load(printer, &x, &input), x.dtype, GO_F32));
     go_cuda_say(printer, "}");
     go_cuda_say(printer, "INLINE Channels weight(Index c, Index j, Index i) const {");
-    go_cuda_say(printer, "return %s;", go_cuda_load(printer, &w, &weights));
+    go_cuda_say(printer, "return %s;",
+                go_cuda_converted(printer, go_cuda_load(printer, &w, &weights), w.dtype, GO_F32));
     go_cuda_say(printer, "}");
     go_cuda_say(printer,
                 "INLINE void finish(Index n, Index c, Index j, Index i, Channels given) const {");

@@ -19,6 +19,26 @@ static go_dtype *declared_encodings(go_arena *arena, const go_egraph *egraph)
     return declared;
 }
 
+/* A weight follows the operands that it is multiplied with, if they all have that encoding. */
+static void encode_weights(go_arena *arena, const go_term *term, go_dtype encoding,
+                           go_dtype *stored)
+{
+    go_dtype *wanted = GO_NEW(arena, go_dtype, term->egraph->nodes.count);
+    for (int r = 0; r < term->order.count; r++) {
+        const go_node *node = go_term_node(term, term->order.at[r]);
+        const go_id *in = term->in[term->order.at[r]];
+        for (int i = 0; i < node->n_in && !node->constant; i++)
+            wanted[in[i]] =
+                agreed(wanted[in[i]], go_is_contraction(node->op) ? stored[in[!i]] : GO_F32);
+    }
+    for (int r = 0; r < term->order.count; r++) {
+        const go_id value = term->order.at[r];
+        if (go_term_node(term, value)->constant && stored[value] == GO_F32 &&
+            wanted[value] == encoding && !term->is_output[value])
+            stored[value] = encoding;
+    }
+}
+
 /* From the outputs back, each value learns the rounding that all its readers would accept. So the
  * product of merged weights, which the model does not have, is stored as its slices are. */
 const go_dtype *go_encodings_find(go_arena *arena, const go_term *term, go_dtype operand_encoding)
@@ -45,5 +65,7 @@ const go_dtype *go_encodings_find(go_arena *arena, const go_term *term, go_dtype
         for (int i = 0; i < node->n_in; i++)
             accepted[term->in[value][i]] = agreed(accepted[term->in[value][i]], accepts);
     }
+    if (operand_encoding)
+        encode_weights(arena, term, operand_encoding, stored);
     return stored;
 }

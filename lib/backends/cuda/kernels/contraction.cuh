@@ -1,47 +1,11 @@
 // A batch of matrix products, or a convolution seen as one. A block makes TILE_M by TILE_N results,
 // and each thread OWN_M by OWN_N of those, in squares of four. Shared memory holds two steps of
-// TILE_K, so one barrier a step is enough. Where there are too few tiles to fill the GPU, SPLITS
-// blocks share the depth of each.
-
-// Adds up the blocks that share a tile, always in the same order. True for the last to arrive,
-// which gets the total. The counter wraps to 0, ready for the next launch.
-template <class Body, int M, int N>
-INLINE bool join_splits(const Body &body, Index tile, Index split, bool &last, float (&sum)[M][N])
-{
-    constexpr Index PACKS = M * N / 4, BLOCK = PACKS * Body::THREADS;
-    float4 *parts = (float4 *)body.scratch + tile * Body::SPLITS * BLOCK + threadIdx.x;
-#pragma unroll
-    for (Index p = 0; p < PACKS; p++) {
-        const float *four = &sum[p * 4 / N][p * 4 % N];
-        parts[split * BLOCK + p * Body::THREADS] = { four[0], four[1], four[2], four[3] };
-    }
-    __threadfence();
-    __syncthreads();
-    if (threadIdx.x == 0)
-        last = atomicInc(body.control + 1 + tile, Body::SPLITS - 1) == Body::SPLITS - 1;
-    __syncthreads();
-    if (!last)
-        return false;
-    __threadfence();
-#pragma unroll
-    for (Index p = 0; p < PACKS * 4; p++)
-        sum[p / N][p % N] = 0;
-#pragma unroll 2
-    for (Index from = 0; from < Body::SPLITS; from++) {
-#pragma unroll
-        for (Index p = 0; p < PACKS; p++) {
-            const float4 part = __ldcg(parts + from * BLOCK + p * Body::THREADS);
-            float *four = &sum[p * 4 / N][p * 4 % N];
-            four[0] += part.x, four[1] += part.y, four[2] += part.z, four[3] += part.w;
-        }
-    }
-    return true;
-}
+// TILE_K, so one barrier a step is enough.
 
 // Adds one step's products. `m` and `n` are where the thread's first square lies in the tile.
-template <int TILE_M, int TILE_N, int TILE_K, int M, int N>
+template <int M, int N, int TILE_M, int TILE_N, int TILE_K>
 INLINE void accumulate(const Tile<TILE_M, TILE_K> &rows, const Tile<TILE_N, TILE_K> &columns,
-                       unsigned m, unsigned n, float (&sum)[M][N])
+                       unsigned m, unsigned n, float (&sum)[M * N])
 {
 #pragma unroll
     for (int k = 0; k < TILE_K; k++) {
@@ -56,7 +20,7 @@ INLINE void accumulate(const Tile<TILE_M, TILE_K> &rows, const Tile<TILE_N, TILE
         for (int i = 0; i < M; i++)
 #pragma unroll
             for (int j = 0; j < N; j++)
-                sum[i][j] = fmaf(a[i / 4].at[i % 4], b[j / 4].at[j % 4], sum[i][j]);
+                sum[i * N + j] = fmaf(a[i / 4].at[i % 4], b[j / 4].at[j % 4], sum[i * N + j]);
     }
 }
 
@@ -74,7 +38,6 @@ template <class Body> INLINE void run(const Body &body)
     struct Shared {
         Tile<TILE_M, TILE_K> rows[2];
         Tile<TILE_N, TILE_K> columns[2];
-        bool last;
     };
     auto &shared = shared_as<Shared, Body::SHARED_BYTES>();
 
@@ -90,7 +53,7 @@ template <class Body> INLINE void run(const Body &body)
 
     TileMover<Rows, TILE_M, TILE_K, Body::THREADS> rows;
     TileMover<Columns, TILE_N, TILE_K, Body::THREADS> columns;
-    float sum[M][N] = {};
+    float sum[M * N] = {};
     rows.start(body, b, m0, first * TILE_K);
     columns.start(body, b, n0, first * TILE_K);
 #pragma unroll 1
@@ -102,10 +65,10 @@ template <class Body> INLINE void run(const Body &body)
             rows.start(body, b, m0, (step + 1) * TILE_K);
             columns.start(body, b, n0, (step + 1) * TILE_K);
         }
-        accumulate(shared.rows[step % 2], shared.columns[step % 2], m, n, sum);
+        accumulate<M, N>(shared.rows[step % 2], shared.columns[step % 2], m, n, sum);
     }
     if constexpr (Body::SPLITS > 1)
-        if (!join_splits(body, tile, split, shared.last, sum))
+        if (!join_splits(body, tile, split, sum))
             return;
 
 #pragma unroll
@@ -115,7 +78,7 @@ template <class Body> INLINE void run(const Body &body)
         for (int j = 0; j < N; j += WIDTH) {
             const Index column = n0 + n + j / 4 * (TILE_N / N * 4) + j % 4;
             if (within<Rows::EXTENT, TILE_M>(row) && within<Columns::EXTENT, TILE_N>(column))
-                body.finish(b, row, column, part_of<WIDTH>(sum[i], j));
+                body.finish(b, row, column, part_of<WIDTH>(sum, i * N + j));
         }
     }
 }

@@ -180,6 +180,15 @@ template <class To, class From> INLINE To convert(From from)
     }
 }
 
+template <class To, class From, int N> INLINE Pack<To, N> convert(Pack<From, N> from)
+{
+    Pack<To, N> to;
+#pragma unroll
+    for (int l = 0; l < N; l++)
+        to.at[l] = convert<To>(from.at[l]);
+    return to;
+}
+
 // Word 0 of a run's control block. The host fails the run if it is not 0.
 enum Fault { FAULT_INDEX = 1, FAULT_DIVISION = 2 };
 
@@ -227,7 +236,7 @@ template <class T> INLINE T softplus(T x) { return op_relu(x) + op_log1p(op_exp(
 template <class T> INLINE T op_softplus(T x) { return convert<T>(softplus(double(x))); }
 template <class T> INLINE T op_sigmoid(T x) { return convert<T>(1 / (1 + exp(-double(x)))); }
 INLINE float op_softplus(float x) { return softplus(x); }
-INLINE float op_sigmoid(float x) { return 1 / (1 + expf(-x)); }
+INLINE float op_sigmoid(float x) { return quick_inverse(1 + expf(-x)); }
 template <class T> INLINE bool op_isnan(T x) { return x != x; }
 template <class T> INLINE bool op_eq(T a, T b) { return a == b; }
 template <class T> INLINE bool op_lt(T a, T b) { return a < b; }

@@ -19,13 +19,20 @@ template <class Body, class T, class Combine> INLINE T across_row(T value, Combi
             T of_thread[Body::THREADS];
         };
         auto &parts = shared_as<Parts, Body::SHARED_BYTES>();
-        const unsigned first = threadIdx.x / SPAN * SPAN + threadIdx.x % NEAREST;
+        // A row's lanes in each warp share out the warps' values, and then combine once more.
+        constexpr unsigned WARPS = SPAN / 32, SHARERS = 32 / NEAREST < WARPS ? 32 / NEAREST : WARPS;
+        const unsigned sharer = threadIdx.x % 32 / NEAREST % SHARERS;
+        const unsigned first =
+            threadIdx.x / SPAN * SPAN + threadIdx.x % NEAREST + sharer * (32 + NEAREST);
         parts.of_thread[threadIdx.x] = value;
         __syncthreads();
         value = parts.of_thread[first];
 #pragma unroll 8
-        for (unsigned warp = 1; warp < SPAN / 32; warp++)
+        for (unsigned warp = SHARERS; warp < WARPS; warp += SHARERS)
             value = combine(value, parts.of_thread[first + 32 * warp]);
+#pragma unroll
+        for (unsigned apart = NEAREST; apart < NEAREST * SHARERS; apart *= 2)
+            value = combine(value, from_other_lane(value, apart));
         __syncthreads();
     }
     return value;

@@ -162,12 +162,126 @@ template <class Body> struct Warp {
     }
 };
 
+// Runs the program on a thread's sums. They lie in DOWN rows, each of ACROSS pieces of WIDTH.
+template <class Body> struct Finisher {
+    typedef typename Body::OfColumn OfColumn;
+    typedef typename Body::OfPoint OfPoint;
+    static constexpr Index ROWS = Body::Rows::EXTENT, COLUMNS = Body::Columns::EXTENT;
+    static constexpr unsigned WIDTH = Body::WIDTH, RUN = Body::RUN, N = Warp<Body>::N;
+    static constexpr unsigned DOWN = 2 * Warp<Body>::M, ACROSS = N / 4 / WIDTH;
+    // Where registers allow, the program's loads come first, and the products hide the wait.
+    static constexpr unsigned SPARE_BYTES = DOWN * N / 4 <= 64 ? 128 : 0;
+    static constexpr bool EARLY_COLUMNS = ACROSS * sizeof(OfColumn) <= SPARE_BYTES;
+    static constexpr bool EARLY_POINTS = DOWN * ACROSS * sizeof(OfPoint) <= SPARE_BYTES;
+    static constexpr unsigned FIT = 256 / (sizeof(OfColumn) + DOWN * sizeof(OfPoint));
+    static constexpr unsigned AT_ONCE = FIT < 1 ? 1 : FIT < 8 ? FIT : 8;
+
+    const Body &body;
+    const Warp<Body> &warp;
+    Index b, first_row, first_column;
+    OfColumn of_column[ACROSS];
+    OfPoint of_point[ACROSS][DOWN];
+
+    INLINE Index row(unsigned i) const
+    {
+        return first_row + warp.band(i / 2) + i % 2 * 8 + warp.lane / 4;
+    }
+
+    INLINE Index column(unsigned j) const
+    {
+        const unsigned own = j * WIDTH;
+        return first_column + warp.column + own / RUN * 4 * RUN + warp.lane % 4 * RUN + own % RUN;
+    }
+
+    INLINE bool has_row(unsigned i) const
+    {
+        return within<ROWS, Body::TILE_M>(row(i));
+    }
+    INLINE bool has_column(unsigned j) const
+    {
+        return within<COLUMNS, Body::TILE_N>(column(j));
+    }
+
+    // Beyond the edges, it loads from the first row or column.
+    INLINE void load_piece(unsigned j, bool early)
+    {
+        const Index n = has_column(j) ? column(j) : 0;
+        if (EARLY_COLUMNS == early)
+            of_column[j] = body.of_column(b, 0, n);
+#pragma unroll
+        for (unsigned i = 0; i < DOWN; i++)
+            if (EARLY_POINTS == early)
+                of_point[j][i] = body.of_point(b, has_row(i) ? row(i) : 0, n);
+    }
+
+    INLINE void load_early()
+    {
+#pragma unroll
+        for (unsigned j = 0; j < ACROSS; j++)
+            load_piece(j, true);
+    }
+
+    INLINE void finish()
+    {
+#pragma unroll
+        for (unsigned j = 0; j < ACROSS; j++) {
+#pragma unroll
+            for (unsigned next = 0; next < AT_ONCE; next++)
+                if (j % AT_ONCE == 0 && j + next < ACROSS)
+                    load_piece(j + next, false);
+#pragma unroll
+            for (unsigned i = 0; i < DOWN; i++) {
+                Pack<float, WIDTH> given;
+#pragma unroll
+                for (unsigned l = 0, own = j * WIDTH; l < WIDTH; l++, own++)
+                    given.at[l] = warp.sum[i / 2 * N / 2 + own / 2 * 4 + i % 2 * 2 + own % 2];
+                if (has_row(i) && has_column(j))
+                    body.finish(b, row(i), column(j), given, of_column[j], of_point[j][i]);
+            }
+        }
+    }
+
+    template <class Side> INLINE float element(Index i, Index k) const
+    {
+        bool wanted = true;
+        const auto *at = body.locate(Side(), b, i, k, wanted);
+        return wanted ? widen(as_operand<typename Body::Operand>(*at)) : 0;
+    }
+
+    // The zeros between MERGED groups turn one group's infinity or NaN into a NaN in the others. A
+    // thread that has any works its results out again, one product at a time.
+    INLINE void redo_if_tainted() const
+    {
+        bool tainted = false;
+#pragma unroll
+        for (const float sum : warp.sum)
+            tainted |= sum != sum;
+#pragma unroll 1
+        for (unsigned piece = 0; tainted && piece < DOWN * ACROSS; piece++) {
+            const Index m = row(piece % DOWN), n = column(piece / DOWN);
+            if (m >= ROWS || n >= COLUMNS)
+                continue;
+            Pack<float, WIDTH> given = {};
+#pragma unroll 1
+            for (Index k = 0; k < Body::Rows::DEPTH; k++) {
+                const float a = element<typename Body::Rows>(m, k);
+#pragma unroll
+                for (unsigned l = 0; l < WIDTH; l++)
+                    if (body.in_group(m, n + l, k))
+                        given.at[l] =
+                            fmaf(a, element<typename Body::Columns>(n + l, k), given.at[l]);
+            }
+            body.finish(b, m, n, given, body.of_column(b, m, n), body.of_point(b, m, n));
+        }
+    }
+};
+
 template <class Body> INLINE void run(const Body &body)
 {
     typedef typename Body::Rows Rows;
     typedef typename Body::Columns Columns;
     constexpr unsigned TILE_M = Body::TILE_M, TILE_N = Body::TILE_N, STAGES = Body::STAGES;
-    constexpr unsigned M = Warp<Body>::M, N = Warp<Body>::N, RUN = Body::RUN, WIDTH = Body::WIDTH;
+    constexpr unsigned N = Warp<Body>::N, RUN = Body::RUN;
     // A group's products of one step may still be reading it during the next.
     constexpr unsigned LAG = Body::LAG, AHEAD = STAGES - 1 - LAG;
     constexpr Index DOWN = (Rows::EXTENT + TILE_M - 1) / TILE_M;
@@ -211,29 +325,8 @@ template <class Body> INLINE void run(const Body &body)
     await_inputs(body.p0);
     fill(false);
 
-    // Piece p is WIDTH sums in one row. Beyond the edges, the program's loads repeat the last.
-    constexpr unsigned IN_ROW = N / 4 / WIDTH, PIECES = 2 * M * IN_ROW;
-    const auto row_of = [&](unsigned p) {
-        return rows.first + warp.band(p / IN_ROW / 2) + p / IN_ROW % 2 * 8 + warp.lane / 4;
-    };
-    const auto column_of = [&](unsigned p) {
-        const unsigned own = p % IN_ROW * WIDTH;
-        return columns.first + warp.column + own / RUN * 4 * RUN + warp.lane % 4 * RUN + own % RUN;
-    };
-    const auto operands_of = [&](unsigned p) {
-        return body.operands(
-            b, within<Rows::EXTENT, TILE_M>(row_of(p)) ? row_of(p) : Rows::EXTENT - 1,
-            within<Columns::EXTENT, TILE_N>(column_of(p)) ? column_of(p) : Columns::EXTENT - WIDTH);
-    };
-    typedef decltype(operands_of(0)) Operands;
-    // Where registers allow, they are all loaded now, and the products hide the wait.
-    constexpr unsigned FIT = sizeof(Operands) < 256 ? 256 / sizeof(Operands) : 1;
-    constexpr bool EARLY = PIECES <= FIT && M * N <= 64;
-    constexpr unsigned AT_ONCE = EARLY ? PIECES : FIT < PIECES ? FIT : PIECES;
-    Operands operands[AT_ONCE];
-#pragma unroll
-    for (unsigned p = 0; p < (EARLY ? PIECES : 0); p++)
-        operands[p] = operands_of(p);
+    Finisher<Body> finisher = { body, warp, b, rows.first, columns.first };
+    finisher.load_early();
 
     unsigned stage = 0, vacant = AHEAD;
 #pragma unroll 1
@@ -265,20 +358,7 @@ template <class Body> INLINE void run(const Body &body)
         if (!join_splits(body, tile, split, warp.sum))
             return;
 
-#pragma unroll
-    for (unsigned p = 0; p < PIECES; p++) {
-#pragma unroll
-        for (unsigned next = p; next < p + AT_ONCE; next++)
-            if (!EARLY && p % AT_ONCE == 0 && next < PIECES)
-                operands[next - p] = operands_of(next);
-        Pack<float, WIDTH> given;
-#pragma unroll
-        for (unsigned l = 0; l < WIDTH; l++) {
-            const unsigned own = p % IN_ROW * WIDTH + l, half = p / IN_ROW;
-            given.at[l] = warp.sum[half / 2 * N / 2 + own / 2 * 4 + half % 2 * 2 + own % 2];
-        }
-        if (within<Rows::EXTENT, TILE_M>(row_of(p)) &&
-            within<Columns::EXTENT, TILE_N>(column_of(p)))
-            body.finish(b, row_of(p), column_of(p), given, operands[p % AT_ONCE]);
-    }
+    finisher.finish();
+    if constexpr (Body::MERGED > 1)
+        finisher.redo_if_tainted();
 }

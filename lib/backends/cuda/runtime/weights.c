@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "backends/cuda/chunks.h"
 #include "backends/cuda/machine.h"
 #include "backends/cuda/runtime.h"
 #include "backends/cuda/runtime/executable.h"
@@ -58,57 +59,86 @@ static go_arena *lock(go_weights *weights)
     return arena;
 }
 
-/* Where a packed weight's elements come from and go to, each once: two walks of one length. */
-static void packing_of(const go_cuda_tensor *tensor, go_access *from, go_access *to)
+/* All the factors of an access as one axis; with `once`, but for those that are broadcast. */
+static void flatten(const go_access *access, bool once, go_access *flat)
 {
-    const go_access *source = &tensor->operand->access;
-    memset(from, 0, sizeof *from);
-    memset(to, 0, sizeof *to);
-    from->offset = source->offset;
-    int count = 0;
-    for (int f = 0; f < source->first[source->rank]; f++)
-        if (source->factor[f].stride != 0) {
-            from->factor[count] = source->factor[f];
-            to->factor[count++] = tensor->access.factor[f];
-        }
-    from->rank = to->rank = 1;
-    from->first[1] = to->first[1] = (uint8_t)count;
+    flat->offset = access->offset;
+    flat->rank = 1;
+    for (int f = 0; f < access->first[access->rank]; f++)
+        if (!once || access->factor[f].stride != 0)
+            flat->factor[flat->first[1]++] = access->factor[f];
 }
 
-static go_tensor in_form(go_arena *arena, const go_plan *plan, go_id node,
-                         const go_cuda_tensor *tensor)
-{
-    go_tensor plain;
-    go_evaluate(arena, plan->constants, NULL, &node, 1, &plain);
-    if (!tensor->packed)
-        return plain;
+/* A weight in one form. For a packed one, two walks of one length say where its elements come from
+ * and go to. It is compared as bytes. */
+typedef struct form {
+    uint64_t recipe;
     go_access from, to;
-    packing_of(tensor, &from, &to);
+    go_dtype dtype;
+    bool in_tf32;
+} form;
+
+static void find_form(const go_node *node, const go_cuda_tensor *tensor, form *found)
+{
+    memset(found, 0, sizeof *found);
+    found->recipe = node->fingerprint;
+    if (!tensor->packed)
+        return;
+    const go_access *source = &tensor->operand->access;
+    const bool once = go_access_footprint(source) == go_access_footprint(&tensor->access);
+    flatten(source, once, &found->from);
+    flatten(&tensor->access, once, &found->to);
+    found->dtype = tensor->dtype;
+    found->in_tf32 = tensor->in_tf32;
+}
+
+/* To the nearest, and to even on a tie. A NaN stays one. */
+static void round_to_tf32(const go_tensor *tensor)
+{
+    uint32_t *bits = tensor->data;
+    for (int64_t i = 0; i < tensor->type.dim[0]; i++)
+        bits[i] =
+            (bits[i] << 1 > 0xff000000U ? UINT32_MAX : bits[i] + 0xfff + (bits[i] >> 13 & 1)) &
+            ~0x1fffU;
+}
+
+static go_tensor packed(go_arena *arena, const go_tensor *plain, const form *wanted)
+{
+    go_tensor dense = go_tensor_new(
+        arena, &(go_type){ plain->type.dtype, 1, { go_access_footprint(&wanted->to) } });
+    go_access_read(&wanted->from, go_dtype_bytes(plain->type.dtype), plain->data, dense.data);
+    if (wanted->dtype != dense.type.dtype) {
+        const go_tensor stored = dense;
+        dense = go_tensor_new(arena, &(go_type){ wanted->dtype, 1, { stored.type.dim[0] } });
+        go_ops[GO_OP_CAST].reference(GO_OP_CAST, GO_ATTRS(wanted->dtype), &stored, 1, &dense);
+    }
+    if (wanted->in_tf32)
+        round_to_tf32(&dense);
+    /* The last row's last chunk is whole too. */
+    const size_t item_bytes = go_dtype_bytes(wanted->dtype);
     int64_t low, count;
-    go_cuda_span(&to, &low, &count);
-    const go_type type = { plain.type.dtype, 1, { count } };
-    const go_tensor dense = go_tensor_new(arena, &type), packed = go_tensor_new(arena, &type);
-    go_access_read(&from, go_dtype_bytes(type.dtype), plain.data, dense.data);
-    go_access_write(&to, go_dtype_bytes(type.dtype), packed.data, dense.data);
-    return packed;
+    go_cuda_span(&wanted->to, &low, &count);
+    count = go_round_up(count, GO_CUDA_CHUNK_BYTES / (int64_t)item_bytes);
+    const go_tensor result = go_tensor_new(arena, &(go_type){ wanted->dtype, 1, { count } });
+    if (count > dense.type.dim[0])
+        memset(result.data, 0, go_type_bytes(&result.type));
+    go_access_write(&wanted->to, item_bytes, result.data, dense.data);
+    return result;
 }
 
 CUdeviceptr go_cuda_upload(go_weights *weights, const go_plan *plan, const go_cuda_tensor *tensor)
 {
     const go_id node = plan->buffers.at[tensor->operand->buffer].index;
-    struct {
-        uint64_t recipe;
-        go_access from, to;
-    } key;
-    memset(&key, 0, sizeof key);
-    key.recipe = go_node_of(plan->constants, node)->fingerprint;
-    if (tensor->packed)
-        packing_of(tensor, &key.from, &key.to);
+    form key;
+    find_form(go_node_of(plan->constants, node), tensor, &key);
 
     go_arena *arena = lock(weights);
     int found = go_table_get(&weights->uploaded, &key, sizeof key);
     if (found < 0) {
-        const go_tensor value = in_form(arena, plan, node, tensor);
+        go_tensor value;
+        go_evaluate(arena, plan->constants, NULL, &node, 1, &value);
+        if (tensor->packed)
+            value = packed(arena, &value, &key);
         const size_t size_bytes = go_type_bytes(&value.type);
         const CUdeviceptr address = go_cuda_alloc(weights->arena, weights->device, size_bytes);
         if (size_bytes)
