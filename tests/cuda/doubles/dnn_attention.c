@@ -63,22 +63,22 @@ static const struct rule {
 typedef union values {
     int64_t number[MOST_VALUES];
     void *address[MOST_VALUES];
-    const struct descriptor *descriptor;
+    const struct record *descriptor;
     cudnnHandle_t handle;
     cudnnDataType_t type;
     bool flag;
 } values;
 
 /* It points to those that it was made from, which must therefore outlive it. */
-typedef struct descriptor {
+typedef struct record {
     cudnnBackendDescriptorType_t kind;
     cudnnBackendDescriptor_t real; /* Or NULL. */
     bool finalised;
     int64_t count[N_ATTRIBUTES];
     values of[N_ATTRIBUTES];
     int engine; /* Of an engine's configuration, with the operation that it runs. */
-    const struct descriptor *operation;
-} descriptor;
+    const struct record *operation;
+} record;
 
 static _Thread_local const char *last_error;
 
@@ -95,22 +95,22 @@ static cudnnStatus_t refuse(const char *reason)
 }
 
 cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t descriptorType,
-                                           cudnnBackendDescriptor_t *made)
+                                           cudnnBackendDescriptor_t *descriptor)
 {
     cudnnBackendDescriptor_t real = NULL;
     if (descriptorType == KIND(TENSOR) || descriptorType == KIND(OPERATION_SDPA_FWD) ||
         descriptorType == KIND(VARIANT_PACK))
         REQUIRE(!REAL(cudnnBackendCreateDescriptor)(descriptorType, &real));
-    descriptor *d = *made = malloc(sizeof *d);
+    record *d = *descriptor = malloc(sizeof *d);
     if (!d)
         abort();
-    *d = (descriptor){ descriptorType, real };
+    *d = (record){ descriptorType, real };
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t object)
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor)
 {
-    descriptor *d = object;
+    record *d = descriptor;
     REQUIRE(!d->real || !REAL(cudnnBackendDestroyDescriptor)(d->real));
     free(d);
     return CUDNN_STATUS_SUCCESS;
@@ -123,12 +123,12 @@ static size_t value_bytes(cudnnBackendAttributeType_t type)
                                                                           : sizeof(int64_t);
 }
 
-cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t object,
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
                                        cudnnBackendAttributeName_t attributeName,
                                        cudnnBackendAttributeType_t attributeType,
                                        int64_t elementCount, const void *arrayOfElements)
 {
-    descriptor *d = object;
+    record *d = descriptor;
     int a = 0;
     while (a < N_ATTRIBUTES && rules[a].name != attributeName)
         a++;
@@ -140,7 +140,7 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t object,
     if (attributeType == CUDNN_TYPE_HANDLE)
         REQUIRE(go_double_is_handle(d->of[a].handle->token));
     if (attributeType == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
-        const descriptor *part = d->of[a].descriptor;
+        const record *part = d->of[a].descriptor;
         REQUIRE(part->kind == rules[a].kind && part->finalised);
         arrayOfElements = &part->real;
     }
@@ -164,13 +164,13 @@ typedef struct attention {
     void *workspace;
 } attention;
 
-static const values *tensor_of(const descriptor *operation, int which)
+static const values *tensor_of(const record *operation, int which)
 {
     return operation->of[OPERATION_SDPA_FWD_QDESC + which].descriptor->of;
 }
 
 /* Some real engines give wrong answers, and no error, for strides that are not aligned. */
-static cudnnStatus_t read_attention(const descriptor *operation, attention *a)
+static cudnnStatus_t read_attention(const record *operation, attention *a)
 {
     const values *scale = tensor_of(operation, SCALE);
     REQUIRE(scale[TENSOR_IS_BY_VALUE].flag && scale[TENSOR_DATA_TYPE].type == CUDNN_DATA_FLOAT);
@@ -194,14 +194,14 @@ static cudnnStatus_t read_attention(const descriptor *operation, attention *a)
     return CUDNN_STATUS_SUCCESS;
 }
 
-static const descriptor *engine_of(const descriptor *plan)
+static const record *engine_of(const record *plan)
 {
     return plan->of[EXECUTION_PLAN_ENGINE_CONFIG].descriptor;
 }
 
-cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t object)
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor)
 {
-    descriptor *d = object;
+    record *d = descriptor;
     REQUIRE(!d->finalised && d->kind != KIND(ENGINECFG));
     for (int a = 0; a < N_ATTRIBUTES; a++)
         REQUIRE(rules[a].owner != d->kind || d->count[a] || a == TENSOR_IS_BY_VALUE);
@@ -215,10 +215,10 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t object)
     return CUDNN_STATUS_SUCCESS;
 }
 
-static cudnnStatus_t rank_engines(const descriptor *heuristic, int64_t room, int64_t *count,
-                                  descriptor *const *ranked)
+static cudnnStatus_t rank_engines(const record *heuristic, int64_t room, int64_t *count,
+                                  record *const *ranked)
 {
-    const descriptor *graph = heuristic->of[ENGINEHEUR_OPERATION_GRAPH].descriptor;
+    const record *graph = heuristic->of[ENGINEHEUR_OPERATION_GRAPH].descriptor;
     REQUIRE(count);
     *count = !room ? N_ENGINES + 1 : room < N_ENGINES ? room : N_ENGINES;
     for (int i = 0; room && i < *count; i++) {
@@ -230,13 +230,13 @@ static cudnnStatus_t rank_engines(const descriptor *heuristic, int64_t room, int
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t object,
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
                                        cudnnBackendAttributeName_t attributeName,
                                        cudnnBackendAttributeType_t attributeType,
                                        int64_t requestedElementCount, int64_t *elementCount,
                                        void *arrayOfElements)
 {
-    const descriptor *d = object;
+    const record *d = descriptor;
     REQUIRE(d->finalised);
     if (attributeName == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
         REQUIRE(d->kind == KIND(ENGINEHEUR) && attributeType == CUDNN_TYPE_BACKEND_DESCRIPTOR);
@@ -311,7 +311,7 @@ static bool compute(const void *data)
     return true;
 }
 
-static const void *address_of(const descriptor *pack, const values *described)
+static const void *address_of(const record *pack, const values *described)
 {
     for (int i = 0; i < pack->count[VARIANT_PACK_UNIQUE_IDS]; i++)
         if (pack->of[VARIANT_PACK_UNIQUE_IDS].number[i] == described[TENSOR_UNIQUE_ID].number[0])
@@ -322,7 +322,7 @@ static const void *address_of(const descriptor *pack, const values *described)
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t executionPlan,
                                   cudnnBackendDescriptor_t variantPack)
 {
-    const descriptor *plan = executionPlan, *pack = variantPack;
+    const record *plan = executionPlan, *pack = variantPack;
     REQUIRE(go_double_is_handle(handle->token));
     REQUIRE(plan->kind == KIND(EXECUTION_PLAN) && plan->finalised);
     REQUIRE(pack->kind == KIND(VARIANT_PACK) && pack->finalised);
@@ -330,7 +330,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     REQUIRE(pack->count[VARIANT_PACK_UNIQUE_IDS] == pack->count[VARIANT_PACK_DATA_POINTERS]);
     if (go_double_setting("GO_DOUBLE_REFUSE", 0))
         return refuse("the double's engine does not run");
-    const descriptor *operation = engine_of(plan)->operation;
+    const record *operation = engine_of(plan)->operation;
     attention a = { .workspace = pack->of[VARIANT_PACK_WORKSPACE].address[0] };
     REQUIRE(!read_attention(operation, &a));
     for (int i = 0; i < N_TENSORS; i++) {
