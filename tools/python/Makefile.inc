@@ -21,6 +21,7 @@ EXTRA_DIST += pyproject.toml \
 	tools/python/graphopt/torch/_ops/shape.py \
 	tools/python/graphopt/torch/_ops/table.py \
 	tools/python/graphopt/torch/_ops/window.py \
+	tools/python/graphopt/torch/_precision.py \
 	tools/python/graphopt/torch/_program.py \
 	tools/python/graphopt/torch/_report.py \
 	tools/python/graphopt/torch/_threads.py \
@@ -31,6 +32,8 @@ EXTRA_DIST += pyproject.toml \
 	tools/python/tests/conftest.py \
 	tools/python/tests/support.py \
 	tools/python/tests/test_backend.py \
+	tools/python/tests/test_gpu.py \
 	tools/python/tests/test_operators.py \
+	tools/python/tests/test_race.py \
 	tools/python/tests/test_session.py \
 	tools/python/wheel_hook.py

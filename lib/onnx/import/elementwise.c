@@ -1,7 +1,7 @@
 /* Arithmetic, comparisons, logic and casts. */
 #include <math.h>
 
-#include "onnx/import/import.h"
+#include "onnx/import/numeric.h"
 
 static void import_unary(go_import *im)
 {
@@ -97,10 +97,12 @@ static void import_where(go_import *im)
     go_out(im, 0, go_where(im->graph, go_in(im, 0), go_in(im, 1), go_in(im, 2)));
 }
 
+/* With an attribute of our own, a front end gives its float32 arithmetic a half's type. */
 static void import_cast(go_import *im)
 {
     const go_dtype to = go_attr_dtype(im, "to", GO_NO_DTYPE);
-    go_out(im, 0, go_cast(im->graph, go_in(im, 0), to));
+    const bool rounds = go_attr_int(im, "graphopt_rounds", 1);
+    go_out(im, 0, rounds ? go_cast(im->graph, go_in(im, 0), to) : go_narrow(im, go_in(im, 0), to));
 }
 
 static void import_cast_like(go_import *im)

@@ -10,13 +10,16 @@ go_id go_in_wide(go_import *im, int i)
     return go_cast(im->graph, go_in(im, i), go_dtype_is_half(dtype) ? GO_F32 : dtype);
 }
 
+go_id go_narrow(go_import *im, go_id value, go_dtype to)
+{
+    const bool stored = go_dtype_is_half(to) && go_type_of(im->graph, value)->dtype == GO_F32;
+    return stored ? go_emit(im->graph, GO_OP_CAST, GO_ATTRS(to, 1), &value, 1)
+                  : go_cast(im->graph, value, to);
+}
+
 void go_out_narrow(go_import *im, int i, go_id value)
 {
-    const go_dtype to = go_in_type(im, 0)->dtype;
-    const bool stored = go_dtype_is_half(to) && go_type_of(im->graph, value)->dtype == GO_F32;
-    go_out(im, i,
-           stored ? go_emit(im->graph, GO_OP_CAST, GO_ATTRS(to, 1), &value, 1)
-                  : go_cast(im->graph, value, to));
+    go_out(im, i, go_narrow(im, value, go_in_type(im, 0)->dtype));
 }
 
 const go_type *go_in_ranked(go_import *im, int i, int least, int most)

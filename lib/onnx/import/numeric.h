@@ -8,6 +8,7 @@
  * in, and go_out_narrow() gives an output the element type of input 0, by a cast that plans skip.
  */
 go_id go_in_wide(go_import *im, int i);
+go_id go_narrow(go_import *im, go_id value, go_dtype to); /* That cast, to any type. */
 void go_out_narrow(go_import *im, int i, go_id value);
 
 /* Input `i`, which must have this rank, in the element type of `like`. */

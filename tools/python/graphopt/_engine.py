@@ -16,15 +16,20 @@ class Engine:
     def of_model(cls, model: Handle, options: Mapping[str, object]) -> "Engine":
         return cls(Handle("engine", c.graphopt_engine_new, model, c_options(options)))
 
+    def borrow(self, stream: int | None) -> Handle:
+        """An idle session. One that queued work on a GPU's stream serves only that stream."""
+        try:
+            return self._idle[stream].pop()
+        except IndexError:
+            return Handle("session", c.graphopt_session_new, self._handle)
+
+    def give_back(self, session: Handle, stream: int | None) -> None:
+        self._idle[stream].append(session)
+
     @contextmanager
     def session(self, stream: int | None = None) -> Iterator[Handle]:
-        """Lends an idle session. One that queued work on a GPU's stream serves only that stream."""
-        idle = self._idle[stream]
-        try:
-            session = idle.pop()
-        except IndexError:
-            session = Handle("session", c.graphopt_session_new, self._handle)
+        session = self.borrow(stream)
         try:
             yield session
         finally:
-            idle.append(session)
+            self.give_back(session, stream)

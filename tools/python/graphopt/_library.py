@@ -85,6 +85,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result, then the arguments.
     "bytes_free": (None, _P),
     "model_load": (_STATUS, POINTER(Host), c_char_p, _P),
     "model_parse": (_STATUS, POINTER(Host), _P, c_size_t, c_int, _P),
+    "model_save": (_STATUS, _P, c_char_p),
     "model_new": (_STATUS, POINTER(Host), c_int, _P),
     "model_declare": (_STATUS, _P, c_int, POINTER(CTensor), _P),
     "model_add_weight": (_STATUS, _P, POINTER(CTensor), c_int),

@@ -4,6 +4,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from torch.fx import GraphModule
@@ -24,17 +25,18 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, object] | None = None,
 ) -> Callable[..., Sequence[Any]]:
-    """The options are the library's, and two more.
+    """The options are the library's, and three more.
 
     strict=True   a graph that graphopt cannot take, or gets wrong, is an error
     check=False   no comparison with eager PyTorch on first use
+    save=FOLDER   each graph is written there as ONNX, with its weights
     """
     library = dict(options or {})
     if mode and mode.startswith("max-autotune"):
         library.setdefault("tune", True)
-    settings = Settings(
-        bool(library.pop("strict", False)), bool(library.pop("check", True)), library
-    )
+    strict, check = bool(library.pop("strict", False)), bool(library.pop("check", True))
+    folder = library.pop("save", None)
+    settings = Settings(strict, check, None if folder is None else Path(str(folder)), library)
     graph = CompiledGraph(next(_numbers), module, examples, settings)
     _graphs[graph.number] = graph
     return graph

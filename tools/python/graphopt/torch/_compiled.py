@@ -1,13 +1,16 @@
 """What Dynamo calls in place of a graph. It decides, for each call, where the graph runs."""
 
+import contextlib
 import inspect
+import operator
 import threading
 import time
 import warnings
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +19,7 @@ from torch.fx import GraphModule
 
 from graphopt._errors import Error, FallbackWarning, UnsupportedError
 from graphopt.torch._executor import Call, Executor, WrongOption
+from graphopt.torch._precision import Precision
 from graphopt.torch._program import Program, is_weight, translate
 from graphopt.torch._report import Row
 from graphopt.torch._trial import Trial
@@ -24,23 +28,31 @@ from graphopt.torch._watch import Watch
 MOST_VAIN_PACKINGS = 8  # A weight that changes at this many calls in a row becomes an input.
 
 Shapes = tuple[tuple[int, ...], ...]
+Key = tuple[object, ...]  # The option tf32, and the identity of each weight.
 
 
 @dataclass(frozen=True)
 class Settings:
     strict: bool
     check: bool
+    folder: Path | None
     library: Mapping[str, object]
 
 
 @dataclass
 class _Packed:
-    """One set of weights. Dynamo uses one graph for all modules that look alike."""
+    """One set of weights, at one precision. Dynamo uses one graph for modules that look alike."""
 
+    tf32: str
     executor: Executor
     watch: Watch
     references: list[weakref.ref[Tensor]]
     ready: set[Shapes] = field(default_factory=set)
+
+
+def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Takes hundreds of arguments out of a call's with no loop in Python."""
+    return operator.itemgetter(*places) if len(places) > 1 else lambda at: [at[i] for i in places]
 
 
 def _caller_level() -> int:
@@ -56,7 +68,7 @@ class CompiledGraph:
         self, number: int, module: GraphModule, examples: Sequence[object], settings: Settings
     ) -> None:
         self.number = number
-        self.rows: dict[Shapes, Row] = {}
+        self.rows: dict[tuple[Shapes, str], Row] = {}
         self._module, self._settings = module, settings
         self._arity = len(examples)
         tensors = {i: each for i, each in enumerate(examples) if isinstance(each, Tensor)}
@@ -75,27 +87,36 @@ class CompiledGraph:
         except Exception as error:  # PyTorch could not trace it in our way, but it can run it.
             message = str(error).strip().partition("\n")[0]
             self._refusal = f"tracing it failed with {type(error).__name__}: {message}"
+        products = self._program.float32_products if self._program else []
+        self._precision = Precision(torch.device(self._device), products, settings.library)
         self._unreported_s = time.perf_counter() - start
         self.refresh()
 
     def refresh(self) -> None:
         with self._lock:
-            self._packed: dict[tuple[int, ...], _Packed] = {}
-            self._frozen = self._program.weights if self._program else []
-            self._vain_packings: Counter[int] = Counter()
+            self._freeze(self._program.weights if self._program else [])
+
+    def _freeze(self, places: list[int]) -> None:
+        self._frozen, self._weights_of = places, _picker(places)
+        self._packed: dict[Key, _Packed] = {}
+        self._vain_packings: Counter[int] = Counter()
+        self._latest: Key = ()
+        self._likely: weakref.ref[_Packed] | None = None  # That of the last two calls.
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         shapes = tuple([tuple(arguments[i].shape) for i in self._shown])
-        row = self.rows.get(shapes)
+        tf32 = self._precision.tf32()
+        row = self.rows.get((shapes, tf32))
         if row is None:
-            row = self.rows.setdefault(shapes, Row(self.number, shapes, self._device))
+            row = Row(self.number, shapes, self._device, tf32=tf32)
+            row = self.rows.setdefault((shapes, tf32), row)
             row.compile_s, self._unreported_s = self._unreported_s, 0.0
         if self._program is None:
             self._keep_eager(row, "refused", self._refusal)
         elif not self._program.outputs:
             row.executor, row.reason = "pytorch", "it has only views, and nothing to compute"
         elif row.executor == "graphopt":
-            call = Call(self._program, (*arguments, *self._program.captured))
+            call = Call(self._program, arguments + self._program.captured)
             try:
                 outputs = self._run(call, row)
             except Error as error:
@@ -132,24 +153,36 @@ class CompiledGraph:
         """None means that this call runs in PyTorch."""
         if call.writes_to_shared_memory():
             raise UnsupportedError("it writes to an input whose memory another input shares")
+        likely, outputs = self._run_ahead(call, row)
         with self._lock:
             start = time.perf_counter()
-            packed = self._packed_for(call)
+            packed = self._packed_for(call, row.tf32)
+            if packed is likely and outputs is not None:
+                return outputs
             if row.shapes not in packed.ready:
                 try:
                     return self._first_run(call, row, packed)
                 finally:
                     row.compile_s += time.perf_counter() - start
                     if not packed.ready:  # No shape uses these packed weights.
-                        self._packed.pop(self._key(call), None)
+                        self._packed.pop(self._latest, None)
         return packed.executor.run(call)
+
+    def _run_ahead(self, call: Call, row: Row) -> tuple[_Packed | None, list[Tensor] | None]:
+        """Starts a GPU on the likely weights, so that it works while the host checks them."""
+        likely = self._likely() if self._likely else None
+        if likely and likely.tf32 == row.tf32 and row.shapes in likely.ready:
+            with contextlib.suppress(Error):  # Stale weights may be the cause.
+                return likely, likely.executor.run(call)
+        return None, None
 
     def _first_run(self, call: Call, row: Row, packed: _Packed) -> list[Tensor] | None:
         row.predicted_ms = packed.executor.prepare(call) or None
         if not self._settings.check:
             packed.ready.add(row.shapes)
             return packed.executor.run(call)
-        trial = Trial(call, packed.executor, self._eager)
+        epsilon = max(call.program.coarsest_epsilon, self._precision.epsilon())
+        trial = Trial(call, packed.executor, self._eager, epsilon)
         wrong = trial.check(timed=row.measured_ms is None)
         if wrong:
             self._keep_eager(row, "wrong", wrong)
@@ -163,21 +196,31 @@ class CompiledGraph:
         packed.ready.add(row.shapes)
         return trial.outputs
 
-    def _key(self, call: Call) -> tuple[int, ...]:
-        return tuple([id(call.arguments[i]) for i in self._frozen])
-
-    def _packed_for(self, call: Call) -> _Packed:
-        key, weights = self._key(call), [call.arguments[i] for i in self._frozen]
+    def _packed_for(self, call: Call, tf32: str) -> _Packed:
+        weights = self._weights_of(call.arguments)
+        key = (tf32, *map(id, weights))
+        again, self._latest = key == self._latest, key
         if packed := self._packed.get(key):
-            changed = packed.watch.changed(weights)
+            holds = packed.executor.holds
+            changed = packed.watch.changed(weights, lambda i: holds(call, self._frozen[i]))
             if not changed:
                 self._vain_packings.clear()
+                self._likely = (
+                    weakref.ref(packed) if again and packed.executor.only_queues else None
+                )
                 return packed
-            del packed
+            del packed, holds
             self._discard(key, [self._frozen[i] for i in changed])
+        self._likely = None
         if restless := {i for i, n in self._vain_packings.items() if n >= MOST_VAIN_PACKINGS}:
-            self._thaw(restless)
-            return self._packed_for(call)
+            self._thaw(restless, "that change at every call")
+            return self._packed_for(call, tf32)
+        watch = Watch(weights)
+        if watch.unwatchable:
+            self._thaw(
+                {self._frozen[i] for i in watch.unwatchable}, "in memory that PyTorch borrows"
+            )
+            return self._packed_for(call, tf32)
 
         this = weakref.ref(self)
 
@@ -185,26 +228,25 @@ class CompiledGraph:
             if graph := this():
                 graph._discard(key, graph._frozen)
 
-        watch = Watch(weights)
-        options = {"threads": torch.get_num_threads(), **self._settings.library}
+        options = {"threads": torch.get_num_threads(), **self._settings.library, "tf32": tf32}
         executor = Executor(call, self._frozen, options)
-        packed = _Packed(executor, watch, [weakref.ref(weight, forget) for weight in weights])
+        if self._settings.folder:
+            executor.save(self._settings.folder / f"graph-{self.number}.onnx")
+        packed = _Packed(tf32, executor, watch, [weakref.ref(each, forget) for each in weights])
         self._packed[key] = packed
         return packed
 
-    def _discard(self, key: tuple[int, ...], changed: Iterable[int]) -> None:
+    def _discard(self, key: Key, changed: Iterable[int]) -> None:
         if self._packed.pop(key, None):
             self._vain_packings.update(changed)
 
-    def _thaw(self, restless: set[int]) -> None:
-        self._frozen = [i for i in self._frozen if i not in restless]
-        self._packed.clear()
-        self._vain_packings.clear()
+    def _thaw(self, places: set[int], cause: str) -> None:
+        self._freeze([i for i in self._frozen if i not in places])
         for row in self.rows.values():
             if row.executor == "graphopt":
                 row.measured_ms = row.eager_ms = None
         self._warn(
-            "restless",
-            f"has {len(restless)} weights that change at every call. It now reads them at each "
-            "run, which is slower; graphopt.torch.refresh() packs them again",
+            cause,
+            f"has {len(places)} weights {cause}. It now reads them at each run, which is slower; "
+            "graphopt.torch.refresh() tries to pack them again",
         )

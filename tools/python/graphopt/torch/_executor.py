@@ -1,7 +1,9 @@
 """A program and one set of its weights, in the library."""
 
+import ctypes
 import functools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import sympy
@@ -12,10 +14,14 @@ from graphopt import _library
 from graphopt._engine import Engine
 from graphopt._errors import UsageError
 from graphopt._library import DTYPES, c, c_tensors, encode
-from graphopt._model import build_model
+from graphopt._model import build_model, c_path
+from graphopt.torch import _watch
 from graphopt.torch._graph import OPSET, dtype_number
 from graphopt.torch._program import Alias, Expression, Number, Port, Program
 from graphopt.torch._threads import host_for
+
+MOST_BINDINGS = 256
+_TENSOR_BYTES = ctypes.sizeof(_library.CTensor)
 
 
 class WrongOption(UsageError):
@@ -50,10 +56,10 @@ class Call:
 
     def __init__(self, program: Program, arguments: Sequence[Any]) -> None:
         self.program, self.arguments = program, arguments
-        self._symbols = tuple((symbol, arguments[i]) for symbol, i in program.symbols.items())
+        self.symbols = tuple([(symbol, arguments[i]) for symbol, i in program.symbols.items()])
 
-    def _size(self, size: Expression) -> int:
-        return size if isinstance(size, int) else _evaluate(size, self._symbols)
+    def size(self, size: Expression) -> int:
+        return size if isinstance(size, int) else _evaluate(size, self.symbols)
 
     def writes_to_shared_memory(self) -> bool:
         """The program was traced as if its arguments were apart, and Dynamo does not check it."""
@@ -64,18 +70,6 @@ class Call:
         written = [self.arguments[i].untyped_storage().data_ptr() for i in self.program.writes]
         return any(start and starts.count(start) > 1 for start in written)
 
-    def new_outputs(self) -> list[Tensor]:
-        """Each has the strides that PyTorch would have given it, less any gaps."""
-        return [
-            torch.empty_permuted(
-                list(map(self._size, port.shape)),
-                port.order,
-                dtype=port.dtype,
-                device=self.program.device,
-            )
-            for port in self.program.outputs
-        ]
-
     def finish(self, outputs: Sequence[Tensor]) -> list[Any]:
         """Makes the graph's changes to its arguments, and returns its results."""
         for place, output in self.program.writes.items():
@@ -84,75 +78,146 @@ class Call:
         results: list[Any] = []
         for result in self.program.results:
             if isinstance(result, Number):
-                results.append(self._size(result.expression))
+                results.append(self.size(result.expression))
             elif isinstance(result, Alias):
                 base = bases[result.base].detach()
                 shape, strides = (
-                    [*map(self._size, each)] for each in (result.shape, result.strides)
+                    [*map(self.size, each)] for each in (result.shape, result.strides)
                 )
-                offset = base.storage_offset() + self._size(result.offset)
+                offset = base.storage_offset() + self.size(result.offset)
                 results.append(base.as_strided(shape, strides, offset))
             else:
                 results.append(bases[result])
         return results
 
 
+def _on_host(call: Call, place: int) -> Tensor:
+    """A weight, dense. One on the CPU is not copied unless it has gaps or repeats."""
+    weight = call.arguments[place].detach()
+    dense: Tensor = weight.permute(call.program.inputs[place].order).contiguous()
+    return dense.to("cpu", copy=_watch.is_remote(weight))
+
+
+class _Binding:
+    """What a run needs for one set of sizes, but for the addresses."""
+
+    def __init__(self, call: Call, fed: Mapping[int, Port]) -> None:
+        device = call.program.device
+        # For each: its place, its port, and the strides at which it can be read where it lies.
+        self.inputs: list[tuple[int, Port, tuple[int, ...] | Tensor | None]] = []
+        described = []
+        for place, port in fed.items():
+            given = call.arguments[place]
+            dense = _dense(given, port, device)
+            described.append(_described(None, dense))
+            if not isinstance(given, Tensor):  # A size, whose tensor is kept instead.
+                self.inputs.append((place, port, dense))
+            elif given.device == device and given.permute(port.order).is_contiguous():
+                self.inputs.append((place, port, given.stride()))
+            else:
+                self.inputs.append((place, port, None))
+        # Each has the strides that PyTorch would have given it, less any gaps.
+        self.outputs: list[tuple[list[int], tuple[int, ...], torch.dtype]] = []
+        for port in call.program.outputs:
+            shape = list(map(call.size, port.shape))
+            strides = torch.empty_permuted(shape, port.order, device="meta").stride()
+            self.outputs.append((shape, strides, port.dtype))
+            stored = [shape[axis] for axis in port.order]
+            described.append(_library.Tensor(None, dtype_number(port.dtype), stored))
+        self.tensors = c_tensors(described)  # The inputs, and then the outputs.
+
+
 class Executor:
     """The arguments at `frozen` are built in as constants; it reads the others at each run."""
 
     def __init__(self, call: Call, frozen: Sequence[int], options: Mapping[str, object]) -> None:
-        program, cpu = call.program, torch.device("cpu")
+        program = call.program
         self._device = program.device
+        self.only_queues = self._device.type == "cuda"  # A run returns before its work is done.
         self._fed = {i: program.inputs[i] for i in sorted(program.inputs.keys() - frozen)}
-        weights = {
-            program.inputs[i].name: _dense(call.arguments[i].detach(), program.inputs[i], cpu)
-            for i in frozen
-        }
+        self._bindings: dict[object, _Binding] = {}
+        weights = {i: _on_host(call, i) for i in frozen}
+        self._copies = {i: weights[i] for i in frozen if _watch.is_remote(call.arguments[i])}
         constants = [
             _library.Tensor(encode(name), DTYPES[array.dtype.name], array.shape, array.ctypes.data)
             for name, array in program.constants.items()
         ]
-        model = build_model(
+        self._model = build_model(
             host_for(options["threads"]),
             OPSET,
             program.nodes,
             map(_declared, self._fed.values()),
             map(_declared, program.outputs),
-            [*constants, *(_described(*each) for each in weights.items())],
+            [*constants, *(_described(program.inputs[i].name, weights[i]) for i in frozen)],
             # Storages, since a tensor could keep alive the parameter whose end we wait for.
             owner=(program.constants, [each.untyped_storage() for each in weights.values()]),
         )
         if "device" in options:
             raise WrongOption("there is no option 'device' here: a tensor's own device decides")
         try:
-            self._engine = Engine.of_model(model, {**options, "device": str(self._device)})
+            self._engine = Engine.of_model(self._model, {**options, "device": str(self._device)})
         except UsageError as error:
             raise WrongOption(str(error)) from None
 
-    def _feeds(self, call: Call) -> list[Tensor]:
-        return [_dense(call.arguments[i], port, self._device) for i, port in self._fed.items()]
+    def save(self, path: Path) -> None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            c.graphopt_model_save(self._model, c_path(path))
+        except OSError as error:
+            raise WrongOption(f"the option 'save' cannot be followed: {error}") from None
+
+    def holds(self, call: Call, place: int) -> bool:
+        """Whether a weight on a GPU has, bit for bit, the elements that were built in."""
+        now, then = (
+            each.reshape(-1).view(torch.uint8)
+            for each in (_on_host(call, place), self._copies[place])
+        )
+        return torch.equal(now, then)
+
+    def _binding(self, call: Call) -> _Binding:
+        binding = self._bindings.get(call.symbols)
+        if binding is None:
+            if len(self._bindings) >= MOST_BINDINGS:
+                self._bindings.clear()
+            binding = self._bindings[call.symbols] = _Binding(call, self._fed)
+        return binding
 
     def _stream(self) -> int | None:
         on_gpu = self._device.type == "cuda"
-        return torch.cuda.current_stream(self._device).cuda_stream if on_gpu else None
+        return torch._C._cuda_getCurrentRawStream(self._device.index) if on_gpu else None
 
     def prepare(self, call: Call) -> float:
         """Plans for the call's shapes, and returns the predicted latency in milliseconds."""
-        inputs = c_tensors([_described(None, feed) for feed in self._feeds(call)])
         with self._engine.session(self._stream()) as session:
-            c.graphopt_session_prepare(session, inputs, len(inputs))
+            c.graphopt_session_prepare(session, self._binding(call).tensors, len(self._fed))
             return float(c.graphopt_session_predicted_ms(session))
 
     def run(self, call: Call) -> list[Tensor]:
         """Returns new tensors, for `call.finish`. It changes no argument."""
-        feeds, results, stream = self._feeds(call), call.new_outputs(), self._stream()
-        inputs = c_tensors([_described(None, feed) for feed in feeds])
-        placed = zip(results, call.program.outputs, strict=True)
-        outputs = c_tensors([_described(None, y.permute(port.order)) for y, port in placed])
-        with self._engine.session(stream) as session:
-            tensors = (inputs, len(inputs), outputs, len(outputs))
-            if stream is None:
-                c.graphopt_session_run(session, *tensors)
+        binding, device, stream = self._binding(call), self._device, self._stream()
+        feeds: list[Any] = []
+        for place, port, known in binding.inputs:
+            given = call.arguments[place]
+            if isinstance(given, int):
+                feeds.append(known)
             else:
-                c.graphopt_session_enqueue(session, *tensors, stream)
+                feeds.append(given if given.stride() == known else _dense(given, port, device))
+        results = [
+            torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            for shape, strides, dtype in binding.outputs
+        ]
+        tensors = type(binding.tensors).from_buffer_copy(binding.tensors)
+        for i, tensor in enumerate(feeds + results):
+            tensors[i].data = tensor.data_ptr()
+        outputs = ctypes.addressof(tensors) + len(feeds) * _TENSOR_BYTES
+        session = self._engine.borrow(stream)
+        try:
+            if stream is None:
+                c.graphopt_session_run(session, tensors, len(feeds), outputs, len(results))
+            else:
+                c.graphopt_session_enqueue(
+                    session, tensors, len(feeds), outputs, len(results), stream
+                )
+        finally:
+            self._engine.give_back(session, stream)
         return results

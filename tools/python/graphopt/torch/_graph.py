@@ -28,12 +28,19 @@ _NUMPY_TYPES = {
     torch.float32: np.float32,
     torch.float64: np.float64,
 }
+_PRODUCTS = {"Conv": "conv", "ConvTranspose": "conv", "MatMul": "matmul"}
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Pow"}
 _SIZE_OPS = {name: name for name in ("Add", "Mul", "Max", "Min", "Mod")} | {"PythonMod": "Mod"}
 
 
 def real(number: Scalar) -> float:
     """Making a number of a symbol tells PyTorch to compile again if the symbol changes."""
     return float(typing.cast(float, number))
+
+
+def widened(dtype: torch.dtype) -> torch.dtype:
+    """The type that arithmetic on `dtype` is done in."""
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
 @functools.cache
@@ -59,6 +66,10 @@ class Value:
     dtype: torch.dtype
 
     def apply(self, op: str, *others: Operand, **attributes: Any) -> Value:
+        if op in _ARITHMETIC and widened(self.dtype) != self.dtype:
+            # PyTorch does not round a number to a half type before it computes with it.
+            if any(getattr(other, "dtype", None) != self.dtype for other in others):
+                return self.to(torch.float32).apply(op, *others).typed(self.dtype)
         cast = [self.graph.cast(other, self.dtype) for other in others]
         return self.graph.node(op, self, *cast, **attributes)
 
@@ -71,6 +82,13 @@ class Value:
 
     def to(self, dtype: torch.dtype) -> Value:
         return self.graph.cast(self, dtype)
+
+    def typed(self, dtype: torch.dtype) -> Value:
+        """For an operator's result: to a half type, it rounds only where the value is stored."""
+        if dtype in (self.dtype, widened(dtype)):
+            return self.to(dtype)
+        wide, to = self.to(torch.float32), dtype_number(dtype)
+        return self.graph.node("Cast", wide, dtype=dtype, to=to, graphopt_rounds=False)
 
     def reshape(self, shape: Sequence[Size]) -> Value:
         return self.graph.node("Reshape", self, self.graph.sizes(shape), allowzero=1)
@@ -136,6 +154,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.constants: dict[str, NDArray[Any]] = {}
         self.symbols: dict[sympy.Symbol, Value] = {}  # Each is an int64 vector of one element.
+        self.float32_products: set[str] = set()
         self._constant_names: dict[tuple[object, ...], str] = {}
 
     def multiple(
@@ -156,6 +175,8 @@ class Graph:
         dtype: torch.dtype | None = None,
         **attributes: Any,
     ) -> Value:
+        if op in _PRODUCTS and first.dtype == torch.float32:
+            self.float32_products.add(_PRODUCTS[op])
         (name,) = self.multiple(op, 1, first, *others, **attributes)
         return Value(self, name, dtype or first.dtype)
 

@@ -54,7 +54,7 @@ class Program:
     device: torch.device
     nodes: list[Node]
     constants: dict[str, NDArray[Any]]
-    captured: list[Tensor]  # They count as arguments, after those that Dynamo passes.
+    captured: tuple[Tensor, ...]  # They count as arguments, after those that Dynamo passes.
     inputs: dict[int, Port]  # By their places among the arguments.
     weights: list[int]  # The inputs that are parameters or buffers.
     symbols: dict[sympy.Symbol, int]  # The argument that gives each.
@@ -62,6 +62,7 @@ class Program:
     results: list[int | Alias | Number]  # An int counts as Alias.base does.
     writes: dict[int, int]  # For an argument that is changed in place, the output to copy to it.
     coarsest_epsilon: float
+    float32_products: list[str]  # Which of "conv" and "matmul" it has in float32.
 
 
 def _hint(size: Size) -> int:
@@ -250,7 +251,7 @@ def translate(module: GraphModule, examples: Sequence[object]) -> Program:
         device=translation.device(inputs.keys() - weights),
         nodes=nodes,
         constants={k: v for k, v in translation.graph.constants.items() if k in needed},
-        captured=[held.tensor for held in tracer.captured],
+        captured=tuple(held.tensor for held in tracer.captured),
         inputs=inputs,
         weights=weights,
         symbols=translation.symbols,
@@ -258,4 +259,5 @@ def translate(module: GraphModule, examples: Sequence[object]) -> Program:
         results=results,
         writes=writes,
         coarsest_epsilon=max((torch.finfo(dtype).eps for dtype in floats), default=0.0),
+        float32_products=sorted(translation.graph.float32_products),
     )

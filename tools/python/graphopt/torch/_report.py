@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass
 class Row:
-    """One graph, at one set of input shapes. A time that was not found is None."""
+    """One graph, at one set of input shapes and precision. A time that was not found is None."""
 
     graph: int
     shapes: tuple[tuple[int, ...], ...]
@@ -17,6 +17,7 @@ class Row:
     predicted_ms: float | None = None
     measured_ms: float | None = None
     eager_ms: float | None = None
+    tf32: str = "0"  # The library's option, which follows PyTorch's flags.
 
 
 def _cells(row: Row) -> list[str]:
@@ -25,7 +26,7 @@ def _cells(row: Row) -> list[str]:
     return [
         str(row.graph),
         shapes if len(shapes) <= 40 else shapes[:37] + "...",
-        f"{row.executor} on {row.device}",
+        f"{row.executor} on {row.device}" + (f", tf32={row.tf32}" if row.tf32 != "0" else ""),
         str(row.calls),
         f"{row.compile_s:.2f}",
         *("-" if each is None else f"{each:.2f}" for each in times_ms),

@@ -164,13 +164,15 @@ class Tracer(TorchDispatchMode):
             values = translate(g, [_type_of(each) for each in out], **read)
             for tensor, value in zip(out, values, strict=True):
                 missing = f"graphopt does not give every result of '{op}'"
-                self.held[id(tensor)] = Held(tensor, value.to(tensor.dtype) if value else missing)
+                self.held[id(tensor)] = Held(
+                    tensor, value.typed(tensor.dtype) if value else missing
+                )
             return out
         derive = functools.partial(translate, g, _type_of(out), **read)
         made = derive()
         if not (isinstance(source, Tensor) and _shares_memory(out, source)):
             self.dtypes.add(out.dtype)
-            self.held[id(out)] = Held(out, made.to(out.dtype))
+            self.held[id(out)] = Held(out, made.typed(out.dtype))
         elif out is not source:
             self.held[id(out)] = View(out, made, self.find(source), lambda x: derive(x=x))
         return out
@@ -185,7 +187,7 @@ class Tracer(TorchDispatchMode):
             self.held[id(target)] = self.find(result)
             op(*args, **kwargs)
         elif result is not target:
-            self.find(target).write(self.find(result).read().to(target.dtype))
+            self.find(target).write(self.find(result).read().typed(target.dtype))
         return target
 
     def _expand(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -40,8 +40,12 @@ def _difference(ours: object, eager: object, tolerance: float) -> str | None:
 class Trial:
     """Both sides run on copies of any argument that the graph writes to."""
 
-    def __init__(self, call: Call, executor: Executor, eager: Callable[..., Sequence[Any]]) -> None:
+    def __init__(
+        self, call: Call, executor: Executor, eager: Callable[..., Sequence[Any]], epsilon: float
+    ) -> None:
+        """`epsilon` is that of the coarsest arithmetic on either side."""
         self._call, self._executor, self._eager = call, executor, eager
+        self._tolerance = max(TOLERANCE, ROUNDINGS_ALLOWED * epsilon)
         self.ours_ms = self.eager_ms = math.inf
         self.outputs: list[Tensor] = []  # Of our latest run, for the real call to finish with.
 
@@ -72,10 +76,9 @@ class Trial:
         return self._eager(*call.arguments)
 
     def _compare(self, ours: Sequence[Any], eager: Sequence[Any]) -> str | None:
-        tolerance = max(TOLERANCE, ROUNDINGS_ALLOWED * self._call.program.coarsest_epsilon)
         with torch.no_grad():
             for i, pair in enumerate(zip(ours, eager, strict=True)):
-                if difference := _difference(*pair, tolerance):
+                if difference := _difference(*pair, self._tolerance):
                     return f"graphopt's answer differs from eager's: result {i} {difference}"
         return None
 

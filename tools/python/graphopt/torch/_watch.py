@@ -1,9 +1,12 @@
 """Noticing that weights have changed since the library packed them."""
 
-from collections.abc import Sequence
+import threading
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -42,7 +45,7 @@ class _Samples:
         return owners
 
 
-class Watch:
+class _Sampled:
     """Remembers where each weight lies, its version counter, and a few of its elements.
 
     The elements catch writes that leave the counter alone, as those through `.data` do.
@@ -55,13 +58,12 @@ class Watch:
         self._versions = [weights[i]._version for i in self._counted]
         by_size: dict[int, list[tuple[int, int]]] = {}
         for i, weight in enumerate(weights):
-            if weight.device.type == "cpu" and weight.numel():
+            if weight.numel():
                 samples = by_size.setdefault(weight.element_size(), [])
                 samples += [(i, address) for address in _sampled_addresses(weight)]
         self._samples = [_Samples(*each) for each in by_size.items()]
 
     def changed(self, weights: Sequence[Tensor]) -> set[int]:
-        """The places in `weights`, which are the same objects as at first, that have changed."""
         addresses = list(map(Tensor.data_ptr, weights))
         if addresses != self._addresses:  # Then the sampled memory may be gone.
             return {i for i, address in enumerate(addresses) if address != self._addresses[i]}
@@ -70,4 +72,88 @@ class Watch:
         if versions != self._versions:
             compared = zip(self._counted, versions, self._versions, strict=True)
             found.update(i for i, now, before in compared if now != before)
+        return found
+
+
+_is_marked: Callable[[Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+_memory: Callable[[Tensor], int] = torch._C._data_address  # type: ignore[attr-defined]
+
+
+class _Marked:
+    """Marks each weight's memory as copy-on-write, with no copy left to share it. Whatever asks
+    PyTorch for a pointer to write through then clears the mark, and moves nothing."""
+
+    _all: "weakref.WeakSet[_Marked]" = weakref.WeakSet()
+    _marking = threading.Lock()
+
+    def __init__(self, weights: Sequence[Tensor]) -> None:
+        self._memories: list[int] = []
+        self._offsets: list[Any] = []
+        self._wiped: set[int] = set()  # Memories whose cleared mark has been made again.
+        with self._marking:
+            self._all.add(self)
+        self.unmarkable = self._mark(weights)[1]
+
+    def _mark(self, weights: Sequence[Tensor]) -> tuple[set[int], set[int]]:
+        """The places that may have changed since the last marking, and those left unmarked."""
+        with self._marking:
+            memories = list(map(_memory, weights))
+            offsets = list(map(Tensor.storage_offset, weights))
+            cleared = [i for i, weight in enumerate(weights) if not _is_marked(weight)]
+            for each in self._all:  # Other graphs may hold these weights, and must still find out.
+                each._wiped |= {memories[i] for i in cleared}.intersection(each._memories)
+            unmarkable = set()
+            for i in cleared:
+                try:
+                    torch._lazy_clone(weights[i].detach())
+                except RuntimeError:  # The memory is not from PyTorch's allocator.
+                    unmarkable.add(i)
+            suspects = {
+                i
+                for i, before in enumerate(zip(self._memories, self._offsets, strict=True))
+                if before != (memories[i], offsets[i]) or memories[i] in self._wiped
+            }
+            self._memories, self._offsets, self._wiped = memories, offsets, set()
+        return suspects, unmarkable
+
+    def suspects(self, weights: Sequence[Tensor]) -> set[int]:
+        if (
+            all(map(_is_marked, weights))
+            and not self._wiped
+            and list(map(_memory, weights)) == self._memories
+            and list(map(Tensor.storage_offset, weights)) == self._offsets
+        ):
+            return set()
+        return self._mark(weights)[0]
+
+
+def is_remote(tensor: Tensor) -> bool:
+    """Whether the host cannot read its elements where they lie."""
+    return not tensor.is_cpu
+
+
+class Watch:
+    """Samples weights on the CPU, and marks those on a GPU. Make it before they are read."""
+
+    def __init__(self, weights: Sequence[Tensor]) -> None:
+        self._near = [i for i, weight in enumerate(weights) if not is_remote(weight)]
+        self._far = [i for i, weight in enumerate(weights) if is_remote(weight)]
+        self._sampled = _Sampled([weights[i] for i in self._near])
+        self._marked = _Marked([weights[i] for i in self._far])
+        self.unwatchable = {self._far[i] for i in self._marked.unmarkable}
+
+    def changed(self, weights: Sequence[Tensor], is_intact: Callable[[int], bool]) -> set[int]:
+        """The places in `weights`, which are the same objects as at first, that have changed.
+
+        Some kernels clear a mark and only read, so `is_intact(place)` has the last word.
+        """
+        found = set()
+        if self._near:
+            near = [weights[i] for i in self._near] if self._far else weights
+            found = {self._near[i] for i in self._sampled.changed(near)}
+        if self._far:
+            far = [weights[i] for i in self._far] if self._near else weights
+            found |= {
+                self._far[i] for i in self._marked.suspects(far) if not is_intact(self._far[i])
+            }
         return found

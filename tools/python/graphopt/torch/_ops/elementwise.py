@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graphopt._errors import UnsupportedError
-from graphopt.torch._graph import Graph, Operand, Scalar, Shaped, Type, Value, real
+from graphopt.torch._graph import Graph, Operand, Scalar, Shaped, Type, Value, real, widened
 from graphopt.torch._ops.table import translates
 
 
@@ -17,10 +17,15 @@ def _unary(names: str, make: Callable[[Value], Value], on_integers: bool = True)
         return make(x.to(out.dtype)) if on_integers or x.dtype.is_floating_point else x
 
 
+def _operand(g: Graph, out: Type, x: Operand) -> Value:
+    """In the result's type, unless that would round it to a half."""
+    return x if isinstance(x, Value) and x.dtype == out.dtype else g.cast(x, widened(out.dtype))
+
+
 def _binary(names: str, op: str, on_bools: str | None = None) -> None:
     @translates(names)
     def translate(g: Graph, out: Type, x: Operand, other: Operand) -> Value:
-        return g.cast(x, out.dtype).apply(out.dtype == torch.bool and on_bools or op, other)
+        return _operand(g, out, x).apply(out.dtype == torch.bool and on_bools or op, other)
 
 
 def _as_torch(value: Operand) -> Tensor | int | float:
@@ -90,12 +95,12 @@ def scaled(x: Value, factor: Scalar) -> Value:
 @translates("add")
 def add(g: Graph, out: Type, x: Operand, other: Operand, alpha: Scalar) -> Value:
     op = "Or" if out.dtype == torch.bool else "Add"
-    return g.cast(x, out.dtype).apply(op, scaled(g.cast(other, out.dtype), alpha))
+    return _operand(g, out, x).apply(op, scaled(_operand(g, out, other), alpha))
 
 
 @translates("sub")
 def sub(g: Graph, out: Type, x: Operand, other: Operand, alpha: Scalar) -> Value:
-    return g.cast(x, out.dtype) - scaled(g.cast(other, out.dtype), alpha)
+    return _operand(g, out, x) - scaled(_operand(g, out, other), alpha)
 
 
 @translates("rsub")
@@ -119,9 +124,10 @@ def remainder(g: Graph, out: Type, x: Operand, other: Operand) -> Value:
 
 @translates("div")
 def div(g: Graph, out: Type, x: Operand, other: Operand, rounding_mode: str | None = None) -> Value:
-    dividend, is_float = g.cast(x, out.dtype), out.dtype.is_floating_point
+    dividend, is_float = _operand(g, out, x), out.dtype.is_floating_point
     if rounding_mode == "floor":
-        whole = (dividend - remainder(g, out, x, other)) / other
+        rest = remainder(g, Type(widened(out.dtype), out.shape), x, other)
+        whole = (dividend - rest) / other
         return whole.apply("Round") if is_float else whole
     return _truncate(dividend / other) if rounding_mode and is_float else dividend / other
 
@@ -133,7 +139,7 @@ def floor_divide(g: Graph, out: Type, x: Operand, other: Operand) -> Value:
 
 @translates("pow")
 def power(g: Graph, out: Type, x: Operand, exponent: Operand) -> Value:
-    base = g.cast(x, out.dtype)
+    base = _operand(g, out, x)
     if isinstance(exponent, int | float) and exponent in (2, 3):
         return base * base if exponent == 2 else base * base * base
     return base.apply("Pow", exponent)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from graphopt._errors import UnsupportedError
-from graphopt.torch._graph import Graph, Scalar, Shaped, Size, Type, Value
+from graphopt.torch._graph import Graph, Scalar, Shaped, Size, Type, Value, widened
 from graphopt.torch._ops.elementwise import scaled
 from graphopt.torch._ops.shape import transpose
 from graphopt.torch._ops.table import translates
@@ -164,7 +164,8 @@ def attention(
         raise UnsupportedError("it has attention with dropout; call eval() on the model")
     if enable_gqa:
         key, value = (_for_each_head(each, query.shape[-3]) for each in (key, value))
-    scores = query @ transpose(g, out, key, -2, -1)
+    # The scores of halves are float32, as in PyTorch's fused kernels: they need not fit a half.
+    scores = query.to(widened(query.dtype)) @ transpose(g, out, key, -2, -1)
     scores = scaled(scores, 1 / math.sqrt(int(query.shape[-1])) if scale is None else scale)
     bias: Value | None = attn_mask
     if attn_mask and attn_mask.dtype == torch.bool:
@@ -174,7 +175,8 @@ def attention(
             "Greater", g.arange(query.shape[-2]).reshape([-1, 1])
         )
         bias = later.where(-math.inf, bias or 0, scores.dtype)
-    attended = (scores + bias if bias else scores).apply("Softmax", axis=-1) @ value
+    probabilities = (scores + bias if bias else scores).apply("Softmax", axis=-1)
+    attended = probabilities.typed(value.dtype) @ value
     if not (attn_mask and bias):
         return attended
     # A query that may see no key gives 0 in PyTorch, not the NaN of a plain softmax.

@@ -16,7 +16,7 @@ END = 2**63 - 1
 
 @translates("alias clone contiguous detach lift_fresh lift_fresh_copy to _to_copy type_as")
 def same(g: Graph, out: Type, x: Shaped, **_: object) -> Value:
-    return x
+    return x.to(out.dtype)
 
 
 @translates("reshape reshape_as _unsafe_view view_as flatten unflatten squeeze unsqueeze")

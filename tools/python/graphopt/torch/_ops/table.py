@@ -1,7 +1,7 @@
 """The table of ATen operators.
 
 A *translation* adds ONNX nodes. It is called as `f(g, out, ...)`, where `out` is the result's type
-and shape, and it returns the result's value, which is then cast to that type.
+and shape, and it returns the result's value, which is then given that type, with no rounding.
 It asks for the operator's arguments by their names in the schema, but `self` and `input` are `x`.
 One function serves all of an operator's overloads: a call that sets an argument for which it has
 no parameter is not translated, so an argument cannot be dropped unnoticed.
