@@ -2,6 +2,7 @@ check_PROGRAMS += tests/cuda/planning
 EXTRA_DIST += $(cuda_driver_double) tests/cuda/doubles/builtins.cuh tests/cuda/doubles/blas.c \
 	$(cuda_dnn_double) tests/cuda/doubles/elements.h tests/cuda/doubles/nvrtc.c tests/cuda/networks.h \
 	tests/cuda/kit/run tests/cuda/kit/race.py
+EXTRA_DIST += tests/cuda/kit/entrants.py
 
 cuda_dnn_double = tests/cuda/doubles/dnn.c tests/cuda/doubles/dnn.h \
 	tests/cuda/doubles/dnn_attention.c
@@ -103,7 +104,22 @@ gpu-kit: tools/graphopt$(EXEEXT) $(cuda_kit_programs) tests/cuda/kit/run tests/c
 	rm -rf gpu-kit && $(MKDIR_P) gpu-kit/lib && cp $^ $(srcdir)/LICENSE gpu-kit
 	ldd $(filter-out %/run %.py,$^) | awk '$$2 == "=>" { print $$3 }' | sort -u | \
 	    grep -Ev '/(lib(c|m|dl|rt|pthread)\.so|ld-linux)' | xargs cp -L -t gpu-kit/lib
+	$(MAKE) $(AM_MAKEFLAGS) gpu-kit-python
 	@echo "Copy $(abs_builddir)/gpu-kit to a machine with a GPU, and start gpu-kit/run there."
+
+# The race, and the package as a wheel lays it out: each library after those that it needs.
+cuda_kit_package = gpu-kit/python/graphopt
+gpu-kit-python: lib/libgraphopt.la
+	rm -rf gpu-kit/python && $(MKDIR_P) gpu-kit/python
+	cp -f $(srcdir)/tests/cuda/kit/*.py gpu-kit
+	cp -R $(srcdir)/tools/python/graphopt gpu-kit/python && chmod -R u+w gpu-kit/python
+	$(CC) -O2 -shared -fPIC -o $(cuda_kit_package)/torch/openmp.so $(srcdir)/tools/python/openmp.c
+	$(MKDIR_P) $(cuda_kit_package)/libraries && place=10 && \
+	for path in $$(ldd lib/.libs/libgraphopt.so | awk '$$2 == "=>" { print $$3 }' | \
+	    grep -Ev '/(lib(c|m|dl|rt|pthread)\.so|ld-linux)' | tac) lib/.libs/libgraphopt.so; do \
+	    cp -L $$path $(cuda_kit_package)/libraries/$$place-$${path##*/} || exit; \
+	    place=$$((place + 1)); \
+	done
 else
 check_PROGRAMS += tests/cuda/skipped
 UNLINTED += tests/cuda
@@ -115,4 +131,4 @@ endif
 clean-local:
 	rm -rf tests/cuda/compiled gpu-kit
 
-.PHONY: check-cuda gpu-kit
+.PHONY: check-cuda gpu-kit gpu-kit-python
