@@ -227,6 +227,20 @@ GO_TEST(a_stream_that_is_being_captured_is_refused_and_the_capture_survives)
     stop_calling(c);
 }
 
+GO_TEST_EACH(the_double_loses_any_capture_to_a_wait_for_the_whole_context, 2)
+{
+    const caller c = start_calling(arena, CHAIN);
+    CUgraph graph;
+    OK(cuStreamBeginCapture, c.stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+    if (i)
+        go_test_load_doubles()->disturbed = true;
+    else
+        ck_assert_int_eq(GO_DOUBLE(cuCtxSynchronize)(), CUDA_SUCCESS);
+    ck_assert_int_eq(GO_DOUBLE(cuStreamEndCapture)(c.stream, &graph),
+                     CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    stop_calling(c);
+}
+
 GO_TEST(a_failure_while_a_graph_is_built_or_changed_spoils_no_later_run)
 {
     go_double_state *state = go_test_load_doubles();

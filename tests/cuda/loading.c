@@ -29,11 +29,9 @@ static void make_library(go_arena *arena, const char *file, const char *source)
 {
     const char *input = go_format(arena, "%s.c", file);
     write_file(arena, input, source, strlen(source));
-    const char *arguments[] = {
-        "sh", "-c", GO_DOUBLE_CC " -shared -fPIC -Wl,-soname,\"${1##*/}\" -o \"$1\" \"$2\"",
-        "sh", file, input,
-        NULL
-    };
+    static const char command[] =
+        GO_DOUBLE_CC " -shared -fPIC -Wl,-soname,\"${1##*/}\" -o \"$1\" \"$2\"";
+    const char *arguments[] = { "sh", "-c", command, "sh", file, input, NULL };
     pid_t child;
     int status;
     ck_assert(!posix_spawnp(&child, "sh", NULL, NULL, (char **)arguments, environ) &&

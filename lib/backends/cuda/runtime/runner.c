@@ -9,6 +9,7 @@
 
 /* The widest load of a generated kernel. A tensor that is aligned less well is copied. */
 #define VECTOR_BYTES 16
+_Static_assert(VECTOR_BYTES % GO_CUDA_LIBRARY_ALIGNMENT_BYTES == 0, "libraries take it too");
 
 /* Inputs go up in pieces of this size, each while the next is copied into pinned memory. */
 #define PIECE_BYTES (256 << 10)
@@ -188,8 +189,7 @@ static bool is_used_in_place(const run *job, int index)
 {
     if (!job->on_device || !job->executable->tensors[index].size_bytes)
         return false;
-    const uintptr_t address = (uintptr_t)given_tensor(job, index);
-    return address % VECTOR_BYTES == 0 && address % GO_CUDA_LIBRARY_ALIGNMENT_BYTES == 0;
+    return (uintptr_t)given_tensor(job, index) % VECTOR_BYTES == 0;
 }
 
 static void set_bases(const run *job)
