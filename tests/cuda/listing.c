@@ -1,10 +1,16 @@
 #include "cuda/listing.h"
 
 #include "backends/cuda/machine.h"
+#include "base/number.h"
 #include "cuda/gpu.h"
 
-/* The sample has one in so many of the variants that can run a case. */
+/* The sample has one in so many of the variants that can run a case, up to a limit. */
 #define SAMPLE_STRIDE 13
+#define MOST_SAMPLED 2
+
+/* The tensor cores' families have hundreds of variants. A thorough test runs each of those on some
+ * case, and about this many more on each case. */
+#define THOROUGH_RANKS 6
 
 #define LIBRARIES (FAMILY(BLAS) | FAMILY(DNN))
 
@@ -64,45 +70,58 @@ static bool encode(go_body *body, const go_test_storage *storage)
     return any;
 }
 
-static int *uses_of(go_test_listing *list, int family, int variant)
+static int *uses_of(go_test_listing *list, int family, int variant, bool in_sample)
 {
-    const int key[] = { family, variant };
+    const int key[] = { family, variant, in_sample };
     return go_table_at(list->arena, &list->uses, key, sizeof key);
 }
 
-/* The sample takes the variants that it has used least. */
+/* The sample takes the variants that it has used least. The rest are shuffled. */
 static void rank_launches(go_test_listing *list, int family, const go_cuda_launches *launches,
                           int *rank)
 {
     const int count = launches->count;
+    uint64_t seed = (uint64_t)list->seen + 1000 * (uint64_t)list->pass;
     for (int i = 0; i < count; i++)
-        rank[i] = 1 + list->pass + (i + 5 * list->seen) % count;
-    for (int taken = 0; taken * SAMPLE_STRIDE < count && !list->pass; taken++) {
+        rank[i] = 1 + list->pass + (int)(go_random(&seed) % (uint64_t)count);
+    for (int taken = 0; taken * SAMPLE_STRIDE < count && taken < MOST_SAMPLED && !list->pass;
+         taken++) {
         int best = -1, least = 0;
-        for (int turn = 0; turn < count; turn++) {
-            const int i = (turn + 7 * list->seen + taken * SAMPLE_STRIDE) % count;
-            const int uses = *uses_of(list, family, launches->at[i].variant);
-            if (rank[i] && (best < 0 || uses < least))
+        for (int i = 0; i < count; i++) {
+            const int uses = *uses_of(list, family, launches->at[i].variant, true);
+            if (rank[i] && (best < 0 || uses < least || (uses == least && rank[i] < rank[best])))
                 best = i, least = uses;
         }
         rank[best] = 0;
-        ++*uses_of(list, family, launches->at[best].variant);
+        ++*uses_of(list, family, launches->at[best].variant, true);
     }
 }
 
 /* The backend offers only a family's cheapest variants. The others are made from one of those. */
 static void add_variants(go_test_listing *list, go_test_cuda_case *test, go_kernel kernel)
 {
+    const int family = kernel.algorithm[0].id;
+    const go_cuda_machine *machine = &go_cuda_options_of(list->target)->machine;
     go_cuda_launches launches;
-    int rank[GO_CUDA_MOST_VARIANTS];
-    go_cuda_list(kernel.algorithm[0].id, &test->body->kernel, &launches);
-    rank_launches(list, kernel.algorithm[0].id, &launches, rank);
+    go_cuda_list(family, &test->body->kernel, &launches);
+    int kept = 0, rank[GO_CUDA_MOST_VARIANTS];
+    for (int i = 0; i < launches.count; i++)
+        if (!launches.at[i].operand ||
+            launches.at[i].shared_bytes + GO_CUDA_RESERVED_SHARED_BYTES <= machine->shared_bytes)
+            launches.at[kept++] = launches.at[i];
+    launches.count = kept;
+    rank_launches(list, family, &launches, rank);
     for (int i = 0; i < launches.count; i++) {
-        kernel.scratch_bytes = launches.at[i].scratch_bytes;
+        const go_cuda_launch *launch = &launches.at[i];
+        int *uses = uses_of(list, family, launch->variant, false);
+        if (rank[i] &&
+            (!go_test_is_thorough() || (launch->operand && *uses >= 0 && rank[i] > THOROUGH_RANKS)))
+            continue;
+        ++*uses;
+        kernel.scratch_bytes = launch->scratch_bytes;
         for (int s = 0; s < kernel.n_stages; s++)
-            kernel.algorithm[s].param[0] = launches.at[i].variant;
-        if (rank[i] == 0 || go_test_is_thorough())
-            GO_PUSH(list->arena, &test->variants, (go_test_cuda_variant){ kernel, rank[i] });
+            kernel.algorithm[s].param[GO_CUDA_VARIANT] = launch->variant;
+        GO_PUSH(list->arena, &test->variants, (go_test_cuda_variant){ kernel, rank[i] });
     }
 }
 
@@ -115,12 +134,14 @@ void go_test_add_case(go_test_listing *list, go_body *body, unsigned families, c
                                list->target };
     if (list->n_storages) {
         const go_test_storage *storage = &list->storages[(number + list->pass) % list->n_storages];
-        if (!encode(body, storage) && !go_cuda_options_of(list->target)->math)
+        if (!encode(body, storage) && storage->result != GO_F32)
             return;
         test.name = go_format(list->arena, "%s of %s, %s and %s to %s", test.name,
                               go_dtype_name(storage->first), go_dtype_name(storage->second),
                               go_dtype_name(storage->rest), go_dtype_name(storage->result));
     }
+    if (go_cuda_options_of(list->target)->machine.arch != 90)
+        families &= ~FAMILY(GROUP_TENSOR);
     if (number % 4 == 1 && !(families & FAMILY(HOST)))
         widen_indices(body);
     offers all = { list->arena };

@@ -24,7 +24,7 @@ typedef struct go_test_listing {
     int n_storages;
     int pass;      /* Only the cases of pass 0 are in the sample. */
     int seen;      /* In this pass, whether they were taken or not. */
-    go_table uses; /* From a family and a variant to how often the sample has it, less 1. */
+    go_table uses; /* From a family and a variant to how often it is taken, less 1. */
 } go_test_listing;
 
 /* Asserts that each of `families` can run the body, and takes its kernels from those alone. */
@@ -40,5 +40,8 @@ void go_test_finish(go_body *body, int epilogue, int after, go_order order);
 void go_test_list_matmuls(go_test_listing *list);
 void go_test_list_convolutions(go_test_listing *list);
 void go_test_list_attentions(go_test_listing *list);
+void go_test_list_tensor_matmuls(go_test_listing *list);
+void go_test_list_tensor_convolutions(go_test_listing *list);
+void go_test_list_tensor_attentions(go_test_listing *list);
 
 #endif

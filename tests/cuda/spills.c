@@ -10,7 +10,8 @@
 /* A folder from --dump-cuda, to compile in place of the usual kernels. */
 #define SOURCES getenv("GRAPHOPT_TEST_SOURCES")
 
-static const int archs[] = { 90, 75, 80 };
+static const int archs[] = { 90, 80, 75 };
+static const char *const gpus[] = { "h100", "a100", "t4" };
 
 /* The log has such a line for the kernel, and for each function that it calls. */
 static bool is_free_of_spills(const char *log)
@@ -48,11 +49,13 @@ static bool is_taken(int group, int kernel, int arch)
     return go_test_is_thorough() || kernel % stride == arch;
 }
 
-GO_TEST_EACH(kernels_compile_with_no_spills, SOURCES ? 0 : GO_TEST_CUDA_GROUPS *GO_COUNT(archs))
+/* The last groups, which are for the tensor cores, are empty for the last architecture. */
+GO_TEST_EACH(kernels_compile_with_no_spills,
+             SOURCES ? 0 : 2 * GO_TEST_CUDA_GROUPS + GO_TEST_CUDA_TENSOR_MATMULS)
 {
-    const int group = i / GO_COUNT(archs), arch = i % GO_COUNT(archs);
+    const int group = i % GO_TEST_CUDA_GROUPS, arch = i / GO_TEST_CUDA_GROUPS;
     const go_target target =
-        go_cuda_target(arena, go_cuda_builtin_profile(arena, "a100"), 0, false, NULL);
+        go_cuda_target(arena, go_cuda_builtin_profile(arena, gpus[arch]), 0, false, NULL);
     const go_test_cuda_cases cases = go_test_cuda_group(arena, &target, group);
     GO_VEC(go_cuda_unit) units = { 0 };
     int seen = 0;
