@@ -56,3 +56,89 @@ GO_TEST(a_resnet_and_a_transformer_give_the_reference_answer)
     go_test_on_gpu(networks);
     ck_assert(go_test_gpu_is_real() || go_test_load_doubles()->library_calls > 0);
 }
+
+/* `text` with each float32 tensor in another of ONNX's types. */
+static const char *retyped(go_arena *arena, const char *text, const char *type)
+{
+    go_text made = { .arena = arena };
+    for (const char *at; (at = strstr(text, "float")); text = at + strlen("float"))
+        go_text_add(&made, "%.*s%s", (int)(at - text), text, type);
+    go_text_add(&made, "%s", text);
+    return go_text_string(&made);
+}
+
+static const struct {
+    const char *type;
+    unsigned flags;
+    go_dtype stored; /* Of every activation; or none, where they differ. */
+    const char *math;
+    double epsilon;
+} precisions[] = {
+    { "float16", 0, GO_F16, "float16", 0x1p-10 },
+    { "bfloat16", 0, GO_BF16, "bfloat16", 0x1p-7 },
+    { "float", GO_CUDA_TF32, GO_F32, "tf32", 0x1p-10 },
+    { "float", GO_CUDA_BF16, GO_NO_DTYPE, "bfloat16", 0x1p-7 },
+};
+static int precision;
+
+/* With the tensor cores made so cheap that they win wherever they fit. */
+static const go_target *for_tensor_cores(go_arena *arena, const go_target *target, unsigned flags)
+{
+    const go_cuda_options *old = go_cuda_options_of(target);
+    go_target made = go_cuda_target(arena, target->profile, old->ordinal, flags, old->cache_folder);
+    made.backend = target->backend;
+    go_cuda_machine *machine = &((go_cuda_options *)made.user)->machine;
+    for (int fit = GO_CUDA_WARP_TENSOR; fit <= GO_CUDA_TENSOR_ATTENTION; fit++) {
+        machine->fixed_ns[fit] /= 10;
+        machine->scale[fit] /= 10;
+    }
+    return GO_COPY(arena, &made, 1);
+}
+
+static void assert_precision(const go_plan *plan)
+{
+    int n_activations = 0, n_products = 0;
+    for (const go_step *step = plan->steps.at; step < plan->steps.at + plan->steps.count; step++) {
+        const go_operand *out = &go_cuda_last_stage(&step->kernel)->out;
+        const char *math = go_cuda_math_name(&step->kernel);
+        n_products += math && !strcmp(math, precisions[precision].math) &&
+                      step->kernel.algorithm[0].id >= GO_CUDA_WARP_TENSOR;
+        if (plan->buffers.at[out->buffer].kind != GO_BUFFER_ARENA ||
+            !go_dtype_is_float(out->type.dtype))
+            continue;
+        n_activations++;
+        ck_assert_msg(
+            !precisions[precision].stored || out->type.dtype == precisions[precision].stored,
+            "a %s stores %s", go_kernel_kind(&step->kernel).str, go_dtype_name(out->type.dtype));
+    }
+    ck_assert_int_ge(n_activations, 5);
+    ck_assert_int_ge(n_products, 2);
+}
+
+static void rounded_networks(go_arena *arena, const go_target *target)
+{
+    if (go_cuda_options_of(target)->machine.arch < 80)
+        go_test_skip("the tensor cores' kernels need sm_80");
+    target = for_tensor_cores(arena, target, precisions[precision].flags);
+    for (int i = 0; i < 2; i++) {
+        const char *text = i ? GO_TEST_SMALL_TRANSFORMER : GO_TEST_SMALL_RESNET;
+        const go_onnx_model *model =
+            go_test_model(arena, "%s", retyped(arena, text, precisions[precision].type));
+        const int n_feeds = go_feed_count(&model->graph);
+        const go_tensor *feeds = go_test_feeds(arena, model, NULL);
+        const go_tensor *want = go_reference_run(arena, model, feeds, n_feeds, NULL);
+        go_session *session =
+            go_session_new(arena, go_engine_new(arena, model, target, NULL), NULL);
+        assert_precision(go_session_prepare(session, feeds, n_feeds).plan);
+        /* What `graphopt check` allows. */
+        ck_assert_double_le(go_tensor_error(go_session_run(session, feeds, n_feeds, NULL), want),
+                            8 * precisions[precision].epsilon);
+    }
+}
+
+GO_TEST_EACH(networks_keep_their_precision_on_the_tensor_cores, GO_COUNT(precisions))
+{
+    setenv("GO_DOUBLE_ARCH", "90", false);
+    precision = i;
+    go_test_on_gpu(rounded_networks);
+}
