@@ -21,6 +21,11 @@ static const go_test_case cases[] = {
              "M, V) }" },
     { "(float[1,3,6,6] x) => (y) { W = float[5,3,3,3] " NORM(
         "3") "t = BatchNormalization(x, S, B, M, V) y = Conv<pads=[1,1,1,1]>(t, W) }" },
+    { "(float[1,2] x) => (y, z) { W = float[2,2] {1,3,2,-1} T = float[2] {2,0} "
+      "S = float[2] {1,inf} m = MatMul(x, W) d = Div(m, T) y = Tanh(d) n = Neg(x) "
+      "p = MatMul(n, W) e = Mul(p, S) z = Tanh(e) }",
+      { "float[1,2] {1,1}" },
+      { "float[1,2] {0.90514825,1}", "float[1,2] {-0.99505475,-1}" } },
     /* Padding. */
     { "(float[1,1,2,2] x) => (y) { " RIM
       "t = Pad(x, P) y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(t) }",

@@ -7,12 +7,27 @@
 
 #define FAMILY .family = "weights", .changes_rounding = true
 
-/* Scalars are cheap to read. A scale far from 1 could overflow or flush a weight. */
+enum { MOST_READ = 1 << 20 }; /* Elements of a scale. Planning does not read weights. */
+
+/* Whether no element's magnitude is `low` or less, or `high` or more. */
+static bool lies_between(const go_match *match, const char *name, double low, double high)
+{
+    const int64_t count = go_type_count(go_match_type(match, name));
+    if (count > MOST_READ)
+        return false;
+    const go_tensor *scale = go_graph_value(match->graph, go_match_id(match, name));
+    for (int64_t i = 0; i < count; i++)
+        if (fabs(go_tensor_real(scale, i)) <= low || fabs(go_tensor_real(scale, i)) >= high)
+            return false;
+    return true;
+}
+
+/* A scale far from 1 could overflow or flush a weight. Among many, a small one is let through:
+ * trained networks switch channels off so. */
 static bool is_tame(const go_match *match, const char *name)
 {
-    double value;
-    return !go_graph_scalar(match->graph, go_match_id(match, name), &value) ||
-           (fabs(value) > 0x1p-24 && fabs(value) < 0x1p24);
+    const bool alone = go_type_count(go_match_type(match, name)) == 1;
+    return lies_between(match, name, alone ? 0x1p-24 : -1, 0x1p24);
 }
 
 /* Weights that are stored as halves stay as they are: scaled, they would not fit that type. */
@@ -23,8 +38,9 @@ static bool scales_along(const go_match *match, const go_type *scaled, int axis)
     const go_type *s = go_match_type(match, "!s");
     axis += axis < 0 ? scaled->rank : 0;
     const int own = axis - (scaled->rank - s->rank);
-    return go_varies_only_along(s, scaled->rank, axis) && is_tame(match, "!s") &&
-           (own < 0 || s->dim[own] == 1 || s->dim[own] == scaled->dim[axis]);
+    return go_varies_only_along(s, scaled->rank, axis) &&
+           (own < 0 || s->dim[own] == 1 || s->dim[own] == scaled->dim[axis]) &&
+           is_tame(match, "!s");
 }
 
 static bool per_output_channel(const go_match *match)
@@ -99,7 +115,7 @@ static bool follows_contraction(const go_match *match)
 
 static bool divides_contraction(const go_match *match)
 {
-    return follows_contraction(match) && is_tame(match, "!s");
+    return follows_contraction(match) && lies_between(match, "!s", 0x1p-24, 0x1p24);
 }
 
 /* Two constants combine into one that is no larger than the larger of them. */
