@@ -31,6 +31,24 @@ static const go_test_case cases[] = {
     { LOOP("9"), { "float[1] {2}", "float[1] {7}" }, { "float[1] {8}", "float[3,1] {2,4,6}" } },
     { LOOP("2"), { "float[1] {2}", "float[1] {7}" }, { "float[1] {6}", "float[2,1] {2,4}" } },
     { LOOP("0"), { "float[1] {2}", "float[1] {7}" }, { "float[1] {2}", "float[0,1]" } },
+    /* With no turn, a stack still has the shape of the parts that it would have held. */
+    { "(int64 n, float[2] x) => (y) { s = Loop<body = (i, c) => (c, float[k] o) { o = Neg(x) }>(n, "
+      ") "
+      "A = int64[1] {0} u = Unsqueeze(x, A) y = Concat<axis=0>(s, u) }",
+      { "int64 {0}", "float[2] {1,2}" },
+      { "float[1,2] {1,2}" } },
+    { "(int32[3] x) => (s) { N = int64 {0} s = Loop<body = (i, c) => (c, o) { o = Neg(x) }>(N, ) }",
+      { NULL },
+      { "int32[0,3]" } },
+    { "(float[0,2] x) => (s) { s = Scan<num_scan_inputs=1, body = (a) => (b) "
+      "{ b = Concat<axis=0>(a, a) }>(x) }",
+      { NULL },
+      { "float[0,4]" } },
+    /* Where only a turn could tell, the declaration does, and nothing of the body is run. */
+    { "(int64 n, float[2] x) => (s) { s = Loop<body = (i, c) => (c, int64[1,k] o) "
+      "{ o = NonZero(x) }>(n, ) }",
+      { "int64 {0}" },
+      { "int64[0,1,0]" } },
     { COUNTED("5"), { "int64 {1}" }, { "int64 {11}" } },
     { COUNTED("100"), { "int64 {1}" }, { "int64 {4951}" } },
     { DRAWS("2"), { NULL }, { "bool[1] {1}" } },

@@ -1,5 +1,7 @@
 /* Branches and loops. A branch is chosen while lowering, and inlined. A short loop is unrolled, so
  * that the search sees across its turns; any other becomes a call between two stages. */
+#include <string.h>
+
 #include "base/number.h"
 #include "onnx/import/driver.h"
 
@@ -74,6 +76,36 @@ go_type go_empty_stack(const go_onnx_value *part)
     return type;
 }
 
+static go_id zeros(go_import *im, go_dtype dtype, const go_dim *dim, int rank)
+{
+    return go_expand(im->graph, go_scalar(im->graph, dtype, 0), dim, rank);
+}
+
+static bool took_no_turn(const go_import *im, const go_value *results, int n_state, int n_results)
+{
+    return n_results > n_state && go_type_of(im->graph, results[n_state])->dim[0] == 0;
+}
+
+/* The results of no turns, with each stack shaped as if a turn on `in` had given its part. A body
+ * may declare that with open sizes, or not at all. */
+static const go_value *with_shaped_stacks(go_import *im, const go_onnx_graph *body,
+                                          const go_value *in, const go_value *results, int n_state,
+                                          int n_results)
+{
+    const go_value *out = go_try_inline(im, body, in, body->inputs.count);
+    go_value *shaped = GO_COPY(im->arena, results, n_results);
+    for (int i = n_state; out && i < n_results; i++) {
+        const go_value part = out[body->outputs.count - n_results + i];
+        const go_type *type = part >= 0 ? go_type_of(im->graph, part) : NULL;
+        if (!type || type->dtype == GO_NO_DTYPE || type->rank == GO_MAX_RANK)
+            continue;
+        go_dim dim[GO_MAX_RANK] = { 0 };
+        memcpy(dim + 1, type->dim, (size_t)type->rank * sizeof *dim);
+        shaped[i] = zeros(im, type->dtype, dim, type->rank + 1);
+    }
+    return shaped;
+}
+
 static bool ask_truth(go_import *im, go_value value)
 {
     GO_REQUIRE(value >= 0 && go_type_count(go_ask_type(im, value)) == 1,
@@ -87,6 +119,17 @@ static go_id as_declared(go_import *im, go_id scalar, const go_onnx_value *decla
     return go_unsqueeze(im, scalar, declared->rank == 1);
 }
 
+static const go_value *loop_feeds(go_import *im, const go_onnx_graph *body, int64_t turn,
+                                  const go_value *state)
+{
+    go_value *in = GO_NEW(im->arena, go_value, im->n_in);
+    in[0] = as_declared(im, go_scalar(im->graph, GO_I64, (double)turn), &body->inputs.at[0]);
+    in[1] = as_declared(im, go_scalar(im->graph, GO_BOOL, 1), &body->inputs.at[1]);
+    for (int i = 2; i < im->n_in; i++)
+        in[i] = state[i - 2];
+    return in;
+}
+
 /* NULL if a condition turns out to depend on data, unless it `must` go on, a stage for each turn.
  */
 static const go_value *unroll_loop(go_import *im, const go_onnx_graph *body, int64_t turns,
@@ -94,7 +137,6 @@ static const go_value *unroll_loop(go_import *im, const go_onnx_graph *body, int
 {
     const int n_state = im->n_in - 2;
     unrolled u = unrolled_new(im, im->state->in + 2, n_state, body->outputs.count - 1 - n_state);
-    go_value *in = GO_NEW(im->arena, go_value, 2 + n_state);
     go_value condition = go_has_in(im, 1) ? go_in(im, 1) : go_scalar(im->graph, GO_BOOL, 1);
     for (int64_t turn = 0; turn < turns; turn++) {
         if (go_has_in(im, 1)) {
@@ -103,13 +145,9 @@ static const go_value *unroll_loop(go_import *im, const go_onnx_graph *body, int
             if (!ask_truth(im, condition))
                 break;
         }
-        in[0] = as_declared(im, go_scalar(im->graph, GO_I64, (double)turn), &body->inputs.at[0]);
-        in[1] = as_declared(im, go_scalar(im->graph, GO_BOOL, 1), &body->inputs.at[1]);
-        for (int i = 0; i < n_state; i++)
-            in[2 + i] = u.results[i];
         if (turn == MOST_NODES_UNROLLED)
             go_unsupported(im, "a sequence carried over more than %d turns", MOST_NODES_UNROLLED);
-        const go_value *out = go_inline(im, body, in, 2 + n_state);
+        const go_value *out = go_inline(im, body, loop_feeds(im, body, turn, u.results), im->n_in);
         condition = out[0];
         take_turn(im, &u, out + 1);
     }
@@ -150,6 +188,9 @@ static void import_loop(go_import *im)
         out = unroll_loop(im, body, turns, must);
     if (!out)
         out = call_loop(im, body);
+    const int n_state = im->n_in - 2, n_results = body->outputs.count - 1;
+    if (took_no_turn(im, out, n_state, n_results))
+        out = with_shaped_stacks(im, body, loop_feeds(im, body, 0, out), out, n_state, n_results);
     for (int i = 0; i < im->n_out; i++)
         go_out_value(im, i, out[i]);
 }
@@ -176,7 +217,7 @@ static const go_value *scan(go_import *im, const go_onnx_graph *body, const go_i
     for (int i = n_state; i < n_in; i++)
         GO_REQUIRE(go_dim_unify(im->dims, go_type_of(im->graph, in[i])->dim[0], turns),
                    "its scan inputs differ in length");
-    if (!worth_unrolling(im, body, turns)) {
+    if (turns && !worth_unrolling(im, body, turns)) {
         const go_call call = { GO_CALL_SCAN, .graph = body, .n_state = n_state };
         return go_part_call(im, call, in, n_in, body->outputs.count).at;
     }
@@ -188,7 +229,14 @@ static const go_value *scan(go_import *im, const go_onnx_graph *body, const go_i
                 i < n_state ? u.results[i] : go_squeeze(im, go_slice_of(im, in[i], 0, turn, 1), 1);
         take_turn(im, &u, go_inline(im, body, fed, n_in));
     }
-    return finish(im, &u, body);
+    const go_value *out = finish(im, &u, body);
+    if (!took_no_turn(im, out, n_state, body->outputs.count))
+        return out;
+    for (int i = 0; i < n_in; i++) {
+        const go_type *type = go_type_of(im->graph, in[i]);
+        fed[i] = i < n_state ? in[i] : zeros(im, type->dtype, type->dim + 1, type->rank - 1);
+    }
+    return with_shaped_stacks(im, body, fed, out, n_state, body->outputs.count);
 }
 
 /* In opset 8 every input and output has a batch axis, and lengths come first. */

@@ -159,6 +159,27 @@ const go_value *go_inline(go_import *im, const go_onnx_graph *graph, const go_va
                        n_in);
 }
 
+const go_value *go_try_inline(go_import *im, const go_onnx_graph *graph, const go_value *in,
+                              int n_in)
+{
+    go_driver *driver = im->state->driver;
+    const go_driver before = *driver;
+    const go_value *volatile out = NULL;
+    driver->staging = NULL;
+    go_frame frame;
+    GO_TRY (&frame, NULL)
+        out = go_inline(im, graph, in, n_in);
+    const graphopt_status status = go_leave(&frame);
+    driver->staging = before.staging;
+    driver->n_questions = before.n_questions;
+    driver->inner = before.inner;
+    driver->fate = before.fate;
+    if (status != GRAPHOPT_OK && status != GRAPHOPT_ERR_INVALID &&
+        status != GRAPHOPT_ERR_UNSUPPORTED)
+        go_fail(status, "%s", go_last_error());
+    return out;
+}
+
 static void import_function(go_import *im, const go_onnx_function *function)
 {
     const go_onnx_graph *body = &function->body;

@@ -86,6 +86,11 @@ _Noreturn void go_needs_run(go_driver *driver);
 /* Lowers a subgraph of the node in place, and returns its outputs. */
 const go_value *go_inline(go_import *im, const go_onnx_graph *graph, const go_value *in, int n_in);
 
+/* go_inline() for the types alone: it asks no run for anything, and gives NULL if it cannot tell.
+ */
+const go_value *go_try_inline(go_import *im, const go_onnx_graph *graph, const go_value *in,
+                              int n_in);
+
 /* node.c. Inputs and outputs of any kind. */
 go_value go_in_value(const go_import *im, int i);
 void go_out_value(go_import *im, int i, go_value value);

@@ -50,7 +50,8 @@ typedef struct go_call {
     go_ints in, captured, out; /* Slots. */
 } go_call;
 
-/* The stack of no turns, from what the body declares of one turn's part. */
+/* The stack of no turns, from what the body declares of one turn's part. Open sizes are 0, until
+ * the importer has worked them out. */
 go_type go_empty_stack(const go_onnx_value *part);
 
 typedef struct go_part {
