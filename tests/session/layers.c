@@ -98,6 +98,26 @@ static const go_test_case cases[] = {
       " { y = Attention<is_causal=1, softcap=1.0>(q, v, v) }",
       { "float[1,2,2,1] {0}", "float[1,1,2,1] {2,6}" },
       { "float[1,2,2,1] {2,4,2,4}" } },
+    /* A query that sees no key gives 0. */
+    { "opset 23 (float[1,1,2,1] q, float[1,1,2,1] v, bool[2,2] m) => (y, p)"
+      " { y, k, w, p = Attention<qk_matmul_output_mode=3>(q, v, v, m) }",
+      { "float[1,1,2,1] {0}", "float[1,1,2,1] {2,6}", "bool[2,2] {0,0,1,1}" },
+      { "float[1,1,2,1] {0,4}", "float[1,1,2,2] {0,0,0.5,0.5}" } },
+    /* The cap comes before the mask, which it would otherwise squash. */
+    { "opset 23 (float[1,1,1,1] q, float[1,1,2,1] v, float[2] m) => (y, s)"
+      " { y, k, w, s = Attention<softcap=1.0, qk_matmul_output_mode=2>(q, v, v, m) }",
+      { "float[1,1,1,1] {100}", "float[1,1,2,1] {2,6}", "float[2] {0,-50}" },
+      { "float[1,1,1,1] {2}", "float[1,1,1,2] {1,-49}" } },
+    /* In a fixed cache, the queries are the last of each item's keys. */
+    { "opset 24 (float[2,1,2,1] q, float[2,1,4,1] v, int64[2] n) => (y)"
+      " { y = Attention<is_causal=1>(q, v, v, , , , n) }",
+      { "float[2,1,2,1] {0}", "float[2,1,4,1] {2,4,9,99,5,99,99,99}", "int64[2] {3,1}" },
+      { "float[2,1,2,1] {3,5,0,5}" } },
+    { "opset 25 (float[1,1,4,1] q, float[1,1,4,1] v) => (a, b)"
+      " { a = Attention<is_causal=1, left_window_size=1>(q, v, v)"
+      " b = Attention<left_window_size=0, right_window_size=1>(q, v, v) }",
+      { "float[1,1,4,1] {0}", "float[1,1,4,1] {2,4,8,16}" },
+      { "float[1,1,4,1] {2,3,6,12}", "float[1,1,4,1] {3,6,12,16}" } },
     { "opset 23 (float[1,1,4] x) => (y) { C = float[1,1,1] {0} S = float[1,1,1] {1}"
       " y = RotaryEmbedding<num_heads=1, rotary_embedding_dim=2>(x, C, S) }",
       { ROW },

@@ -1,6 +1,7 @@
 /* Lowering a whole model: symbols, opaque nodes, sources, and the choice of input types. */
 #include "onnx/import/stage.h"
 #include "session/shapes.h"
+#include "session/widen.h"
 #include "support/model_text.h"
 #include "support/test.h"
 
@@ -32,6 +33,48 @@ GO_TEST(symbols_pass_through_shape_arithmetic)
     ck_assert_str_eq(type_of(lowered, "y"), "float32[b,n,2,4]");
     ck_assert_str_eq(type_of(lowered, "r"), "int64[n]");
     ck_assert_str_eq(type_of(lowered, "e"), "float32[b,n,8]");
+}
+
+static const char *const layers_of_halves[] = {
+    "BatchNormalization(x, C, C, C, C)",
+    "InstanceNormalization(x, C, C)",
+    "GroupNormalization<num_groups=2>(x, C, C)",
+    "LayerNormalization(x, C, C)",
+    "RMSNormalization(x, C)",
+    "Softmax(x)",
+    "Gelu(x)",
+    "Gelu<approximate=\"tanh\">(x)",
+    "HardSwish(x)",
+    "Attention<is_causal=1>(x, x, x)",
+};
+
+GO_TEST_EACH(a_layer_of_halves_rounds_nothing_within, GO_COUNT(layers_of_halves))
+{
+    const char *text =
+        go_format(arena, "opset 23 (float16[2,4,3,4] x) => (y) { C = float16[4] y = %s }",
+                  layers_of_halves[i]);
+    const go_lowered *lowered = lower(arena, text, false);
+    ck_assert_str_eq(type_of(lowered, "y"), "float16[2,4,3,4]");
+    for (go_id id = 0; id < lowered->graph->nodes.count; id++) {
+        const go_node *node = go_node_of(lowered->graph, id);
+        if (node->type.dtype == GO_F16 && go_ops[node->op].kind != GO_LEAF)
+            ck_assert_msg(node->op == GO_OP_CAST && node->attrs.count == 2, "%s in float16",
+                          go_ops[node->op].name);
+    }
+    const go_graph *wide = go_widen(arena, lowered->graph, true);
+    for (go_id id = 0; id < wide->nodes.count; id++)
+        for (int j = 0; j < 2 && go_node_of(wide, id)->op == GO_OP_MATMUL; j++)
+            ck_assert_int_eq(go_node_of(wide, go_node_of(wide, id)->in[j])->encoding, GO_F16);
+}
+
+GO_TEST(a_cast_may_only_give_its_type)
+{
+    const go_lowered *lowered =
+        lower(arena,
+              "(float[2] x) => (a, b) { a = Cast<to=10>(x) b = Cast<to=10, graphopt_rounds=0>(x) }",
+              false);
+    ck_assert_int_eq(go_node_of(lowered->graph, go_lowered_value(lowered, "a"))->attrs.count, 1);
+    ck_assert_int_eq(go_node_of(lowered->graph, go_lowered_value(lowered, "b"))->attrs.count, 2);
 }
 
 GO_TEST(an_unknown_operator_takes_its_declared_type)

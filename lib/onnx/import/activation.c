@@ -2,7 +2,7 @@
  * and the spelled-out forms are one value. */
 #include <math.h>
 
-#include "onnx/import/import.h"
+#include "onnx/import/numeric.h"
 
 static go_id if_negative(go_import *im, go_id x, go_id instead)
 {
@@ -40,8 +40,9 @@ static void import_clip(go_import *im)
 
 static void import_leaky_relu(go_import *im)
 {
-    const go_id x = go_in(im, 0);
-    go_out(im, 0, if_negative(im, x, go_op_by(im, GO_OP_MUL, x, go_attr_real(im, "alpha", 0.01F))));
+    const go_id x = go_in_wide(im, 0);
+    go_out_narrow(im, 0,
+                  if_negative(im, x, go_op_by(im, GO_OP_MUL, x, go_attr_real(im, "alpha", 0.01F))));
 }
 
 static void import_prelu(go_import *im)
@@ -56,53 +57,55 @@ static void import_prelu(go_import *im)
 
 static void import_elu(go_import *im)
 {
-    const go_id x = go_in(im, 0);
-    go_out(im, 0, if_negative(im, x, exp_tail(im, x, go_attr_real(im, "alpha", 1))));
+    const go_id x = go_in_wide(im, 0);
+    go_out_narrow(im, 0, if_negative(im, x, exp_tail(im, x, go_attr_real(im, "alpha", 1))));
 }
 
 static void import_selu(go_import *im)
 {
-    const go_id x = go_in(im, 0);
+    const go_id x = go_in_wide(im, 0);
     const go_id elu = if_negative(im, x, exp_tail(im, x, go_attr_real(im, "alpha", 1.67326319F)));
-    go_out(im, 0, go_op_by(im, GO_OP_MUL, elu, go_attr_real(im, "gamma", 1.05070102F)));
+    go_out_narrow(im, 0, go_op_by(im, GO_OP_MUL, elu, go_attr_real(im, "gamma", 1.05070102F)));
 }
 
 static void import_celu(go_import *im)
 {
-    const go_id x = go_in(im, 0);
+    const go_id x = go_in_wide(im, 0);
     const double alpha = go_attr_real(im, "alpha", 1);
-    go_out(im, 0, if_negative(im, x, exp_tail(im, go_op_by(im, GO_OP_DIV, x, alpha), alpha)));
+    go_out_narrow(im, 0,
+                  if_negative(im, x, exp_tail(im, go_op_by(im, GO_OP_DIV, x, alpha), alpha)));
 }
 
 static void import_hard_sigmoid(go_import *im)
 {
     const double alpha = go_attr_real(im, "alpha", 0.2F), beta = go_attr_real(im, "beta", 0.5);
-    go_out(im, 0, hard_sigmoid(im, go_in(im, 0), alpha, beta));
+    go_out_narrow(im, 0, hard_sigmoid(im, go_in_wide(im, 0), alpha, beta));
 }
 
 static void import_hard_swish(go_import *im)
 {
-    const go_id x = go_in(im, 0);
-    go_out(im, 0, go_op2(im, GO_OP_MUL, x, hard_sigmoid(im, x, 1.0 / 6, 0.5)));
+    const go_id x = go_in_wide(im, 0);
+    go_out_narrow(im, 0, go_op2(im, GO_OP_MUL, x, hard_sigmoid(im, x, 1.0 / 6, 0.5)));
 }
 
 static void import_swish(go_import *im)
 {
-    const go_id x = go_in(im, 0);
+    const go_id x = go_in_wide(im, 0);
     const double alpha = go_attr_real(im, "alpha", 1);
     const go_id scaled = alpha == 1 ? x : go_op_by(im, GO_OP_MUL, x, alpha);
-    go_out(im, 0, go_op2(im, GO_OP_MUL, x, go_op1(im, GO_OP_SIGMOID, scaled)));
+    go_out_narrow(im, 0, go_op2(im, GO_OP_MUL, x, go_op1(im, GO_OP_SIGMOID, scaled)));
 }
 
 static void import_mish(go_import *im)
 {
-    const go_id x = go_in(im, 0);
-    go_out(im, 0, go_op2(im, GO_OP_MUL, x, go_op1(im, GO_OP_TANH, go_op1(im, GO_OP_SOFTPLUS, x))));
+    const go_id x = go_in_wide(im, 0);
+    go_out_narrow(im, 0,
+                  go_op2(im, GO_OP_MUL, x, go_op1(im, GO_OP_TANH, go_op1(im, GO_OP_SOFTPLUS, x))));
 }
 
 static void import_gelu(go_import *im)
 {
-    const go_id x = go_in(im, 0);
+    const go_id x = go_in_wide(im, 0);
     go_id curve;
     if (go_attr_choice(im, "approximate", GO_CHOICES("none", "tanh"))) {
         const go_id cube = go_op2(im, GO_OP_MUL, go_op2(im, GO_OP_MUL, x, x), x);
@@ -112,13 +115,14 @@ static void import_gelu(go_import *im)
         curve = go_op1(im, GO_OP_ERF, go_op_by(im, GO_OP_DIV, x, M_SQRT2));
     }
     const go_id twice = go_op2(im, GO_OP_MUL, x, go_op_by(im, GO_OP_ADD, curve, 1));
-    go_out(im, 0, go_op_by(im, GO_OP_MUL, twice, 0.5));
+    go_out_narrow(im, 0, go_op_by(im, GO_OP_MUL, twice, 0.5));
 }
 
 static void import_softsign(go_import *im)
 {
-    const go_id x = go_in(im, 0);
-    go_out(im, 0, go_op2(im, GO_OP_DIV, x, go_op_by(im, GO_OP_ADD, go_op1(im, GO_OP_ABS, x), 1)));
+    const go_id x = go_in_wide(im, 0);
+    go_out_narrow(im, 0,
+                  go_op2(im, GO_OP_DIV, x, go_op_by(im, GO_OP_ADD, go_op1(im, GO_OP_ABS, x), 1)));
 }
 
 static void import_thresholded_relu(go_import *im)

@@ -4,7 +4,7 @@
 #include "onnx/import/numeric.h"
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_LENGTHS };
-enum { RAW_SCORES, MASKED_SCORES, CAPPED_SCORES, PROBABILITIES };
+enum { RAW_SCORES, CAPPED_SCORES, MASKED_SCORES, PROBABILITIES };
 
 /* Input `i` as [batch, heads, sequence, size]. With rank 3, `heads` names their number. */
 static go_id split_heads(go_import *im, int i, const char *heads)
@@ -49,6 +49,29 @@ static go_id bias_of(go_import *im, go_id allowed, go_id scores)
     return go_mask(im, allowed, go_like(im, scores, 0), -INFINITY);
 }
 
+/* How many keys a query sees on one side of its own place, or -1 for all. */
+static int64_t window(const go_import *im, const char *side)
+{
+    return go_attr_size(im, side, -1, -1);
+}
+
+/* These two are for scores of the shape `dim`, and are of the type of `keys`. */
+static go_id key_ends(go_import *im, const go_dim *dim, go_id keys)
+{
+    return go_along_axis(im, go_in_vector(im, KEY_LENGTHS, dim[0], keys), 0, 4);
+}
+
+/* Each query's place among the keys: after the past, or at the end of a fixed cache's contents. */
+static go_id query_places(go_import *im, const go_dim *dim, go_id keys)
+{
+    const go_dim past = go_has_in(im, PAST_KEY) ? go_in_type(im, PAST_KEY)->dim[2] : 0;
+    const go_id first =
+        go_has_in(im, KEY_LENGTHS) && !go_has_in(im, PAST_KEY)
+            ? go_op2(im, GO_OP_SUB, key_ends(im, dim, keys), go_dims_const(im, &dim[2], 1))
+            : go_dims_const(im, &past, 1);
+    return go_op2(im, GO_OP_ADD, go_positions(im, dim[2], keys, 0, 2), first);
+}
+
 /* What to add to the scores, or GO_NONE. */
 static go_id attention_bias(go_import *im, go_id scores)
 {
@@ -65,28 +88,41 @@ static go_id attention_bias(go_import *im, go_id scores)
             bias = go_pad_axis(im, bias, mask->rank - 1, 0, go_dim_sub(im->dims, dim[3], length),
                                -INFINITY);
     }
-    if (go_attr_int(im, "is_causal", 0)) {
-        const go_dim past = go_has_in(im, PAST_KEY) ? go_in_type(im, PAST_KEY)->dim[2] : 0;
-        const go_id now = go_op2(im, GO_OP_ADD, go_positions(im, dim[2], keys, 0, 2),
-                                 go_dims_const(im, &past, 1));
-        bias = go_accumulate(im, bias, bias_of(im, go_op2(im, GO_OP_LE, keys, now), scores));
+    const int64_t before = window(im, "left_window_size");
+    const int64_t after = go_attr_int(im, "is_causal", 0) ? 0 : window(im, "right_window_size");
+    if (before >= 0) {
+        const go_id first = go_op_by(im, GO_OP_SUB, query_places(im, dim, keys), (double)before);
+        bias = go_accumulate(im, bias, bias_of(im, go_op2(im, GO_OP_LE, first, keys), scores));
+    }
+    if (after >= 0) {
+        const go_id now = query_places(im, dim, keys);
+        const go_id last = after ? go_op_by(im, GO_OP_ADD, now, (double)after) : now;
+        bias = go_accumulate(im, bias, bias_of(im, go_op2(im, GO_OP_LE, keys, last), scores));
     }
     if (go_has_in(im, KEY_LENGTHS)) {
-        const go_id ends = go_along_axis(im, go_in_vector(im, KEY_LENGTHS, dim[0], keys), 0, 4);
-        bias = go_accumulate(im, bias, bias_of(im, go_op2(im, GO_OP_LT, keys, ends), scores));
+        const go_id allowed = go_op2(im, GO_OP_LT, keys, key_ends(im, dim, keys));
+        bias = go_accumulate(im, bias, bias_of(im, allowed, scores));
     }
     return bias;
 }
 
-/* A hidden key stays hidden. */
 static go_id soft_cap(go_import *im, go_id scores)
 {
     const double cap = go_attr_real(im, "softcap", 0);
     if (!(cap > 0))
         return scores;
     const go_id squashed = go_op1(im, GO_OP_TANH, go_op_by(im, GO_OP_DIV, scores, cap));
-    const go_id hidden = go_op_by(im, GO_OP_EQ, scores, -INFINITY);
-    return go_where(im->graph, hidden, scores, go_op_by(im, GO_OP_MUL, squashed, cap));
+    return go_op_by(im, GO_OP_MUL, squashed, cap);
+}
+
+/* `x` has a row for each query. That of one which may see no key is 0, not a softmax's NaN. */
+static go_id zero_blind_rows(go_import *im, go_id bias, go_id x)
+{
+    if (!go_has_in(im, MASK) && !go_has_in(im, KEY_LENGTHS) && window(im, "left_window_size") < 0)
+        return x; /* Every query sees the first key. */
+    const uint32_t keys = 1U << (go_type_of(im->graph, bias)->rank - 1);
+    const go_id most = go_reduce(im->graph, GO_OP_REDUCE_MAX, bias, keys);
+    return go_where(im->graph, go_op_by(im, GO_OP_EQ, most, -INFINITY), go_like(im, x, 0), x);
 }
 
 static void import_attention(go_import *im)
@@ -103,11 +139,16 @@ static void import_attention(go_import *im)
             : 1 / sqrt((double)go_ask_known(im, go_type_of(im->graph, query)->dim[3]));
     go_id step[PROBABILITIES + 1];
     const go_id products = go_op2(im, GO_OP_MATMUL, query, GO_TRANSPOSE(im, keys, 0, 1, 3, 2));
+    const go_id bias = attention_bias(im, products);
     step[RAW_SCORES] = go_op_by(im, GO_OP_MUL, products, scale);
-    step[MASKED_SCORES] = go_accumulate(im, attention_bias(im, products), step[RAW_SCORES]);
-    step[CAPPED_SCORES] = soft_cap(im, step[MASKED_SCORES]);
-    step[PROBABILITIES] = go_softmax(im, step[CAPPED_SCORES], 1U << 3);
-    go_out_narrow(im, 0, join_heads(im, go_op2(im, GO_OP_MATMUL, step[PROBABILITIES], values)));
+    step[CAPPED_SCORES] = soft_cap(im, step[RAW_SCORES]);
+    step[MASKED_SCORES] = go_accumulate(im, bias, step[CAPPED_SCORES]);
+    const go_id softmax = go_softmax(im, step[MASKED_SCORES], 1U << 3);
+    step[PROBABILITIES] = zero_blind_rows(im, bias, softmax);
+    /* With the type of the queries, the second product too is one of halves. */
+    const go_id weights = go_narrow(im, softmax, go_in_type(im, QUERY)->dtype);
+    const go_id y = go_op2(im, GO_OP_MATMUL, go_convert(im, weights, values), values);
+    go_out_narrow(im, 0, join_heads(im, zero_blind_rows(im, bias, y)));
     go_out_narrow(im, 3, step[shown]);
 }
 

@@ -133,7 +133,8 @@ static void import_rms_norm(go_import *im)
 {
     const go_id x = go_in_wide(im, 0);
     const moments m = { GO_NONE, x, mean_square(im, x, trailing_axes(im, -1)) };
-    go_out(im, 0, go_convert(im, apply_input(im, GO_OP_MUL, standardised(im, m), 1), go_in(im, 1)));
+    const go_id y = apply_input(im, GO_OP_MUL, standardised(im, m), 1);
+    go_out(im, 0, go_narrow(im, y, go_in_type(im, 1)->dtype));
 }
 
 static void import_mean_variance_norm(go_import *im)
