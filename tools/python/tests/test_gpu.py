@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_agree, assert_all_ran_in_graphopt, compiled, rows
+from support import FORCED, assert_agree, assert_all_ran_in_graphopt, compiled, rows
 from test_backend import (
     assign,
     buffer,
@@ -222,6 +222,28 @@ def test_scores_need_not_fit_a_half(device):
     want = F.scaled_dot_product_attention(q.float(), k.float(), v.float(), scale=1e-5).half()
     fast = compiled(lambda *given: F.scaled_dot_product_attention(*given, scale=1e-5))
     torch.testing.assert_close(fast(q, k, v), want, rtol=0, atol=4e-3)
+
+
+def plan_for_h100(f, inputs, folder):
+    compiled(f, {**FORCED, "save": folder})(*inputs)
+    (path,) = folder.iterdir()
+    return graphopt.optimize(path, target="h100")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_attention_in_halves_is_one_kernel(dtype, tmp_path):
+    inputs = [torch.randn(4, 8, 256, 64, dtype=dtype) for _ in range(3)]
+    plan = plan_for_h100(lambda *given: F.scaled_dot_product_attention(*given), inputs, tmp_path)
+    assert [each.kind for each in plan.kernels] == ["matmul+row+matmul"]
+    assert plan.kernels[0].algorithm.startswith("tensor-")
+
+
+def test_a_batch_norm_in_halves_needs_no_kernel(tmp_path):
+    model = nn.Sequential(nn.Conv2d(32, 32, 3), nn.BatchNorm2d(32), nn.ReLU()).eval().half()
+    x = torch.randn(2, 32, 16, 16).half().contiguous(memory_format=torch.channels_last)
+    plan = plan_for_h100(model.to(memory_format=torch.channels_last), [x], tmp_path)
+    assert [each.kind for each in plan.kernels] == ["conv"]
+    assert "scale-into-conv" not in plan.details["kernels"][0]["rules"]
 
 
 def test_a_folder_that_cannot_be_made_is_an_error(tmp_path):
