@@ -106,8 +106,7 @@ static void add_variants(go_test_listing *list, go_test_cuda_case *test, go_kern
     go_cuda_list(family, &test->body->kernel, &launches);
     int kept = 0, rank[GO_CUDA_MOST_VARIANTS];
     for (int i = 0; i < launches.count; i++)
-        if (!launches.at[i].operand ||
-            launches.at[i].shared_bytes + GO_CUDA_RESERVED_SHARED_BYTES <= machine->shared_bytes)
+        if (go_cuda_fits(machine, &launches.at[i]))
             launches.at[kept++] = launches.at[i];
     launches.count = kept;
     rank_launches(list, family, &launches, rank);

@@ -184,7 +184,7 @@ void go_test_list_convolutions(go_test_listing *list)
 
 void go_test_list_tensor_convolutions(go_test_listing *list)
 {
-    enum { ALL = BIAS | RESIDUAL | RELU, WARP = FAMILY(WARP_TENSOR) };
+    enum { ALL = BIAS | RESIDUAL | RELU, WARP = FAMILY(WARP_TENSOR), HALO = FAMILY(HALO_TENSOR) };
     static const convolution tests[] = {
         { 2, 64, 64, 8, 3, 1, 1, 1, LAST, LAST, ALL, 0, TENSOR },
         { 2, 24, 136, 13, 3, 2, 1, 1, LAST, LAST, BIAS | RELU, 0, TENSOR },
@@ -209,6 +209,12 @@ void go_test_list_tensor_convolutions(go_test_listing *list)
         { 2, 40, 32, 8, 3, 1, 1, 1, LAST, LAST, BIAS | RELU, NOT_FINITE | LOPSIDED, TENSOR },
         { 1, 40, 64, 75, 3, 2, 1, 1, ROW, ROW, BIAS | GELU, 0, TENSOR },
         { 3, 16, 32, 3, 2, 1, 1, 1, LAST, LAST, 0, 0, TENSOR },
+        { 2, 256, 72, 9, 3, 1, 1, 1, LAST, LAST, ALL, NOT_FINITE, HALO },
+        { 2, 192, 32, 5, 3, 1, 2, 1, LAST, LAST, BIAS, DILATED, HALO },
+        { 2, 16, 136, 12, 5, 1, 2, 1, LAST, LAST, GELU, 0, HALO },
+        { 2, 64, 64, 12, 3, 1, 1, 16, LAST, LAST, BIAS | RELU, NOT_FINITE, HALO },
+        { 1, 128, 40, 70, 7, 1, 3, 1, LAST, LAST, BIAS, 0, HALO },
+        { 3, 32, 32, 3, 3, 1, 1, 1, LAST, LAST, 0, 0, HALO },
     };
     add_convolutions(list, tests, GO_COUNT(tests));
 }

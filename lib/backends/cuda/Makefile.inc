@@ -7,6 +7,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cuda/cuda.h \
 	lib/backends/cuda/direct.c lib/backends/cuda/direct.h \
 	lib/backends/cuda/family.c lib/backends/cuda/family.h \
+	lib/backends/cuda/halo.c lib/backends/cuda/halo.h \
 	lib/backends/cuda/indexed.c \
 	lib/backends/cuda/library.c lib/backends/cuda/library.h \
 	lib/backends/cuda/machine.c lib/backends/cuda/machine.h \
@@ -50,6 +51,8 @@ cuda_skeletons = \
 	lib/backends/cuda/kernels/chunk.cuh \
 	lib/backends/cuda/kernels/contraction.cuh \
 	lib/backends/cuda/kernels/depthwise.cuh \
+	lib/backends/cuda/kernels/finisher.cuh \
+	lib/backends/cuda/kernels/halo.cuh \
 	lib/backends/cuda/kernels/instructions.cuh \
 	lib/backends/cuda/kernels/pointwise.cuh \
 	lib/backends/cuda/kernels/prelude.cuh \
@@ -57,6 +60,7 @@ cuda_skeletons = \
 	lib/backends/cuda/kernels/split.cuh \
 	lib/backends/cuda/kernels/tensor.cuh \
 	lib/backends/cuda/kernels/tensor_attention.cuh \
+	lib/backends/cuda/kernels/tensor_tile.cuh \
 	lib/backends/cuda/kernels/tile.cuh \
 	lib/backends/cuda/kernels/top_k.cuh \
 	lib/backends/cuda/kernels/transpose.cuh

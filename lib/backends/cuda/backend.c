@@ -52,13 +52,8 @@ static go_kernel kernel_of(const go_kernel *body, go_cuda_family_id family,
 static bool can_run(const go_cuda_options *options, const go_kernel *body,
                     const go_cuda_launch *launch)
 {
-    const go_cuda_machine *machine = &options->machine;
-    return !launch->operand ||
-           (machine->arch >= launch->least_arch &&
-            (!launch->only_arch || machine->arch == launch->only_arch) &&
-            go_cuda_tensor_gflops(machine, launch->operand) > 0 &&
-            launch->shared_bytes + GO_CUDA_RESERVED_SHARED_BYTES <= machine->shared_bytes &&
-            (launch->operand != GO_F32 || go_cuda_allows_tf32(options, go_cuda_last_stage(body))));
+    return go_cuda_fits(&options->machine, launch) &&
+           (launch->operand != GO_F32 || go_cuda_allows_tf32(options, go_cuda_last_stage(body)));
 }
 
 /* A generated kernel, and what it was priced from. */
@@ -109,7 +104,7 @@ static void offer_library(const go_request *request, const go_kernel *body,
     const bool tf32 = dtype == GO_F32 && go_cuda_allows_tf32(options, body->stage[0]);
     go_cuda_call call;
     if ((request->disables && request->disables(request, go_cuda_algorithms[family])) ||
-        !go_cuda_call_of(family, body, tf32, &call))
+        !go_cuda_call_of(family, body, tf32, &call) || call.rounds_constants)
         return;
     go_cuda_launch launch = own->launch;
     const double tensor_gflops =

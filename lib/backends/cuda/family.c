@@ -5,6 +5,7 @@
 const go_cuda_family *const go_cuda_families[GO_CUDA_N_FAMILIES] = {
     [GO_CUDA_WARP_TENSOR] = &go_cuda_warp_tensor,
     [GO_CUDA_GROUP_TENSOR] = &go_cuda_group_tensor,
+    [GO_CUDA_HALO_TENSOR] = &go_cuda_halo_tensor,
     [GO_CUDA_TENSOR_ATTENTION] = &go_cuda_tensor_attention,
     [GO_CUDA_MAP] = &go_cuda_map,
     [GO_CUDA_TRANSPOSE] = &go_cuda_transpose,
@@ -34,6 +35,7 @@ const char *const go_cuda_algorithms[] = {
     [GO_CUDA_GROUP_TENSOR] = "tensor-group",
     [GO_CUDA_TENSOR_ATTENTION] = "tensor-softmax",
     [GO_CUDA_DNN_ATTENTION] = "cudnn-softmax",
+    [GO_CUDA_HALO_TENSOR] = "tensor-halo",
     [GO_CUDA_N_FAMILIES] = NULL,
 };
 

@@ -30,6 +30,7 @@ typedef enum go_cuda_family_id {
     GO_CUDA_GROUP_TENSOR,
     GO_CUDA_TENSOR_ATTENTION,
     GO_CUDA_DNN_ATTENTION,
+    GO_CUDA_HALO_TENSOR,
     GO_CUDA_N_FAMILIES
 } go_cuda_family_id;
 
@@ -74,12 +75,12 @@ typedef struct go_cuda_family {
     void (*list)(const go_kernel *body, go_cuda_launches *launches);
     /* Prints the members of Body, but for its pointers, THREADS and SHARED_BYTES. */
     void (*print)(go_cuda_printer *printer, const go_kernel *body, int variant);
-    const char *skeletons[4]; /* Names of files in kernels/. */
+    const char *skeletons[6]; /* Names of files in kernels/. */
 } go_cuda_family;
 
 extern const go_cuda_family go_cuda_map, go_cuda_transpose, go_cuda_row, go_cuda_direct,
     go_cuda_depthwise, go_cuda_matmul, go_cuda_conv, go_cuda_attention, go_cuda_top_k,
-    go_cuda_warp_tensor, go_cuda_group_tensor, go_cuda_tensor_attention;
+    go_cuda_warp_tensor, go_cuda_group_tensor, go_cuda_halo_tensor, go_cuda_tensor_attention;
 
 /* NULL for those that are not generated. */
 extern const go_cuda_family *const go_cuda_families[GO_CUDA_N_FAMILIES];

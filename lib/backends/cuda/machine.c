@@ -55,6 +55,15 @@ double go_cuda_tensor_gflops(const go_cuda_machine *machine, go_dtype dtype)
     return machine->tf32_gflops * (dtype == GO_F32 ? 1 : 2);
 }
 
+bool go_cuda_fits(const go_cuda_machine *machine, const go_cuda_launch *launch)
+{
+    return !launch->operand ||
+           (machine->arch >= launch->least_arch &&
+            (!launch->only_arch || machine->arch == launch->only_arch) &&
+            go_cuda_tensor_gflops(machine, launch->operand) > 0 &&
+            launch->shared_bytes + GO_CUDA_RESERVED_SHARED_BYTES <= machine->shared_bytes);
+}
+
 const char *go_cuda_fit_name(int fit)
 {
     return fit == GO_CUDA_BLAS_TENSOR  ? "cublaslt-tensor"

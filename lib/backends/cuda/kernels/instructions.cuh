@@ -108,14 +108,17 @@ INLINE void warp_multiply(float *sum, const unsigned (&a)[4], unsigned b0, unsig
 #define GROUP_MULTIPLY(n, depth, type, operands, ...)                                              \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k" #depth ".f32." type "." type " {"      \
                  NAMES_FOR_##n "}, " operands ";" : SUMS_FOR_##n : __VA_ARGS__)
-#define FOR_WIDTH(n, p, q, r, s, t)                                                                \
-    if constexpr (N == n && same<T, Half>)                                                         \
-        GROUP_MULTIPLY(n, 16, "f16", "%" #p ", %" #q ", 1, 1, 1, 0, 0", "l"(tile_at(a)), "l"(tile_at(b)));   \
-    if constexpr (N == n && same<T, Bfloat>)                                                       \
-        GROUP_MULTIPLY(n, 16, "bf16", "%" #p ", %" #q ", 1, 1, 1, 0, 0", "l"(tile_at(a)), "l"(tile_at(b)));  \
-    if constexpr (N == n && same<T, float>)                                                        \
-        GROUP_MULTIPLY(n, 8, "tf32", "{%" #p ", %" #q ", %" #r ", %" #s "}, %" #t ", 1, 1, 1",     \
-                       "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(tile_at(b)));
+#define FOR_TYPE(n, Type, depth, type, flags, p, q, r, s, t)                                       \
+    if constexpr (N == n && same<T, Type> && !same<A, unsigned>)                                   \
+        GROUP_MULTIPLY(n, depth, type, "{%" #p ", %" #q ", %" #r ", %" #s "}, %" #t flags,         \
+                       "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(tile_at(b)));               \
+    if constexpr (N == n && same<T, Type> && same<A, unsigned>)                                    \
+        GROUP_MULTIPLY(n, depth, type, "%" #p ", %" #q flags ", 0",                                \
+                       "l"(tile_at(a)), "l"(tile_at(b)));
+#define FOR_WIDTH(n, ...)                                                                          \
+    FOR_TYPE(n, Half, 16, "f16", ", 1, 1, 1, 0", __VA_ARGS__)                                      \
+    FOR_TYPE(n, Bfloat, 16, "bf16", ", 1, 1, 1, 0", __VA_ARGS__)                                   \
+    FOR_TYPE(n, float, 8, "tf32", ", 1, 1, 1", __VA_ARGS__)
 
 // Rows of 128 bytes, swizzled in eights.
 INLINE ULong tile_at(unsigned chunk)
@@ -127,7 +130,7 @@ INLINE ULong tile_at(unsigned chunk)
 
 // Starts adding a slice of 64 rows times N columns. Each warp has 16 of the rows, and holds their
 // sums as N / 8 calls of warp_multiply() would. `b` is the address, over 16, of the slice in the
-// first row of a swizzled tile. So is `a` for halves; for floats it is as for warp_multiply().
+// first row of a swizzled tile. So may `a` be, for halves; or else it is as for warp_multiply().
 template <class T, int N, class A> INLINE void group_multiply(float *sum, const A &a, unsigned b)
 {
     FOR_WIDTH(32, 16, 17, 18, 19, 20)

@@ -200,7 +200,7 @@ const void *go_cuda_try_library(go_arena *arena, go_weights *weights,
     go_arena *locked = lock(weights);
     const void *volatile prepared = NULL;
     const go_cuda_loaded *loaded = library->load();
-    const go_cuda_library **missed = &weights->missed[library == &go_cuda_dnn];
+    const go_cuda_library **missed = &weights->missed[library != &go_cuda_blas];
     if (loaded->usable) {
         go_frame frame;
         GO_TRY (&frame, NULL)
@@ -212,7 +212,7 @@ const void *go_cuda_try_library(go_arena *arena, go_weights *weights,
                    library->name, go_last_error());
         else if (status != GRAPHOPT_OK)
             go_fail(status, "%s; --disable %s does without %s", go_last_error(),
-                    go_cuda_algorithms[library == &go_cuda_dnn ? GO_CUDA_DNN : GO_CUDA_BLAS],
+                    go_cuda_algorithms[library == &go_cuda_blas ? GO_CUDA_BLAS : GO_CUDA_DNN],
                     library->name);
     } else if (!*missed) {
         *missed = library;
