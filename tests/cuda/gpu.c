@@ -230,6 +230,18 @@ double go_test_cuda_error(const go_target *target, const go_body *body, const go
     return error;
 }
 
+double go_test_cuda_tolerance(const go_kernel *kernel)
+{
+    double operands = 0, handed_on = 0;
+    for (int s = 0; s < kernel->n_stages; s++) {
+        operands = fmax(operands, kernel->algorithm[s].epsilon);
+        if (s < kernel->n_stages - 1)
+            handed_on = fmax(handed_on, go_half_epsilon(kernel->stage[s]->out.type.dtype));
+    }
+    const double result = go_half_epsilon(go_cuda_last_stage(kernel)->out.type.dtype);
+    return fmax(fmax(operands, handed_on) + result, 1e-5);
+}
+
 static void remember(const go_cuda_source *source)
 {
     if (!foreseen.arena)

@@ -39,6 +39,9 @@ go_tensor go_test_cuda_answer(go_arena *arena, const go_body *body);
 double go_test_cuda_error_from(go_tensor answer, const go_target *target, const go_body *body,
                                const go_kernel *kernel);
 
+/* The error that is allowed: one unit in the last place of each type that a value is rounded to. */
+double go_test_cuda_tolerance(const go_kernel *kernel);
+
 /* How often a real library has refused a call there, so that a generated kernel ran instead. */
 extern int go_test_cuda_refusals;
 

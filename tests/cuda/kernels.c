@@ -2,7 +2,6 @@
  *   GRAPHOPT_TEST_ONLY     to kernels whose label holds this text, such as "by tensor-warp"
  *   GRAPHOPT_TEST_SHARES   to one in so many cases, and GRAPHOPT_TEST_SHARE says which, from 0
  *   GRAPHOPT_TEST_SECONDS  to those that are reached in this time */
-#include <math.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -68,19 +67,6 @@ static trials list_trials(go_arena *arena, int first_group, int end_group)
     return all;
 }
 
-/* One unit in the last place of each type that a value is rounded to. */
-static double tolerance_of(const go_kernel *kernel)
-{
-    double operands = 0, handed_on = 0;
-    for (int s = 0; s < kernel->n_stages; s++) {
-        operands = fmax(operands, kernel->algorithm[s].epsilon);
-        if (s < kernel->n_stages - 1)
-            handed_on = fmax(handed_on, go_half_epsilon(kernel->stage[s]->out.type.dtype));
-    }
-    const double result = go_half_epsilon(go_cuda_last_stage(kernel)->out.type.dtype);
-    return fmax(fmax(operands, handed_on) + result, 1e-5);
-}
-
 static void run_trial(go_arena *arena, const trial *own, progress *shared)
 {
     const go_test_cuda_case *test = own->test;
@@ -89,9 +75,10 @@ static void run_trial(go_arena *arena, const trial *own, progress *shared)
     if (!own->answer->data)
         *own->answer = go_test_cuda_answer(arena, test->body);
     const double error = go_test_cuda_error_from(*own->answer, test->target, test->body, kernel);
-    if (error > tolerance_of(kernel)) {
+    const double tolerance = go_test_cuda_tolerance(kernel);
+    if (error > tolerance) {
         shared->n_wrong++;
-        fprintf(stderr, "%s is off by %g, not %g\n", shared->label, error, tolerance_of(kernel));
+        fprintf(stderr, "%s is off by %g, not %g\n", shared->label, error, tolerance);
     }
     shared->label[0] = '\0';
 }

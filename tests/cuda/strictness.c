@@ -9,12 +9,12 @@
 #define OK(name, ...) ck_assert_int_eq(GO_DOUBLE(name)(__VA_ARGS__), CUDA_SUCCESS)
 #define REFUSED(error, name, ...) ck_assert_int_eq(GO_DOUBLE(name)(__VA_ARGS__), CUDA_ERROR_##error)
 
-/* All the barriers but the first of contraction.cuh, which orders one block against another. The
+/* All the barriers but the first of split.cuh, which orders one block against another. The
  * double runs one block at a time. */
 static const struct {
     int group, test;
     go_cuda_family_id family;
-    int variant, barrier;
+    int variant, barrier; /* A variant of -1 is the first in the sample. */
 } barriers[] = {
     { GO_TEST_CUDA_MAPS, 0, GO_CUDA_TRANSPOSE, 0, 1 },
     { GO_TEST_CUDA_ROWS, 0, GO_CUDA_ROW, 7, 1 },
@@ -25,19 +25,26 @@ static const struct {
     { GO_TEST_CUDA_ATTENTIONS, 0, GO_CUDA_ATTENTION, 0, 2 },
     { GO_TEST_CUDA_ATTENTIONS, 0, GO_CUDA_ATTENTION, 0, 3 },
     { GO_TEST_CUDA_ATTENTIONS, 0, GO_CUDA_ATTENTION, 0, 4 },
+    { GO_TEST_CUDA_TENSOR_MATMULS, 0, GO_CUDA_WARP_TENSOR, -1, 3 },
+    { GO_TEST_CUDA_TENSOR_ATTENTIONS, 3, GO_CUDA_TENSOR_ATTENTION, -1, 1 },
 };
 
 GO_TEST_EACH(a_deleted_barrier_gives_a_wrong_answer, GO_COUNT(barriers))
 {
     go_test_load_doubles();
     const go_target *gpu = go_test_gpu(arena, false);
-    const go_body *body =
-        go_test_cuda_group(arena, gpu, barriers[i].group).at[barriers[i].test].body;
-    go_kernel kernel = body->kernel;
-    kernel.algorithm[0] = (go_algorithm){ "", (int)barriers[i].family, { barriers[i].variant } };
-    ck_assert_double_le(go_test_cuda_error(gpu, body, &kernel), 1e-5);
+    const go_test_cuda_case *test =
+        &go_test_cuda_group(arena, gpu, barriers[i].group).at[barriers[i].test];
+    const go_test_cuda_variant *sampled = test->variants.at;
+    while (sampled->kernel.algorithm[0].id != (int)barriers[i].family || sampled->rank)
+        sampled++;
+    go_kernel kernel = sampled->kernel;
+    if (barriers[i].variant >= 0)
+        kernel.algorithm[0].param[GO_CUDA_VARIANT] = barriers[i].variant;
+    const double tolerance = go_test_cuda_tolerance(&kernel);
+    ck_assert_double_le(go_test_cuda_error(test->target, test->body, &kernel), tolerance);
     setenv("GO_DOUBLE_DELETE", go_format(arena, "%d", barriers[i].barrier), true);
-    ck_assert_double_gt(go_test_cuda_error(gpu, body, &kernel), 1e-3);
+    ck_assert_double_gt(go_test_cuda_error(test->target, test->body, &kernel), 100 * tolerance);
 }
 
 static CUstream start(void)
@@ -122,6 +129,9 @@ static const struct {
     { COPY "await_copies<1>(); p[0] = shared[3]; await_copies<0>(); }", NAN },
     { COPY "}", .complaint = "all_copies_are_awaited" },
     { FILL "start_copy<true>(at + 8192, p, false);", .complaint = "is_shared_chunk" },
+    { "await_inputs(p); if (!threadIdx.x) p[0] += 2;", 2 },
+    { "const float early = p[1]; await_inputs(p); if (!threadIdx.x) p[0] = early;", NAN },
+    { "if (threadIdx.x != 77) await_inputs(p);", .complaint = "has_awaited" },
     { READY LOAD REPORT("__uint_as_float(a[3])"), 26 + 0x1p-12F },
     { READY "if (t != 7) {" LOAD "}", .complaint = "the_whole_warp_meets" },
     { READY LOAD "warp_multiply<float>(sum, a, a[0], a[1]);" REPORT("sum[3]"),
@@ -138,7 +148,7 @@ static const struct {
       .complaint = "a_group_multiplies_as_one" },
 };
 
-GO_TEST_EACH(the_tensor_cores_keep_their_rules, GO_COUNT(instructions))
+GO_TEST_EACH(instructions_keep_their_rules, GO_COUNT(instructions))
 {
     setenv("GO_DOUBLE_ARCH", "90", true);
     CUstream stream = start();

@@ -30,6 +30,7 @@ struct alignas(16) float4 {
 extern "C" {
 extern VISIBLE uint3 threadIdx, blockIdx, blockDim, gridDim;
 VISIBLE void go_double_barrier(int line);
+VISIBLE void go_double_await_inputs();
 VISIBLE unsigned long long go_double_shuffle(unsigned mask, unsigned long long value,
                                              unsigned source);
 
@@ -102,10 +103,8 @@ template <class T> BUILT_IN T rounded(T x)
 #define __fmul_rn(a, b) rounded(float(a) * float(b))
 #define __dmul_rn(a, b) rounded(double(a) * double(b))
 
-// What the prelude writes in PTX. Kernels run one after another, so there is nothing to wait for.
-BUILT_IN void await_inputs(const void *)
-{
-}
+// What the prelude writes in PTX.
+#define await_inputs(result) go_double_await_inputs()
 
 inline unsigned count_arrival(unsigned *counter, unsigned most)
 {

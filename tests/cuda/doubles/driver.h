@@ -71,6 +71,14 @@ typedef struct tasks {
     task *first, *last;
 } tasks;
 
+/* memory.c. The bytes that stand for the allocation that holds a device address, if any does. */
+typedef struct allocation {
+    char *bytes;
+    size_t size_bytes;
+} allocation;
+
+allocation allocation_around(const void *address);
+
 /* stream.c */
 void append_task(tasks *list, go_double_work *work, const void *data, size_t size_bytes);
 void clear_tasks(tasks *list);
@@ -99,8 +107,9 @@ typedef struct kernel {
 kernel *kernel_of(const char *source); /* NULL if it has no entry that the double can call. */
 bool compile_kernel(kernel *wanted);
 
-/* fibers.c */
+/* fibers.c. If there is `unready` memory, each thread must call await_inputs(), and the memory is
+ * scrambled until the first does. */
 bool run_grid(host_kernel *run, void *const *pointers, const unsigned grid[3],
-              const unsigned block[3], unsigned shared_bytes);
+              const unsigned block[3], unsigned shared_bytes, allocation unready);
 
 #endif

@@ -21,13 +21,14 @@ typedef struct uint3 {
 } uint3;
 uint3 threadIdx, blockIdx, blockDim, gridDim;
 void go_double_barrier(int line);
+void go_double_await_inputs(void);
 uint64_t go_double_shuffle(unsigned mask, uint64_t value, unsigned source);
 _Alignas(1024) unsigned char go_double_shared[LARGEST_SHARED_BYTES];
 
 typedef struct fiber {
     void *jump[5];
     char *stack;
-    bool started;
+    bool started, has_awaited;
     enum { READY, AT_BARRIER, AT_SHUFFLE, AT_MEETING, EXITED, ABANDONED } state;
     uint3 index;
     int line;
@@ -41,6 +42,7 @@ static fiber fibers[MOST_THREADS], *running;
 static void *scheduler[5];
 static host_kernel *entry;
 static void *const *arguments;
+static allocation scrambled;
 
 /* swapcontext() would make a system call each time. */
 SWITCH static void jump_to(void **place)
@@ -104,6 +106,36 @@ uint64_t go_double_shuffle(unsigned mask, uint64_t value, unsigned source)
     running->source = source;
     pause_as(AT_SHUFFLE);
     return running->received;
+}
+
+/* Doing it twice undoes it. */
+UNWATCHED static void scramble(allocation memory)
+{
+    typedef uint64_t wide __attribute__((vector_size(16), may_alias));
+    size_t at = 0;
+    for (; at + sizeof(wide) <= memory.size_bytes; at += sizeof(wide))
+        *(wide *)(memory.bytes + at) ^= UINT64_MAX;
+    for (; at < memory.size_bytes; at++)
+        memory.bytes[at] = (char)~memory.bytes[at];
+}
+
+static void unscramble(void)
+{
+    scramble(scrambled);
+    scrambled = (allocation){ 0 };
+}
+
+void go_double_await_inputs(void)
+{
+    running->has_awaited = true;
+    unscramble();
+}
+
+static bool all_have_awaited(unsigned threads)
+{
+    for (const fiber *f = fibers; f < fibers + threads; f++)
+        REQUIRE(f->has_awaited, false);
+    return true;
 }
 
 unsigned running_thread(void)
@@ -209,7 +241,7 @@ static uint3 index_of(uint64_t i, uint3 size)
 }
 
 bool run_grid(host_kernel *run, void *const *pointers, const unsigned grid[3],
-              const unsigned block[3], unsigned shared_bytes)
+              const unsigned block[3], unsigned shared_bytes, allocation unready)
 {
     entry = run;
     arguments = pointers;
@@ -223,12 +255,17 @@ bool run_grid(host_kernel *run, void *const *pointers, const unsigned grid[3],
         __asan_poison_memory_region(go_double_shared, sizeof go_double_shared);
         __asan_unpoison_memory_region(go_double_shared, shared_bytes);
     }
+    scrambled = unready;
+    scramble(scrambled);
     for (uint64_t b = 0; b < blocks; b++) {
         /* Blocks come from both ends, since no order is promised. */
         blockIdx = index_of(b % 2 ? blocks - 1 - b / 2 : b / 2, gridDim);
         memset(go_double_shared, 0xff, shared_bytes);
         start_block(threads, shared_bytes);
-        if (!run_block(threads, b % 2)) {
+        for (unsigned t = 0; t < threads; t++)
+            fibers[t].has_awaited = !unready.bytes;
+        if (!run_block(threads, b % 2) || !all_have_awaited(threads)) {
+            unscramble();
             for (unsigned t = 0; t < threads; t++)
                 fibers[t].started = false;
             return false;

@@ -55,6 +55,12 @@ void *go_double_bytes(const void *address, size_t size_bytes)
     return NULL;
 }
 
+allocation allocation_around(const void *address)
+{
+    const memory *block = holder(MEMORY, (uintptr_t)address, 0);
+    return block ? (allocation){ block->bytes, block->size_bytes } : (allocation){ 0 };
+}
+
 CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
 {
     static uintptr_t next = (UINT64_C(1) << 54) + ALIGNMENT_BYTES;

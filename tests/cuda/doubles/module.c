@@ -82,8 +82,13 @@ static bool do_launch(const void *data)
     go_double.launches++;
     if (!go_double_computes())
         return true;
-    if (compile_kernel(function->kernel) &&
-        run_grid(function->kernel->run, pointers, job->grid, job->block, job->shared_bytes))
+    /* A kernel that can be started early has its control block last, among the activations. */
+    const allocation unready =
+        strstr(function->kernel->source, "await_inputs")
+            ? allocation_around(job->pointers[function->kernel->n_parameters - 1])
+            : (allocation){ 0 };
+    if (compile_kernel(function->kernel) && run_grid(function->kernel->run, pointers, job->grid,
+                                                     job->block, job->shared_bytes, unready))
         return true;
     fprintf(stderr, "double: in the kernel '%s'\n", function->kernel->name);
     return false;
