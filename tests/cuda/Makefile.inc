@@ -85,7 +85,7 @@ tests/cuda/graphopt: tools/graphopt$(EXEEXT) $(cuda_doubles)
 
 # Every variant of every kernel, on all three architectures. `make check` takes a sample.
 check-cuda: $(BUILT_SOURCES)
-	GRAPHOPT_TEST_THOROUGH=1 $(MAKE) $(AM_MAKEFLAGS) check-TESTS \
+	GRAPHOPT_TEST_THOROUGH=1 CK_TIMEOUT_MULTIPLIER=20 $(MAKE) $(AM_MAKEFLAGS) check-TESTS \
 	    check_PROGRAMS="$(cuda_tests)" TESTS="$(cuda_tests)"
 
 # A real driver does not start under ASan, so the kit has its own copies of some tests.

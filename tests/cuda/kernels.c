@@ -10,8 +10,8 @@
 #include "cuda/cases.h"
 #include "cuda/gpu.h"
 
-/* Kernels that NVRTC compiles between two looks at the clock. */
-#define BATCH 8
+/* Kernels that are compiled together, between two looks at the clock. */
+#define BATCH (go_test_gpu_is_real() ? 8 : 150)
 #define MOST_CRASHES 6
 
 typedef struct trial {
@@ -92,8 +92,7 @@ static void run_trials(int first_group, int end_group, double end_ns, progress *
     for (int t = 0; t < all.count; t++)
         shared->n_sampled += all.at[t].variant->rank == 0;
     do {
-        const int batch = go_test_gpu_is_real() ? BATCH : all.count;
-        const int end = all.count - shared->next < batch ? all.count : shared->next + batch;
+        const int end = all.count - shared->next < BATCH ? all.count : shared->next + BATCH;
         for (int t = shared->next; t < end; t++)
             go_test_foresee(&all.at[t].variant->kernel);
         go_test_compile_foreseen();
@@ -126,6 +125,7 @@ GO_TEST_EACH(every_kernel_gives_the_reference_answer,
              go_test_gpu_is_real() ? 1 : GO_TEST_CUDA_GROUPS)
 {
     setenv("GO_DOUBLE_ARCH", "90", false);
+    setenv("GO_DOUBLE_SKIP_NVRTC", "1", false); /* spills.c gives it the same kernels. */
     const int end_group = go_test_gpu_is_real() ? GO_TEST_CUDA_GROUPS : i + 1;
     const double end_ns = go_now_ns() + 1e9 * go_double_setting("GRAPHOPT_TEST_SECONDS", INT32_MAX);
     progress *shared =

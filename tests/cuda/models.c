@@ -88,7 +88,9 @@ static const go_target *for_tensor_cores(go_arena *arena, const go_target *targe
     go_target made = go_cuda_target(arena, target->profile, old->ordinal, flags, old->cache_folder);
     made.backend = target->backend;
     go_cuda_machine *machine = &((go_cuda_options *)made.user)->machine;
-    for (int fit = GO_CUDA_WARP_TENSOR; fit <= GO_CUDA_TENSOR_ATTENTION; fit++) {
+    for (int fit = GO_CUDA_WARP_TENSOR; fit < GO_CUDA_N_FAMILIES; fit++) {
+        if (go_cuda_is_library(fit))
+            continue;
         machine->fixed_ns[fit] /= 10;
         machine->scale[fit] /= 10;
     }

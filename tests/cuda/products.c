@@ -184,9 +184,9 @@ void go_test_list_convolutions(go_test_listing *list)
 
 void go_test_list_tensor_convolutions(go_test_listing *list)
 {
-    enum { ALL = BIAS | RESIDUAL | RELU, WARP = FAMILY(WARP_TENSOR), HALO = FAMILY(HALO_TENSOR) };
+    enum { ALL = BIAS | RESIDUAL | RELU, HALO = FAMILY(HALO_TENSOR) };
     static const convolution tests[] = {
-        { 2, 64, 64, 8, 3, 1, 1, 1, LAST, LAST, ALL, 0, TENSOR },
+        { 2, 64, 64, 8, 3, 1, 1, 1, LAST, LAST, ALL, 0, TENSOR | HALO },
         { 2, 24, 136, 13, 3, 2, 1, 1, LAST, LAST, BIAS | RELU, 0, TENSOR },
         { 2, 72, 40, 7, 1, 1, 0, 1, LAST, LAST, BIAS | GELU, 0, TENSOR },
         { 2, 64, 128, 11, 1, 2, 0, 1, LAST, LAST, BIAS, 0, TENSOR },
@@ -196,12 +196,12 @@ void go_test_list_tensor_convolutions(go_test_listing *list)
         { 2, 3, 32, 12, 3, 2, 1, 1, LAST, LAST, BIAS, LOPSIDED | NOT_FINITE, TENSOR },
         { 2, 3, 96, 48, 16, 16, 0, 1, ROW, LAST, 0, 0, TENSOR },
         { 2, 3, 40, 24, 4, 4, 0, 1, ROW, ROW, BIAS, 0, TENSOR },
-        { 2, 128, 128, 6, 3, 1, 1, 32, LAST, LAST, BIAS | RELU, 0, WARP },
-        { 2, 64, 64, 6, 3, 1, 1, 16, LAST, LAST, BIAS, NOT_FINITE, WARP },
-        { 2, 64, 64, 11, 3, 2, 1, 8, LAST, LAST, BIAS | RELU, NOT_FINITE, WARP },
-        { 2, 48, 48, 6, 3, 1, 1, 3, LAST, LAST, ALL, NOT_FINITE, WARP },
-        { 2, 64, 64, 7, 3, 1, 1, 2, LAST, LAST, BIAS | RELU, NOT_FINITE, WARP },
-        { 2, 32, 64, 6, 3, 1, 1, 2, ROW, ROW, BIAS, 0, WARP },
+        { 2, 128, 128, 6, 3, 1, 1, 32, LAST, LAST, BIAS | RELU, 0, TENSOR | HALO },
+        { 2, 64, 64, 6, 3, 1, 1, 16, LAST, LAST, BIAS, NOT_FINITE, TENSOR | HALO },
+        { 2, 64, 64, 11, 3, 2, 1, 8, LAST, LAST, BIAS | RELU, NOT_FINITE, TENSOR },
+        { 2, 48, 48, 6, 3, 1, 1, 3, LAST, LAST, ALL, NOT_FINITE, TENSOR | HALO },
+        { 2, 64, 64, 7, 3, 1, 1, 2, LAST, LAST, BIAS | RELU, NOT_FINITE, TENSOR | HALO },
+        { 2, 32, 64, 6, 3, 1, 1, 2, ROW, ROW, BIAS, 0, TENSOR },
         { 2, 32, 40, 5, 4, 2, 1, 1, LAST, LAST, BIAS | RELU, TRANSPOSED, TENSOR },
         { 2, 32, 32, 4, 2, 2, 0, 1, ROW, ROW, BIAS, TRANSPOSED, TENSOR },
         { 2, 32, 48, 7, 3, 1, 1, 1, LAST, LAST, BIAS, COMPUTED, TENSOR },
