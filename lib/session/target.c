@@ -115,7 +115,7 @@ const go_target *go_target_open(go_arena *arena, const go_target_options *option
 const go_profile *go_target_calibrate(go_arena *arena, const go_target_options *options)
 {
     if (options->device && gpu_ordinal(options->device) >= 0)
-        return go_cuda_calibrate(arena, gpu_ordinal(options->device));
+        return go_cuda_calibrate(arena, gpu_ordinal(options->device), options->cache_folder);
     return go_cpu_calibrate(arena, options->threads, GO_PROFILE_FULL);
 }
 

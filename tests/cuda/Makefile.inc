@@ -1,4 +1,6 @@
 check_PROGRAMS += tests/cuda/planning
+tests_cuda_planning_CPPFLAGS = $(AM_CPPFLAGS) -DDATA_FOLDER='"$(abs_srcdir)/tests/cuda/data"'
+EXTRA_DIST += tests/cuda/data/version1-without-libraries.json
 EXTRA_DIST += $(cuda_driver_double) tests/cuda/doubles/builtins.cuh tests/cuda/doubles/blas.c \
 	$(cuda_dnn_double) tests/cuda/doubles/elements.h tests/cuda/doubles/nvrtc.c tests/cuda/networks.h \
 	tests/cuda/kit/run tests/cuda/kit/race.py

@@ -1,11 +1,13 @@
 /* What needs neither a GPU nor the toolkit: profiles, plans and source. */
 #include <dlfcn.h>
 
+#include "backends/cpu/cpu.h"
 #include "backends/cuda/cuda.h"
 #include "backends/cuda/machine.h"
 #include "backends/cuda/source.h"
 #include "config.h"
 #include "cuda/networks.h"
+#include "plan/file.h"
 #include "support/answers.h"
 #include "support/folder.h"
 
@@ -14,12 +16,19 @@ static const go_target *target_named(go_arena *arena, const char *name, bool tf3
     return go_target_open(arena, &(go_target_options){ .profile = name, .tf32_matmul = tf32 });
 }
 
-static const go_plan *plan_of(go_arena *arena, const go_target *target, const char *text)
+static const go_plan *plan_with(go_arena *arena, const go_target *target, const char *text,
+                                go_search_options search)
 {
     const go_onnx_model *model = go_test_model(arena, "%s", text);
     return go_plan_model(arena, model, go_feed_types(arena, model, NULL, NULL, NULL),
-                         go_feed_count(&model->graph), target, &(go_engine_options){ 0 })
+                         go_feed_count(&model->graph), target,
+                         &(go_engine_options){ .search = search })
         .plan;
+}
+
+static const go_plan *plan_of(go_arena *arena, const go_target *target, const char *text)
+{
+    return plan_with(arena, target, text, (go_search_options){ 0 });
 }
 
 static int count_of(const go_plan *plan, go_cuda_family_id family)
@@ -72,6 +81,105 @@ GO_TEST(tf32_is_used_only_when_asked_for_and_present)
     ck_assert_str_eq(math_of(arena, target_named(arena, "t4", true), PRODUCT(2048)), "float32");
     ck_assert(!plan_of(arena, plain, PRODUCT(2048))->steps.at->kernel.algorithm->changes_rounding);
     ck_assert(plan_of(arena, tf32, PRODUCT(2048))->steps.at->kernel.algorithm->changes_rounding);
+}
+
+#define HALF_LAYERS                                                                                \
+    "(float16[256,512] x) => (y) { A = float16[512,1024] B = float16[1024,512] C = float16[1024]"  \
+    "p = MatMul(x, A) q = Add(p, C) r = Sigmoid(q) y = MatMul(r, B) }"
+
+static int count_of_math(const go_plan *plan, const char *wanted)
+{
+    int count = 0;
+    for (int i = 0; i < plan->steps.count; i++) {
+        const char *math = go_cuda_math_name(&plan->steps.at[i].kernel);
+        count += math && !strcmp(math, wanted);
+    }
+    return count;
+}
+
+GO_TEST_EACH(halves_are_multiplied_and_kept_as_halves, 4)
+{
+    const go_plan *plan =
+        plan_of(arena, target_named(arena, go_cuda_profile_names[i], false), HALF_LAYERS);
+    ck_assert_int_eq(count_of_math(plan, "float16"), 2);
+    ck_assert_int_eq(count_of(plan, GO_CUDA_MATMUL), 0);
+    ck_assert_uint_le(plan->weight_bytes, sizeof(uint16_t) * (2 * 512 * 1024 + 1024));
+    for (int s = 0; s < plan->steps.count; s++)
+        ck_assert_int_eq(go_cuda_last_stage(&plan->steps.at[s].kernel)->out.type.dtype, GO_F16);
+}
+
+GO_TEST(without_its_own_tensor_kernels_a_half_plan_calls_the_library)
+{
+    const go_named_at own = { "tensor", GO_NONE };
+    const go_plan *plan = plan_with(arena, target_named(arena, "h100", false), HALF_LAYERS,
+                                    (go_search_options){ .disabled = &own, .n_disabled = 1 });
+    ck_assert_int_eq(count_of(plan, GO_CUDA_BLAS), 2);
+    ck_assert_int_eq(count_of_math(plan, "float16"), 2);
+}
+
+GO_TEST(exact_rounds_nothing_that_lies_between_kernels)
+{
+    const go_target *target =
+        go_target_open(arena, &(go_target_options){ .profile = "h100", .bf16 = true });
+    const go_plan *plan =
+        plan_with(arena, target, HALF_LAYERS, (go_search_options){ .exact = true });
+    ck_assert_int_eq(go_cuda_last_stage(&plan->steps.at->kernel)->out.type.dtype, GO_F32);
+    ck_assert_int_eq(count_of_math(plan, "tf32") + count_of_math(plan, "bfloat16"), 0);
+}
+
+GO_TEST_EACH(each_kind_of_contraction_has_its_own_leave_to_use_tf32, 2)
+{
+    const go_target *target = go_target_open(
+        arena, &(go_target_options){ .profile = "h100", .tf32_matmul = i, .tf32_conv = !i });
+    ck_assert_str_eq(math_of(arena, target, PRODUCT(2048)), i ? "tf32" : "float32");
+    const go_plan *plan = plan_of(
+        arena, target, "(float[8,64,64,64] x) => (y) { W = float[64,64,3,3] y = Conv(x, W) }");
+    ck_assert_int_eq(count_of_math(plan, i ? "float32" : "tf32"), 1);
+}
+
+GO_TEST(a_gpu_s_half_plan_runs_on_a_cpu)
+{
+    const go_onnx_model *model =
+        go_test_model(arena, "(float16[8,16] x) => (y) { A = float16[16,32] B = float16[32,8] p = "
+                             "MatMul(x, A) r = Sigmoid(p) z = MatMul(r, B) y = Cast<to=1>(z) }");
+    const go_plan *plan =
+        go_plan_model(arena, model, go_feed_types(arena, model, NULL, NULL, NULL), 1,
+                      target_named(arena, "h100", false), &(go_engine_options){ 0 })
+            .plan;
+    const go_target cpu = go_cpu_target(arena, NULL, 1);
+    const go_tensor *feeds = go_test_feeds(arena, model, NULL);
+    go_session *session = go_session_new(
+        arena, go_engine_of_plan(arena, go_plan_bind(arena, plan, &cpu), &cpu), NULL);
+    ck_assert_double_le(go_tensor_error(go_session_run(session, feeds, 1, NULL),
+                                        go_reference_run(arena, model, feeds, 1, NULL)),
+                        0x1p-9);
+}
+
+/* It was written before there were kernels for the tensor cores, and where neither library was. */
+GO_TEST(what_an_old_profile_lacks_is_guessed_and_not_turned_off)
+{
+    const go_target *target =
+        target_named(arena, DATA_FOLDER "/version1-without-libraries.json", false);
+    ck_assert_double_eq(go_cuda_options_of(target)->machine.scale[GO_CUDA_MATMUL], 40);
+    const go_plan *plan = plan_of(arena, target, PRODUCT(2048));
+    ck_assert_int_eq(count_of(plan, GO_CUDA_BLAS), 1);
+    ck_assert(go_cuda_price_is_guessed(target, &plan->steps.at->kernel));
+    plan = plan_of(arena, target, HALF_LAYERS);
+    ck_assert(go_cuda_price_is_guessed(target, &plan->steps.at->kernel));
+    plan = plan_of(arena, target, "(float[64] x) => (y) { y = Relu(x) }");
+    ck_assert(!go_cuda_price_is_guessed(target, &plan->steps.at->kernel));
+}
+
+/* The compiler may move a load through any other restricted pointer above the wait for it. */
+GO_TEST(only_the_result_and_weights_have_restricted_pointers)
+{
+    const go_plan *plan = plan_of(arena, target_named(arena, "h100", false),
+                                  "(float[64] x) => (y) { W = float[64] y = Sub(x, W) }");
+    const go_cuda_source source = go_cuda_source_of(arena, &plan->steps.at->kernel);
+    ck_assert_int_eq(source.pointers.count, 3);
+    for (int p = 1; p < 3; p++)
+        ck_assert_int_eq(strstr(source.text, go_format(arena, "__restrict__ p%d", p)) != NULL,
+                         source.pointers.at[p].operand->constant);
 }
 
 GO_TEST(what_has_no_kernel_is_marked_as_running_on_the_host)

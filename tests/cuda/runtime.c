@@ -209,11 +209,11 @@ GO_TEST(calibration_gives_a_profile_that_can_be_planned_with)
     go_test_load_doubles();
     setenv("GO_DOUBLE_SKIP_WORK", "1", true);
     setenv("GO_DOUBLE_SKIP_NVRTC", "1", true);
-    const go_profile *profile = go_cuda_calibrate(arena, 0);
+    setenv("GO_DOUBLE_ARCH", "90", true);
+    const go_profile *profile = go_cuda_calibrate(arena, 0, NULL);
     ck_assert_int_eq(profile->grade, GO_PROFILE_FULL);
     const go_cuda_machine machine = go_cuda_machine_of(profile);
-    for (int family = 0; family < GO_CUDA_HOST; family++)
-        ck_assert_msg(machine.scale[family] > 0 && machine.scale[family] != 1,
-                      "'%s' was not measured", go_cuda_algorithms[family]);
+    for (int fit = 0; fit < GO_CUDA_N_FITS; fit++)
+        ck_assert_msg(!machine.guessed[fit], "'%s' was not measured", go_cuda_fit_name(fit));
     go_test_gpu_is_clean();
 }

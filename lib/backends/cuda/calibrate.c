@@ -23,7 +23,9 @@ typedef struct bench {
     go_runner *runner;
     double overhead_ns; /* Of a run that does nothing. */
     const go_plan *plan;
-    line_fit fit[GO_CUDA_N_FAMILIES];
+    go_arena *arena; /* The probe's. */
+    GO_VEC(go_kernel) offered;
+    line_fit fit[GO_CUDA_N_FITS];
 } bench;
 
 static go_type floats(go_attrs shape)
@@ -72,10 +74,10 @@ static go_id softmax(go_graph *graph, go_id x)
 static void probe_images(go_graph *graph, int64_t size)
 {
     const go_window pool = { 2, 1, { 2, 2 }, { 2, 2 }, { 1, 1 } };
-    go_id x = conv(graph, input(graph, GO_ATTRS(size, 96, 40, 40)), 96, 3, 1);
-    x = conv(graph, conv(graph, x, 96, 5, 96), 192, 1, 1);
+    go_id x = conv(graph, input(graph, GO_ATTRS(size, 128, 30, 30)), 128, 3, 1);
+    x = conv(graph, conv(graph, x, 128, 5, 128), 192, 1, 1);
     x = go_emit(graph, GO_OP_MAX_POOL, GO_ATTRS_OF(&pool), &x, 1);
-    go_output(graph, conv(graph, x, 192, 3, 1));
+    go_output(graph, conv(graph, conv(graph, x, 192, 3, 1), 64, 1, 1));
 }
 
 static void probe_tokens(go_graph *graph, int64_t size)
@@ -93,10 +95,12 @@ static void probe_tokens(go_graph *graph, int64_t size)
 static void probe_attention(go_graph *graph, int64_t size)
 {
     const go_id q = input(graph, GO_ATTRS(size * 6, 160, 64));
-    const go_id k = input(graph, GO_ATTRS(size * 6, 64, 160));
+    const go_id k = go_transpose(graph, input(graph, GO_ATTRS(size * 6, 160, 64)),
+                                 (const int64_t[]){ 0, 2, 1 });
     const go_id v = input(graph, GO_ATTRS(size * 6, 160, 64));
-    go_output(graph, go_binary(graph, GO_OP_MATMUL,
-                               softmax(graph, go_binary(graph, GO_OP_MATMUL, q, k)), v));
+    const go_id mixed =
+        go_binary(graph, GO_OP_MATMUL, softmax(graph, go_binary(graph, GO_OP_MATMUL, q, k)), v);
+    go_output(graph, go_emit(graph, GO_OP_TOP_K, GO_ATTRS(2, 1, true), &mixed, 1));
 }
 
 static void probe_negation(go_graph *graph, int64_t size)
@@ -112,19 +116,42 @@ static double fewest_launches(void *user, const go_kernel *kernel)
     return kernel->price.cost_ns + 1e7;
 }
 
-static void plan_probe(go_arena *arena, bench *b, void (*probe)(go_graph *, int64_t), int64_t size)
+/* The same graph as a model in float16 gives. */
+static go_graph *in_halves(go_arena *arena, const go_graph *graph)
+{
+    go_graph *halves = go_graph_new(arena);
+    go_id *copies = GO_NEW(arena, go_id, graph->nodes.count);
+    for (go_id id = 0; id < graph->nodes.count; id++)
+        copies[id] = GO_NONE;
+    for (int i = 0; i < graph->inputs.count; i++) {
+        go_type type = *go_type_of(graph, graph->inputs.at[i]);
+        type.dtype = GO_F16;
+        copies[graph->inputs.at[i]] = go_cast(halves, go_input(halves, &type), GO_F32);
+    }
+    for (int i = 0; i < graph->outputs.count; i++)
+        go_output(halves, go_graph_copy(halves, graph, graph->outputs.at[i], copies));
+    for (go_id id = 0; id < halves->nodes.count; id++)
+        if (go_type_of(halves, id)->dtype == GO_F32)
+            halves->nodes.at[id]->encoding = GO_F16;
+    return halves;
+}
+
+typedef void probe_maker(go_graph *graph, int64_t size);
+
+static void plan_probe(go_arena *arena, bench *b, probe_maker *probe, int64_t size, bool halves)
 {
     go_graph *graph = go_graph_new(arena);
     probe(graph, size);
-    const go_search *search = go_search_run(arena, graph, &b->target, &(go_search_options){ 0 });
+    const go_search *search = go_search_run(arena, halves ? in_halves(arena, graph) : graph,
+                                            &b->target, &(go_search_options){ 0 });
     b->plan = go_search_plan_at(arena, search, fewest_launches, NULL);
 }
 
-/* The least time of a run that repeats `kernel`. The probe's inputs and outputs become arena
+/* A plan of some kernels, each `repeats` times. The probe's inputs and outputs become arena
  * buffers, so that nothing is copied. */
-static double run_ns(const bench *b, const go_kernel *kernel, int repeats)
+static const go_executable *compile(go_arena *arena, const bench *b, const go_kernel *kernels,
+                                    int count, int repeats)
 {
-    go_arena *arena = go_arena_new();
     go_plan *plan = GO_NEW(arena, go_plan, 1);
     plan->constants = b->plan->constants;
     plan->arena_bytes = (size_t)go_round_up((int64_t)b->plan->arena_bytes, GO_CACHE_LINE_BYTES);
@@ -137,9 +164,16 @@ static double run_ns(const bench *b, const go_kernel *kernel, int repeats)
         }
         GO_PUSH(arena, &plan->buffers, buffer);
     }
-    for (int i = 0; i < repeats; i++)
-        GO_PUSH(arena, &plan->steps, (go_step){ .kernel = *kernel });
-    const go_executable *executable = go_cuda_backend.compile(arena, &b->target, plan, b->weights);
+    for (int i = 0; i < count * repeats; i++)
+        GO_PUSH(arena, &plan->steps, (go_step){ .kernel = kernels[i / repeats] });
+    return go_cuda_backend.compile(arena, &b->target, plan, b->weights);
+}
+
+/* The least time of a run that repeats `kernel`. */
+static double run_ns(const bench *b, const go_kernel *kernel, int repeats)
+{
+    go_arena *arena = go_arena_new();
+    const go_executable *executable = compile(arena, b, kernel, 1, repeats);
     double least_ns = INFINITY;
     for (int i = 0; i <= TRIES; i++) {
         const double start_ns = go_now_ns();
@@ -158,7 +192,7 @@ static double kernel_ns(const bench *b, const go_kernel *kernel)
 static double negation_ns(bench *b, double size_bytes)
 {
     go_arena *arena = go_arena_new();
-    plan_probe(arena, b, probe_negation, go_round_up((int64_t)size_bytes / 8, 4));
+    plan_probe(arena, b, probe_negation, go_round_up((int64_t)size_bytes / 8, 4), false);
     const go_kernel *kernel = &b->plan->steps.at[0].kernel;
     if (b->overhead_ns == 0) {
         const double once_ns = run_ns(b, kernel, 1), often_ns = run_ns(b, kernel, 1 + 4 * REPEATS);
@@ -182,29 +216,40 @@ static void measure_memory(bench *b, go_cuda_machine *machine)
         machine->l2_gbps = fmax(machine->memory_gbps, near_bytes / near_ns);
 }
 
-static void sample(const go_request *request, const go_kernel *kernel)
+static void keep_offer(const go_request *request, const go_kernel *kernel)
 {
     bench *b = request->user;
-    if (kernel->algorithm[0].general)
-        return;
+    if (!kernel->algorithm[0].general)
+        GO_PUSH(b->arena, &b->offered, *kernel);
+}
+
+static void sample(bench *b, const go_kernel *kernel)
+{
     const double x = kernel->price.cost_ns, y = kernel_ns(b, kernel), w = 1 / (y * y);
-    line_fit *fit = &b->fit[kernel->algorithm[0].id];
+    line_fit *fit = &b->fit[go_cuda_fit_of(kernel)];
     *fit = (line_fit){ fit->w + w, fit->x + w * x, fit->y + w * y, fit->xx + w * x * x,
                        fit->xy + w * x * y };
 }
 
-static void sample_probe(bench *b, void (*probe)(go_graph *, int64_t), int64_t size)
+static void sample_probe(bench *b, probe_maker *probe, int64_t size, bool halves)
 {
-    go_arena *arena = go_arena_new();
-    plan_probe(arena, b, probe, size);
+    b->arena = go_arena_new();
+    b->offered = (__typeof__(b->offered)){ 0 };
+    plan_probe(b->arena, b, probe, size, halves);
     /* A repeated kernel finds its weights in the cache, so it is priced so. */
-    const go_request request = { .target = &b->target, .accept = sample, .user = b };
+    const go_request request = { .target = &b->target, .accept = keep_offer, .user = b };
     for (int i = 0; i < b->plan->steps.count; i++)
         go_cuda_backend.offer(&request, &b->plan->steps.at[i].kernel);
-    go_arena_free(arena);
+    /* Together they compile on all the cores. */
+    if (go_cuda_options_of(&b->target)->cache_folder)
+        compile(b->arena, b, b->offered.at, b->offered.count, 1);
+    for (int i = 0; i < b->offered.count; i++)
+        sample(b, &b->offered.at[i]);
+    go_arena_free(b->arena);
 }
 
-/* Where the samples do not give a rising line that starts above 0, only the scale is fitted. */
+/* Where the samples do not give a rising line that starts above 0, only the scale is fitted. With
+ * no samples it is 0, which records that. */
 static void solve(const line_fit *fit, double *fixed_ns, double *scale)
 {
     const double spread = fit->w * fit->xx - fit->x * fit->x;
@@ -213,38 +258,42 @@ static void solve(const line_fit *fit, double *fixed_ns, double *scale)
     if (spread > 1e-6 * fit->w * fit->xx && slope > 0 && intercept > 0) {
         *fixed_ns = intercept;
         *scale = slope;
-    } else if (fit->w > 0) {
+    } else if (fit->w == 0) {
+        *scale = 0;
+    } else {
         *fixed_ns = fmin(*fixed_ns, fit->y / fit->w / 2);
         *scale = fmax(0.05, (fit->xy - *fixed_ns * fit->x) / fit->xx);
     }
 }
 
-const go_profile *go_cuda_calibrate(go_arena *arena, int ordinal)
+const go_profile *go_cuda_calibrate(go_arena *arena, int ordinal, const char *cache_folder)
 {
-    static void (*const probes[])(go_graph *, int64_t) = { probe_images, probe_tokens,
-                                                           probe_attention };
+    static probe_maker *const probes[] = { probe_images, probe_tokens, probe_attention };
     static const int sizes[] = { 1, 4, 24 };
     go_arena *scratch = go_arena_new();
     const go_profile *estimate = go_cuda_device_profile(scratch, ordinal);
     go_cuda_machine machine = go_cuda_machine_of(estimate);
-    bench b = { .target = go_cuda_target(scratch, estimate, ordinal, false, NULL) };
+    bench b = { .target =
+                    go_cuda_target(scratch, estimate, ordinal, GO_CUDA_AT_HAND, cache_folder) };
     b.weights = go_cuda_backend.new_weights(scratch, &b.target);
     b.runner = go_cuda_backend.new_runner(scratch, &b.target, NULL);
     measure_memory(&b, &machine);
 
     go_cuda_machine *neutral = &((go_cuda_options *)b.target.user)->machine;
     *neutral = machine;
-    for (int family = 0; family < GO_CUDA_HOST; family++) {
-        neutral->fixed_ns[family] = 0;
-        neutral->scale[family] = machine.scale[family] > 0;
+    for (int fit = 0; fit < GO_CUDA_N_FITS; fit++) {
+        neutral->fixed_ns[fit] = 0;
+        neutral->scale[fit] = 1;
     }
     const int count = GO_COUNT(probes) * GO_COUNT(sizes);
-    for (int i = 0; i < count; i++) {
-        go_progress("calibrating", (double)i / count);
-        sample_probe(&b, probes[i / GO_COUNT(sizes)], sizes[i % GO_COUNT(sizes)]);
+    for (int i = 0; i < 2 * count; i++) {
+        go_progress("calibrating", 0.5 * i / count);
+        sample_probe(&b, probes[i % count / GO_COUNT(sizes)], sizes[i % GO_COUNT(sizes)],
+                     i >= count);
     }
-    for (int family = 0; family < GO_CUDA_HOST; family++)
-        solve(&b.fit[family], &machine.fixed_ns[family], &machine.scale[family]);
+    for (int fit = 0; fit < GO_CUDA_N_FITS; fit++)
+        if (fit != GO_CUDA_HOST)
+            solve(&b.fit[fit], &machine.fixed_ns[fit], &machine.scale[fit]);
     go_profile *profile = go_cuda_profile_of(arena, &machine, estimate->processor, estimate->isa);
     profile->grade = GO_PROFILE_FULL;
     go_arena_free(scratch);

@@ -15,7 +15,7 @@ const go_profile *go_cuda_builtin_profile(go_arena *arena, const char *name); /*
 
 /* An unmeasured profile from what GPU `ordinal` says of itself, and a measured one. */
 const go_profile *go_cuda_device_profile(go_arena *arena, int ordinal);
-const go_profile *go_cuda_calibrate(go_arena *arena, int ordinal);
+const go_profile *go_cuda_calibrate(go_arena *arena, int ordinal, const char *cache_folder);
 
 enum {
     /* What contractions may round their float32 operands to, for the tensor cores. */
