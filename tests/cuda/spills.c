@@ -31,7 +31,8 @@ static void assert_no_spills(go_arena *arena, go_cuda_unit *units, int count, in
     int n_spilling = 0;
     for (const go_cuda_unit *unit = units; unit < units + count; unit++) {
         ck_assert(!memcmp(unit->image.at, "\177ELF", 4));
-        if (is_free_of_spills(unit->log))
+        /* So ptxas says, where it makes a group's products wait for each other. */
+        if (is_free_of_spills(unit->log) && !strstr(unit->log, "Performance Loss"))
             continue;
         fprintf(stderr, "%s: %s\n", unit->name, unit->log);
         n_spilling++;

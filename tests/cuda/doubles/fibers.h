@@ -21,7 +21,7 @@ void meet(collective *work, void *brought);
 __attribute__((noreturn)) void abandon(void);
 
 /* instructions.c. The last two return false if a rule was broken. */
-void start_block(unsigned threads, unsigned shared_bytes);
+void start_block(unsigned count, unsigned shared_bytes);
 bool groups_agree(void); /* When every thread is at a barrier, or has exited. */
 bool nothing_is_in_flight(void);
 

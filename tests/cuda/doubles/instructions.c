@@ -470,9 +470,11 @@ void go_double_commit_products(void)
 UNWATCHED static bool give_back(const warp_state *state, const sums *done)
 {
     for (int l = 0; l < WARP; l++) {
+        uint32_t bits[MOST_SUMS];
+        memcpy(bits, done->of_lane[l], (size_t)done->count * sizeof *bits);
         bool sums_are_left_alone = true;
         for (int i = 0; i < done->count; i++)
-            sums_are_left_alone &= !memcmp(&done->of_lane[l][i], &(uint32_t){ POISON }, 4);
+            sums_are_left_alone &= bits[i] == POISON;
         REQUIRE(sums_are_left_alone, false);
         memcpy(done->of_lane[l], &state->hidden[l][done->at], (size_t)done->count * sizeof(float));
     }
