@@ -26,7 +26,7 @@ typedef struct polynomial {
     term term[MAX_TERMS]; /* The highest degree first, so a constant is last. */
 } polynomial;
 
-typedef enum form { POLYNOMIAL, SYMBOL, SUM, PRODUCT, QUOTIENT, MINIMUM, MAXIMUM } form;
+typedef enum form { POLYNOMIAL, SYMBOL, SUM, PRODUCT, QUOTIENT, MINIMUM, MAXIMUM, BROADCAST } form;
 
 typedef struct range {
     double low, high;
@@ -161,6 +161,8 @@ static range range_of_atom(form kind, range a, range b)
         return (range){ fmin(a.low, b.low), fmin(a.high, b.high) };
     case MAXIMUM:
         return (range){ fmax(a.low, b.low), fmax(a.high, b.high) };
+    case BROADCAST:
+        return (range){ 0, fmax(a.high, b.high) };
     default:
         if (a.low >= 0 && b.low >= 0)
             return (range){ 0, a.high / fmax(b.low, 1) };
@@ -427,6 +429,32 @@ go_dim go_dim_max(go_dims *dims, go_dim a, go_dim b)
     return at_least(dims, a, b) ? a : at_least(dims, b, a) ? b : atom(dims, MAXIMUM, a, b);
 }
 
+/* Whether `a` is proven to be what it gives when it is broadcast with `b`. */
+static bool absorbs(const go_dims *dims, go_dim a, go_dim b, int depth)
+{
+    if (a == b || at_least(dims, a, 2))
+        return true;
+    if (go_dim_known(a) || go_dim_known(b) || !depth)
+        return false;
+    const expression *x = expression_of(dims, a), *y = expression_of(dims, b);
+    if (has_operand(dims, b, MINIMUM, a) && at_least(dims, y->a == a ? y->b : y->a, 1))
+        return true;
+    if (y->form == BROADCAST)
+        return absorbs(dims, a, y->a, depth - 1) && absorbs(dims, a, y->b, depth - 1);
+    return x->form == BROADCAST &&
+           (absorbs(dims, x->a, b, depth - 1) || absorbs(dims, x->b, b, depth - 1));
+}
+
+go_dim go_dim_broadcast(go_dims *dims, go_dim a, go_dim b)
+{
+    enum { MOST_DEPTH = 6 };
+    if (at_least(dims, a, 1) && at_least(dims, b, 1))
+        return go_dim_max(dims, a, b);
+    return absorbs(dims, a, b, MOST_DEPTH)   ? a
+           : absorbs(dims, b, a, MOST_DEPTH) ? b
+                                             : atom(dims, BROADCAST, a, b);
+}
+
 bool go_dim_nonnegative(const go_dims *dims, go_dim dim)
 {
     return at_least(dims, dim, 0);
@@ -526,8 +554,8 @@ static void put_dim(go_short_text *text, const go_dims *dims, go_dim dim, bindin
         put(text, "...");
     } else if (e->form == SYMBOL) {
         put(text, e->name ? go_name_text(e->name).str : "?");
-    } else if (e->form == MINIMUM || e->form == MAXIMUM) {
-        put(text, e->form == MINIMUM ? "min(" : "max(");
+    } else if (e->form == MINIMUM || e->form == MAXIMUM || e->form == BROADCAST) {
+        put(text, e->form == MINIMUM ? "min(" : e->form == MAXIMUM ? "max(" : "broadcast(");
         put_dim(text, dims, e->a, LOOSE, depth + 1);
         put(text, ", ");
         put_dim(text, dims, e->b, LOOSE, depth + 1);

@@ -35,6 +35,9 @@ go_dim go_dim_div(go_dims *dims, go_dim a, go_dim b);
 go_dim go_dim_min(go_dims *dims, go_dim a, go_dim b);
 go_dim go_dim_max(go_dims *dims, go_dim a, go_dim b);
 
+/* The size that two broadcast to. It is not their maximum: 0 and 1 give 0. */
+go_dim go_dim_broadcast(go_dims *dims, go_dim a, go_dim b);
+
 /* Whether dim >= 0 whatever the symbols are. False means that it is not proven. */
 bool go_dim_nonnegative(const go_dims *dims, go_dim dim);
 

@@ -115,7 +115,11 @@ typedef struct job {
     go_onnx_model *model;
     go_namer *values;
     go_search_options search;
+    double spare_bytes;
 } job;
+
+/* What a graph may grow by, however small it is. A model may have very many subgraphs. */
+enum { SPARE_BYTES = 8 << 10, SUBGRAPH_SPARE_BYTES = 256 };
 
 static void improve(const job *j);
 
@@ -136,8 +140,9 @@ static void import_capture(go_arena *arena, go_onnx_graph *graph, const go_lower
         go_onnx_dim dim[GO_MAX_RANK];
         for (int i = 0; i < node->type.rank; i++) {
             const go_dim size = node->type.dim[i];
-            dim[i] =
-                (go_onnx_dim){ size, size < 0 ? go_format(arena, "\1%lld", (long long)size) : "" };
+            dim[i] = (go_onnx_dim){ size,
+                                    size < 0 ? go_format(arena, GO_OWN_NAME "%lld", (long long)size)
+                                             : "" };
         }
         go_onnx_add_value(arena, &graph->inputs, name, node->type.dtype, node->type.rank, dim);
     }
@@ -164,7 +169,7 @@ static void improve_subgraph(const job *outer, const go_lowered *lowered, int ho
     go_onnx_model whole = *outer->model;
     whole.graph = *graph;
     const job inner = { go_onnx_copy(arena, &whole), outer->values,
-                        options_within(arena, outer->search, holder) };
+                        options_within(arena, outer->search, holder), SUBGRAPH_SPARE_BYTES };
     go_onnx_graph *body = &inner.model->graph;
     /* What a loop carries may change its shape, whatever is declared. */
     for (int i = 0; i < body->inputs.count; i++)
@@ -232,6 +237,7 @@ static void improve(const job *j)
         .exporter = { scratch, lowered->graph, go_onnx_opset_version(&source.opsets, "") },
         .model = &source,
         .lowered = lowered,
+        .spare_bytes = j->spare_bytes,
         .egraph = go_egraph_new(scratch, lowered->graph),
     };
     if (!j->search.plain) {

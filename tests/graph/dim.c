@@ -87,3 +87,16 @@ GO_TEST_EACH(whatever_is_proven_holds_for_numbers, 20)
         n++;
     }
 }
+
+GO_TEST(sizes_do_not_broadcast_to_their_maximum)
+{
+    go_dims *dims = go_dims_new(arena);
+    const go_dim a = go_dim_symbol(dims, "a"), b = go_dim_symbol(dims, "b");
+    const go_dim both = go_dim_broadcast(dims, a, b), longer = go_dim_add(dims, a, 1);
+    ck_assert_str_eq(go_dim_text(dims, both).str, "broadcast(a, b)");
+    ck_assert(!go_dim_nonnegative(dims, go_dim_sub(dims, both, a)));
+    ck_assert_int_ne(go_dim_broadcast(dims, longer, a), longer);
+    ck_assert_int_eq(go_dim_broadcast(dims, b, a), both);
+    ck_assert_int_eq(go_dim_broadcast(dims, a, both), both);
+    ck_assert_int_eq(go_dim_broadcast(dims, go_dim_min(dims, a, 512), a), a);
+}

@@ -208,15 +208,61 @@ GO_TEST(a_small_constant_with_a_huge_step_is_not_folded)
                      "ConstantOfShape Exp ReduceSum Add");
 }
 
-GO_TEST(a_name_on_two_axes_of_an_input_does_not_make_them_equal)
+static const struct {
+    const char *model, *feeds[2];
+} unusual_feeds[] = {
+    /* One name for two sizes. */
+    { "(float[any,any] x) => (y) { t = Transpose(x) s = Shape(t) y = Reshape(x, s) }",
+      { "float[2,3]" } },
+    { "(float[n] a, float[n] b) => (y) { s = Shape(a) t = Shape(b) y = Sub(s, t) }",
+      { "float[2]", "float[3]" } },
+    { "(float[n] a, float[n] b) => (y) { s = Shape(b) y = Expand(a, s) }",
+      { "float[1]", "float[3]" } },
+    { "(float[n] a) => (y, int64[1,n] t) { t = NonZero(a) s = Shape(a) u = Shape<start=1>(t)"
+      " y = Sub(s, u) }",
+      { "float[3] {1, 0, 1}" } },
+    /* An empty batch broadcasts with one of 1. */
+    { "(float[n] a, float[m] b) => (y) { c = Add(a, b) s = Shape(c) t = Shape(b) y = Less(s, t) }",
+      { "float[0]", "float[1]" } },
+};
+
+GO_TEST_EACH(the_written_model_takes_all_that_the_original_does, GO_COUNT(unusual_feeds))
 {
-    const go_onnx_model *model = go_test_model(
-        arena, "(float[any,any] x) => (y) { t = Transpose(x) s = Shape(t) y = Reshape(x, s) }");
-    const go_tensor x = go_test_tensor(arena, "float[2,3]");
+    const go_onnx_model *model = go_test_model(arena, "%s", unusual_feeds[i].model);
+    go_tensor feeds[2];
+    const int count = model->graph.inputs.count;
+    for (int k = 0; k < count; k++)
+        feeds[k] = go_test_tensor(arena, unusual_feeds[i].feeds[k]);
     ck_assert_double_eq(
-        go_tensor_error(go_reference_run(arena, exported(arena, model, 0), &x, 1, NULL),
-                        go_reference_run(arena, model, &x, 1, NULL)),
+        go_tensor_error(go_reference_run(arena, exported(arena, model, 0), feeds, count, NULL),
+                        go_reference_run(arena, model, feeds, count, NULL)),
         0);
+}
+
+/* Each fold would pay by itself. */
+GO_TEST_EACH(many_folds_do_not_swell_the_file, 4)
+{
+    static const char *const layers[] = {
+        "c# = ConstantOfShape<value=float[1] {#}>(S) v#1 = PRelu(v#0, c#)",
+        "c# = ConstantOfShape<value=float[1] {#}>(T) v#1 = PRelu(v#0, c#)",
+        "H# = float16[30,30] c# = Cast<to=1>(H#) v#1 = MatMul(v#0, c#)",
+        "K# = float[30] m# = MatMul(v#0, W) v#1 = Mul(m#, K#)",
+    };
+    enum { LAYERS = 100 };
+    go_text body = { .arena = arena };
+    for (int k = 1; k <= LAYERS; k++) {
+        for (const char *at = layers[i]; *at; at++)
+            go_text_add(&body, *at == '#' ? "%d" : "%c", *at == '#' ? k : *at);
+        go_text_add(&body, " v%d0 = Tanh(v%d1) ", k + 1, k);
+    }
+    const go_onnx_model *model = go_test_model(
+        arena, "(float[2,30,30] v10) => (v%d0) { S = int64[2] {30} T = int64[3] {2, 1, 30} %s %s }",
+        LAYERS + 1, i == 3 ? "W = float[30,30]" : "", go_text_string(&body));
+    const go_onnx_model *out = exported(arena, model, 0);
+    const size_t before = go_onnx_serialize(arena, model).size;
+    ck_assert_uint_le(out->file.size, before + before / 20 + (10 << 10));
+    if (i < 2)
+        assert_same_answers(arena, out, model);
 }
 
 GO_TEST_EACH(arithmetic_is_saved_unless_the_model_would_grow, 2)
@@ -230,15 +276,18 @@ GO_TEST_EACH(arithmetic_is_saved_unless_the_model_would_grow, 2)
                      i ? "Slice MatMul Slice Mul" : "MatMul Mul Slice");
 }
 
-GO_TEST_EACH(no_size_is_left_over_beside_one_that_data_may_make_zero, 2)
+/* Other runtimes refuse a -1 beside a size of 0. */
+GO_TEST_EACH(no_size_is_left_over_beside_one_that_may_be_zero_unless_it_was, 2)
 {
-    const go_onnx_model *model = go_test_model(
-        arena,
-        "(float[n,2,h,w] x) => (y) { W = float[4,2,1,1] %s c = Conv(%s, W) a = Shape<end=2>(c)"
-        " b = Shape<start=2>(c) p = ReduceProd(b) s = Concat<axis=0>(a, p) y = Reshape(c, s) }",
-        i ? "boxes = m.Odd(x)" : "", i ? "boxes" : "x");
-    ck_assert_str_eq(go_test_op_types(arena, &exported(arena, model, 0)->graph),
-                     i ? "Odd Conv Shape Shape ReduceProd Concat Reshape" : "Conv Reshape");
+    const go_onnx_model *model =
+        go_test_model(arena,
+                      "(float[n,2,h,w] x) => (y) { a = Shape<end=2>(x) %s s = Concat<axis=0>(a, p)"
+                      " y = Reshape(x, s) }",
+                      i ? "p = int64[1] {-1}" : "b = Shape<start=2>(x) p = ReduceProd(b)");
+    const go_onnx_model *out = exported(arena, model, 0);
+    ck_assert_str_eq(go_test_op_types(arena, &out->graph),
+                     i ? "Reshape" : "Shape Shape ReduceProd Concat Reshape");
+    assert_same_answers(arena, out, model);
 }
 
 GO_TEST(sibling_products_are_not_merged_and_sliced)

@@ -18,7 +18,7 @@ bool go_broadcast(go_dims *dims, go_type *shape, const go_type *other)
         else if (go_dim_known(a) || go_dim_known(b))
             *size = go_dim_known(a) ? a : b;
         else /* Either may be 1 in a run, so they cannot be unified. */
-            *size = go_dim_equal(dims, a, b) ? go_min(a, b) : go_dim_max(dims, a, b);
+            *size = go_dim_equal(dims, a, b) ? go_min(a, b) : go_dim_broadcast(dims, a, b);
     }
     *shape = out;
     return true;

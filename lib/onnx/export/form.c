@@ -100,22 +100,12 @@ static bool finish_transpose(const go_exporter *ex, const go_node *node, go_form
     return true;
 }
 
-static bool is_size_of_input(const go_graph *graph, go_dim size)
-{
-    for (int i = 0; i < graph->inputs.count; i++) {
-        const go_type *type = go_type_of(graph, graph->inputs.at[i]);
-        for (int axis = 0; axis < type->rank; axis++)
-            if (type->dim[axis] == size)
-                return true;
-    }
-    return false;
-}
-
 /* A symbolic size is copied from the operand with 0, or, for one of them, left over with -1. That
- * cannot be worked out beside a size of 0, which a count of detections may well be. */
+ * cannot be worked out beside a size of 0, which any batch or count of detections may be. */
 static bool finish_reshape(const go_exporter *ex, const go_node *node, go_form *form)
 {
     const go_type *from = operand_type(ex, node), *to = &node->type;
+    go_dims *dims = ex->graph->dims;
     int64_t shape[GO_MAX_RANK];
     int left_over = 0;
     bool may_be_empty = false;
@@ -123,10 +113,30 @@ static bool finish_reshape(const go_exporter *ex, const go_node *node, go_form *
         const bool copied = i < from->rank && from->dim[i] == to->dim[i];
         shape[i] = go_dim_known(to->dim[i]) ? to->dim[i] : copied ? 0 : -1;
         left_over += shape[i] == -1;
-        may_be_empty |= shape[i] == 0 && !is_size_of_input(ex->graph, to->dim[i]);
+        may_be_empty |= shape[i] == 0 && !go_dim_nonnegative(dims, go_dim_sub(dims, to->dim[i], 1));
     }
     push_ints(ex, form, shape, to->rank);
     return left_over <= !may_be_empty;
+}
+
+go_form *go_reshape_form(const go_exporter *ex, go_id x, const go_tensor *sizes)
+{
+    const go_type *from = go_type_of(ex->graph, x);
+    const int count = (int)go_type_count(&sizes->type);
+    int64_t shape[GO_MAX_RANK];
+    bool left_over = false;
+    for (int i = 0; i < count; i++) {
+        const go_dim size = go_tensor_int(sizes, i);
+        if (!go_dim_known(size) && (i >= from->rank || from->dim[i] != size))
+            return NULL;
+        shape[i] = go_dim_known(size) ? size : 0;
+        left_over |= size == -1;
+    }
+    if (!left_over)
+        return NULL;
+    go_form *form = go_form_new(ex, "Reshape", &x, 1);
+    push_ints(ex, form, shape, count);
+    return form;
 }
 
 static bool finish_expand(const go_exporter *ex, const go_node *node, go_form *form)

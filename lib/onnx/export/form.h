@@ -24,4 +24,8 @@ void go_form_int(const go_exporter *ex, go_form *form, const char *name, int64_t
  * commonly have kernels for. What was lowered from ONNX can always go back as it came. */
 go_form *go_primitive_form(const go_exporter *ex, go_id id);
 
+/* What a valid Reshape of `x` to symbolic `sizes` that have a -1 does, even to an empty tensor, but
+ * with a constant shape. NULL unless each symbol is the size that `x` has in that place. */
+go_form *go_reshape_form(const go_exporter *ex, go_id x, const go_tensor *sizes);
+
 #endif

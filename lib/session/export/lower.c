@@ -47,28 +47,13 @@ static go_onnx_values implied_by_weights(go_arena *arena, const go_onnx_graph *g
     return implied;
 }
 
-static void forget_names(const go_onnx_values *values, const go_namer *loose)
+/* Exporters give one name to axes that differ, and no runtime holds a caller to it. */
+static void forget_names(const go_onnx_values *values)
 {
     for (go_onnx_value *value = values->at; value && value < values->at + values->count; value++)
         for (int axis = 0; axis < value->rank; axis++)
-            if (go_namer_has(loose, value->dim[axis].name))
+            if (*value->dim[axis].name != *GO_OWN_NAME)
                 value->dim[axis].name = "";
-}
-
-/* One name is one size. But a name on two axes of one input often means only "any size". */
-static void forget_loose_names(go_arena *arena, go_onnx_graph *graph)
-{
-    go_namer loose = { arena };
-    for (int i = 0; i < go_feed_count(graph); i++) {
-        const go_onnx_value *feed = go_feed(graph, i);
-        for (int axis = 0; axis < feed->rank; axis++)
-            for (int before = 0; before < axis; before++)
-                if (strcmp(feed->dim[before].name, feed->dim[axis].name) == 0)
-                    go_namer_take(&loose, feed->dim[axis].name);
-    }
-    forget_names(&graph->inputs, &loose);
-    forget_names(&graph->defaults, &loose);
-    forget_names(&graph->value_info, &loose);
 }
 
 /* A lowered graph's outputs must be tensors, and a model's need not be. So what is lowered is a
@@ -86,13 +71,16 @@ go_lowered *go_ways_lower(go_arena *arena, const go_onnx_model *model)
         GO_PUSH(arena, &outputs, source->outputs.at[i].name);
         GO_PUSH(arena, &source->value_info, source->outputs.at[i]);
     }
-    const char *end = "\1end";
+    const char *end = GO_OWN_NAME "end";
     go_onnx_add_node(arena, source, end, end, outputs.at, outputs.count, &end, 1);
     source->outputs.count = 0;
     go_onnx_add_value(arena, &source->outputs, end, GO_NO_DTYPE, -1, NULL);
-    forget_loose_names(arena, source);
+    forget_names(&source->inputs);
+    forget_names(&source->defaults);
+    forget_names(&source->value_info);
     /* Opaque values may have open sizes only where some input has. */
-    go_onnx_add_value(arena, &source->inputs, "\1open", GO_F32, 1, &(go_onnx_dim){ -1, "" });
+    go_onnx_add_value(arena, &source->inputs, GO_OWN_NAME "open", GO_F32, 1,
+                      &(go_onnx_dim){ -1, "" });
     if (!go_onnx_opset_version(&copy->opsets, ""))
         go_onnx_set_opset(copy, "", 1);
     go_onnx_check(copy);

@@ -60,6 +60,15 @@ static bool describe(const go_ways *ways, const go_onnx_node *node, go_text *key
     return true;
 }
 
+/* The open sizes of two opaque values are symbols of their own, and here they are equal. */
+static bool declared_alike(const go_type *a, const go_type *b)
+{
+    bool alike = a->dtype == b->dtype && a->rank == b->rank;
+    for (int i = 0; alike && i < a->rank; i++)
+        alike = a->dim[i] == b->dim[i] || (!go_dim_known(a->dim[i]) && !go_dim_known(b->dim[i]));
+    return alike;
+}
+
 static void merge_outputs(const go_ways *ways, const go_onnx_node *first, const go_onnx_node *again)
 {
     const go_graph *graph = ways->egraph->graph;
@@ -67,7 +76,7 @@ static void merge_outputs(const go_ways *ways, const go_onnx_node *first, const 
         const go_id a = go_lowered_value(ways->lowered, first->outputs.at[i]);
         const go_id b = go_lowered_value(ways->lowered, again->outputs.at[i]);
         if (a != GO_NONE && b != GO_NONE &&
-            go_same_type(go_type_of(graph, a), go_type_of(graph, b)))
+            declared_alike(go_type_of(graph, a), go_type_of(graph, b)))
             go_egraph_merge(ways->egraph, a, b);
     }
 }

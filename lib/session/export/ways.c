@@ -5,12 +5,16 @@
 #include <math.h>
 #include <string.h>
 
-static const double BYTES_PER_UNIT = 64 << 10, FLOPS_PER_UNIT = 1 << 24;
+static const double FLOPS_PER_UNIT = 1 << 24;
 static const double COPY_COST = 1.5; /* Runtimes can seldom fuse an operator that moves data. */
 static const double CONSTANT_SHARE = 0x1p-4; /* They run an operator on constants only once. */
 static const double CHANGE_COST = 0x1p-8;    /* What is no better stays as it was. */
 
-enum { FREE_BYTES = 256 };
+/* Many folds that each pay could still swell the file. Bytes are then made dearer, step by step. */
+enum { MOST_BYTES_PER_UNIT = 64 << 10, LEAST_BYTES_PER_UNIT = 16, PRICE_STEP = 8 };
+
+/* Constants this small cost nothing. Once bytes are dear, a new one must be as small as a node. */
+enum { FREE_BYTES = 256, FREE_NEW_BYTES = 64 };
 
 static bool is_one_of(const go_onnx_node *node, const char *const *op_types)
 {
@@ -22,37 +26,37 @@ static bool is_one_of(const go_onnx_node *node, const char *const *op_types)
 
 #define IS(node, ...) is_one_of(node, (const char *const[]){ __VA_ARGS__, NULL })
 
-static double tensor_cost(const go_onnx_tensor *tensor)
+static double tensor_cost(const go_ways *ways, const go_onnx_tensor *tensor)
 {
-    return tensor->sparse_origin ? 0 : (double)tensor->size_bytes / BYTES_PER_UNIT;
+    return go_ways_tensor_bytes(tensor) / ways->bytes_per_unit;
 }
 
-static double graph_cost(const go_onnx_model *model, const go_onnx_graph *graph);
+static double graph_cost(const go_ways *ways, const go_onnx_graph *graph);
 
 /* Without its arithmetic. */
-static double node_cost(const go_onnx_model *model, const go_onnx_node *node, bool constant)
+static double node_cost(const go_ways *ways, const go_onnx_node *node, bool constant)
 {
-    const go_onnx_function *function = go_onnx_find_function(model, node);
-    double cost = function ? graph_cost(model, &function->body)
+    const go_onnx_function *function = go_onnx_find_function(ways->model, node);
+    double cost = function ? graph_cost(ways, &function->body)
                   : IS(node, "Concat", "Pad", "Slice", "Split", "Transpose") ? COPY_COST
                                                                              : 1;
     cost *= constant && !function ? CONSTANT_SHARE : 1;
     for (int a = 0; a < node->attrs.count; a++) {
         const go_onnx_attr *attr = &node->attrs.at[a];
-        cost += attr->tensor ? tensor_cost(attr->tensor) : 0;
+        cost += attr->tensor ? tensor_cost(ways, attr->tensor) : 0;
         for (int g = 0; attr->graphs && g < attr->count; g++)
-            cost += graph_cost(model, &attr->graphs[g]);
+            cost += graph_cost(ways, &attr->graphs[g]);
     }
     return cost;
 }
 
-static double graph_cost(const go_onnx_model *model, const go_onnx_graph *graph)
+static double graph_cost(const go_ways *ways, const go_onnx_graph *graph)
 {
     double cost = 0;
     for (int n = 0; n < graph->nodes.count; n++)
-        cost += node_cost(model, &graph->nodes.at[n], false);
+        cost += node_cost(ways, &graph->nodes.at[n], false);
     for (int i = 0; i < graph->initializers.count; i++)
-        cost += tensor_cost(&graph->initializers.at[i]);
+        cost += tensor_cost(ways, &graph->initializers.at[i]);
     return cost;
 }
 
@@ -123,6 +127,22 @@ static bool holds_sizes(go_graph *graph, go_id id)
     return go_node_of(graph, id)->symbolic && go_graph_value(graph, id);
 }
 
+/* A -1 beside a size that may be 0 is safe only where the source has it too. */
+static void add_own_reshape(go_ways *ways, const go_onnx_node *node)
+{
+    if (*node->domain || !IS(node, "Reshape") || node->inputs.count != 2)
+        return;
+    go_graph *graph = ways->egraph->graph;
+    const go_id x = go_lowered_value(ways->lowered, node->inputs.at[0]);
+    const go_id shape = go_lowered_value(ways->lowered, node->inputs.at[1]);
+    const go_id y = go_lowered_value(ways->lowered, node->outputs.at[0]);
+    if (y == GO_NONE || !holds_sizes(graph, shape) || holds_sizes(graph, y))
+        return;
+    const go_form *form = go_reshape_form(&ways->exporter, x, go_graph_value(graph, shape));
+    if (form)
+        go_ways_add_form(ways, y, y, form);
+}
+
 static void gather_forms(go_ways *ways)
 {
     go_graph *graph = ways->egraph->graph;
@@ -136,6 +156,9 @@ static void gather_forms(go_ways *ways)
             go_ways_add_form(ways, id, id, form);
         go_raise(raiser, id);
     }
+    for (int n = 0; n < ways->model->graph.nodes.count; n++)
+        if (ways->lowered->fate[n] == GO_LOWERED)
+            add_own_reshape(ways, &ways->model->graph.nodes.at[n]);
     go_egraph_adopt(ways->egraph);
     go_egraph_rebuild(ways->egraph);
 }
@@ -156,11 +179,12 @@ static void add_way(go_ways *ways, int owner, double cost, go_ints needs, go_way
     GO_PUSH(arena, &ways->ways, way);
 }
 
-static void add_leaf(go_ways *ways, int owner, double cost, go_way way)
+static void add_leaf(go_ways *ways, int owner, double bytes, go_way way)
 {
     const int place = ways->ways.count;
-    add_way(ways, owner, cost, (go_ints){ 0 }, way);
-    if (ways->ways.count > place && cost <= FREE_BYTES / BYTES_PER_UNIT)
+    const bool dear = way.kind == GO_WAY_FOLDED && ways->bytes_per_unit < MOST_BYTES_PER_UNIT;
+    add_way(ways, owner, bytes / ways->bytes_per_unit, (go_ints){ 0 }, way);
+    if (ways->ways.count > place && bytes <= (dear ? FREE_NEW_BYTES : FREE_BYTES))
         ways->free_way[owner] = place;
 }
 
@@ -221,18 +245,17 @@ static void add_leaves(go_ways *ways, const bool *quantised)
     }
     for (int i = 0; i < source->initializers.count; i++) {
         const go_onnx_tensor *tensor = &source->initializers.at[i];
-        add_leaf(ways, go_ways_class(ways, tensor->name), tensor_cost(tensor),
+        add_leaf(ways, go_ways_class(ways, tensor->name), go_ways_tensor_bytes(tensor),
                  (go_way){ GO_WAY_INITIALIZER, i, tensor->name });
     }
     const bool *foldable = find_foldable(ways, quantised);
     for (go_id id = 0; id < graph->nodes.count; id++)
         if (foldable[id])
             add_leaf(ways, go_egraph_find(ways->egraph, id),
-                     (double)go_type_bytes(go_type_of(graph, id)) / BYTES_PER_UNIT,
-                     (go_way){ GO_WAY_FOLDED, id });
+                     (double)go_type_bytes(go_type_of(graph, id)), (go_way){ GO_WAY_FOLDED, id });
 }
 
-static go_ints source_needs(const go_ways *ways, const go_onnx_node *node)
+go_ints go_ways_source_needs(const go_ways *ways, const go_onnx_node *node)
 {
     go_ints needs = { 0 };
     for (int i = 0; i < node->inputs.count; i++)
@@ -281,11 +304,11 @@ static void add_sources(go_ways *ways)
         const go_onnx_node *node = &source->nodes.at[n];
         if (ways->lowered->fate[n] == GO_DEAD)
             continue;
-        const double cost =
-            node_cost(ways->model, node, makes_constants(ways, node)) + arithmetic[n];
+        const double cost = node_cost(ways, node, makes_constants(ways, node)) + arithmetic[n];
         const int shared = graph->nodes.count + n;
         if (node->outputs.count > 1)
-            add_way(ways, shared, cost, source_needs(ways, node), (go_way){ GO_WAY_SOURCE, n });
+            add_way(ways, shared, cost, go_ways_source_needs(ways, node),
+                    (go_way){ GO_WAY_SOURCE, n });
         for (int i = 0; i < node->outputs.count; i++) {
             const char *name = node->outputs.at[i];
             if (!*name || repeats_sizes(ways, go_ways_class(ways, name), seen))
@@ -295,7 +318,7 @@ static void add_sources(go_ways *ways)
                         (go_ints){ GO_COPY(arena, &shared, 1), 1 },
                         (go_way){ GO_WAY_RESULT, n, name });
             else
-                add_way(ways, go_ways_class(ways, name), cost, source_needs(ways, node),
+                add_way(ways, go_ways_class(ways, name), cost, go_ways_source_needs(ways, node),
                         (go_way){ GO_WAY_SOURCE, n, name });
         }
     }
@@ -312,8 +335,8 @@ static void add_forms(go_ways *ways, const bool *quantised)
         for (int i = 0; i < way.form->in.count; i++)
             GO_PUSH(ways->exporter.arena, &needs, go_egraph_find(ways->egraph, way.form->in.at[i]));
         const double cost =
-            node_cost(ways->model, &way.form->node, go_node_of(graph, way.index)->constant) +
-            CHANGE_COST + arithmetic_cost(graph, go_node_of(graph, way.like));
+            node_cost(ways, &way.form->node, go_node_of(graph, way.index)->constant) + CHANGE_COST +
+            arithmetic_cost(graph, go_node_of(graph, way.like));
         add_way(ways, go_egraph_find(ways->egraph, way.index), cost, needs, way);
     }
 }
@@ -360,13 +383,12 @@ static bool outgrows_source(const go_ways *ways)
     return count > go_onnx_count_nodes(&ways->model->graph);
 }
 
-void go_ways_choose(go_ways *ways, bool as_written)
+static void choose_at_price(go_ways *ways, const bool *quantised)
 {
     go_arena *arena = ways->exporter.arena;
-    if (!as_written)
-        gather_forms(ways);
+    ways->problem = (go_problem){ 0 };
+    ways->ways.count = 0;
     number_classes(ways);
-    const bool *quantised = find_quantised(ways);
     add_leaves(ways, quantised);
     add_sources(ways);
     const go_onnx_values *outputs = &ways->model->graph.outputs;
@@ -383,4 +405,17 @@ void go_ways_choose(go_ways *ways, bool as_written)
         ways->solution = plain;
     if (isinf(ways->solution.cost))
         go_fail(GRAPHOPT_ERR_UNSUPPORTED, "found no way to write the model's outputs in ONNX");
+}
+
+void go_ways_choose(go_ways *ways, bool as_written)
+{
+    if (!as_written)
+        gather_forms(ways);
+    const bool *quantised = find_quantised(ways);
+    ways->bytes_per_unit = MOST_BYTES_PER_UNIT;
+    choose_at_price(ways, quantised);
+    while (ways->bytes_per_unit > LEAST_BYTES_PER_UNIT && go_ways_swell_file(ways)) {
+        ways->bytes_per_unit /= PRICE_STEP;
+        choose_at_price(ways, quantised);
+    }
 }

@@ -11,6 +11,9 @@
 #include "rewrite/egraph.h"
 #include "rewrite/extract.h"
 
+/* Starts the names that the export makes up, of values and of sizes that are known to be equal. */
+#define GO_OWN_NAME "\1"
+
 typedef enum go_way_kind {
     GO_WAY_INPUT,       /* What the caller feeds, or the default for it. */
     GO_WAY_INITIALIZER, /* Source initializer `index`. */
@@ -32,10 +35,12 @@ typedef struct go_ways {
     go_exporter exporter;
     const go_onnx_model *model;
     const go_lowered *lowered; /* From go_ways_lower(). */
+    double spare_bytes;        /* The file may grow by this much, and by a small share. */
     go_egraph *egraph;
     GO_VEC(go_way) forms; /* Gathered first, because making them adds nodes to the graph. */
     go_table unlowered;   /* From a name to its class. */
 
+    double bytes_per_unit; /* Of file that one operator is worth. */
     go_problem problem;
     GO_VEC(go_way) ways; /* For each of the problem's options. */
     /* For each class, the way to an input or a small constant, or -1. Those cost nothing and are in
@@ -60,6 +65,13 @@ void go_ways_merge_repeats(const go_ways *ways);
 
 /* Fills in everything after `egraph`. With `as_written`, it uses no forms. */
 void go_ways_choose(go_ways *ways, bool as_written);
+
+/* Whether the chosen ways would make the graph take more of the file than it may. */
+bool go_ways_swell_file(const go_ways *ways);
+double go_ways_tensor_bytes(const go_onnx_tensor *tensor); /* In the file. */
+
+/* The classes of a source node's inputs and captures. */
+go_ints go_ways_source_needs(const go_ways *ways, const go_onnx_node *node);
 
 int go_ways_class(const go_ways *ways, const char *name);
 
