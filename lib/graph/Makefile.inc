@@ -1,5 +1,6 @@
 lib_libinternal_la_SOURCES += lib/graph/access.c lib/graph/access.h
 lib_libinternal_la_SOURCES += \
+	lib/graph/budget.c lib/graph/budget.h \
 	lib/graph/dim.c lib/graph/dim.h \
 	lib/graph/element.c lib/graph/element.h \
 	lib/graph/encoding.c lib/graph/encoding.h \

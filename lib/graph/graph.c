@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/number.h"
+#include "graph/budget.h"
 #include "graph/element.h"
 #include "graph/encoding.h"
 #include "graph/evaluate.h"
@@ -66,9 +67,10 @@ static go_id append(go_graph *graph, const go_node *made)
 
 /* Importers go through the source nodes in order, so a shared node's set mostly grows at its end.
  * That is done in place, which leaves every earlier copy of the set as it was. */
-static void gain_sources(go_graph *graph, go_node *node)
+void go_graph_add_sources(go_graph *graph, go_id id, go_set more)
 {
-    const go_set old = node->sources, more = graph->sources;
+    go_node *node = graph->nodes.at[id];
+    const go_set old = node->sources;
     go_ints *room = &node->room_for_sources;
     if (!old.count || !more.count || more.at[0] <= old.at[old.count - 1]) {
         node->sources = go_set_union(graph->arena, old, more);
@@ -142,7 +144,7 @@ static go_id intern_const(go_graph *graph, go_node node)
     node.op = GO_OP_CONST;
     node.type = checked_type(graph, &node.type);
     node.symbolic |= !go_type_known(&node.type);
-    node.constant = !node.symbolic;
+    node.constant = !node.symbolic && go_weigh_constant(graph, &node);
     const size_t bytes = data_bytes(&node);
     node.fingerprint = fingerprint_of(graph, &node);
     if (node.borrowed && bytes > SMALL_CONST_BYTES)
@@ -253,7 +255,7 @@ static void classify(const go_graph *graph, go_node *node)
         fixed &= operand->constant || operand->symbolic;
         symbols |= operand->symbolic;
     }
-    node->constant = fixed && !symbols;
+    node->constant = fixed && !symbols && go_weigh_constant(graph, node);
     node->symbolic = fixed && symbols;
 }
 
@@ -310,7 +312,7 @@ go_id go_emit(go_graph *graph, go_op op, go_attrs attrs, const go_id *in, int n_
     if (*id < 0)
         *id = append(graph, &node);
     else if (graph->rule == GO_NONE)
-        gain_sources(graph, graph->nodes.at[*id]);
+        go_graph_add_sources(graph, *id, graph->sources);
     return *id;
 }
 
@@ -384,7 +386,8 @@ const go_tensor *go_graph_value(go_graph *graph, go_id id)
 bool go_graph_scalar(go_graph *graph, go_id id, double *value)
 {
     const go_node *node = go_node_of(graph, id);
-    if (!node->constant || !go_dtype_bytes(node->type.dtype) || go_type_count(&node->type) != 1)
+    if (!node->constant || !go_dtype_bytes(node->type.dtype) || go_type_count(&node->type) != 1 ||
+        !go_graph_is_cheap(graph, id))
         return false;
     *value = go_tensor_real(go_graph_value(graph, id), 0);
     return true;

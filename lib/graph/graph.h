@@ -15,8 +15,11 @@ typedef struct go_set {
     int count;
 } go_set;
 
+typedef GO_VEC(go_set) go_sets;
+
 go_set go_set_of(go_arena *arena, int member);
 go_set go_set_union(go_arena *arena, go_set a, go_set b);
+go_set go_set_union_all(go_arena *arena, const go_set *sets, int count); /* In n log n. */
 bool go_set_has(go_set set, int member);
 
 /* A node never moves. Only `sources` and `encoding` change after it is made. */
@@ -26,8 +29,9 @@ typedef struct go_node {
     const go_id *in;
     go_attrs attrs;
     go_type type;
-    /* Computable before any run: a const, or a node whose operands are all constant. A constant
-     * that is not a const is a recipe, which nobody computes until it is needed. */
+    /* Computed before any run: a const, or a node whose operands are all constant and which is
+     * within the budget of graph/budget.h. A constant that is not a const is a recipe, which nobody
+     * computes until it is needed. */
     bool constant;
     /* A const of int64 that holds go_dim handles, or a node computed from such consts alone: it
      * depends on the inputs' shapes and not on their data. Never `constant`. */
@@ -46,6 +50,7 @@ typedef struct go_node {
     bool borrowed;
     const go_tensor *value;
     go_ints room_for_sources;
+    double stored_bytes, effort; /* Of a constant; see budget.c. */
 } go_node;
 
 typedef struct go_graph {
@@ -108,8 +113,15 @@ go_id go_concat(go_graph *graph, const go_id *in, int n_in, int axis);
  * for shapes and scalars: weights go through go_evaluate(). */
 const go_tensor *go_graph_value(go_graph *graph, go_id id);
 
-/* Whether `id` is a constant with one element, and if so that element. */
+/* Whether `id` is a constant that planning can afford to compute. Ask this before go_graph_value()
+ * wherever the elements would only make a plan better. */
+bool go_graph_is_cheap(const go_graph *graph, go_id id);
+
+/* Whether `id` is a cheap constant with one element, and if so that element. */
 bool go_graph_scalar(go_graph *graph, go_id id, double *value);
+
+/* Adds to a node's sources, with no copy where they follow those that it has. */
+void go_graph_add_sources(go_graph *graph, go_id id, go_set more);
 
 /* Copies `id` and all that it needs from one graph to another, with sources and rules. `copies`
  * has an entry for each node of `from`: its copy, or GO_NONE. Entries set beforehand are obeyed.

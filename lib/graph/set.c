@@ -42,3 +42,11 @@ go_set go_set_union(go_arena *arena, go_set a, go_set b)
     }
     return (go_set){ both, count };
 }
+
+go_set go_set_union_all(go_arena *arena, const go_set *sets, int count)
+{
+    if (count < 2)
+        return count ? sets[0] : (go_set){ 0 };
+    const go_set first = go_set_union_all(arena, sets, count / 2);
+    return go_set_union(arena, first, go_set_union_all(arena, sets + count / 2, count - count / 2));
+}

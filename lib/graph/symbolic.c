@@ -153,7 +153,9 @@ const go_tensor *go_symbolic_value(go_graph *graph, const go_node *node)
     go_tensor in[MAX_OPERANDS];
     int64_t elements[MAX_OPERANDS + 1][MAX_ELEMENTS];
     for (int i = 0; i < node->n_in; i++) {
-        const go_tensor *value = can_hold_sizes(go_type_of(graph, node->in[i]))
+        const go_node *operand = go_node_of(graph, node->in[i]);
+        const bool affordable = operand->symbolic || go_graph_is_cheap(graph, node->in[i]);
+        const go_tensor *value = affordable && can_hold_sizes(&operand->type)
                                      ? go_graph_value(graph, node->in[i])
                                      : NULL;
         if (!value)

@@ -98,9 +98,8 @@ static bool merge_congruent(go_egraph *egraph)
         }
         merged |= go_egraph_merge(egraph, *oldest, id);
         egraph->nodes.at[id].duplicate = true;
-        go_set *sources = &graph->nodes.at[*oldest]->sources;
         if (node->rule == GO_NONE)
-            *sources = go_set_union(graph->arena, *sources, node->sources);
+            go_graph_add_sources(graph, *oldest, node->sources);
     }
     go_arena_free(arena);
     return merged;

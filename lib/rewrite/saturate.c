@@ -28,6 +28,7 @@ typedef struct go_saturation {
     go_table applied;
     GO_VEC(pending) pending;
     go_id credited; /* Nodes before this have their sources and rules. */
+    go_sets bequeathed;
     int max_nodes;
     bool changed;
 } go_saturation;
@@ -108,6 +109,25 @@ static go_id heir(const go_saturation *s, const go_node *old)
     return best;
 }
 
+/* Gives the sources of all the replaced nodes that are like the first to their heir, at once. */
+static void bequeath(go_saturation *s, const go_id *replaced, int n_replaced)
+{
+    go_graph *graph = s->egraph->graph;
+    const go_node *first = go_node_of(graph, replaced[0]);
+    const go_id id = heir(s, first);
+    if (id == GO_NONE)
+        return;
+    s->bequeathed.count = 0;
+    GO_PUSH(s->arena, &s->bequeathed, go_node_of(graph, id)->sources);
+    for (int i = 0; i < n_replaced; i++) {
+        const go_node *old = go_node_of(graph, replaced[i]);
+        if (old->op == first->op && !old->constant)
+            GO_PUSH(s->arena, &s->bequeathed, old->sources);
+    }
+    graph->nodes.at[id]->sources =
+        go_set_union_all(graph->arena, s->bequeathed.at, s->bequeathed.count);
+}
+
 static void credit(go_saturation *s, const go_id *replaced, int n_replaced)
 {
     go_egraph *egraph = s->egraph;
@@ -116,19 +136,19 @@ static void credit(go_saturation *s, const go_id *replaced, int n_replaced)
     if (s->credited == graph->nodes.count)
         return;
     go_set rules = go_set_of(egraph->arena, s->current->index);
+    bool met[GO_N_OPS] = { false };
     for (int i = 0; i < n_replaced; i++) {
-        const go_node *old = go_node_of(graph, replaced[i]);
-        const go_id id = heir(s, old);
+        const go_op op = go_node_of(graph, replaced[i])->op;
         rules = go_set_union(egraph->arena, rules, egraph->nodes.at[replaced[i]].rules);
-        if (id != GO_NONE && !old->constant)
-            graph->nodes.at[id]->sources =
-                go_set_union(graph->arena, graph->nodes.at[id]->sources, old->sources);
+        if (!met[op])
+            bequeath(s, replaced + i, n_replaced - i);
+        met[op] = true;
     }
     for (; s->credited < graph->nodes.count; s->credited++) {
         go_node *node = graph->nodes.at[s->credited];
         egraph->nodes.at[s->credited].rules = rules;
-        for (int i = 0; i < n_replaced && node->sources.count == 0; i++)
-            if (go_node_of(graph, replaced[i])->op == node->op && !node->constant)
+        for (int i = 0; i < n_replaced && node->sources.count == 0 && !node->constant; i++)
+            if (go_node_of(graph, replaced[i])->op == node->op)
                 node->sources = go_node_of(graph, replaced[i])->sources;
         /* Work of a kind that was not there before is done for the node that is replaced. */
         if (!node->sources.count && !node->constant && go_ops[node->op].kind != GO_VIEW &&

@@ -13,6 +13,7 @@ typedef struct scheduler {
     go_table buffers; /* From an owner, an order and a type. */
     go_id *copies;    /* Of constants, in the plan's graph. */
     go_set *makers;   /* For each class, the ends of its edges: steps, or inputs. */
+    go_sets parts;    /* Of the makers of the class in hand. */
 } scheduler;
 
 static int *buffer_slot(scheduler *s, go_id owner, go_order order, go_dtype dtype)
@@ -154,18 +155,20 @@ static void add_class(scheduler *s, int owner)
         add_edges(s, option->needs, n_own, s->plan->steps.count);
         n_own = 0;
     }
-    go_set *makers = &s->makers[owner];
+    s->parts.count = 0;
     for (int k = 0; k < n_own; k++)
-        *makers = go_set_union(s->scratch, *makers, s->makers[option->needs[k]]);
+        GO_PUSH(s->scratch, &s->parts, s->makers[option->needs[k]]);
     if (option->n_needs == 0 && value != GO_NONE && go_node_of(s->graph, value)->op == GO_OP_INPUT)
-        *makers = go_set_of(s->scratch, -1 - (int)go_node_of(s->graph, value)->attrs.at[0]);
+        GO_PUSH(s->scratch, &s->parts,
+                go_set_of(s->scratch, -1 - (int)go_node_of(s->graph, value)->attrs.at[0]));
     for (int i = 0, read = n_own; i < candidate->n_launches; i++) {
         const int n_read = candidate->launch[i].body->n_buffers - 1;
-        *makers = go_set_union(s->scratch, *makers, go_set_of(s->scratch, s->plan->steps.count));
+        GO_PUSH(s->scratch, &s->parts, go_set_of(s->scratch, s->plan->steps.count));
         add_edges(s, option->needs + read, n_read, s->plan->steps.count);
         add_step(s, &candidate->launch[i], i == candidate->n_launches - 1);
         read += n_read;
     }
+    s->makers[owner] = go_set_union_all(s->scratch, s->parts.at, s->parts.count);
 }
 
 go_plan *go_selection_plan(go_arena *arena, const go_selection *selection)

@@ -101,7 +101,7 @@ static bool repeats(const cutting *c, go_id id, int axis)
 {
     enum { LARGEST_BYTES = 16 << 20 };
     const go_node *node = go_node_of(c->from, id);
-    if (!node->constant || go_type_bytes(&node->type) > LARGEST_BYTES)
+    if (!go_graph_is_cheap(c->from, id) || go_type_bytes(&node->type) > LARGEST_BYTES)
         return false;
     const char *data = go_graph_value(c->from, id)->data;
     size_t span_bytes = go_type_bytes(&node->type);

@@ -71,13 +71,13 @@ static go_set *find_makers(const explainer *e)
         const go_onnx_node *node = &graph->nodes.at[i];
         if (e->report->nodes.at[i].constant || e->report->lowered->fate[i] == GO_DEAD)
             continue;
+        go_set *parts = GO_NEW(e->arena, go_set, node->inputs.count);
         for (int k = 0; k < node->inputs.count; k++) {
             const int from = go_table_get(&node_of, node->inputs.at[k], strlen(node->inputs.at[k]));
             if (from >= 0)
-                makers[i] = go_set_union(e->arena, makers[i],
-                                         e->step_of[from] == GO_NONE ? makers[from]
-                                                                     : go_set_of(e->arena, from));
+                parts[k] = e->step_of[from] == GO_NONE ? makers[from] : go_set_of(e->arena, from);
         }
+        makers[i] = go_set_union_all(e->arena, parts, node->inputs.count);
         for (int k = 0; k < node->outputs.count; k++)
             if (*node->outputs.at[k])
                 *go_table_at(e->arena, &node_of, node->outputs.at[k], strlen(node->outputs.at[k])) =

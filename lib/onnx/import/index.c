@@ -19,7 +19,7 @@ static bool as_slice(go_import *im, go_id indices, go_dim size, go_slice *slice)
 {
     enum { LONGEST = 1 << 16 };
     const go_node *node = go_node_of(im->graph, indices);
-    const int64_t count = node->constant ? go_type_count(&node->type) : 0;
+    const int64_t count = go_graph_is_cheap(im->graph, indices) ? go_type_count(&node->type) : 0;
     if (count < 1 || count > LONGEST)
         return false;
     const int64_t *at = go_graph_value(im->graph, indices)->data;

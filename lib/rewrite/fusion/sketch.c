@@ -9,6 +9,10 @@
 
 enum { MOST_ANCHORS = GO_MAX_SKETCHES - 2, MOST_VISITS = 4 * GO_MAX_INSTRS };
 
+/* A load looks through this many views at most. Each value on a chain of them is loaded, so
+ * following the chain to its start would take quadratic time and memory. */
+enum { MOST_VIEWS = 16 };
+
 /* A value as the domain sees it. Two visits with one signature share an instruction. */
 typedef struct visit {
     go_id value;
@@ -47,11 +51,11 @@ static go_load through_constant_views(const go_fuser *fuser, go_load load)
 go_load go_load_through_views(const go_fuser *fuser, go_load load)
 {
     const go_term *term = fuser->term;
-    while (!go_node_of(fuser->graph, load.value)->constant) {
+    for (int views = 0; !go_node_of(fuser->graph, load.value)->constant;) {
         const go_node *node = go_term_node(term, load.value);
         if (node->constant) {
             load.value = term->choice[load.value];
-        } else if (go_view_fuses(fuser, node)) {
+        } else if (go_view_fuses(fuser, node) && views++ < MOST_VIEWS) {
             const go_id operand = term->in[load.value][0];
             load =
                 (go_load){ operand, go_route_view(fuser->arena, node->op, node->attrs, load.route),

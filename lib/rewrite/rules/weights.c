@@ -13,7 +13,7 @@ enum { MOST_READ = 1 << 20 }; /* Elements of a scale. Planning does not read wei
 static bool lies_between(const go_match *match, const char *name, double low, double high)
 {
     const int64_t count = go_type_count(go_match_type(match, name));
-    if (count > MOST_READ)
+    if (count > MOST_READ || !go_graph_is_cheap(match->graph, go_match_id(match, name)))
         return false;
     const go_tensor *scale = go_graph_value(match->graph, go_match_id(match, name));
     for (int64_t i = 0; i < count; i++)
