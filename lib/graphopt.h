@@ -8,7 +8,9 @@
  *           another keeps it alive, so the order does not matter. After a failure, `*out` is NULL.
  * Threads   Any number may share a finished model, a plan or an engine. A session, and a model
  *           that is being built, is for one thread at a time.
- * Manners   The library never prints or exits, and leaves the floating-point mode as it was.
+ * Forks     A child may use all but the sessions that other threads were running, and a GPU.
+ * Manners   The library never prints or exits, and leaves the floating-point mode as it was. While
+ *           it has a file mapped it handles SIGBUS, and passes on any that is not about that file.
  * Growth    A struct that you fill in either has `struct_size` or will never change. A struct that
  *           the library owns may gain fields at its end, so never copy one or make one yourself.
  *           Enumerations may gain values. Strings are UTF-8, and are copied. */
@@ -93,12 +95,17 @@ typedef struct graphopt_host {
     void (*release)(void *user, void *memory);
     /* Told of what is not a failure: an assumption made, a slow path taken. */
     void (*log)(void *user, const char *message);
-    /* Called during long work. Returning false fails the call with GRAPHOPT_ERR_CANCELLED. */
+    /* Called during long work, a run included. Returning false fails the call with
+     * GRAPHOPT_ERR_CANCELLED. Where the fraction is not known, the task is "working". */
     bool (*progress)(void *user, const char *task, double fraction);
     /* Replaces the sessions' own threads. Calls work(argument, i) once for each i below `count`,
      * on any threads, in any order, and returns when all have returned. */
     void (*parallel)(void *user, int count, void (*work)(void *argument, int index),
                      void *argument);
+    /* For a `progress` that is dear to call: it is called only after so long in a function, and
+     * then once in each such interval. With 0, it hears of each step of planning and packing, and
+     * of other work ten times a second. */
+    double progress_interval_ms;
 } graphopt_host;
 
 /* Options are a list of "KEY=VALUE" strings that ends with NULL. A NULL list means the defaults,
@@ -127,7 +134,8 @@ typedef struct graphopt_model graphopt_model;
 /* Borrowed memory must stay valid and unchanged until all that was made from it is freed. */
 typedef enum graphopt_ownership { GRAPHOPT_COPY = 0, GRAPHOPT_BORROW = 1 } graphopt_ownership;
 
-/* Reads an ONNX file. It and its external data are mapped, and must not change while in use. */
+/* Reads an ONNX file. It and its external data are mapped. Once one of them is written again in
+ * place, a call that needs it fails with GRAPHOPT_ERR_INVALID; so does one for a plan file. */
 graphopt_status graphopt_model_load(const graphopt_host *host, const char *path,
                                     graphopt_model **out);
 

@@ -43,10 +43,12 @@ check_LTLIBRARIES += tests/libapi.la
 tests_libapi_la_SOURCES = tests/support/api.c tests/support/api.h
 API_TEST_LIBS = tests/libapi.la tools/examples/libexamples.la $(LDADD)
 
-check_PROGRAMS += tests/api/backend tests/api/host tests/api/model tests/api/run tests/api/threads
+check_PROGRAMS += tests/api/backend tests/api/host tests/api/model tests/api/process \
+	tests/api/run tests/api/threads
 tests_api_backend_LDADD = $(API_TEST_LIBS)
 tests_api_host_LDADD = $(API_TEST_LIBS)
 tests_api_model_LDADD = $(API_TEST_LIBS)
+tests_api_process_LDADD = $(API_TEST_LIBS)
 tests_api_run_LDADD = $(API_TEST_LIBS)
 tests_api_threads_LDADD = $(API_TEST_LIBS)
 

@@ -60,10 +60,10 @@ void *go_handle_of_host(size_t size_bytes, const graphopt_host *host)
         go_api_copy_struct(&given, sizeof given, host, "graphopt_host");
     GO_USAGE(!given.allocate == !given.release,
              "a host gives both allocate and release, or neither");
-    return new_handle(
-        size_bytes,
-        (go_host){ given.user, given.allocate, given.release, given.log, given.progress },
-        (go_lent_threads){ given.user, given.parallel });
+    return new_handle(size_bytes,
+                      (go_host){ given.user, given.allocate, given.release, given.log,
+                                 given.progress, 1e6 * given.progress_interval_ms, .polled = true },
+                      (go_lent_threads){ given.user, given.parallel });
 }
 
 void *go_handle_of_parent(size_t size_bytes, void *parent)
@@ -85,18 +85,6 @@ void go_handle_release(void *handle)
     go_handle *counted = handle;
     if (counted && --counted->references == 0)
         go_arena_free(counted->arena);
-}
-
-static void unlock(void *mutex)
-{
-    pthread_mutex_unlock(mutex);
-}
-
-void go_api_lock(pthread_mutex_t *mutex)
-{
-    go_arena *arena = go_arena_new();
-    pthread_mutex_lock(mutex);
-    go_arena_defer(arena, unlock, mutex);
 }
 
 typedef struct owned_bytes {

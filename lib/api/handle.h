@@ -3,7 +3,6 @@
 #define GO_API_HANDLE_H
 
 #include <fenv.h>
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "plan/backend.h"
@@ -42,9 +41,6 @@ void *go_handle_of_host(size_t size_bytes, const graphopt_host *host);
 void *go_handle_of_parent(size_t size_bytes, void *parent);
 void *go_handle_publish(void *handle);
 void go_handle_release(void *handle);
-
-/* Locks a mutex until the innermost GO_TRY ends. */
-void go_api_lock(pthread_mutex_t *mutex);
 
 graphopt_bytes *go_api_bytes(const void *data, size_t size_bytes);
 

@@ -28,7 +28,6 @@ static graphopt_model *publish(graphopt_model *model, const char *name, go_onnx_
 {
     model->name = go_strdup(model->handle.arena, name);
     model->onnx = onnx;
-    model->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     describe_model(model);
     return go_handle_publish(model);
 }
@@ -102,14 +101,12 @@ static void finish_locked(graphopt_model *model)
 void go_api_finish(graphopt_model *model)
 {
     GO_NOT_NULL(model);
-    go_frame frame;
-    GO_TRY (&frame, NULL) {
-        go_api_lock(&model->lock);
-        finish_locked(model);
-    }
-    const graphopt_status status = go_leave(&frame);
-    if (status != GRAPHOPT_OK)
-        go_fail(status, "%s", go_last_error());
+    go_arena *holding = go_arena_new();
+    go_long_lock_hold(holding, &model->lock);
+    GO_USAGE(!model->changed || !model->lock.orphaned,
+             "the process forked while another thread was finishing the model; build it again");
+    finish_locked(model);
+    go_arena_free(holding);
 }
 
 go_settings *go_api_settings(go_arena *arena, graphopt_options options, const graphopt_model *model)
@@ -228,6 +225,7 @@ static bool has_host_kernel(const graphopt_model *model, const go_onnx_node *nod
 
 static void check(const graphopt_model *model)
 {
+    go_mappings_check(model->onnx->mappings);
     go_arena *arena = go_arena_new();
     const go_onnx_graph *graph = &model->onnx->graph;
     go_engine_new(arena, model->onnx, NULL, &go_api_settings(arena, NULL, model)->engine);

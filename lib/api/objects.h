@@ -3,6 +3,7 @@
 #define GO_API_OBJECTS_H
 
 #include "api/handle.h"
+#include "base/lock.h"
 #include "report/report.h"
 #include "session/settings.h"
 
@@ -14,9 +15,9 @@ struct graphopt_model {
     go_onnx_model *onnx;
     GO_VEC(go_host_op) host_ops;
     go_api_tensors inputs, outputs;
-    pthread_mutex_t lock; /* Held while finishing. */
-    bool changed;         /* Since `onnx` was checked and `inputs` and `outputs` were made. */
-    bool finished;        /* Nothing changes any more. */
+    go_long_lock lock; /* Held while finishing. */
+    bool changed;      /* Since `onnx` was checked and `inputs` and `outputs` were made. */
+    bool finished;     /* Nothing changes any more. */
 };
 
 struct graphopt_plan {

@@ -135,6 +135,7 @@ static void read_constant(const go_plan *plan, int buffer, void *to)
     go_tensor value;
     go_evaluate(go_arena_new(), plan->constants, NULL, &plan->buffers.at[buffer].index, 1, &value);
     memcpy(to, value.data, go_type_bytes(&value.type));
+    go_plan_check_files(plan);
 }
 
 graphopt_status graphopt_plan_read_constant(graphopt_plan *plan, int buffer, void *to)

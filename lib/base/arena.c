@@ -137,6 +137,8 @@ static void *try_take(go_arena *arena, size_t size_bytes, size_t alignment)
 
 static void *take(go_arena *arena, size_t size_bytes, size_t alignment)
 {
+    if (size_bytes > arena->free_bytes)
+        go_poll();
     void *memory = try_take(arena, size_bytes, alignment);
     if (!memory)
         out_of_memory((double)size_bytes);

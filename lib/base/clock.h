@@ -11,4 +11,12 @@ static inline double go_now_ns(void)
     return 1e9 * (double)now.tv_sec + (double)now.tv_nsec;
 }
 
+/* Right to a few milliseconds, and several times as quick to read. */
+static inline double go_coarse_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return 1e9 * (double)now.tv_sec + (double)now.tv_nsec;
+}
+
 #endif

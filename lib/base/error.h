@@ -28,6 +28,8 @@ typedef struct go_host {
     void (*release)(void *user, void *memory);
     void (*log)(void *user, const char *message);
     bool (*progress)(void *user, const char *task, double fraction); /* False cancels. */
+    double progress_gap_ns; /* The least time before each call of `progress`. */
+    bool polled;            /* go_poll() calls `progress` too. */
 } go_host;
 
 typedef struct go_frame {
@@ -36,6 +38,10 @@ typedef struct go_frame {
     const go_host *host;
     struct go_arena *arenas; /* Freed when the frame is left, whatever the status. */
     volatile graphopt_status status;
+    /* The innermost frame that was given a host, which may be this one. Only it uses the rest. */
+    struct go_frame *entry;
+    double asked_ns; /* When the host last had the chance to cancel. */
+    bool cancelled;
 } go_frame;
 
 /* A NULL host means that of the enclosing frame, or the defaults. */
@@ -61,5 +67,11 @@ void go_log(const char *format, ...) GO_PRINTF(1);
 
 /* Reports progress, and fails with GRAPHOPT_ERR_CANCELLED if the host asks to stop. */
 void go_progress(const char *task, double fraction);
+
+/* The same for work that cannot say how far it is. It takes nanoseconds, and asks the host only a
+ * few times a second. Arenas call it as they grow, so only a long loop that allocates nothing has
+ * to. go_is_cancelled() never fails; once it is true, the next go_poll() does. */
+void go_poll(void);
+bool go_is_cancelled(void);
 
 #endif

@@ -134,6 +134,7 @@ typedef struct go_onnx_model {
     go_table function_index; /* Private to go_onnx_find_function(). */
     go_bytes file;           /* The bytes that it was read from; empty if it was built. */
     go_onnx_names external;  /* The real paths of its external data files, each once. */
+    go_mappings mappings;    /* Those files and its own, to check after reading any tensor. */
     const void *origin;
 } go_onnx_model;
 

@@ -340,6 +340,10 @@ static go_onnx_model *read_or_explain(go_bytes bytes, go_external *external, con
     GO_TRY (&frame, NULL)
         read_model(model, external, path != NULL);
     const graphopt_status status = go_leave(&frame);
+    go_mappings_add(model->arena, &model->mappings, bytes.at);
+    for (int i = 0; i < external->files.count; i++)
+        go_mappings_add(model->arena, &model->mappings, external->files.at[i].at);
+    go_mappings_check(model->mappings);
     if (status != GRAPHOPT_OK && path)
         go_fail(status, "cannot load '%s': %s", go_name_text(path).str, go_last_error());
     if (status != GRAPHOPT_OK)

@@ -21,6 +21,7 @@ typedef struct walk {
     go_bytes file;
     uint8_t *out;
     size_t size, unpacked_bytes;
+    size_t room; /* In `out`. */
 } walk;
 
 typedef struct field {
@@ -93,8 +94,10 @@ static field take_field(const walk *w, go_bytes *rest)
 
 static void put(walk *w, const void *bytes, size_t size)
 {
-    if (w->out)
+    if (w->out) {
+        GO_REQUIRE(size <= w->room - w->size, "it changed while it was read");
         memcpy(w->out + w->size, bytes, size);
+    }
     w->size += size;
 }
 
@@ -103,7 +106,8 @@ static size_t open_field(walk *w, uint64_t number)
 {
     for (uint64_t tag = number << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED; tag; tag >>= 7)
         put(w, &(uint8_t){ (tag & 127) | (tag > 127 ? 128 : 0) }, 1);
-    return w->size += LENGTH_BYTES;
+    put(w, (uint8_t[LENGTH_BYTES]){ 0 }, LENGTH_BYTES);
+    return w->size;
 }
 
 static void close_field(walk *w, size_t start)
@@ -181,7 +185,7 @@ void *go_wire_unpack(go_arena *arena, const ProtobufCMessageDescriptor *kind, go
                "it is damaged: it has too many empty parts");
 
     go_arena *scratch = go_arena_new();
-    w = (walk){ .file = bytes, .out = go_alloc_data(scratch, w.size) };
+    w = (walk){ .file = bytes, .out = go_alloc_data(scratch, w.size), .room = w.size };
     walk_message(&w, kind, bytes, 0);
     ProtobufCAllocator allocator = { allocate, keep, arena };
     ProtobufCMessage *message = protobuf_c_message_unpack(kind, &allocator, w.size, w.out);

@@ -322,6 +322,7 @@ void go_onnx_save_within(const go_onnx_model *model, const char *path, size_t mo
                     go_name_text(path).str);
     }
     go_wire_append(file, proto);
+    go_mappings_check(model->mappings);
     if (w.data)
         go_file_commit(w.data);
     go_file_commit(file);
@@ -348,6 +349,7 @@ go_bytes go_onnx_serialize(go_arena *arena, const go_onnx_model *model)
                 size);
     uint8_t *bytes = go_alloc_data(arena, size);
     protobuf_c_message_pack(proto, bytes);
+    go_mappings_check(model->mappings);
     go_arena_free(w.arena);
     return (go_bytes){ bytes, size };
 }

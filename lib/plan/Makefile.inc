@@ -6,5 +6,5 @@ lib_libinternal_la_SOURCES += \
 	lib/plan/verify.c \
 	lib/plan/kernel.c lib/plan/kernel.h \
 	lib/plan/memory.c lib/plan/memory.h \
-	lib/plan/plan.h \
+	lib/plan/plan.c lib/plan/plan.h \
 	lib/plan/reference.c

@@ -2,6 +2,7 @@
 #ifndef GO_PLAN_BACKEND_H
 #define GO_PLAN_BACKEND_H
 
+#include "base/file.h"
 #include "plan/plan.h"
 
 typedef struct go_backend go_backend;
@@ -77,6 +78,9 @@ struct go_backend {
 
     /* Copies out the first `size_bytes` of the runner's arena at `offset_bytes`, for checking. */
     void (*read_arena)(go_runner *runner, size_t offset_bytes, size_t size_bytes, void *to);
+
+    /* The mapped files that a run reads. May be NULL, where compile() copies all that it needs. */
+    go_mappings (*files_of)(const go_executable *executable);
 };
 
 #endif

@@ -207,6 +207,7 @@ void go_plan_save(const go_saved_plan *saved, const char *path)
         if (plan->buffers.at[i].kind == GO_BUFFER_CONSTANT)
             append_weight(out, plan->constants, plan->buffers.at[i].index);
     }
+    go_plan_check_files(plan);
     go_summed_commit(out);
     go_arena_free(arena);
 }

@@ -50,4 +50,7 @@ typedef struct go_plan {
     double gap; /* How far the cost may be above the cheapest offered, as a fraction of it. */
 } go_plan;
 
+/* go_mapping_check() on each file that the plan's constants are made from. */
+void go_plan_check_files(const go_plan *plan);
+
 #endif

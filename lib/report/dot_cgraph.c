@@ -1,15 +1,17 @@
 /* DOT text through libcgraph. It is not safe in two threads, so it is used behind one lock, and
  * nothing that can fail happens while that is held. */
+#include "config.h"
+
 #include <cgraph.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/lock.h"
 #include "report/drawing.h"
 
 #define FONT "Helvetica,Arial,sans-serif"
 
-static pthread_mutex_t cgraph_lock = PTHREAD_MUTEX_INITIALIZER;
+static go_lock cgraph_lock = GO_LOCK_INITIALIZER;
 
 static void set_defaults(Agraph_t *root, int kind, go_look look)
 {
@@ -73,9 +75,9 @@ const char *go_drawing_dot(go_arena *arena, const go_drawing *drawing)
     FILE *stream = open_memstream(&bytes, &size);
     bool written = stream != NULL;
     if (stream) {
-        pthread_mutex_lock(&cgraph_lock);
+        go_lock_take(&cgraph_lock);
         written = write_drawing(drawing, objects, stream);
-        pthread_mutex_unlock(&cgraph_lock);
+        go_lock_release(&cgraph_lock);
         written = fclose(stream) == 0 && written && bytes;
     }
     go_arena_defer(arena, free, bytes);

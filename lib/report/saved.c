@@ -74,6 +74,7 @@ go_report *go_report_load_plan(go_arena *arena, const char *path, const go_targe
     GO_TRY (&frame, NULL)
         report = report_of(arena, path, file, *options);
     const graphopt_status status = go_leave(&frame);
+    go_mapping_check(go_mapping_of(file.at));
     if (status != GRAPHOPT_OK)
         go_fail(status, "cannot load the plan '%s': %s", go_name_text(path).str, go_last_error());
     return report;

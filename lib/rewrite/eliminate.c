@@ -281,6 +281,7 @@ go_minimum go_eliminate(go_arena *arena, int n_vars, const go_bit_table *tables,
         const int64_t priority = heap_pop(&s);
         const int v = (int)(priority & INT32_MAX);
         if (!s.var[v].eliminated && s.var[v].priority == priority) {
+            go_poll();
             eliminate(&s, v);
             GO_PUSH(s.arena, &order, v);
         }

@@ -224,6 +224,7 @@ static void run_round(go_saturation *s)
         const go_node *node = go_node_of(graph, id);
         if (node->constant || node->symbolic || egraph->nodes.at[id].duplicate)
             continue;
+        go_poll();
         for (int r = 0; r < s->by_op[node->op].count; r++) {
             s->current = s->by_op[node->op].at[r];
             go_match match = { egraph, graph, id, &s->current->names };

@@ -18,6 +18,8 @@ lib_libinternal_la_SOURCES += lib/session/timings.c lib/session/timings.h
 lib_libinternal_la_SOURCES += lib/session/tune.c lib/session/tune.h
 
 check_PROGRAMS += tests/session/conformance
+check_PROGRAMS += tests/session/affinity
+check_PROGRAMS += tests/session/growth
 check_PROGRAMS += tests/session/layers
 check_PROGRAMS += tests/session/lower
 check_PROGRAMS += tests/session/check

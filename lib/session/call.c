@@ -20,6 +20,9 @@ static void call_host(go_level *level, const go_call *call)
             in[i] = level->slots.at[call->in.at[i]];
     const go_host_op *op = go_engine_host_op(level->session->engine, call->node);
     op->run(op, call->node, scratch, in, call->in.count, out, call->out.count);
+    for (int i = 0; i < call->node->attrs.count; i++)
+        if (call->node->attrs.at[i].tensor)
+            go_mapping_check(go_mapping_of(call->node->attrs.at[i].tensor->data));
     for (int i = 0; i < call->out.count; i++) {
         if (!*call->node->outputs.at[i])
             out[i].type = (go_type){ GO_F32, 1 };
@@ -118,6 +121,7 @@ static void call_body(go_level *level, const go_call *call, go_origin origin)
     for (int64_t turn = 0; turn < turns; turn++) {
         if ((turn + 1) % TURNS_BETWEEN_REPORTS == 0)
             go_progress("running a loop", (double)turn / (double)turns);
+        go_poll();
         feed_body(level, call, turn);
         go_level_run(level->inner, origin, call->body, declared->count);
         const go_tensor *results = level->inner->outputs.at + is_loop;

@@ -1,9 +1,9 @@
 /* The cache of compiled stages. */
 #include "session/engine.h"
 
-#include <pthread.h>
 #include <string.h>
 
+#include "base/lock.h"
 #include "session/generation.h"
 #include "session/widen.h"
 
@@ -21,31 +21,40 @@ struct go_engine {
     /* `building` is held while a stage is made, so that threads that all miss make it once. Runs
      * that hit take only `lock`, which guards the list and each stage's `users`. Changing the
      * generation takes both. */
-    pthread_mutex_t building, lock;
+    go_long_lock building;
+    go_lock lock;
     go_compiled *stages; /* The most recently used first. */
     uint64_t n_made;
     go_generation *generation;
     uint64_t n_outdated; /* Stages up to this serial number have an earlier generation. */
 };
 
+/* A thread that a fork left behind may have been changing the store of weights. All else that it
+ * had begun was still its own. */
+static void recover_from_fork(go_engine *engine)
+{
+    if (engine->generation && go_long_lock_is_orphaned(&engine->building))
+        go_generation_abandon(engine->generation);
+    engine->building.orphaned = false;
+}
+
 static void engine_free(void *object)
 {
     go_engine *engine = object;
+    recover_from_fork(engine);
     for (go_compiled *at = engine->stages, *next; at; at = next) {
         next = at->next;
         go_arena_free(at->arena);
     }
     go_generation_release(engine->generation);
-    pthread_mutex_destroy(&engine->building);
-    pthread_mutex_destroy(&engine->lock);
+    go_lock_destroy(&engine->lock);
 }
 
 static go_engine *engine_new(go_arena *arena, const go_target *target)
 {
     go_engine *engine = GO_NEW(arena, go_engine, 1);
     engine->target = target;
-    pthread_mutex_init(&engine->building, NULL);
-    pthread_mutex_init(&engine->lock, NULL);
+    engine->lock = (go_lock)GO_LOCK_INITIALIZER;
     go_arena_defer(arena, engine_free, engine);
     if (target)
         engine->generation = go_generation_new(target);
@@ -111,7 +120,7 @@ static void compile(const go_engine *engine, go_compiled *compiled)
 /* Frees the outdated stages, and the least recently used past the bound, unless they are in use. */
 static void evict(go_engine *engine)
 {
-    pthread_mutex_lock(&engine->lock);
+    go_lock_take(&engine->lock);
     go_compiled *evicted = NULL;
     int kept = 0;
     for (go_compiled **link = &engine->stages, *at; (at = *link);) {
@@ -124,7 +133,7 @@ static void evict(go_engine *engine)
             evicted = at;
         }
     }
-    pthread_mutex_unlock(&engine->lock);
+    go_lock_release(&engine->lock);
     for (go_compiled *next; evicted; evicted = next) {
         next = evicted->next;
         go_arena_free(evicted->arena);
@@ -134,10 +143,10 @@ static void evict(go_engine *engine)
 static void renew_weights(go_engine *engine)
 {
     go_generation *old = engine->generation, *fresh = go_generation_new(engine->target);
-    pthread_mutex_lock(&engine->lock);
+    go_lock_take(&engine->lock);
     engine->generation = fresh;
     engine->n_outdated = engine->n_made;
-    pthread_mutex_unlock(&engine->lock);
+    go_lock_release(&engine->lock);
     go_generation_release(old);
     evict(engine);
 }
@@ -145,12 +154,12 @@ static void renew_weights(go_engine *engine)
 static void add_stage(go_engine *engine, go_compiled *compiled)
 {
     go_arena_give(compiled->arena, NULL);
-    pthread_mutex_lock(&engine->lock);
+    go_lock_take(&engine->lock);
     compiled->serial = ++engine->n_made;
     compiled->users = 1;
     compiled->next = engine->stages;
     engine->stages = compiled;
-    pthread_mutex_unlock(&engine->lock);
+    go_lock_release(&engine->lock);
     evict(engine);
 }
 
@@ -168,6 +177,7 @@ go_engine *go_engine_of_plan(go_arena *arena, const go_plan *plan, const go_targ
                 (go_write){ part->n_slots++, i, plan->outputs.at[i] });
     compiled->plan = plan;
     compile(engine, compiled);
+    go_plan_check_files(plan);
     add_stage(engine, compiled); /* Its one user is the engine, so it stays. */
     return engine;
 }
@@ -226,7 +236,7 @@ static bool matches(const go_compiled *compiled, go_origin origin, const go_tens
 
 static go_compiled *find(go_engine *engine, go_origin origin, const go_tensor *slots)
 {
-    pthread_mutex_lock(&engine->lock);
+    go_lock_take(&engine->lock);
     go_compiled **link = &engine->stages;
     while (*link && ((*link)->serial <= engine->n_outdated || !matches(*link, origin, slots)))
         link = &(*link)->next;
@@ -237,7 +247,7 @@ static go_compiled *find(go_engine *engine, go_origin origin, const go_tensor *s
         engine->stages = found;
         found->users++;
     }
-    pthread_mutex_unlock(&engine->lock);
+    go_lock_release(&engine->lock);
     return found;
 }
 
@@ -309,13 +319,30 @@ static go_compiled *build(go_engine *engine, go_origin origin, const go_rest *re
     }
     if (compiled->plan)
         compile(engine, compiled);
-    add_stage(engine, compiled);
     return compiled;
 }
 
-static void unlock(void *mutex)
+/* If a file changes meanwhile, that is the reason for whatever else went wrong. Any weights that
+ * were packed from it stay unused, as no stage is ever built again. */
+static go_compiled *build_from_files(go_engine *engine, go_origin origin, const go_rest *rest,
+                                     const go_tensor *slots)
 {
-    pthread_mutex_unlock(mutex);
+    const go_mappings files = engine->model ? engine->model->mappings : (go_mappings){ 0 };
+    go_mappings_check(files);
+    go_arena *owner = go_arena_new();
+    go_compiled *volatile compiled = NULL;
+    go_frame frame;
+    GO_TRY (&frame, NULL) {
+        compiled = build(engine, origin, rest, slots);
+        go_arena_give(compiled->arena, owner);
+    }
+    const graphopt_status status = go_leave(&frame);
+    go_mappings_check(files);
+    if (status != GRAPHOPT_OK)
+        go_fail(status, "%s", go_last_error());
+    add_stage(engine, compiled);
+    go_arena_free(owner);
+    return compiled;
 }
 
 go_compiled *go_engine_acquire(go_engine *engine, go_origin origin, const go_rest *rest,
@@ -325,18 +352,18 @@ go_compiled *go_engine_acquire(go_engine *engine, go_origin origin, const go_res
     if (compiled)
         return compiled;
     go_arena *holding = go_arena_new();
-    pthread_mutex_lock(&engine->building);
-    go_arena_defer(holding, unlock, &engine->building);
+    go_long_lock_hold(holding, &engine->building);
+    recover_from_fork(engine);
     compiled = find(engine, origin, slots);
     if (!compiled)
-        compiled = build(engine, origin, rest, slots);
+        compiled = build_from_files(engine, origin, rest, slots);
     go_arena_free(holding);
     return compiled;
 }
 
 void go_engine_release(go_engine *engine, go_compiled *compiled)
 {
-    pthread_mutex_lock(&engine->lock);
+    go_lock_take(&engine->lock);
     compiled->users--;
-    pthread_mutex_unlock(&engine->lock);
+    go_lock_release(&engine->lock);
 }

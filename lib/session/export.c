@@ -252,6 +252,7 @@ static void improve(const job *j)
 go_onnx_model *go_export(go_arena *arena, const go_onnx_model *model,
                          const go_export_options *options)
 {
+    go_mappings_check(model->mappings);
     go_arena *scratch = go_arena_new();
     go_onnx_model *out = go_onnx_copy(arena, model);
     update_ir_version(out);
@@ -266,9 +267,11 @@ go_onnx_model *go_export(go_arena *arena, const go_onnx_model *model,
     go_namer values = { arena };
     go_namer_take_values(&values, &out->graph);
     const go_search_options search = without_siblings(scratch, options->search);
-    improve(&(job){ out, &values, renumbered(scratch, search, &model->graph, &out->graph) });
+    improve(&(job){ out, &values, renumbered(scratch, search, &model->graph, &out->graph),
+                    SPARE_BYTES });
     drop_unused_functions(scratch, out);
     go_onnx_check(out);
+    go_mappings_check(model->mappings);
     go_arena_free(scratch);
     return out;
 }

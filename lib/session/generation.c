@@ -9,6 +9,7 @@ struct go_generation {
     int holders;
     go_table users; /* From a recipe's fingerprint to the number of plans' buffers that hold it. */
     size_t used_bytes, all_bytes;
+    bool abandoned;
 };
 
 typedef struct constant {
@@ -32,7 +33,7 @@ go_generation *go_generation_new(const go_target *target)
 
 void go_generation_release(go_generation *generation)
 {
-    if (generation && !--generation->holders)
+    if (generation && !generation->abandoned && !--generation->holders)
         go_arena_free(generation->arena);
 }
 
@@ -55,7 +56,7 @@ static void count_user(go_generation *generation, constant used, int change)
 static void leave(void *object)
 {
     const membership *member = object;
-    for (int i = 0; i < member->counted.count; i++)
+    for (int i = 0; i < member->counted.count && !member->generation->abandoned; i++)
         count_user(member->generation, member->counted.at[i], -1);
     go_generation_release(member->generation);
 }
@@ -81,6 +82,11 @@ go_weights *go_generation_join(go_arena *arena, go_generation *generation, const
 
 bool go_generation_is_spent(const go_generation *generation)
 {
-    return generation->all_bytes - generation->used_bytes >
-           TOLERATED_BYTES + generation->used_bytes / 4;
+    return generation->abandoned || generation->all_bytes - generation->used_bytes >
+                                        TOLERATED_BYTES + generation->used_bytes / 4;
+}
+
+void go_generation_abandon(go_generation *generation)
+{
+    generation->abandoned = true;
 }

@@ -19,4 +19,8 @@ go_weights *go_generation_join(go_arena *arena, go_generation *generation, const
 
 bool go_generation_is_spent(const go_generation *generation);
 
+/* For one that may be half changed. It is spent, and is never touched again, not even to be freed;
+ * the plans that have joined it still run. */
+void go_generation_abandon(go_generation *generation);
+
 #endif

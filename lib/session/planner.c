@@ -97,6 +97,7 @@ go_planned go_plan_graph(go_arena *arena, go_arena *scratch, go_graph *graph,
 go_planned go_plan_model(go_arena *arena, const go_onnx_model *model, const go_type *types,
                          int n_types, const go_target *target, const go_engine_options *options)
 {
+    go_mappings_check(model->mappings);
     const go_lowered *lowered = go_lower(go_graph_new(arena), model, types, n_types);
     bool runnable = true;
     for (int i = 0; i < model->graph.nodes.count; i++)
@@ -104,6 +105,7 @@ go_planned go_plan_model(go_arena *arena, const go_onnx_model *model, const go_t
     go_engine_options given = options ? *options : (go_engine_options){ 0 };
     given.tune &= runnable;
     go_planned planned = go_plan_graph(arena, arena, lowered->graph, target, &given);
+    go_mappings_check(model->mappings);
     planned.lowered = lowered;
     planned.runnable = runnable;
     return planned;

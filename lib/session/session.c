@@ -132,8 +132,13 @@ static void launch(go_session *session, const go_compiled *compiled)
     const bool timed = options && options->timed;
     if (timed)
         GO_RESERVE(session->arena, &session->step_ns, plan->steps.count + 1);
+    const go_backend *backend = go_engine_target(session->engine)->backend;
+    const go_mappings files =
+        backend->files_of ? backend->files_of(compiled->executable) : (go_mappings){ 0 };
+    go_mappings_check(files); /* A host may have replaced the handler of SIGBUS. */
     const graphopt_status status =
         try_steps(session, compiled, 0, plan->steps.count, timed ? session->step_ns.at : NULL);
+    go_mappings_check(files);
     if (status == GRAPHOPT_ERR_INVALID)
         blame(session, compiled);
     if (status != GRAPHOPT_OK)
@@ -160,6 +165,9 @@ static void execute(go_level *level, const go_compiled *compiled)
         launch(session, compiled);
     else if (part->writes.count)
         interpret(part->graph, session->inputs.at, session->outputs.at);
+    /* The interpreter reads all its weights where they lie. */
+    if (part->graph && go_engine_model(session->engine))
+        go_mappings_check(go_engine_model(session->engine)->mappings);
 }
 
 void go_level_run(go_level *level, go_origin origin, const go_rest *rest, int n_outputs)

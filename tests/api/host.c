@@ -191,7 +191,7 @@ GO_TEST(a_host_lends_its_threads_and_the_session_starts_none)
 static bool count_down(void *left, const char *task, double fraction)
 {
     ck_assert(*task && fraction >= 0 && fraction <= 1);
-    return (*(int *)left)-- != 0;
+    return !strcmp(task, "working") || (*(int *)left)-- != 0; /* That one comes by the clock. */
 }
 
 GO_TEST(the_host_may_cancel_and_then_try_again)

@@ -1,5 +1,7 @@
 /* The diagrams, the e-graph's dump, and the GPU's source. */
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "command/harness.h"
 #include "support/folder.h"
@@ -190,4 +192,18 @@ GO_TEST(a_gpu_is_planned_for_and_its_source_written_on_any_machine)
     ASSERT_HAS(read_text(arena, go_format(arena, "out/%.*s", (int)strcspn(listing, " "), listing)),
                "__global__");
     ASSERT_HAS(printed(graphopt(arena, "explain net.onnx Conv_a0 --target h100")), "chosen");
+}
+
+/* This `dot` sends the signal while the picture is open. */
+GO_TEST_EACH(a_signal_ends_the_command_and_leaves_no_part_of_a_file, 2)
+{
+    const int number = i ? SIGTERM : SIGINT;
+    enter_studio(arena);
+    save_text("dot", go_format(arena, "#!/bin/sh\nkill -%d $PPID\n", number));
+    ck_assert_int_eq(chmod("dot", 0700), 0);
+    setenv("PATH", ".", 1);
+    signal(number, SIG_DFL);
+    ck_assert_int_eq(graphopt(arena, "mlp.onnx @ --dump-dot=out --render svg").status,
+                     128 + number);
+    ck_assert_str_eq(go_test_listing(arena, "out"), "input.dot");
 }

@@ -61,3 +61,31 @@ GO_TEST(a_forked_child_does_the_work_alone)
     ck_assert_int_eq(waitpid(child, &status, 0), child);
     ck_assert_int_eq(status, 0);
 }
+
+static bool refuse(void *user, const char *task, double fraction)
+{
+    (void)user, (void)task, (void)fraction;
+    return false;
+}
+
+static void slow_task(const void *count, int64_t index, const go_cpu_worker *worker)
+{
+    (void)index, (void)worker;
+    atomic_fetch_add((atomic_int *)count, 1);
+    usleep(1000);
+}
+
+GO_TEST_EACH(a_cancelled_job_leaves_its_other_tasks, 2)
+{
+    enum { TASKS = 20000 };
+    static atomic_int count;
+    go_cpu_pool *pool = go_cpu_pool_new(arena, 1 + 2 * i, NULL);
+    const go_host host = { .progress = refuse, .progress_gap_ns = 1, .polled = true };
+    go_frame frame;
+    count = 0;
+    GO_TRY (&frame, &host)
+        go_cpu_parallel(go_cpu_pool_worker(pool, 0), TASKS, slow_task, &count);
+    ck_assert_int_eq(go_leave(&frame), GRAPHOPT_ERR_CANCELLED);
+    ck_assert_int_lt(count, TASKS);
+    ck_assert(runs_each_task_once(pool, MOST_TASKS));
+}

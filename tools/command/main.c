@@ -30,9 +30,32 @@ static int obey(const char *const *arguments, int count)
     return status;
 }
 
+static void on_ending_signal(int number)
+{
+    go_files_abandon();
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    signal(number, SIG_DFL);
+    raise(number);
+    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+}
+
+/* They still end the command at once, and by that signal. One that is ignored stays so. */
+static void clean_up_on_signals(void)
+{
+    static const int numbers[] = { SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM };
+    struct sigaction action = { .sa_handler = on_ending_signal }, before;
+    sigfillset(&action.sa_mask);
+    for (int i = 0; i < GO_COUNT(numbers); i++)
+        if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+            sigaction(numbers[i], &action, NULL);
+}
+
 int main(int argc, char **argv)
 {
     signal(SIGXFSZ, SIG_IGN); /* A file past its limit is a failed write, which is cleaned up. */
+    clean_up_on_signals();
     volatile int status = 0;
     go_frame frame;
     GO_TRY (&frame, &terminal_host)

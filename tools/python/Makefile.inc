@@ -3,6 +3,7 @@ EXTRA_DIST += pyproject.toml \
 	tools/python/graphopt/__init__.py \
 	tools/python/graphopt/_engine.py \
 	tools/python/graphopt/_errors.py \
+	tools/python/graphopt/_interrupts.py \
 	tools/python/graphopt/_library.py \
 	tools/python/graphopt/_model.py \
 	tools/python/graphopt/_plan.py \
@@ -33,6 +34,7 @@ EXTRA_DIST += pyproject.toml \
 	tools/python/tests/support.py \
 	tools/python/tests/test_backend.py \
 	tools/python/tests/test_gpu.py \
+	tools/python/tests/test_interrupts.py \
 	tools/python/tests/test_operators.py \
 	tools/python/tests/test_race.py \
 	tools/python/tests/test_session.py \

@@ -81,4 +81,5 @@ const go_backend go_cpu_backend = {
     .new_runner = go_cpu_new_runner,
     .run = go_cpu_run_steps,
     .read_arena = go_cpu_read_arena,
+    .files_of = go_cpu_files_of,
 };

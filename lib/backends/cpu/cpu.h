@@ -14,7 +14,8 @@
 
 extern const go_backend go_cpu_backend;
 
-/* The physical cores that this process may use: its affinity mask, cut to its cgroup's quota. */
+/* The physical cores that this process may use: go_allowed_processors(), cut to its cgroup's quota.
+ */
 int go_cpu_default_threads(void);
 
 go_short_text go_cpu_processor(void); /* This processor's name. */

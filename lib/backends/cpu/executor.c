@@ -22,6 +22,7 @@ struct go_executable {
     const go_plan *plan;
     launch *launches;
     const void **plain;
+    go_mappings files;
     size_t shared_at, threads_at, bases_at, size_bytes;
     size_t scratch_bytes, thread_bytes; /* Of one thread: without its slots, and with them. */
 };
@@ -98,6 +99,7 @@ go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go
     for (int i = 0; i < plan->steps.count; i++)
         made->launches[i] = prepare(&setup, &plan->steps.at[i].kernel);
     go_cpu_loader_finish(setup.loader);
+    made->files = go_cpu_loader_files(arena, setup.loader);
     go_arena_free(temporary);
 
     made->scratch_bytes = after(0, setup.thread_bytes, 1);
@@ -184,6 +186,7 @@ static void run_launches(const go_cpu_worker *caller, const launch *launches, in
                          double *step_ns)
 {
     for (int i = first; i < end; i++) {
+        go_poll();
         const double start_ns = step_ns ? go_now_ns() : 0;
         go_float_mode_set(launches[i].mode);
         launches[i].family->run(launches[i].prepared, caller);
@@ -212,4 +215,9 @@ void go_cpu_read_arena(go_runner *runner, size_t offset_bytes, size_t size_bytes
 {
     if (size_bytes)
         memcpy(to, runner->memory + offset_bytes, size_bytes);
+}
+
+go_mappings go_cpu_files_of(const go_executable *executable)
+{
+    return executable->files;
 }

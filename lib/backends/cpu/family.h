@@ -94,7 +94,8 @@ typedef struct go_cpu_worker {
 typedef void go_cpu_task(const void *argument, int64_t index, const go_cpu_worker *worker);
 
 /* Runs tasks 0 up to `n_tasks`, and returns when all are done. Each thread starts on its own
- * stretch, in order, and then takes from the ends of others'. One task runs on the caller. */
+ * stretch, in order, and then takes from the ends of others'. One task runs on the caller. It
+ * fails if the host cancels. */
 void go_cpu_parallel(const go_cpu_worker *caller, int64_t n_tasks, go_cpu_task *task,
                      const void *argument);
 

@@ -1,11 +1,11 @@
 /* What the operating system says about this machine and this process's share of it. */
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "backends/cpu/machine.h"
+#include "base/thread.h"
 
 enum { LINE_BYTES = 512, PATH_BYTES = 1024 };
 
@@ -90,9 +90,8 @@ static int count_cores(const cpu_set_t *allowed)
 int go_cpu_default_threads(void)
 {
     cpu_set_t allowed;
-    const long cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                           ? count_cores(&allowed)
-                           : sysconf(_SC_NPROCESSORS_ONLN);
+    const long cores =
+        go_allowed_processors(&allowed) ? count_cores(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
     const int most = (int)go_max(go_min(cores, GO_CPU_MAX_THREADS), 1);
     return within_quota(within_quota(most, "/sys/fs/cgroup", "0::"), "/sys/fs/cgroup/cpu",
                         "cpuacct:");

@@ -8,13 +8,13 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "backends/cpu/float_mode.h"
 #include "base/clock.h"
+#include "base/thread.h"
 
 enum {
     SPINS_PER_YIELD = 256,
@@ -32,10 +32,12 @@ typedef struct job {
     const void *argument;
     int64_t first; /* Added to the numbers in the ranges. */
     go_float_mode mode;
+    const go_frame *frame; /* The caller's. Only the thread that is in it asks the host. */
 } job;
 
 struct go_cpu_pool {
     job job;
+    atomic_bool cancelled; /* The job's remaining tasks are counted as done, and not run. */
     _Atomic int64_t unfinished;
     _Alignas(GO_CACHE_LINE_BYTES) member *members;
     int threads, started;
@@ -68,14 +70,18 @@ static void work(void *argument, int thread)
 {
     go_cpu_pool *pool = argument;
     const go_float_mode own_mode = go_float_mode_get();
+    const go_frame *own_frame = go_current_frame();
     int64_t done = 0;
     for (int i = 0; i < pool->threads; i++) {
         member *from = &pool->members[(thread + i) % pool->threads];
         for (int64_t index; (index = claim(from, i == 0)) >= 0; done++) {
             if (!done)
                 go_float_mode_set(pool->job.mode);
-            pool->job.task(pool->job.argument, pool->job.first + index,
-                           &pool->members[thread].worker);
+            else if (own_frame == pool->job.frame && go_is_cancelled())
+                atomic_store_explicit(&pool->cancelled, true, memory_order_relaxed);
+            if (!atomic_load_explicit(&pool->cancelled, memory_order_relaxed))
+                pool->job.task(pool->job.argument, pool->job.first + index,
+                               &pool->members[thread].worker);
         }
     }
     if (done) {
@@ -141,6 +147,7 @@ static void wake_sleepers(go_cpu_pool *pool)
 static void run_job(go_cpu_pool *pool, job next, int64_t n_tasks)
 {
     pool->job = next;
+    atomic_store_explicit(&pool->cancelled, false, memory_order_relaxed);
     atomic_store_explicit(&pool->unfinished, n_tasks, memory_order_relaxed);
     for (int i = pool->threads; i-- > 0;) {
         const uint64_t first = (uint64_t)go_cpu_cut(n_tasks, pool->threads, i);
@@ -164,13 +171,19 @@ void go_cpu_parallel(const go_cpu_worker *caller, int64_t n_tasks, go_cpu_task *
 {
     go_cpu_pool *pool = caller->pool;
     if (n_tasks == 1 || pool->threads == 1) {
-        for (int64_t i = 0; i < n_tasks; i++)
+        for (int64_t i = 0; i < n_tasks; i++) {
+            if (i)
+                go_poll();
             task(argument, i, caller);
+        }
         return;
     }
-    for (int64_t first = 0; first < n_tasks; first += INT32_MAX)
-        run_job(pool, (job){ task, argument, first, go_float_mode_get() },
+    for (int64_t first = 0; first < n_tasks; first += INT32_MAX) {
+        run_job(pool, (job){ task, argument, first, go_float_mode_get(), go_current_frame() },
                 go_min(n_tasks - first, INT32_MAX));
+        if (atomic_load_explicit(&pool->cancelled, memory_order_relaxed))
+            go_poll();
+    }
 }
 
 static void close_pool(void *object)
@@ -186,19 +199,14 @@ static void close_pool(void *object)
     pthread_mutex_destroy(&pool->lock);
 }
 
-/* The threads block every signal, so that the host's handlers run on the host's threads. */
 static void start_threads(go_cpu_pool *pool)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = 0;
     while (!error && pool->started < pool->threads - 1) {
         member *next = &pool->members[pool->started + 1];
-        error = pthread_create(&next->thread, NULL, thread_main, next);
+        error = go_thread_start(&next->thread, thread_main, next);
         pool->started += !error;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error)
         go_fail(GRAPHOPT_ERR_NOMEM, "cannot start %d threads: %s; ask for fewer", pool->threads,
                 strerror(error));

@@ -9,6 +9,7 @@
 #include "backends/cpu/packed_file.h"
 #include "base/file.h"
 #include "base/number.h"
+#include "base/thread.h"
 #include "graph/evaluate.h"
 
 enum {
@@ -47,6 +48,7 @@ struct go_cpu_loader {
     const go_plan *plan;
     const go_host *host;
     GO_VEC(order) orders;
+    go_mappings files;
     size_t ordered_bytes;
     int n_requests;
     atomic_int next_order;
@@ -162,8 +164,10 @@ const void *go_cpu_load_plain(go_cpu_loader *loader, int buffer)
     const size_t size_bytes = go_type_bytes(&node->type);
     /* Of a large table, such as an embedding, a run may read only a few rows. */
     if (node->op == GO_OP_CONST && size_bytes >= HUGE_PAGE_BYTES &&
-        (uintptr_t)node->data % go_dtype_bytes(node->type.dtype) == 0)
+        (uintptr_t)node->data % go_dtype_bytes(node->type.dtype) == 0) {
+        go_mappings_add(loader->arena, &loader->files, node->data);
         return node->data;
+    }
 
     const int64_t key = (int64_t)node->fingerprint;
     form *plain = find_form(loader, &key, 1, size_bytes);
@@ -222,6 +226,7 @@ const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
     const void *saved = go_cpu_packed_file_find(loader->weights->packed_file, request);
     if (saved) {
         evict(node);
+        go_mappings_add(loader->arena, &loader->files, saved);
         return saved;
     }
 
@@ -284,7 +289,7 @@ static void fill_in_parallel(go_cpu_loader *loader, int threads)
     helpers->loader = loader;
     go_arena_defer(arena, dismiss, helpers);
     while (helpers->count < threads - 1 &&
-           pthread_create(&helpers->thread[helpers->count], NULL, help, loader) == 0)
+           go_thread_start(&helpers->thread[helpers->count], help, loader) == 0)
         helpers->count++;
     fill_orders(loader, true);
     go_arena_free(arena);
@@ -308,4 +313,11 @@ void go_cpu_loader_finish(go_cpu_loader *loader)
     loader->orders.count = left;
     atomic_store(&loader->next_order, 0);
     fill_orders(loader, true);
+}
+
+go_mappings go_cpu_loader_files(go_arena *arena, const go_cpu_loader *loader)
+{
+    const int count = loader->files.count;
+    return (go_mappings){ go_copy(arena, loader->files.at, (size_t)count * sizeof(go_mapping *)),
+                          count, count };
 }

@@ -41,4 +41,7 @@ bool go_cpu_holds_packed(const go_cpu_loader *loader, const go_operand *operand,
 /* Computes and packs all that was asked for, on as many threads as the target has. */
 void go_cpu_loader_finish(go_cpu_loader *loader);
 
+/* The mapped files that any of the addresses given out lie in. */
+go_mappings go_cpu_loader_files(go_arena *arena, const go_cpu_loader *loader);
+
 #endif

@@ -240,6 +240,8 @@ GO_REFERENCE(map)
     for (go_walk walk = go_walk_start(views, n_in); walk.done < walk.total; go_walk_next(&walk))
         for (int64_t i = map_floats(op, in, &walk, out); i < walk.length; i += GO_BLOCK) {
             const int64_t count = go_min(GO_BLOCK, walk.length - i);
+            if (count == GO_BLOCK)
+                go_poll();
             for (int v = 0; v < n_in; v++) {
                 const int64_t first = walk.at[v] + i * walk.step[v];
                 if (real)

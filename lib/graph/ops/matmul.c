@@ -30,6 +30,7 @@ typedef double pair __attribute__((vector_size(16), aligned(8), may_alias));
 
 void go_multiply_panel(const double *a, int64_t m, int64_t k, const double *panel, double *out)
 {
+    go_poll();
     /* Two rows at a time keep enough sums in flight. An odd last row is done twice. */
     for (int64_t row = 0; row < m; row += 2) {
         const int64_t rows[] = { row, go_min(row + 1, m - 1) };
@@ -73,6 +74,7 @@ static void multiply_integers(go_arena *arena, const product *p, const go_tensor
     int64_t *a = GO_NEW(arena, int64_t, p->m * p->k), *b = GO_NEW(arena, int64_t, p->k);
     go_load_ints(&in[0], p->at[0], 1, p->m * p->k, a);
     for (int64_t column = 0; column < p->n; column++) {
+        go_poll();
         go_load_ints(&in[1], p->at[1] + column, p->n, p->k, b);
         for (int64_t row = 0; row < p->m; row++) {
             uint64_t sum = 0;
@@ -118,6 +120,7 @@ static double determinant(double *a, int64_t n)
 {
     double result = 1;
     for (int64_t i = 0; i < n && result != 0; i++) {
+        go_poll();
         int64_t pivot = i;
         for (int64_t row = i + 1; row < n; row++)
             pivot = fabs(a[row * n + i]) > fabs(a[pivot * n + i]) ? row : pivot;

@@ -220,6 +220,7 @@ GO_REFERENCE(pool)
     const double *x = load_reals(arena, in, 0, go_type_count(&in->type));
     int64_t *pixel = GO_NEW(arena, int64_t, s.n_taps);
     for (int64_t point = 0; point < s.n_points; point++) {
+        go_poll();
         const int64_t padded = locate_taps(&s, point, pixel, 1);
         for (int64_t plane = 0; plane < go_extent(&out->type, 0, 2); plane++) {
             double largest = -INFINITY, sum = 0, count = 0;

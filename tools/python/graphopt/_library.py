@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphopt._errors import BY_STATUS, Error, UsageError
+from graphopt._interrupts import INTERVAL_MS, Progress, progress, take_exception, watch
 
 # By the names that NumPy and PyTorch share.
 DTYPES = {
@@ -72,12 +73,14 @@ class Host(ctypes.Structure):
         ("allocate", c_void_p),
         ("release", c_void_p),
         ("log", _Log),
-        ("progress", c_void_p),
+        ("progress", Progress),
         ("parallel", c_void_p),
+        ("progress_interval_ms", c_double),
     ]
 
 
 _STATUS = object()
+_CANCELLED = 8
 _P = c_void_p
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result, then the arguments.
     "version": (c_char_p,),
@@ -124,6 +127,8 @@ def encode(text: str) -> bytes:
 
 
 def _raise_on_failure(status: Any, *_: Any) -> Any:
+    if watch.caught or status == _CANCELLED:
+        raise take_exception()
     if status:
         raise BY_STATUS.get(status, Error)(c.graphopt_last_error().decode(errors="replace"))
 
@@ -154,7 +159,13 @@ _log = _Log(lambda _, message: logger.warning("graphopt: %s", message.decode(err
 
 
 def new_host(**fields: object) -> Host:
-    return Host(struct_size=ctypes.sizeof(Host), log=_log, **fields)
+    return Host(
+        struct_size=ctypes.sizeof(Host),
+        log=_log,
+        progress=progress,
+        progress_interval_ms=INTERVAL_MS,
+        **fields,
+    )
 
 
 HOST = new_host()
