@@ -29,12 +29,22 @@ AC_ARG_WITH([graphviz],
 AS_IF([test "$with_graphviz" != no], [
     GO_NEED([CGRAPH], [libcgraph], [libgraphviz-dev])
     AC_DEFINE([HAVE_GRAPHVIZ], [1], [Whether diagrams can be drawn.])
+    libs_before=$LIBS
+    LIBS="$CGRAPH_LIBS $LIBS"
+    dnl New in Graphviz 13.
+    AC_CHECK_FUNCS([agsafeset_html])
+    LIBS=$libs_before
     AC_SUBST([CGRAPH_MODULE], [libcgraph])])
 AM_CONDITIONAL([GRAPHVIZ], [test "$with_graphviz" != no])
 
-AC_PATH_PROG([PROTOC_C], [protoc-c])
+dnl From protobuf-c 1.5 there may be only a plug-in for protoc, and protoc-c is deprecated.
+AC_PATH_PROG([PROTOC], [protoc])
+AC_PATH_PROG([PROTOC_GEN_C], [protoc-gen-c])
+AS_IF([test -n "$PROTOC" && test -n "$PROTOC_GEN_C"],
+    [PROTOC_C="$PROTOC --plugin=protoc-gen-c=$PROTOC_GEN_C"],
+    [AC_PATH_PROG([PROTOC_C], [protoc-c])])
 AS_IF([test -z "$PROTOC_C"],
-    [AC_MSG_ERROR([protoc-c is missing; install the package protobuf-c-compiler])])
+    [AC_MSG_ERROR([protoc-c, or protoc with protoc-gen-c, is missing; install the packages protobuf-c-compiler and protobuf-compiler])])
 AC_ARG_WITH([onnx-proto],
     [AS_HELP_STRING([--with-onnx-proto=FILE], [the ONNX schema (/usr/include/onnx/onnx.proto)])],
     [ONNX_PROTO=$withval], [ONNX_PROTO=/usr/include/onnx/onnx.proto])

@@ -16,6 +16,14 @@ lib_libinternal_la_SOURCES += \
 
 if GRAPHVIZ
 lib_libinternal_la_SOURCES += lib/report/dot_cgraph.c
+
+# It links only what it needs, so that it is quick to build against another Graphviz.
+check_PROGRAMS += tests/report/dot
+tests_report_dot_SOURCES = tests/report/dot.c tests/support/test.c
+tests_report_dot_CPPFLAGS = $(AM_CPPFLAGS)
+tests_report_dot_DEPENDENCIES = lib/report/dot_cgraph.lo lib/report/drawing.lo \
+	lib/base/arena.lo lib/base/error.lo lib/base/lock.lo lib/base/text.lo
+tests_report_dot_LDADD = $(tests_report_dot_DEPENDENCIES) $(CGRAPH_LIBS) $(CHECK_LIBS) -lm
 else
 lib_libinternal_la_SOURCES += lib/report/dot_none.c
 endif

@@ -19,15 +19,23 @@ static void set_defaults(Agraph_t *root, int kind, go_look look)
         agattr(root, kind, (char *)look[0], (char *)look[1]);
 }
 
-/* Labels start with '<', which no other string holds: libcgraph would take an equal one for markup.
- */
-static void decorate(Agraph_t *root, void *object, const go_mark *mark)
+/* Labels start with '<', which no other string holds: before Graphviz 13, libcgraph would take an
+ * equal one for markup. */
+static void set_label(void *object, const char *markup)
 {
-    if (mark->label) {
-        char *label = agstrdup_html(root, (char *)mark->label);
-        agsafeset(object, "label", label, "");
-        agstrfree(root, label);
-    }
+#ifdef HAVE_AGSAFESET_HTML
+    agsafeset_html(object, "label", markup, "");
+#else
+    char *label = agstrdup_html(agroot(object), (char *)markup);
+    agsafeset(object, "label", label, "");
+    agstrfree(agroot(object), label);
+#endif
+}
+
+static void decorate(void *object, const go_mark *mark)
+{
+    if (mark->label)
+        set_label(object, mark->label);
     if (mark->tooltip)
         agsafeset(object, "tooltip", (char *)mark->tooltip, "");
     for (go_look look = mark->look; look && *look; look += 2)
@@ -60,7 +68,7 @@ static bool write_drawing(const go_drawing *drawing, void **objects, FILE *strea
         if (i > 0)
             made = (objects[i] = make_object(objects, &drawing->marks.at[i], i)) != NULL;
         if (made)
-            decorate(root, objects[i], &drawing->marks.at[i]);
+            decorate(objects[i], &drawing->marks.at[i]);
     }
     made = made && agwrite(root, stream) == 0;
     agclose(root);
