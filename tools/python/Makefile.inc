@@ -12,6 +12,7 @@ EXTRA_DIST += pyproject.toml \
 	tools/python/graphopt/torch/__init__.py \
 	tools/python/graphopt/torch/_compiled.py \
 	tools/python/graphopt/torch/_executor.py \
+	tools/python/graphopt/torch/_expand.py \
 	tools/python/graphopt/torch/_graph.py \
 	tools/python/graphopt/torch/_ops/__init__.py \
 	tools/python/graphopt/torch/_ops/elementwise.py \

@@ -1,4 +1,5 @@
 import copy
+import ctypes
 import gc
 import os
 import subprocess
@@ -91,6 +92,17 @@ def test_autocast():
     assert_all_ran_in_graphopt()
 
 
+def test_a_graph_that_enters_modes():
+    def f(x):
+        with torch.inference_mode(), torch.autocast("cpu"):
+            y = torch.einsum("ji,jk", x, x)  # Autocast has a rule only for a part of it.
+            y[0] += 1
+        return y + 1
+
+    x = torch.eye(3)
+    assert_agree(compiled(f)(x), f(x))
+
+
 def test_a_random_number_that_is_not_used():
     assert compiled(lambda x: (torch.rand([]), x + 1)[1])(torch.ones(())) == 2
     assert_all_ran_in_graphopt()
@@ -117,6 +129,55 @@ def test_results_share_memory_as_in_eager():
         each[1].add_(10)
         each[2].mul_(3)
     assert_agree(*results)
+    assert_all_ran_in_graphopt()
+
+
+def idle_dropout(x):
+    y = x * 2
+    nn.functional.dropout(x, 0.2, training=False).relu_()
+    return y, nn.functional.dropout(y, 0.2, training=False)[1:], x + 1
+
+
+def gaps(x):
+    padded = torch.empty_strided((3, 4), (8, 1)).copy_(x * 2)
+    return padded, padded[1], (x + 1)[:, ::2], (x - 1).unfold(1, 2, 1)
+
+
+def repeats(x):
+    return x.sum(0).expand(5, 4), (x * 2)[:, None]
+
+
+def written_in_another_order(x):
+    y = x.T.contiguous().T
+    y += x
+    y[1].lerp_(x[0], 0.5)
+    y.diagonal().neg_()
+    y[-2:, -1] = 7
+    return y, *y.T.chunk(2), *(x * 3).unbind(1)
+
+
+@pytest.mark.parametrize("f", [idle_dropout, gaps, repeats, written_in_another_order])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_strides_and_sharing_are_those_of_eager(f, dynamic):
+    def layout(tensors):
+        memories = [each.untyped_storage().data_ptr() for each in tensors]
+        return [each.stride() for each in tensors], [*map(memories.index, memories)]
+
+    x = torch.randn(3, 4)
+    y = x.clone()
+    ours, eager = (*compiled(f, dynamic=dynamic)(x), x), (*f(y), y)
+    assert_agree(ours, eager)
+    assert layout(ours) == layout(eager)
+    assert_all_ran_in_graphopt()
+
+
+def test_views_of_inputs_that_shared_memory_only_at_first():
+    def f(a, b):
+        return a[1:], b[1:], a + b
+
+    fast = compiled(f)
+    for given in (torch.randn(2, 3).unbind(), (torch.randn(3), torch.randn(3))):
+        assert_agree(fast(*given), f(*given))
     assert_all_ran_in_graphopt()
 
 
@@ -149,13 +210,23 @@ def through_numpy(model):
     model[5].bias.detach().numpy()[2] = 7
 
 
+def one_element_through_data(model):
+    model[0].weight.data.view(-1)[1] += 5
+
+
+def one_element_through_numpy(model):
+    model[0].weight.detach().numpy().flat[1] += 5
+
+
 def new_data(model):
     model[5].weight.data = torch.randn(5, 8)
 
 
-@pytest.mark.parametrize(
-    "change", [load, assign, one_element, buffer, training, through_data, through_numpy, new_data]
-)
+CHANGES = [load, assign, one_element, buffer, training, through_data, new_data]
+CHANGES += [one_element_through_data]
+
+
+@pytest.mark.parametrize("change", [*CHANGES, through_numpy, one_element_through_numpy])
 def test_changed_weights_are_noticed(change, executors):
     model, x = network(), images()
     fast = compiled(model)
@@ -193,11 +264,44 @@ def test_a_cache_that_one_graph_writes_and_another_reads(made_in_inference_mode)
     assert_all_ran_in_graphopt()
 
 
-def test_refresh_finds_what_sampling_misses():
+@pytest.mark.parametrize("calls_before", [0, 1])
+def test_a_weight_that_numpy_holds_is_read_at_each_run(calls_before):
     model, x = network(), images()
     fast = compiled(model)
+    for _ in range(calls_before):
+        fast(x)
+    array = model[0].weight.detach().numpy()
+    with pytest.warns(graphopt.FallbackWarning, match="1 weights in memory that PyTorch shares"):
+        for _ in range(3):
+            assert_agree(fast(x), model(x))
+            array.flat[1] += 5
+
+
+def test_weights_that_are_only_read_are_packed_once(executors):
+    model, x = network(), images()
+    fast, kept = compiled(model), model.state_dict()
+    for _ in range(3):
+        assert_agree(fast(x), model(x))
+        assert kept["0.weight"].numpy().any()
+        kept = {name: each.clone() for name, each in kept.items()}
+    assert len(executors) == 1
+
+
+def test_a_weight_that_moves_is_not_read_where_it_was():
+    table = nn.Embedding(5, 3)
+    fast, rows = compiled(table), torch.arange(5)
+    fast(rows)
+    old, table.weight.data = table.weight.data, table.weight.data.clone()
+    old.zero_()
+    assert_agree(fast(rows), table(rows))
+
+
+def test_refresh_finds_a_write_through_an_old_address():
+    model, x = network(), images()
+    element = ctypes.c_float.from_address(model[0].weight.data_ptr())
+    fast = compiled(model)
     fast(x)
-    model[0].weight.data.view(-1)[1] += 5
+    element.value += 5
     graphopt.torch.refresh()
     assert_agree(fast(x), model(x))
 
@@ -242,13 +346,16 @@ def test_the_check_does_not_repeat_a_write():
     assert_all_ran_in_graphopt()
 
 
-def test_a_write_to_inputs_that_overlap_runs_in_pytorch():
+@pytest.mark.parametrize("apart_at_first", [False, True])
+def test_a_write_to_inputs_that_overlap_runs_in_pytorch(apart_at_first):
     def f(a, b):
         return a.add_(1) + b
 
-    x, y = torch.zeros(4), torch.zeros(4)
+    fast, x, y = compiled(f, {"check": False}), torch.zeros(4), torch.zeros(4)
+    if apart_at_first:
+        fast(torch.zeros(3), torch.zeros(3))
     with pytest.warns(graphopt.FallbackWarning, match="memory another input shares"):
-        assert_agree(compiled(f, {"check": False})(x[:3], x[1:]), f(y[:3], y[1:]))
+        assert_agree(fast(x[:3], x[1:]), f(y[:3], y[1:]))
 
 
 def test_it_runs_on_pytorchs_threads():
@@ -316,6 +423,30 @@ def test_a_bad_input_raises_pytorchs_error_and_changes_nothing():
     with pytest.raises(IndexError):
         fast(torch.tensor([9]))
     assert_agree(fast(torch.tensor([3])), model(torch.tensor([3])))
+    assert_all_ran_in_graphopt()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, i: nn.functional.embedding(i, x),
+        lambda x, i: nn.functional.cross_entropy(x, i),
+        lambda x, i: nn.functional.one_hot(i, 4),
+        lambda x, i: x.index_select(1, i.int()),
+        lambda x, i: x.gather(1, i[None]),
+        lambda x, i: x.scatter(1, i[None], 2.0),
+        lambda x, i: x.index_add(0, i, x),
+        lambda x, i: x.index_copy(0, i, x),
+    ],
+)
+def test_an_index_that_eager_refuses(f):
+    fast, x, i = compiled(f, {"check": False}), torch.randn(4, 4), torch.tensor([2, 0, 3, 1])
+    for wrong in (i - 1, i + 1):
+        with pytest.raises((IndexError, RuntimeError)) as eager:
+            f(x, wrong)
+        with pytest.raises(eager.type):
+            fast(x, wrong)
+    assert_agree(fast(x, i), f(x, i))
     assert_all_ran_in_graphopt()
 
 

@@ -7,23 +7,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import FORCED, assert_agree, assert_all_ran_in_graphopt, compiled, rows
-from test_backend import (
-    assign,
-    buffer,
-    executors,  # noqa: F401
-    images,
-    load,
-    network,
-    new_data,
-    one_element,
-    slow_down,
-    through_data,
-    training,
-)
+from test_backend import CHANGES, executors, images, network, one_element_through_data, slow_down  # noqa: F401
 from torch import nn
 
 import graphopt
-from graphopt.torch import _compiled, _watch
+from graphopt.torch import _compiled, _executor, _watch
 from graphopt.torch._executor import Executor
 from graphopt.torch._precision import Precision
 
@@ -33,9 +21,9 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
 def device(request, monkeypatch):
-    """On the CPU, weights are watched and runs are started as they are on a GPU."""
+    """On the CPU, weights are copied and runs are started as they are on a GPU."""
     if request.param == "cpu":
-        monkeypatch.setattr(_watch, "is_remote", lambda _: True)
+        monkeypatch.setattr(_executor, "is_remote", lambda _: True)
         queues = property(lambda _: True, lambda *_: None)
         monkeypatch.setattr(Executor, "only_queues", queues, raising=False)
     with flags(conv="ieee", matmul="ieee"), torch.device(request.param):
@@ -53,18 +41,11 @@ def flags(conv, matmul):
         owners[0].fp32_precision, owners[1].fp32_precision = before
 
 
-def one_element_through_data(model):
-    model[0].weight.data.view(-1)[1] += 5
-
-
 def swapped(model):
     model[1].bias.data, model[1].weight.data = model[1].weight.data, model[1].bias.data
 
 
-CHANGES = [load, assign, one_element, buffer, training, through_data, new_data]
-
-
-@pytest.mark.parametrize("change", [*CHANGES, one_element_through_data, swapped])
+@pytest.mark.parametrize("change", [*CHANGES, swapped])
 def test_any_change_to_a_marked_weight_is_noticed(change, device, executors):  # noqa: F811
     model, x = network(), images()
     fast = compiled(model)
@@ -121,10 +102,10 @@ def test_a_steady_call_starts_its_run_first_and_reads_no_weight(device, monkeypa
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given: (events.append(name), original(*given))[1])
 
-    for each in ((Executor, "run"), (Executor, "holds"), (_watch.Watch, "changed")):
+    for each in ((Executor, "run"), (Executor, "holds"), (_watch.Watch, "is_untouched")):
         record(*each)
     assert_agree(fast(x), model(x))
-    assert events == ["run", "changed"]
+    assert events == ["run", "is_untouched"]
 
 
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
@@ -132,7 +113,7 @@ def test_a_weight_that_cannot_be_marked_is_read_at_each_run(device):
     model, x, memory = network(), images(), np.zeros(5, np.float32)
     model[5].bias = nn.Parameter(torch.from_numpy(memory))
     fast = compiled(model)
-    with pytest.warns(graphopt.FallbackWarning, match="1 weights in memory that PyTorch borrows"):
+    with pytest.warns(graphopt.FallbackWarning, match="1 weights in memory that PyTorch shares"):
         for _ in range(4):
             memory += 1
             assert_agree(fast(x), model(x))

@@ -60,6 +60,7 @@ def indexing(x):
         *(x.scatter(-1, order[..., :2], 5.0), x.scatter_add(-1, order // 2, x)),
         x.scatter_reduce(-1, order // 2, -x, "amax"),
         *(*x.topk(2, 1), *x.sort(2, descending=True)),
+        *(x.index_fill(2, m, 3.0), x.take_along_dim(order, -1)),
         x[0].index_put((n[0], m), x[1, 0, 0], accumulate=True),
     )
 
@@ -146,6 +147,24 @@ def test_operators(case):
     x = torch.randn(2, 4, 6, 7)
     assert_agree(compiled(case, fullgraph=True)(x), case(x))
     assert_all_ran_in_graphopt()
+
+
+@pytest.mark.parametrize("case", [activations, reductions, norms, attention, windows])
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_doubles_are_as_accurate_as_in_eager(case):
+    x = torch.randn(2, 4, 6, 7, dtype=torch.float64)
+    torch.testing.assert_close(compiled(case, fullgraph=True)(x), case(x), rtol=1e-12, atol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_small_and_special_numbers(dtype):
+    def f(x):
+        return x.log1p(), x.expm1(), x[:, None] // x, x[:, None] % x
+
+    x = [0, 1e-20, -1e-15, 1e-7, 0.1, -0.6, 1, -1, 5, math.inf, -math.inf, math.nan]
+    x = torch.tensor(x, dtype=dtype)
+    within = 8 * torch.finfo(dtype).eps
+    torch.testing.assert_close(compiled(f)(x), f(x), rtol=within, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("norm_first, activation", [(False, "relu"), (True, "gelu")])

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo.exc import RestartAnalysis
 from torch.fx import GraphModule
 
 from graphopt._errors import Error, FallbackWarning, UnsupportedError
@@ -22,6 +23,7 @@ from graphopt.torch._executor import Call, Executor, WrongOption
 from graphopt.torch._precision import Precision
 from graphopt.torch._program import Program, is_weight, translate
 from graphopt.torch._report import Row
+from graphopt.torch._trace import SHARED_WRITE
 from graphopt.torch._trial import Trial
 from graphopt.torch._watch import Watch
 
@@ -84,6 +86,8 @@ class CompiledGraph:
             self._device = str(self._program.device)
         except UnsupportedError as error:
             self._refusal = str(error)
+        except RestartAnalysis:  # No failure: AOTAutograd asks Dynamo for the graph again.
+            raise
         except Exception as error:  # PyTorch could not trace it in our way, but it can run it.
             message = str(error).strip().partition("\n")[0]
             self._refusal = f"tracing it failed with {type(error).__name__}: {message}"
@@ -152,9 +156,11 @@ class CompiledGraph:
     def _run(self, call: Call, row: Row) -> list[Tensor] | None:
         """None means that this call runs in PyTorch."""
         if call.writes_to_shared_memory():
-            raise UnsupportedError("it writes to an input whose memory another input shares")
+            raise UnsupportedError(SHARED_WRITE)
         likely, outputs = self._run_ahead(call, row)
         with self._lock:
+            if likely and outputs is not None and self._is_steady(likely, call):
+                return outputs
             start = time.perf_counter()
             packed = self._packed_for(call, row.tf32)
             if packed is likely and outputs is not None:
@@ -175,6 +181,12 @@ class CompiledGraph:
             with contextlib.suppress(Error):  # Stale weights may be the cause.
                 return likely, likely.executor.run(call)
         return None, None
+
+    def _is_steady(self, likely: _Packed, call: Call) -> bool:
+        """Unwritten memory has the same elements, whichever tensors now stand for it."""
+        if self._likely is None or self._likely() is not likely:  # Another thread has been here.
+            return False
+        return likely.watch.is_untouched(self._weights_of(call.arguments))
 
     def _first_run(self, call: Call, row: Row, packed: _Packed) -> list[Tensor] | None:
         row.predicted_ms = packed.executor.prepare(call) or None
@@ -217,9 +229,8 @@ class CompiledGraph:
             return self._packed_for(call, tf32)
         watch = Watch(weights)
         if watch.unwatchable:
-            self._thaw(
-                {self._frozen[i] for i in watch.unwatchable}, "in memory that PyTorch borrows"
-            )
+            places = {self._frozen[i] for i in watch.unwatchable}
+            self._thaw(places, "in memory that PyTorch shares with NumPy, a file or another owner")
             return self._packed_for(call, tf32)
 
         this = weakref.ref(self)

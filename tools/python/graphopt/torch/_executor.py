@@ -15,10 +15,10 @@ from graphopt._engine import Engine
 from graphopt._errors import UsageError
 from graphopt._library import DTYPES, c, c_tensors, encode
 from graphopt._model import build_model, c_path
-from graphopt.torch import _watch
 from graphopt.torch._graph import OPSET, dtype_number
 from graphopt.torch._program import Alias, Expression, Number, Port, Program
 from graphopt.torch._threads import host_for
+from graphopt.torch._watch import address_of, digest_of
 
 MOST_BINDINGS = 256
 _TENSOR_BYTES = ctypes.sizeof(_library.CTensor)
@@ -37,7 +37,7 @@ def _dense(argument: Tensor | int, port: Port, device: torch.device) -> Tensor:
 
 def _described(name: str | None, tensor: Tensor) -> _library.Tensor:
     encoded = None if name is None else encode(name)
-    return _library.Tensor(encoded, dtype_number(tensor.dtype), tensor.shape, tensor.data_ptr())
+    return _library.Tensor(encoded, dtype_number(tensor.dtype), tensor.shape, address_of(tensor))
 
 
 def _declared(port: Port) -> _library.Tensor:
@@ -91,11 +91,24 @@ class Call:
         return results
 
 
+def is_remote(tensor: Tensor) -> bool:
+    """Whether the host cannot read its elements where they lie."""
+    return not tensor.is_cpu
+
+
 def _on_host(call: Call, place: int) -> Tensor:
     """A weight, dense. One on the CPU is not copied unless it has gaps or repeats."""
     weight = call.arguments[place].detach()
     dense: Tensor = weight.permute(call.program.inputs[place].order).contiguous()
-    return dense.to("cpu", copy=_watch.is_remote(weight))
+    return dense.to("cpu", copy=is_remote(weight))
+
+
+def _spread(dense: Tensor, strides: Sequence[int]) -> Tensor:
+    """A copy with strides that leave gaps, or repeat elements."""
+    spread = dense.new_empty_strided(dense.shape, strides)
+    once = tuple(slice(None if stride else 1) for stride in strides)
+    spread[once].copy_(dense[once])
+    return spread
 
 
 class _Binding:
@@ -116,11 +129,16 @@ class _Binding:
                 self.inputs.append((place, port, given.stride()))
             else:
                 self.inputs.append((place, port, None))
-        # Each has the strides that PyTorch would have given it, less any gaps.
         self.outputs: list[tuple[list[int], tuple[int, ...], torch.dtype]] = []
-        for port in call.program.outputs:
+        self.spread: list[tuple[int, tuple[int, ...]]] = []  # Those that eager does not give dense.
+        for i, port in enumerate(call.program.outputs):
             shape = list(map(call.size, port.shape))
             strides = torch.empty_permuted(shape, port.order, device="meta").stride()
+            eager = strides if port.strides is None else tuple(map(call.size, port.strides))
+            if all(n == 1 or a == b for n, a, b in zip(shape, strides, eager, strict=True)):
+                strides = eager
+            else:
+                self.spread.append((i, eager))
             self.outputs.append((shape, strides, port.dtype))
             stored = [shape[axis] for axis in port.order]
             described.append(_library.Tensor(None, dtype_number(port.dtype), stored))
@@ -137,7 +155,12 @@ class Executor:
         self._fed = {i: program.inputs[i] for i in sorted(program.inputs.keys() - frozen)}
         self._bindings: dict[object, _Binding] = {}
         weights = {i: _on_host(call, i) for i in frozen}
-        self._copies = {i: weights[i] for i in frozen if _watch.is_remote(call.arguments[i])}
+        self._copies = {i: weights[i] for i in frozen if is_remote(call.arguments[i])}
+        # The library goes on reading the others where they lie, so they must not move either.
+        self._borrowed = {
+            i: (address_of(call.arguments[i]), digest_of(weights[i]))
+            for i in weights.keys() - self._copies.keys()
+        }
         constants = [
             _library.Tensor(encode(name), DTYPES[array.dtype.name], array.shape, array.ctypes.data)
             for name, array in program.constants.items()
@@ -167,12 +190,12 @@ class Executor:
             raise WrongOption(f"the option 'save' cannot be followed: {error}") from None
 
     def holds(self, call: Call, place: int) -> bool:
-        """Whether a weight on a GPU has, bit for bit, the elements that were built in."""
-        now, then = (
-            each.reshape(-1).view(torch.uint8)
-            for each in (_on_host(call, place), self._copies[place])
-        )
-        return torch.equal(now, then)
+        """Whether a weight has, bit for bit, the elements that were built in."""
+        now = _on_host(call, place)
+        if place in self._borrowed:
+            return self._borrowed[place] == (address_of(call.arguments[place]), digest_of(now))
+        bits = (each.reshape(-1).view(torch.uint8) for each in (now, self._copies[place]))
+        return torch.equal(*bits)
 
     def _binding(self, call: Call) -> _Binding:
         binding = self._bindings.get(call.symbols)
@@ -220,4 +243,6 @@ class Executor:
                 )
         finally:
             self._engine.give_back(session, stream)
+        for i, strides in binding.spread:
+            results[i] = _spread(results[i], strides)
         return results

@@ -1,211 +1,181 @@
-"""Runs a graph on fake tensors, and translates each ATen operator that it calls.
+"""From Dynamo's graph, through AOTAutograd, to one of ATen operators that write to nothing.
 
-With autograd's keys off, an operator such as `linear` arrives whole. One with no translation is
-split up, by PyTorch's own definition of it, until its parts have one.
+Functionalisation keeps values, but not eager's strides or its sharing of memory. So the graph is
+first run as it stands, on fake tensors, to find those. AOTAutograd is then asked for one tensor
+for each memory that the results lie in.
 """
 
-import functools
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
-from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.symbolic_convert import TensorifyState
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch._guards import detect_fake_mode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.amp.autocast_mode import _exit_autocast
+from torch.autograd.grad_mode import _enter_inference_mode, _exit_inference_mode
+from torch.fx import GraphModule, Interpreter, Node
+from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from graphopt._errors import UnsupportedError
-from graphopt.torch._graph import Graph, Shaped, Type, Value
-from graphopt.torch._ops import EXPANSIONS, binding_of
+from graphopt.torch._expand import MissingOperator, expanding
+from graphopt.torch._graph import real
 
-aten = torch.ops.aten
-# They give a number or a device that PyTorch knows without the data, or they fail.
-_QUESTIONS = {"size", "stride", "dim", "numel", "storage_offset", "is_contiguous"}
+SHARED_WRITE = "it writes to an input whose memory another input shares"
 
 
-class MissingOperator(UnsupportedError):
-    def __init__(self, op: OpOverload) -> None:
-        super().__init__(f"graphopt does not have the operator '{op}'")
+@dataclass
+class Trace:
+    """Its tensors are fake, and are laid out as eager's would be."""
+
+    module: GraphModule  # Returns the values of `owners`. Its only writes are `copy_` to arguments.
+    arguments: list[Any]
+    owners: list[Tensor]  # Each has a new memory to itself, and spans all the results in that.
+    results: list[tuple[Any, Any]]  # Each, with the argument or the owner that it lies in.
 
 
-class Held:
-    """What a tensor holds now. A write replaces the value, since ONNX has no writes."""
-
-    def __init__(self, tensor: Tensor, value: Value | str, argument: int | None = None) -> None:
-        self.tensor = tensor  # Keeps its id from being used again.
-        self.shape, self.strides = tuple(tensor.shape), tensor.stride()
-        self.offset = tensor.storage_offset()
-        self.root: Held = self  # The one that owns the memory.
-        self.argument = argument  # Its place among the graph's arguments, if it is one.
-        self.writes = 0  # To the root, by the time that the value was found.
-        self._value = value  # Or why it has none.
-
-    def read(self) -> Shaped:
-        if isinstance(self._value, str):
-            raise UnsupportedError(self._value)
-        return Shaped(self._value.graph, self._value.name, self._value.dtype, self.shape)
-
-    def write(self, value: Value) -> None:
-        self._value = value
-        self.writes += 1
-
-    def within(self, whole: Value) -> Shaped:
-        """The part of `whole`, which has the root's shape, that this tensor sees."""
-        return Shaped(whole.graph, whole.name, whole.dtype, self.shape)
+def _memories(value: object) -> set[int]:
+    parts = value if isinstance(value, tuple | list) else [value]
+    return {each.untyped_storage()._cdata for each in parts if isinstance(each, Tensor)}
 
 
-class View(Held):
-    """It shares its parent's memory, so after a write to that it is derived again."""
-
-    def __init__(
-        self, tensor: Tensor, value: Value, parent: Held, derive: Callable[[Shaped], Value]
-    ) -> None:
-        super().__init__(tensor, value)
-        self.root, self.writes = parent.root, parent.root.writes
-        self._parent, self._derive = parent, derive
-
-    def read(self) -> Shaped:
-        if self.writes != self.root.writes:
-            self._value, self.writes = self.within(self.root.read()), self.root.writes
-        return super().read()
-
-    def write(self, value: Value) -> None:
-        # Any chain of views, applied to the elements' numbers, says which elements it sees.
-        whole, g = self.root.read(), value.graph
-        numbers = g.arange(math.prod(whole.shape))
-        places = self.within(numbers.reshape(whole.shape))
-        flat = [each.reshape([-1]) for each in (whole, places, value)]
-        self.root.write(g.node("ScatterElements", *flat).reshape(whole.shape))
-        self._value, self.writes = value, self.root.writes
-
-    def within(self, whole: Value) -> Shaped:
-        return super().within(self._derive(self._parent.within(whole)))
+def _needs_gradient(tensor: object) -> bool:
+    if not isinstance(tensor, Tensor) or not tensor.requires_grad:
+        return False
+    # Even with gradients off, a view of a parameter says that it requires them.
+    return tensor.grad_fn is not None or tensor._base is None
 
 
-def _type_of(tensor: Tensor) -> Type:
-    return Type(tensor.dtype, tuple(tensor.shape))
+def _global_state() -> tuple[object, ...]:
+    autocast = [torch.is_autocast_enabled(device) for device in ("cpu", "cuda")]
+    return (torch.is_grad_enabled(), *autocast)
 
 
-def _shares_memory(a: Tensor, b: Tensor) -> bool:
-    return bool(a.untyped_storage()._cdata == b.untyped_storage()._cdata)
+@contextmanager
+def _taking_real_tensors(mode: FakeTensorMode) -> Iterator[None]:
+    """A graph may hold some itself."""
+    allowed, mode.allow_non_fake_inputs = mode.allow_non_fake_inputs, True
+    try:
+        yield
+    finally:
+        mode.allow_non_fake_inputs = allowed
 
 
-class Tracer(TorchDispatchMode):
-    def __init__(self, graph: Graph) -> None:
+def _run(module: GraphModule, arguments: Sequence[Any], known: dict[Node, Any]) -> dict[Node, Any]:
+    """The value of each node, in order."""
+    interpreter = Interpreter(module, garbage_collect_values=False)
+    interpreter.extra_traceback = False
+    # Inference mode changes no value, and AOTAutograd cannot follow a view across its edge.
+    skipped = (_enter_inference_mode, _exit_inference_mode)
+    values = known | {node: None for node in module.graph.nodes if node.target in skipped}
+    torch.clear_autocast_cache()  # It would hand back the casts of another run.
+    before = _global_state()
+    with torch.set_grad_enabled(torch.is_grad_enabled()), expanding():  # Undoes what it sets.
+        try:
+            interpreter.run(*arguments, initial_env=values, enable_io_processing=False)
+        finally:
+            for node in module.graph.find_nodes(op="call_function", target=_exit_autocast):
+                if node not in values and node.args[0] in values:
+                    _exit_autocast(values[node.args[0]])
+        if _global_state() != before:
+            raise UnsupportedError("it leaves gradients or autocast switched on or off")
+    return values
+
+
+def _root(values: dict[Node, Any], node: Node) -> Node:
+    """The first tensor in the chain of views that leads to a node."""
+    memory, root = _memories(values[node]), node
+    while parents := [each for each in node.all_input_nodes if memory & _memories(values[each])]:
+        node = parents[0]
+        root = node if isinstance(values[node], Tensor) else root
+    return root
+
+
+def _bases(values: dict[Node, Any], returned: Sequence[Node]) -> dict[Node, Node]:
+    """A result that is alone in a new memory is its own base. Any other has its root."""
+    sharers: dict[int, list[Node]] = {}
+    for node in returned:
+        for memory in _memories(values[node]):
+            sharers.setdefault(memory, []).append(node)
+    bases = {}
+    for nodes in sharers.values():
+        roots = {node: _root(values, node) for node in nodes}
+        if roots[nodes[0]].op == "placeholder":
+            bases.update(roots)
+        elif len({id(values[root]) for root in roots.values()}) > 1:
+            raise UnsupportedError("it returns results of one operator that share memory")
+        else:
+            bases.update(dict.fromkeys(nodes, roots[nodes[0]] if len(nodes) > 1 else nodes[0]))
+    return bases
+
+
+def _fix_floats(values: dict[Node, Any], mode: FakeTensorMode) -> dict[Node, float]:
+    """A float that Dynamo passes as a tensor becomes a constant, and a new value compiles again."""
+    for symbol in mode.shape_env.var_to_range if mode.shape_env else ():
+        if symbol_is_type(symbol, SymT.FLOAT):
+            TensorifyState.specialize(str(symbol))  # Or AOTAutograd has Dynamo start again.
+    return {node: real(x) for node, x in values.items() if isinstance(x, torch.SymFloat)}
+
+
+class _Function(torch.nn.Module):
+    def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
         super().__init__()
-        self.graph = graph
-        self.held: dict[int, Held] = {}
-        self.captured: list[Held] = []  # Real tensors that the graph holds itself.
-        self.dtypes: set[torch.dtype] = set()
-        self.failure: Exception | None = None  # The first; nothing after it is translated.
-        self._depth = 0
-
-    def find(self, tensor: Tensor) -> Held:
-        if id(tensor) not in self.held:
-            if isinstance(tensor, FakeTensor):
-                raise UnsupportedError("it uses a tensor that no operator made")
-            value = Value(self.graph, f"captured_{len(self.captured)}", tensor.dtype)
-            self.captured.append(Held(tensor, value))
-            self.held[id(tensor)] = self.captured[-1]
-        return self.held[id(tensor)]
-
-    def _read(self, argument: object) -> object:
-        if isinstance(argument, list | tuple):
-            return [self._read(each) for each in argument]
-        return self.find(argument).read() if isinstance(argument, Tensor) else argument
-
-    def __torch_dispatch__(
-        self, op: OpOverload, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if self._depth or not self.failure:
-            self._depth += 1
-            try:
-                return self._dispatch(op, args, kwargs)
-            except Exception as error:
-                if self._depth > 1:
-                    raise
-                self.failure = error
-            finally:
-                self._depth -= 1
-        # The graph must run to its end, to leave any autocast or inference mode that it entered.
-        return op(*args, **kwargs)
-
-    def _dispatch(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
-        name = op._schema.name.partition("::")[2]
-        if op.namespace == "prim" or name.removeprefix("sym_") in _QUESTIONS:
-            return op(*args, **kwargs)
-        if name in ("item", "_local_scalar_dense"):
-            return _known_number(op(*args))
-        if op.namespace == "aten" and name.endswith("_") and hasattr(aten, name[:-1]):
-            return self._in_place(op, getattr(aten, name[:-1]), args, kwargs)
-        binding = binding_of(op)
-        if binding and (given := binding.arguments(args, kwargs)) is not None:
-            return self._translate(op, binding.translate, given, op(*args, **kwargs))
-        if op.overloadpacket is aten.rand:  # Layer drop draws a number even when it is not used.
-            out = op(*args, **kwargs)
-            self.held[id(out)] = Held(out, str(MissingOperator(op)))
-            return out
-        return self._expand(op, args, kwargs)
-
-    def _translate(
-        self, op: OpOverload, translate: Callable[..., Any], given: dict[str, Any], out: Any
-    ) -> Any:
-        g, source = self.graph, given.get("x")
-        try:
-            read = {name: self._read(each) for name, each in given.items()}
-        except UnsupportedError as error:  # It matters only if the result is used.
-            for tensor in [out] if isinstance(out, Tensor) else out:
-                self.held.setdefault(id(tensor), Held(tensor, str(error)))
-            return out
-        if not isinstance(out, Tensor):
-            values = translate(g, [_type_of(each) for each in out], **read)
-            for tensor, value in zip(out, values, strict=True):
-                missing = f"graphopt does not give every result of '{op}'"
-                self.held[id(tensor)] = Held(
-                    tensor, value.typed(tensor.dtype) if value else missing
-                )
-            return out
-        derive = functools.partial(translate, g, _type_of(out), **read)
-        made = derive()
-        if not (isinstance(source, Tensor) and _shares_memory(out, source)):
-            self.dtypes.add(out.dtype)
-            self.held[id(out)] = Held(out, made.typed(out.dtype))
-        elif out is not source:
-            self.held[id(out)] = View(out, made, self.find(source), lambda x: derive(x=x))
-        return out
-
-    def _in_place(self, op: OpOverload, pure: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
-        target: Tensor = args[0]
-        if torch.Tag.nondeterministic_seeded in op.tags and "dropout" not in op.name():
-            raise MissingOperator(op)
-        with self:
-            result = pure(*args, **kwargs)
-        if torch.Tag.inplace_view in op.tags:
-            self.held[id(target)] = self.find(result)
-            op(*args, **kwargs)
-        elif result is not target:
-            self.find(target).write(self.find(result).read().typed(target.dtype))
-        return target
-
-    def _expand(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
-        try:
-            with self:
-                result = EXPANSIONS.get(op._schema.name, op.decompose)(*args, **kwargs)
-                if result is NotImplemented and op in decomposition_table:
-                    result = decomposition_table[op](*args, **kwargs)
-        except MissingOperator:
-            raise MissingOperator(op) from None  # The one that the user wrote, not a part of it.
-        if result is NotImplemented:
-            raise MissingOperator(op)
-        return result
+        self.forward = function
 
 
-def _known_number(number: object) -> object:
-    """Dynamo passes a Python float that has changed as a tensor, and reads it back with item()."""
-    if isinstance(number, torch.SymFloat | torch.SymInt | torch.SymBool):
-        if not number.node.has_hint():
-            raise UnsupportedError("it reads a number out of a tensor")
-    return number
+def _functionalised(function: Callable[..., Sequence[Tensor]], examples: Any) -> GraphModule:
+    """Only the graph is kept. The wrappers that AOTAutograd would run it in cost time at each
+    call, and leave results that share memory to the backend in any case."""
+    graphs: list[GraphModule] = []
+
+    def keep(graph: GraphModule, _: object) -> GraphModule:
+        graphs.append(graph)
+        return graph
+
+    compiler: Any = keep
+    module: Any = _Function(function)
+    aot_module_simplified(module, examples, compiler, keep_inference_input_mutations=True)
+    return graphs[0]
+
+
+def trace(module: GraphModule, examples: Sequence[object]) -> Trace:
+    arguments = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
+    (output,) = module.graph.find_nodes(op="output")
+    promised = {node: node.meta.get("example_value") for node in output.all_input_nodes}
+    written = [each for each in arguments if getattr(each, "grad_fn", None)]
+    if any(map(_needs_gradient, promised.values())) or (torch.is_grad_enabled() and written):
+        raise UnsupportedError("it needs gradients; call it under torch.no_grad()")
+    for node in module.graph.nodes:
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            raise MissingOperator(node.target.name())
+
+    fakes = [each for each in arguments if isinstance(each, FakeTensor)]
+    mode = fakes[0].fake_mode if fakes else FakeTensorMode()
+    with enable_python_dispatcher(), mode, _taking_real_tensors(mode):
+        values = _run(module, arguments, {})
+    for node, tensor in promised.items():
+        if isinstance(tensor, Tensor) and tensor.dtype != values[node].dtype:
+            raise UnsupportedError(f"graphopt would not give '{node.name}' in {tensor.dtype}")
+    bases = _bases(values, output.all_input_nodes)
+    owners = [node for node in dict.fromkeys(bases.values()) if node.op != "placeholder"]
+    known = _fix_floats(values, mode)
+
+    def function(*given: Any) -> list[Tensor]:
+        with _taking_real_tensors(detect_fake_mode(given) or mode):
+            made = _run(module, given, known)
+        return [made[node] for node in owners]
+
+    functional = _functionalised(function, examples)
+    if len(functional.graph.find_nodes(op="placeholder")) != len(arguments):
+        raise UnsupportedError(SHARED_WRITE)  # AOTAutograd has merged them.
+    if len(functional.graph.output_node().all_input_nodes) > len(owners):
+        raise UnsupportedError("it changes the shape or the strides of an input")
+    results = [
+        (values.get(each, each), values.get(bases.get(each, each))) for each in output.args[0]
+    ]
+    return Trace(functional, arguments, [values[node] for node in owners], results)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from graphopt._errors import UnsupportedError
 from graphopt.torch._graph import Graph, Operand, Scalar, Shaped, Type, Value, real, widened
-from graphopt.torch._ops.table import translates
+from graphopt.torch._ops.table import expands, not_for_doubles, translates
 
 
 def _unary(names: str, make: Callable[[Value], Value], on_integers: bool = True) -> None:
@@ -51,6 +51,28 @@ def _truncate(x: Value) -> Value:
     return x.compare("Less", 0).where(x.apply("Ceil"), x.apply("Floor"), x.dtype)
 
 
+def _log1p(x: Value) -> Value:
+    """Adding the 1 would lose a small x."""
+    if x.dtype == torch.float64:
+        small, near_zero = 0.5, (x / (x + 2)).apply("Atanh") * 2
+    else:
+        small, near_zero = 1e-8, x
+    far = (x.to(torch.float64) + 1).apply("Log").typed(x.dtype)
+    return x.to(widened(x.dtype)).apply("Abs").compare("Less", small).where(near_zero, far, x.dtype)
+
+
+def _expm1(x: Value) -> Value:
+    """Taking the 1 would lose a small x."""
+    if x.dtype == torch.float64:
+        half = (x / 2).apply("Tanh")
+        small, near_zero = 0.5, half * -2 / (half - 1)
+    else:
+        small, near_zero = 1e-8, x
+    far = (x.to(torch.float64).apply("Exp") - 1).typed(x.dtype)
+    return x.to(widened(x.dtype)).apply("Abs").compare("Less", small).where(near_zero, far, x.dtype)
+
+
+not_for_doubles("celu elu hardsigmoid hardswish leaky_relu selu")
 for _op in (
     "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp HardSwish Log Mish Neg Reciprocal Relu "
     "Selu Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
@@ -66,9 +88,8 @@ _unary("exp2", lambda x: x.graph.cast(2, x.dtype).apply("Pow", x))
 _unary("square", lambda x: x * x)
 _unary("log2", lambda x: x.apply("Log") / math.log(2))
 _unary("log10", lambda x: x.apply("Log") / math.log(10))
-# In float32, adding or taking the 1 would lose a small x.
-_unary("log1p", lambda x: (x.to(torch.float64) + 1).apply("Log"))
-_unary("expm1", lambda x: x.to(torch.float64).apply("Exp") - 1)
+_unary("log1p", _log1p)
+_unary("expm1", _expm1)
 _unary("silu", lambda x: x * x.apply("Sigmoid"))
 _unary("relu6", lambda x: x.apply("Clip", 0, 6))
 _unary("hardsigmoid", lambda x: x.apply("HardSigmoid", alpha=1 / 6, beta=0.5))
@@ -122,13 +143,21 @@ def remainder(g: Graph, out: Type, x: Operand, other: Operand) -> Value:
     return opposed.where(rest + other, rest, out.dtype)
 
 
+def _floor_quotient(a: Value, b: Value) -> Value:
+    """As Python's, which is not the floor of the rounded quotient: 1 // 0.1 is 9."""
+    rest = a.apply("Mod", b, fmod=1)
+    whole = ((a - rest) / b).apply("Round")
+    floor = (rest * b.apply("Sign")).compare("Less", 0).where(whole - 1, whole, a.dtype)
+    return b.compare("Equal", 0).where(a / b, floor, a.dtype)
+
+
 @translates("div")
 def div(g: Graph, out: Type, x: Operand, other: Operand, rounding_mode: str | None = None) -> Value:
     dividend, is_float = _operand(g, out, x), out.dtype.is_floating_point
+    if rounding_mode == "floor" and is_float:
+        return _floor_quotient(*(g.cast(each, widened(out.dtype)) for each in (x, other)))
     if rounding_mode == "floor":
-        rest = remainder(g, Type(widened(out.dtype), out.shape), x, other)
-        whole = (dividend - rest) / other
-        return whole.apply("Round") if is_float else whole
+        return (dividend - remainder(g, out, x, other)) / other
     return _truncate(dividend / other) if rounding_mode and is_float else dividend / other
 
 
@@ -210,8 +239,9 @@ def softplus(g: Graph, out: Type, x: Shaped, beta: Scalar, threshold: Scalar) ->
     return steep.compare("Greater", threshold).where(x, curve, out.dtype)
 
 
-@translates("dropout feature_dropout alpha_dropout feature_alpha_dropout")
-def dropout(g: Graph, out: Type, x: Shaped, p: float, train: bool) -> Value:
+@expands("dropout feature_dropout alpha_dropout feature_alpha_dropout")
+def dropout(x: Tensor, p: float, train: bool) -> Tensor:
+    """Eager returns the very tensor, where PyTorch's definition for tracing makes a copy."""
     if train and p > 0:
         raise UnsupportedError("it has a dropout in training mode; call eval() on the model")
     return x

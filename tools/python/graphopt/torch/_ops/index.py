@@ -2,27 +2,67 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
 
 from graphopt._errors import UnsupportedError
 from graphopt.torch._graph import Graph, Operand, Shaped, Size, Type, Value
-from graphopt.torch._ops.table import translates
+from graphopt.torch._ops.table import expands, translates
+
+
+def _from_start(index: Value, size: Size) -> Value:
+    """ONNX counts a negative index from the end. Where PyTorch refuses it, it goes out of range."""
+    return index.compare("Less", 0).where(size, index, index.dtype)
+
+
+def _checked(index: Tensor, size: int) -> Tensor:
+    """The same numbers, or a failure if one is out of range."""
+    places = torch.arange(size, device=index.device)
+    return places.index_select(0, index.reshape(-1)).view(index.shape)
+
+
+@expands("one_hot")
+def one_hot(x: Tensor, num_classes: int) -> Tensor:
+    classes = torch.arange(num_classes, device=x.device)
+    return (_checked(x, num_classes).unsqueeze(-1) == classes).long()
+
+
+def _checks_its_index(name: str) -> None:
+    """PyTorch's definition for tracing takes a negative index, and eager does not."""
+
+    @expands(name)
+    def expand(x: Tensor, dim: int, index: Tensor, *rest: Any, **named: Any) -> Any:
+        define = decomposition_table[getattr(torch.ops.aten, name).default]
+        return define(x, dim, _checked(index, x.shape[dim] if x.ndim else 1), *rest, **named)
+
+
+@expands("index_fill")
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
+    """It takes a negative index, but is defined by index_copy, which does not."""
+    places = torch.where(index < 0, index + (x.shape[dim] if x.ndim else 1), index)
+    return decomposition_table[torch.ops.aten.index_fill.int_Scalar](x, dim, places, value)
+
+
+_checks_its_index("index_add")
+_checks_its_index("index_copy")
 
 
 @translates("embedding")
 def embedding(g: Graph, out: Type, weight: Shaped, indices: Shaped, **_: object) -> Value:
-    return g.node("Gather", weight, indices)
+    return g.node("Gather", weight, _from_start(indices, weight.shape[0]))
 
 
 @translates("index_select")
 def index_select(g: Graph, out: Type, x: Shaped, dim: int, index: Shaped) -> Value:
-    return g.node("Gather", x, index.reshape([-1]), axis=dim)
+    return g.node("Gather", x, _from_start(index.reshape([-1]), x.shape[dim]), axis=dim)
 
 
 @translates("gather")
 def gather(g: Graph, out: Type, x: Shaped, dim: int, index: Shaped) -> Value:
-    return g.node("GatherElements", x, index, axis=dim)
+    return g.node("GatherElements", x, _from_start(index, x.shape[dim]), axis=dim)
 
 
 def _scatter(x: Shaped, dim: int, index: Shaped, updates: Operand, reduction: str) -> Value:
@@ -30,7 +70,8 @@ def _scatter(x: Shaped, dim: int, index: Shaped, updates: Operand, reduction: st
         for axis, size in enumerate(index.shape):
             updates = updates.slice(axis, 0, size)
     updates = x.graph.cast(updates, x.dtype).expand(index.shape)
-    return x.graph.node("ScatterElements", x, index, updates, axis=dim, reduction=reduction)
+    places = _from_start(index, x.shape[dim])
+    return x.graph.node("ScatterElements", x, places, updates, axis=dim, reduction=reduction)
 
 
 @translates("scatter")

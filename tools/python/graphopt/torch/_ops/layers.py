@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from graphopt._errors import UnsupportedError
 from graphopt.torch._graph import Graph, Scalar, Shaped, Size, Type, Value, widened
 from graphopt.torch._ops.elementwise import scaled
 from graphopt.torch._ops.shape import transpose
-from graphopt.torch._ops.table import translates
+from graphopt.torch._ops.table import expands, not_for_doubles, translates
+
+not_for_doubles("batch_norm group_norm instance_norm layer_norm rms_norm")
 
 
 @translates("linear")
@@ -51,6 +55,16 @@ def _affine(
     return [given or x.graph.cast(neutral, x.dtype).expand(shape) for given, neutral in pairs]
 
 
+@expands("batch_norm instance_norm")
+def refuse_training(
+    x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *_: object
+) -> Any:
+    """It writes to its statistics, and its schema does not say so."""
+    if training and mean is not None:
+        raise UnsupportedError("it has a batch norm in training mode; call eval() on the model")
+    return NotImplemented
+
+
 @translates("batch_norm")
 def batch_norm(
     g: Graph,
@@ -64,8 +78,6 @@ def batch_norm(
     momentum: float,
     eps: float,
 ) -> Value:
-    if training and running_mean:
-        raise UnsupportedError("it has a batch norm in training mode; call eval() on the model")
     mean: Value | None = running_mean
     variance: Value | None = running_var
     if training:
@@ -94,6 +106,18 @@ def instance_norm(
         statistics = (running_mean, running_var, use_input_stats, momentum, eps)
         return batch_norm(g, out, x, weight, bias, *statistics)
     return g.node("InstanceNormalization", x, *_affine(x, x.shape[1:2], weight, bias), epsilon=eps)
+
+
+@expands("native_group_norm")
+def native_group_norm(
+    x: Tensor, weight: Any, bias: Any, batch: int, channels: int, area: int, groups: int, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """PyTorch's own definition calls as_strided."""
+    grouped = x.reshape(batch, groups, channels // groups * area)
+    y, mean, scale = torch.native_layer_norm(grouped, grouped.shape[2:], None, None, eps)
+    y, each_channel = torch.empty_like(x).copy_(y.view(x.shape)), [-1, *[1] * (x.ndim - 2)]
+    y = y if weight is None else y * weight.view(each_channel)
+    return y if bias is None else y + bias.view(each_channel), mean[..., 0], scale[..., 0]
 
 
 @translates("group_norm")

@@ -1,7 +1,7 @@
 """Views, copies, joins, and tensors made from nothing."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,12 +14,12 @@ from graphopt.torch._ops.table import expands, translates
 END = 2**63 - 1
 
 
-@translates("alias clone contiguous detach lift_fresh lift_fresh_copy to _to_copy type_as")
+@translates("alias clone detach lift_fresh lift_fresh_copy _to_copy")
 def same(g: Graph, out: Type, x: Shaped, **_: object) -> Value:
     return x.to(out.dtype)
 
 
-@translates("reshape reshape_as _unsafe_view view_as flatten unflatten squeeze unsqueeze")
+@translates("_reshape_alias _unsafe_view squeeze unsqueeze")
 def reshape(g: Graph, out: Type, x: Shaped, **_: object) -> Value:
     return x.reshape(out.shape)
 
@@ -29,7 +29,7 @@ def view(g: Graph, out: Type, x: Shaped, size: Sequence[Size]) -> Value:
     return x.reshape(out.shape)
 
 
-@translates("expand expand_as broadcast_to")
+@translates("expand")
 def expand(g: Graph, out: Type, x: Shaped, **_: object) -> Value:
     return x.expand(out.shape)
 
@@ -64,6 +64,52 @@ def diagonal(g: Graph, out: Type, x: Shaped, offset: int, dim1: int, dim2: int) 
     flat = x.permute([*rest, x.axis(dim1), x.axis(dim2)]).reshape([*out.shape[:-1], rows * columns])
     start = offset if offset >= 0 else -offset * columns
     return flat.slice(-1, start, start + out.shape[-1] * (columns + 1), columns + 1)
+
+
+def _replaced(x: Shaped, src: Value, view: Callable[[Shaped], Value]) -> Value:
+    """A view, applied to the elements' numbers, says which elements it sees."""
+    g = x.graph
+    numbers = g.arange(math.prod(x.shape)).reshape(x.shape)
+    places = view(Shaped(g, numbers.name, numbers.dtype, x.shape))
+    flat = [each.reshape([-1]) for each in (x, places, src.to(x.dtype))]
+    return g.node("ScatterElements", *flat).reshape(x.shape)
+
+
+def _spliced(x: Shaped, src: Value, dim: int, start: Size, count: Size) -> Value:
+    before, after = x.slice(dim, 0, start), x.slice(dim, start + count, END)
+    return x.graph.node("Concat", before, src.to(x.dtype), after, axis=dim)
+
+
+@translates("slice_scatter")
+def slice_scatter(
+    g: Graph,
+    out: Type,
+    x: Shaped,
+    src: Shaped,
+    dim: int,
+    start: Size | None,
+    end: Size | None,
+    step: Size,
+) -> Value:
+    if step != 1:
+        return _replaced(x, src, lambda numbers: part(g, out, numbers, dim, start, end, step))
+    first = 0 if start is None else start
+    first = torch.sym_max(first + x.shape[dim], 0) if first < 0 else first
+    return _spliced(x, src, dim, first, src.shape[dim])
+
+
+@translates("select_scatter")
+def select_scatter(g: Graph, out: Type, x: Shaped, src: Shaped, dim: int, index: Size) -> Value:
+    row = g.node("Unsqueeze", src, g.sizes([dim]))
+    return _spliced(x, row, dim, index + x.shape[dim] if index < 0 else index, 1)
+
+
+@translates("diagonal_scatter")
+def diagonal_scatter(
+    g: Graph, out: Type, x: Shaped, src: Shaped, offset: int, dim1: int, dim2: int
+) -> Value:
+    seen = Type(src.dtype, src.shape)
+    return _replaced(x, src, lambda numbers: diagonal(g, seen, numbers, offset, dim1, dim2))
 
 
 @translates("unfold")

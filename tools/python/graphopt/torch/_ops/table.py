@@ -7,6 +7,8 @@ One function serves all of an operator's overloads: a call that sets an argument
 no parameter is not translated, so an argument cannot be dropped unnoticed.
 
 An *expansion* is written in PyTorch, with the operator's own arguments, and is traced in its turn.
+It comes first, and may return NotImplemented. A composite operator that can return its argument or
+a view of it must have no translation, which would hide that from AOTAutograd.
 """
 
 import functools
@@ -14,6 +16,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import torch
 from torch._ops import OpOverload
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,6 +27,7 @@ _HARMLESS |= {"cudnn_enable", "cudnn_enabled"}
 
 TRANSLATIONS: dict[str, Callable[..., Any]] = {}
 EXPANSIONS: dict[str, Callable[..., Any]] = {}
+_NOT_FOR_DOUBLES: set[str] = set()
 
 
 def _registers(table: dict[str, Callable[..., Any]], names: str) -> Callable[[F], F]:
@@ -38,6 +42,11 @@ def translates(names: str) -> Callable[[F], F]:
     return _registers(TRANSLATIONS, names)
 
 
+def not_for_doubles(names: str) -> None:
+    """Their nodes have float attributes, which are float32. In float64 PyTorch spells them out."""
+    _NOT_FOR_DOUBLES.update(f"aten::{name}" for name in names.split())
+
+
 def expands(names: str) -> Callable[[F], F]:
     return _registers(EXPANSIONS, names)
 
@@ -50,6 +59,12 @@ class Binding(NamedTuple):
     defaults: dict[str, Any]
     wanted: set[str]
     ignored: set[str]
+    for_doubles: bool
+
+    def takes(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if not self.for_doubles and args[0].dtype == torch.float64:
+            return False
+        return self.arguments(args, kwargs) is not None
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | None:
         given = dict(zip(self.names, args, strict=False)) | kwargs
@@ -71,4 +86,5 @@ def binding_of(op: OpOverload) -> Binding | None:
         return None
     defaults = {name: a.default_value for name, a in schema.items() if a.has_default_value()}
     ignored = set(schema) if len(named) < len(parameters) else _HARMLESS
-    return Binding(translate, list(schema), defaults, {each.name for each in named}, ignored)
+    wanted, for_doubles = {each.name for each in named}, op._schema.name not in _NOT_FOR_DOUBLES
+    return Binding(translate, list(schema), defaults, wanted, ignored, for_doubles)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from graphopt.torch._graph import Graph, Shaped, Size, Type, Value
-from graphopt.torch._ops.table import translates
+from graphopt.torch._ops.table import not_for_doubles, translates
 
 Sizes = Sequence[Size]
 
@@ -147,6 +147,7 @@ _resampling(
 )
 _resampling("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", mode="linear")
 _resampling("upsample_bicubic2d", mode="cubic")
+not_for_doubles("upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d")
 
 
 @translates("grid_sampler")

@@ -1,0 +1,150 @@
+"""Brings each ATen operator that a graph calls to ones that have a translation.
+
+With autograd's keys off, an operator such as `linear` arrives whole. One with no translation is
+split up, by PyTorch's own definition of it, until its parts have one. This comes before
+functionalisation, since a definition may write in place.
+"""
+
+import functools
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch.overrides import enable_reentrant_dispatch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from graphopt._errors import UnsupportedError
+from graphopt.torch._ops import EXPANSIONS, binding_of
+
+aten = torch.ops.aten
+# They give a number or a device that PyTorch knows without the data, or they fail.
+_QUESTIONS = {"size", "stride", "dim", "numel", "storage_offset", "is_contiguous"}
+_AUTOCAST = {"cpu": DispatchKey.AutocastCPU, "cuda": DispatchKey.AutocastCUDA}
+
+_twins = torch.library.Library("graphopt", "FRAGMENT")
+ORIGINALS: dict[OpOverload, OpOverload] = {}  # Of each twin.
+
+
+class MissingOperator(UnsupportedError):
+    def __init__(self, op: object) -> None:
+        super().__init__(f"graphopt does not have the operator '{op}'")
+
+
+@functools.cache
+def _kept_whole(op: OpOverload) -> OpOverload:
+    """AOTAutograd splits up a composite operator, so it is shown a twin that it cannot see into."""
+    if not op._can_decompose():
+        return op
+    name, schema = op.__name__.replace(".", "_"), str(op._schema)
+    _twins.define(name + schema[schema.index("(") :])
+    twin: OpOverload = getattr(torch.ops.graphopt, name).default
+    torch.library.register_fake(twin, lambda *args, **kwargs: op(*args, **kwargs), lib=_twins)
+    ORIGINALS[twin] = op
+    return twin
+
+
+def _is_translated(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> bool:
+    binding = binding_of(op)
+    return binding is not None and binding.takes(args, kwargs)
+
+
+def _autocast_within(op: OpOverload) -> AbstractContextManager[object]:
+    """In eager, autocast reaches the parts of a composite operator that it has no rule for."""
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    with enable_reentrant_dispatch():  # Shows the state in which the operator was called.
+        keys = [key for device, key in _AUTOCAST.items() if torch.is_autocast_enabled(device)]
+    reaches = keys and not any(has_kernel(op.name(), key) for key in keys)
+    return enable_reentrant_dispatch() if reaches else nullcontext()
+
+
+def _known_number(number: object) -> object:
+    """Dynamo passes a Python float that has changed as a tensor, and reads it back with item()."""
+    if isinstance(number, torch.SymFloat | torch.SymInt | torch.SymBool):
+        if not number.node.has_hint():
+            raise UnsupportedError("it reads a number out of a tensor")
+    return number
+
+
+class _Expander(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.failure: Exception | None = None  # The first; nothing after it is expanded.
+        self._depth = 0
+
+    def __torch_dispatch__(
+        self, op: OpOverload, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self._depth or not self.failure:
+            self._depth += 1
+            try:
+                return self._dispatch(op, args, kwargs)
+            except Exception as error:
+                if self._depth > 1:
+                    raise
+                self.failure = error
+            finally:
+                self._depth -= 1
+        # The graph must run to its end, to leave any mode that it entered.
+        return op(*args, **kwargs)
+
+    def _dispatch(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = op._schema.name.partition("::")[2]
+        if op.namespace == "prim" or name.removeprefix("sym_") in _QUESTIONS:
+            return op(*args, **kwargs)
+        if name in ("item", "_local_scalar_dense"):
+            return _known_number(op(*args))
+        if op.overloadpacket is aten.rand:  # Layer drop draws a number even when it is not used.
+            return op(*args, **kwargs)
+        if op.namespace == "aten" and name.endswith("_") and hasattr(aten, name[:-1]):
+            return self._in_place(op, getattr(aten, name[:-1]), args, kwargs)
+        try:
+            return self._pure(op, args, kwargs)
+        except MissingOperator:
+            raise MissingOperator(op) from None  # The one that the user wrote, not a part of it.
+
+    def _pure(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = NotImplemented
+        if expansion := EXPANSIONS.get(op._schema.name):
+            with self:
+                result = expansion(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+        if _is_translated(op, args, kwargs):
+            return _kept_whole(op)(*args, **kwargs)
+        with self:
+            with _autocast_within(op):
+                result = op.decompose(*args, **kwargs)
+            if result is NotImplemented and op in decomposition_table:
+                result = decomposition_table[op](*args, **kwargs)
+        if result is NotImplemented:
+            raise MissingOperator(op)
+        return result
+
+    def _in_place(self, op: OpOverload, pure: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """AOTAutograd puts the pure operator in its place, too late for that to be expanded."""
+        if torch.Tag.nondeterministic_seeded in op.tags and "dropout" not in op.name():
+            raise MissingOperator(op)
+        same = getattr(pure, op._overloadname, None)
+        if torch.Tag.inplace_view in op.tags or (
+            same and not same._can_decompose() and _is_translated(same, args, kwargs)
+        ):
+            return op(*args, **kwargs)
+        with self:
+            result = pure(*args, **kwargs)
+        return result if result is args[0] else Tensor.copy_(args[0], result)
+
+
+@contextmanager
+def expanding() -> Iterator[None]:
+    """Within it, only operators that have a translation are called. If that cannot be, it fails
+    at its end."""
+    with torch._C._AutoDispatchBelowADInplaceOrView(), _Expander() as expander:
+        yield
+    if expander.failure:
+        raise expander.failure
