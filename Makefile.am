@@ -27,7 +27,7 @@ UNLINTED =
 noinst_LTLIBRARIES = lib/libinternal.la
 lib_libinternal_la_SOURCES =
 nodist_lib_libinternal_la_SOURCES =
-DEPENDENCY_LIBS = $(PROTOBUF_C_LIBS) $(JANSSON_LIBS) $(CGRAPH_LIBS) -lm
+DEPENDENCY_LIBS = $(PROTOBUF_C_LIBS) $(JANSSON_LIBS) $(CGRAPH_LIBS) -ldl -lm
 lib_libinternal_la_LIBADD = $(DEPENDENCY_LIBS)
 
 # What a test program links, unless it says otherwise.

@@ -1,6 +1,7 @@
 /* Map and row stages: a program alone, with its domain cut into tiles for the threads. */
 #include "backends/cpu/body.h"
 #include "backends/cpu/lower.h"
+#include "backends/cpu/threads.h"
 
 enum {
     PARAM_TASKS,
@@ -129,7 +130,8 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
     go_cpu_work work;
     const tiling t = launch->tiling = best_tiling(setup->machine, stage, &work);
     launch->program = go_cpu_sided_program(setup, stage, t.sides, 0);
-    const int64_t n_tasks = go_max(kernel->algorithm[0].param[PARAM_TASKS], 1);
+    const int64_t n_tasks =
+        go_cpu_brief_tasks(setup, kernel, kernel->algorithm[0].param[PARAM_TASKS]);
     if (cuts_bands(&t, setup->threads) && n_tasks > t.n_bands && t.n_bands) {
         launch->n_parts = go_min(go_ceil_div(n_tasks, t.n_bands), t.band_rows);
         launch->n_storing_parts =

@@ -6,6 +6,7 @@
  * replaced, until that thread has counted the task as done. */
 #include "backends/cpu/threads.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -184,6 +185,14 @@ void go_cpu_parallel(const go_cpu_worker *caller, int64_t n_tasks, go_cpu_task *
         if (atomic_load_explicit(&pool->cancelled, memory_order_relaxed))
             go_poll();
     }
+}
+
+int64_t go_cpu_brief_tasks(const go_cpu_setup *setup, const go_kernel *kernel, int64_t n_tasks)
+{
+    const double longest_ns = 1e8, most_cuts = 1 << 16;
+    n_tasks = go_max(n_tasks, 1);
+    const double task_ns = kernel->price.cost_ns / (double)go_ceil_div(n_tasks, setup->threads);
+    return n_tasks * (int64_t)fmin(fmax(ceil(task_ns / longest_ns), 1), most_cuts);
 }
 
 static void close_pool(void *object)

@@ -12,4 +12,8 @@ go_cpu_pool *go_cpu_pool_new(go_arena *arena, int threads, const go_lent_threads
 /* What tasks on this thread are given. It may be changed between calls of go_cpu_parallel(). */
 go_cpu_worker *go_cpu_pool_worker(go_cpu_pool *pool, int thread);
 
+/* How many tasks to run a kernel in, where it was offered in `n_tasks`. A run can be cancelled only
+ * between tasks, so those that would take a tenth of a second are cut further. */
+int64_t go_cpu_brief_tasks(const go_cpu_setup *setup, const go_kernel *kernel, int64_t n_tasks);
+
 #endif

@@ -1,5 +1,6 @@
 /* Depthwise convolution and pooling as kernels of their own. */
 #include "backends/cpu/body.h"
+#include "backends/cpu/threads.h"
 #include "backends/cpu/window.h"
 
 enum {
@@ -60,7 +61,9 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
 {
     window_launch *launch = GO_NEW(setup->arena, window_launch, 1);
     launch->window = go_cpu_window_new(setup, kernel->stage[0]);
-    launch->cut = cut_into(kernel->stage[0], go_max(kernel->algorithm[0].param[PARAM_TASKS], 1));
+    launch->cut =
+        cut_into(kernel->stage[0],
+                 go_cpu_brief_tasks(setup, kernel, kernel->algorithm[0].param[PARAM_TASKS]));
     return launch;
 }
 

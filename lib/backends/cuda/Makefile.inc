@@ -39,7 +39,6 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cuda/runtime/loader.c lib/backends/cuda/runtime/loader.h \
 	lib/backends/cuda/runtime/runner.c \
 	lib/backends/cuda/runtime/weights.c
-lib_libinternal_la_LIBADD += -ldl
 else
 lib_libinternal_la_SOURCES += lib/backends/cuda/absent.c
 UNLINTED += lib/backends/cuda/runtime

@@ -14,11 +14,20 @@ LOOP = """loop (float[4] x, int64 n) => (float[4] y) <bool T = {1}> {
         o = Neg(v)
     }>(n, T, x)
 }"""
-# One kernel, of many seconds for each thread, over little memory.
+# Each is one kernel of several seconds.
 PRODUCT = """product (float[n, 1024] x) => (float[n, 1] y) <int64[1] A = {1}> {
     t = Transpose(x)
     m = MatMul(x, t)
     y = ReduceMax(m, A)
+}"""
+PAIRS = """pairs (float[n, 1] x) => (float[n, 1] y) <int64[1] A = {1}> {
+    t = Transpose(x)
+    d = Sub(x, t)
+    s = Sin(d)
+    y = ReduceSum(s, A)
+}"""
+POOL = """pool (float[1, 16, n, n] x) => (float[1, 16, h, w] y) {
+    y = MaxPool<kernel_shape = [11, 200]>(x)
 }"""
 
 
@@ -58,8 +67,13 @@ def test_a_handlers_exception_ends_an_endless_run(alarm, handler, raised):
         np.testing.assert_array_equal(session.run([x, np.array(3)])[0], -x)
 
 
-def test_an_interrupt_ends_one_long_kernel(alarm):
-    session, x = session_of(PRODUCT), np.ones((20000, 1024), "float32")
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [(PRODUCT, (20000, 1024)), (PAIRS, (100000, 1)), (POOL, (1, 16, 1600, 1600))],
+    ids=["product", "pairs", "pool"],
+)
+def test_an_interrupt_ends_one_long_kernel(alarm, text, shape):
+    session, x = session_of(text), np.ones(shape, "float32")
     start = time.thread_time()
     alarm(signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
