@@ -13,7 +13,7 @@ ARFLAGS = cr
 
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md bootstrap .clang-format .clang-tidy doc
+EXTRA_DIST = CHANGELOG.md LICENSE README.md bootstrap .clang-format .clang-tidy doc
 bin_PROGRAMS =
 noinst_PROGRAMS =
 EXTRA_PROGRAMS =
