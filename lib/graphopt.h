@@ -159,7 +159,8 @@ const graphopt_tensor *graphopt_model_input(const graphopt_model *model, int ind
 const graphopt_tensor *graphopt_model_output(const graphopt_model *model, int index);
 
 /* Fails with GRAPHOPT_ERR_UNSUPPORTED, naming the cause, if the model as it is declared needs an
- * operator, type or attribute that an engine lacks. It plans nothing and reads no weights. */
+ * opset, operator, type or attribute that an engine lacks; and with GRAPHOPT_ERR_INVALID for an
+ * attribute that its operator does not have. It plans nothing and reads no weights. */
 graphopt_status graphopt_model_check(graphopt_model *model);
 
 void graphopt_model_free(graphopt_model *model);

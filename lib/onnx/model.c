@@ -35,9 +35,8 @@ int go_onnx_count_nodes(const go_onnx_graph *graph)
  * every initializer would have to be an input too. */
 static int64_t ir_version_for(int64_t opset)
 {
-    static const int first_opset[] = {
-        [5] = 10, [6] = 11, [7] = 12, [8] = 15, [9] = 19, [10] = 21, [11] = 23, [12] = 24, [13] = 25
-    };
+    static const int first_opset[] = { [5] = 10,  [6] = 11,  [7] = 12,  [8] = 15,  [9] = 19,
+                                       [10] = 21, [11] = 23, [12] = 24, [13] = 25, [14] = 28 };
     int version = 4;
     while (version + 1 < GO_COUNT(first_opset) && first_opset[version + 1] <= opset)
         version++;

@@ -5,13 +5,39 @@
 typedef struct widening {
     const go_graph *from;
     go_graph *to;
-    go_id *wide;  /* What stands for each value... */
-    go_id *exact; /* ...and, where that is not made by rounding, the value in its own type. */
+    go_id *wide;    /* What stands for each value... */
+    go_id *exact;   /* ...and, where that is not made by rounding, the value in its own type. */
+    go_dtype *fits; /* The half type that is known to hold each `wide` value, or GO_NO_DTYPE. */
 } widening;
 
 static bool only_gives_type(const go_node *node)
 {
     return node->op == GO_OP_CAST && node->attrs.count == 2;
+}
+
+/* Whether the magnitude of each element of the result is that of an operand's element. */
+static bool keeps_digits(const go_node *node)
+{
+    const go_op op = node->op;
+    return go_ops[op].kind == GO_VIEW || op == GO_OP_CONCAT || op == GO_OP_GATHER ||
+           op == GO_OP_WHERE || op == GO_OP_NEG || op == GO_OP_ABS ||
+           (op == GO_OP_CAST && node->type.dtype == GO_F32);
+}
+
+static go_dtype inherited_fit(const widening *w, const go_node *node)
+{
+    if (!keeps_digits(node))
+        return GO_NO_DTYPE;
+    const int first = node->op == GO_OP_WHERE, end = node->op == GO_OP_GATHER ? 1 : node->n_in;
+    for (int i = first + 1; i < end; i++)
+        if (w->fits[node->in[i]] != w->fits[node->in[first]])
+            return GO_NO_DTYPE;
+    return w->fits[node->in[first]];
+}
+
+static bool rounds_nothing(const widening *w, const go_node *node)
+{
+    return node->op == GO_OP_CAST && w->fits[node->in[0]] == node->type.dtype;
 }
 
 static go_id narrowed(const widening *w, go_id id)
@@ -35,13 +61,14 @@ static void widen_node(widening *w, go_arena *scratch, go_id id)
     else if (node->op == GO_OP_OPAQUE)
         made = go_opaque(w->to, &node->type, (int)node->attrs.at[0], (int)node->attrs.at[1], in,
                          node->n_in);
-    else if (only_gives_type(node))
+    else if (only_gives_type(node) || rounds_nothing(w, node))
         made = in[0];
     else
         made = go_emit(w->to, node->op, node->attrs, in, node->n_in);
     const bool half = go_dtype_is_half(go_type_of(w->to, made)->dtype);
     w->exact[id] = half ? made : GO_NONE;
     w->wide[id] = half ? go_cast(w->to, made, GO_F32) : made;
+    w->fits[id] = half || rounds_nothing(w, node) ? node->type.dtype : inherited_fit(w, node);
 }
 
 static void declare(const widening *w, go_id id)
@@ -83,7 +110,7 @@ go_graph *go_widen(go_arena *arena, go_graph *graph, bool encode)
 
     go_arena *scratch = go_arena_new();
     widening w = { graph, go_graph_new(arena), GO_NEW(scratch, go_id, count),
-                   GO_NEW(scratch, go_id, count) };
+                   GO_NEW(scratch, go_id, count), GO_NEW(scratch, go_dtype, count) };
     for (go_id id = 0; id < count; id++) {
         w.exact[id] = GO_NONE;
         widen_node(&w, scratch, id);

@@ -142,8 +142,7 @@ static const struct {
     { "opset 7 (float[1,2,3,3] x) => (y) { y = Upsample<scales=[1.0,1.0,2.0,3.0]>(x) }", "Resize",
       19 },
     { "opset 10 (float[1,1,6,6] x) => (y) { R = float[1,4] {1, 1, 4, 4} B = int64[1] {0} y = "
-      "RoiAlign<"
-      "coordinate_transformation_mode=\"half_pixel\", sampling_ratio=2>(x, R, B) }",
+      "RoiAlign<sampling_ratio=2>(x, R, B) }",
       "RoiAlign", 16 },
     { "opset 11 (float[4] x, bool c) => (y) { y = If<then_branch = () => (p) { p, r = Split(x) },"
       " else_branch = () => (q) { q = m.F(x) }>(c) } m.F(a) => (b) { b = ReduceSum<axes=[0]>(a) }",

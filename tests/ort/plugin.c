@@ -158,6 +158,18 @@ GO_TEST_EACH(it_claims_what_it_can_run_and_says_what_it_leaves, GO_COUNT(cases))
     ck_assert_int_eq(n_warnings == 0, cases[i].whole);
 }
 
+/* Before ONNX had this operator, ONNX Runtime had one of the same name with other attributes. */
+GO_TEST_EACH(a_node_with_an_attribute_that_is_not_followed_is_left, 2)
+{
+    const go_onnx_model *model =
+        go_test_model(arena,
+                      "opset 8 (float[%s] input) => (float[*] output) { a = Tanh(input)"
+                      "  output = MeanVarianceNormalization<across_channels=1>(a) }",
+                      i ? "*" : "n,2,4,4");
+    ck_assert_int_eq(compare(arena, go_onnx_serialize(arena, model), "2,4,4", true), 1);
+    ck_assert_int_gt(n_warnings, 0);
+}
+
 GO_TEST(the_branches_of_an_if_are_claimed_where_onnx_runtime_allows_it)
 {
     const go_bytes model = from_text(

@@ -18,9 +18,7 @@ static const char *const refused[] = {
     "test_cast*STRING*", "test_strnorm*", "test_tfidfvectorizer_*",
     /* A sequence or an optional as the model's input or output. */
     "test_identity_opt", "test_identity_sequence", "test_if_opt", "test_if_seq", "test_loop1?_seq*",
-    "test_optional_*", "test_sequence_insert_*", "test_sequence_map_*",
-    /* Runtimes disagree on its meaning. */
-    "test_maxunpool_export_with_output_shape"
+    "test_optional_*", "test_sequence_insert_*", "test_sequence_map_*"
 };
 
 /* Patterns of the tests whose stored answers cannot be matched. */
@@ -29,8 +27,8 @@ static const char *const not_comparable[] = {
     "test_bernoulli*", "test_training_dropout*",
     /* Their data is stored as uint16, and truncated where ONNX now rounds. */
     "test_cast*BFLOAT16*",
-    /* Their data takes the result's length as a fraction, which ONNX asks for from opset 19. */
-    "test_resize_downsample_scales_*_align_corners"
+    /* ONNX has since corrected their data. */
+    "test_maxunpool_export_with_output_shape", "test_resize_downsample_scales_*_align_corners"
 };
 // clang-format on
 

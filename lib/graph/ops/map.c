@@ -55,7 +55,7 @@ GO_INFER(map)
 static double floored_mod(double a, double b)
 {
     const double rest = fmod(a, b);
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+    return rest == 0 ? copysign(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 /* The result replaces the first operand. */

@@ -286,8 +286,7 @@ static void flatten_for_softmax(raiser *r, const change *c)
 
 static void keep_roi_coordinates(raiser *r, const change *c)
 {
-    if (!go_onnx_find_attr(&r->node, c->attr))
-        set_string(r, c->attr, "output_half_pixel");
+    set_string(r, c->attr, "output_half_pixel");
 }
 
 static void count_split_outputs(raiser *r, const change *c)
@@ -302,6 +301,21 @@ static void rename_sampling_mode(raiser *r, const change *c)
     const char *mode = string_attr(r, c, c->attr);
     if (strncmp(mode, "bi", 2) == 0)
         set_string(r, c->attr, mode + 2);
+}
+
+static void need_floats(raiser *r, const change *c)
+{
+    const go_type *type = input_type(r, 0);
+    if (type && !go_dtype_is_float(type->dtype))
+        refuse(r, c, "it no longer takes integers");
+}
+
+/* The defaults are now 0.54 and 0.46. */
+static void keep_hamming_coefficients(raiser *r, const change *c)
+{
+    (void)c;
+    go_onnx_set_attr(r->arena, &r->node, "alpha", GO_ONNX_FLOAT, &(float){ 25.0F / 46 }, 1);
+    go_onnx_set_attr(r->arena, &r->node, "beta", GO_ONNX_FLOAT, &(float){ 21.0F / 46 }, 1);
 }
 
 #define BROADCASTING " Add And Div Equal Gemm Greater Less Mul Or Pow Sub Xor "
@@ -344,6 +358,8 @@ static const change changes[] = {
     { 20, " DFT ", move_dft_axis, "axis", 2 },
     { 20, " GridSample ", rename_sampling_mode, "mode" },
     { 21, " GroupNormalization ", forbid },
+    { 28, " ReduceLogSum ReduceLogSumExp ", need_floats },
+    { 29, " HammingWindow ", keep_hamming_coefficients },
 };
 
 static bool concerns(const change *c, const go_onnx_node *node)

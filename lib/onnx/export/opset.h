@@ -4,9 +4,6 @@
 
 #include "onnx/import/lower.h"
 
-/* The changes up to this one are known. */
-enum { GO_NEWEST_OPSET = 26 };
-
 /* Rewrites each node whose operator changed its meaning or its signature on the way, also in
  * subgraphs and functions. A few changes need a type, which `lowered` has for the main graph. Where
  * the meaning cannot be kept, it fails with GRAPHOPT_ERR_UNSUPPORTED and names the node. */

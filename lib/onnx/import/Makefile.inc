@@ -10,6 +10,7 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/import/node.c lib/onnx/import/import.h \
 	lib/onnx/import/quantise.c \
 	lib/onnx/import/refusal.c lib/onnx/import/refusal.h \
+	lib/onnx/import/schema.c lib/onnx/import/schema.h \
 	lib/onnx/import/sequence.c \
 	lib/onnx/import/shape.c \
 	lib/onnx/import/stage.c lib/onnx/import/stage.h \

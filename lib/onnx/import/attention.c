@@ -10,8 +10,10 @@ enum { RAW_SCORES, CAPPED_SCORES, MASKED_SCORES, PROBABILITIES };
 static go_id split_heads(go_import *im, int i, const char *heads)
 {
     const go_type *type = go_in_ranked(im, i, 3, 4);
-    if (type->rank == 4)
+    if (type->rank == 4) {
+        go_ignore_attr(im, heads);
         return go_in(im, i);
+    }
     const int64_t count = go_attr_size(im, heads, 0, 1);
     const go_id split = GO_RESHAPE(im, go_in(im, i), type->dim[0], type->dim[1], count,
                                    go_dim_div(im->dims, type->dim[2], count));
@@ -89,7 +91,8 @@ static go_id attention_bias(go_import *im, go_id scores)
                                -INFINITY);
     }
     const int64_t before = window(im, "left_window_size");
-    const int64_t after = go_attr_int(im, "is_causal", 0) ? 0 : window(im, "right_window_size");
+    const int64_t right = window(im, "right_window_size");
+    const int64_t after = go_attr_int(im, "is_causal", 0) ? 0 : right;
     if (before >= 0) {
         const go_id first = go_op_by(im, GO_OP_SUB, query_places(im, dim, keys), (double)before);
         bias = go_accumulate(im, bias, bias_of(im, go_op2(im, GO_OP_LE, first, keys), scores));
@@ -143,7 +146,8 @@ static void import_attention(go_import *im)
     step[RAW_SCORES] = go_op_by(im, GO_OP_MUL, products, scale);
     step[CAPPED_SCORES] = soft_cap(im, step[RAW_SCORES]);
     step[MASKED_SCORES] = go_accumulate(im, bias, step[CAPPED_SCORES]);
-    const go_id softmax = go_softmax(im, step[MASKED_SCORES], 1U << 3);
+    const go_id scores = go_as_precise_as(im, step[MASKED_SCORES], "softmax_precision");
+    const go_id softmax = go_convert(im, go_softmax(im, scores, 1U << 3), query);
     step[PROBABILITIES] = zero_blind_rows(im, bias, softmax);
     /* With the type of the queries, the second product too is one of halves. */
     const go_id weights = go_narrow(im, softmax, go_in_type(im, QUERY)->dtype);
@@ -193,7 +197,10 @@ static void import_rotary_embedding(go_import *im)
 }
 
 GO_IMPORTERS(attention) = {
-    { "Attention", import_attention },
-    { "RotaryEmbedding", import_rotary_embedding },
+    { "Attention", import_attention,
+      .attrs = "is_causal kv_num_heads left_window_size>=25 q_num_heads qk_matmul_output_mode "
+               "right_window_size>=25 scale softcap softmax_precision" },
+    { "RotaryEmbedding", import_rotary_embedding,
+      .attrs = "interleaved num_heads rotary_embedding_dim" },
     { NULL },
 };

@@ -118,6 +118,7 @@ static go_id real_range(go_import *im)
 static void import_range(go_import *im)
 {
     const go_dtype dtype = go_in_type(im, 0)->dtype;
+    go_ignore_attr(im, "stash_type"); /* Each element is worked out on its own, in float64. */
     const go_id range = go_dtype_is_float(dtype) ? real_range(im) : integer_range(im);
     go_out(im, 0, go_cast(im->graph, range, dtype));
 }
@@ -156,7 +157,7 @@ static go_id noise(go_import *im, bool normal, go_dtype dtype, go_attrs shape)
     const go_onnx_attr *given = go_onnx_find_attr(im->state->node, "seed");
     int64_t seed = (int64_t)go_hash(0, im->state->node->label, strlen(im->state->node->label));
     if (given && given->kind == GO_ONNX_INT) {
-        seed = given->ints[0];
+        seed = go_attr_required(im, "seed");
     } else if (given) {
         const double real = go_attr_real(im, "seed", 0);
         memcpy(&seed, &real, sizeof seed);
@@ -217,6 +218,8 @@ static void import_multinomial(go_import *im)
 static void import_dropout(go_import *im)
 {
     const go_type *type = go_in_type(im, 0);
+    go_require_test_mode(im);
+    go_ignore_attr(im, "ratio"); /* It went when the input that asks for training came. */
     const bool training = go_has_in(im, 2) && go_ask_int(im, 2);
     const double ratio = !training ? 0 : go_has_in(im, 1) ? go_ask_real(im, 1) : 0.5;
     GO_REQUIRE(ratio >= 0 && ratio < 1, "the ratio is %g, and must be from 0 up to 1", ratio);
@@ -226,25 +229,29 @@ static void import_dropout(go_import *im)
         const go_id draw = noise(im, false, GO_F32, shape_of(type));
         kept = go_op2(im, GO_OP_LE, go_like(im, draw, ratio), draw);
         y = go_where(im->graph, kept, go_op_by(im, GO_OP_DIV, y, 1 - ratio), go_like(im, y, 0));
+    } else {
+        go_ignore_attr(im, "seed");
     }
     go_out(im, 0, y);
     go_out(im, 1, go_cast(im->graph, kept, im->opset < 10 ? type->dtype : GO_BOOL));
 }
 
 GO_IMPORTERS(constant) = {
-    { "Bernoulli", import_bernoulli },
-    { "Constant", import_constant },
-    { "ConstantOfShape", import_constant_of_shape },
-    { "Dropout", import_dropout },
-    { "EyeLike", import_eye_like },
-    { "Multinomial", import_multinomial },
-    { "RandomNormal", import_random, true },
-    { "RandomNormalLike", import_random, true },
-    { "RandomUniform", import_random, false },
-    { "RandomUniformLike", import_random, false },
-    { "Range", import_range },
-    { "Shape", import_shape },
+    { "Bernoulli", import_bernoulli, .attrs = "dtype seed" },
+    { "Constant", import_constant,
+      .attrs = "sparse_value>=11 value value_float>=12 value_floats>=12 value_int>=12 "
+               "value_ints>=12 value_string>=12 value_strings>=12" },
+    { "ConstantOfShape", import_constant_of_shape, .attrs = "value" },
+    { "Dropout", import_dropout, .attrs = "is_test<7 ratio<12 seed>=12" },
+    { "EyeLike", import_eye_like, .attrs = "dtype k" },
+    { "Multinomial", import_multinomial, .attrs = "dtype sample_size seed" },
+    { "RandomNormal", import_random, true, .attrs = "dtype mean scale seed shape" },
+    { "RandomNormalLike", import_random, true, .attrs = "dtype mean scale seed" },
+    { "RandomUniform", import_random, false, .attrs = "dtype high low seed shape" },
+    { "RandomUniformLike", import_random, false, .attrs = "dtype high low seed" },
+    { "Range", import_range, .attrs = "stash_type>=27" },
+    { "Shape", import_shape, .attrs = "end>=15 start>=15" },
     { "Size", import_size },
-    { "Trilu", import_trilu },
+    { "Trilu", import_trilu, .attrs = "upper" },
     { NULL },
 };

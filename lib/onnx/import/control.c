@@ -9,8 +9,9 @@ enum { MOST_TURNS_UNROLLED = 32, MOST_NODES_UNROLLED = 4096 };
 
 static void import_if(go_import *im)
 {
-    const go_onnx_graph *branch =
-        go_attr_graph(im, go_ask_int(im, 0) ? "then_branch" : "else_branch");
+    const bool holds = go_ask_int(im, 0);
+    const go_onnx_graph *branch = go_attr_graph(im, holds ? "then_branch" : "else_branch");
+    go_ignore_attr(im, holds ? "else_branch" : "then_branch");
     GO_REQUIRE(branch->outputs.count == im->n_out, "its branch has %d outputs, and it has %d",
                branch->outputs.count, im->n_out);
     const go_value *out = go_inline(im, branch, NULL, 0);
@@ -203,9 +204,8 @@ static go_id reversed(go_import *im, go_id x)
                                      (go_slice){ 0, go_dim_sub(im->dims, size, 1), -1, size });
 }
 
-static int64_t entry(go_import *im, const char *name, int i)
+static int64_t entry(go_attrs list, int i)
 {
-    const go_attrs list = go_attr_ints(im, name);
     return i < list.count ? list.at[i] : 0;
 }
 
@@ -249,6 +249,7 @@ static void import_batched_scan(go_import *im, const go_onnx_graph *body, int n_
         go_ask_known(im, go_in_type(im, 1)->dim[go_axis(0, go_in_type(im, 1)->rank)]);
     if (batch > MOST_NODES_UNROLLED)
         go_unsupported(im, "a batch of more than %d in opset 8", MOST_NODES_UNROLLED);
+    const go_attrs directions = go_attr_ints(im, "directions");
     unrolled items = unrolled_new(im, NULL, 0, body->outputs.count);
     go_id *in = GO_NEW(im->arena, go_id, n_in);
     for (int64_t item = 0; item < batch; item++) {
@@ -256,7 +257,7 @@ static void import_batched_scan(go_import *im, const go_onnx_graph *body, int n_
             in[i] = go_squeeze(im, go_slice_of(im, go_in(im, 1 + i), 0, item, 1), 1);
             GO_REQUIRE(i < n_state || go_type_of(im->graph, in[i])->rank > 0,
                        "a scan input has no axis to scan");
-            if (i >= n_state && entry(im, "directions", i - n_state))
+            if (i >= n_state && entry(directions, i - n_state))
                 in[i] = reversed(im, in[i]);
         }
         take_turn(im, &items, scan(im, body, in, n_state));
@@ -279,15 +280,18 @@ static void import_scan(go_import *im)
         import_batched_scan(im, body, n_state);
         return;
     }
+    const go_attrs in_axes = go_attr_ints(im, "scan_input_axes");
+    const go_attrs in_directions = go_attr_ints(im, "scan_input_directions");
+    const go_attrs out_axes = go_attr_ints(im, "scan_output_axes");
+    const go_attrs out_directions = go_attr_ints(im, "scan_output_directions");
     go_id *in = GO_NEW(im->arena, go_id, n_in);
     for (int i = 0; i < n_in; i++) {
         in[i] = go_in(im, i);
         if (i < n_state)
             continue;
-        const int axis =
-            go_axis(entry(im, "scan_input_axes", i - n_state), go_in_type(im, i)->rank);
+        const int axis = go_axis(entry(in_axes, i - n_state), go_in_type(im, i)->rank);
         in[i] = go_move_axis(im, in[i], axis, 0);
-        if (entry(im, "scan_input_directions", i - n_state))
+        if (entry(in_directions, i - n_state))
             in[i] = reversed(im, in[i]);
     }
     const go_value *out = scan(im, body, in, n_state);
@@ -295,16 +299,18 @@ static void import_scan(go_import *im)
         go_value y = out[i];
         if (i >= n_state) {
             const int rank = go_type_of(im->graph, y)->rank;
-            y = entry(im, "scan_output_directions", i - n_state) ? reversed(im, y) : y;
-            y = go_move_axis(im, y, 0, go_axis(entry(im, "scan_output_axes", i - n_state), rank));
+            y = entry(out_directions, i - n_state) ? reversed(im, y) : y;
+            y = go_move_axis(im, y, 0, go_axis(entry(out_axes, i - n_state), rank));
         }
         go_out_value(im, i, y);
     }
 }
 
 GO_IMPORTERS(control) = {
-    { "If", import_if },
-    { "Loop", import_loop },
-    { "Scan", import_scan },
+    { "If", import_if, .attrs = "else_branch then_branch" },
+    { "Loop", import_loop, .attrs = "body" },
+    { "Scan", import_scan,
+      .attrs = "body directions<9 num_scan_inputs scan_input_axes>=9 scan_input_directions>=9 "
+               "scan_output_axes>=9 scan_output_directions>=9" },
     { NULL },
 };

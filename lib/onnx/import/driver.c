@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "onnx/import/schema.h"
+
 enum { MOST_INLINED = 1 << 22 }; /* Functions that each call the next twice grow without bound. */
 
 go_value go_sequence_new(go_store *store, const go_id *items, int count)
@@ -228,6 +230,16 @@ static const go_value *ready_inputs(go_driver *driver, go_scope *scope, const go
     return in;
 }
 
+/* What an importer overlooks must not pass for something that it has followed. */
+static void import_wholly(go_import *im, const go_importer *importer)
+{
+    const go_onnx_attrs *attrs = &im->state->node->attrs;
+    importer->import(im);
+    for (int i = 0; i < attrs->count; i++)
+        if (!im->state->read[i] && !go_is_annotation(attrs->at[i].name, im->opset))
+            go_unsupported(im, "the attribute '%s'", attrs->at[i].name);
+}
+
 static void lower_node(go_driver *driver, go_scope *scope, const go_onnx_node *node)
 {
     go_arena *arena = driver->arena;
@@ -242,17 +254,21 @@ static void lower_node(go_driver *driver, go_scope *scope, const go_onnx_node *n
         leave(driver, GO_UNSUPPORTED,
               go_format(arena, "the operator '%s'", go_operator_name(arena, node)));
 
-    struct go_importing state = { driver, scope, resolve(arena, node, scope->context.attrs),
+    const int opset = (int)go_onnx_opset_version(scope->context.opsets, "");
+    const char *stray = importer ? go_stray_attr(importer, node, opset) : NULL;
+    GO_REQUIRE(!stray, "it has no attribute '%s' in opset %d", go_name_text(stray).str, opset);
+
+    struct go_importing state = { driver,
+                                  scope,
+                                  resolve(arena, node, scope->context.attrs),
                                   ready_inputs(driver, scope, node),
-                                  GO_NEW(arena, go_value, node->outputs.count) };
-    int64_t opset = go_onnx_opset_version(scope->context.opsets, "");
-    if (!opset)
-        opset = go_onnx_opset_version(&driver->model->opsets, "");
+                                  GO_NEW(arena, go_value, node->outputs.count),
+                                  GO_NEW(arena, bool, node->attrs.count) };
     go_import im = { .graph = driver->store.graph,
                      .dims = driver->store.graph->dims,
                      .arena = arena,
                      .op = node->op_type,
-                     .opset = opset > INT32_MAX ? INT32_MAX : (int)opset,
+                     .opset = opset,
                      .variant = importer ? importer->variant : 0,
                      .n_in = node->inputs.count,
                      .n_out = node->outputs.count,
@@ -260,7 +276,7 @@ static void lower_node(go_driver *driver, go_scope *scope, const go_onnx_node *n
     for (int i = 0; i < im.n_out; i++)
         state.out[i] = GO_NONE;
     if (importer)
-        importer->import(&im);
+        import_wholly(&im, importer);
     else if (function)
         import_function(&im, function);
     else

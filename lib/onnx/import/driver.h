@@ -64,6 +64,7 @@ struct go_importing {
     const go_onnx_node *node; /* With references to the caller's attributes resolved. */
     const go_value *in;
     go_value *out;
+    bool *read; /* For each attribute. */
 };
 
 /* table.c. NULL if there is none. */

@@ -225,6 +225,6 @@ static void import_einsum(go_import *im)
 }
 
 GO_IMPORTERS(einsum) = {
-    { "Einsum", import_einsum },
+    { "Einsum", import_einsum, .attrs = "equation" },
     { NULL },
 };

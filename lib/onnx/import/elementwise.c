@@ -9,11 +9,12 @@ static void import_unary(go_import *im)
 }
 
 /* Before opset 7, the second operand may be aligned with the first at `axis`. */
-static go_id second_operand(go_import *im)
+static go_id aligned(go_import *im, go_id b)
 {
-    const go_id b = go_in(im, 1);
-    if (im->opset >= 7 || !go_attr_int(im, "broadcast", 0) || !go_has_attr(im, "axis"))
+    if (!go_attr_int(im, "broadcast", 0) || !go_has_attr(im, "axis")) {
+        go_ignore_attr(im, "axis");
         return b;
+    }
     const int rank = go_in_type(im, 0)->rank, own = go_in_type(im, 1)->rank;
     const int after = rank - go_axis(go_attr_required(im, "axis"), rank) - own;
     GO_REQUIRE(after >= 0, "the second input does not fit in the first from that axis");
@@ -22,14 +23,20 @@ static go_id second_operand(go_import *im)
 
 static void import_binary(go_import *im)
 {
-    const go_id b = second_operand(im);
+    const go_id b = aligned(im, go_in(im, 1));
     go_out(im, 0, go_op2(im, (go_op)im->variant, go_in(im, 0), b));
+}
+
+static void import_comparison(go_import *im)
+{
+    const go_id b = aligned(im, go_in_tested(im, 1));
+    go_out(im, 0, go_op2(im, (go_op)im->variant, go_in_tested(im, 0), b));
 }
 
 static void import_swapped(go_import *im)
 {
-    const go_id b = second_operand(im);
-    go_out(im, 0, go_op2(im, (go_op)im->variant, b, go_in(im, 0)));
+    const go_id b = aligned(im, go_in_tested(im, 1));
+    go_out(im, 0, go_op2(im, (go_op)im->variant, b, go_in_tested(im, 0)));
 }
 
 static go_id fold_inputs(go_import *im, go_op op)
@@ -60,7 +67,7 @@ static void import_pow(go_import *im)
     else if (go_dtype_is_float(base) && go_dtype_bytes(base) == 2 && power != base)
         working = GO_F32;
     const go_id x = go_cast(im->graph, go_in(im, 0), working);
-    const go_id y = go_cast(im->graph, second_operand(im), working);
+    const go_id y = go_cast(im->graph, aligned(im, go_in(im, 1)), working);
     go_out(im, 0, go_cast(im->graph, go_op2(im, GO_OP_POW, x, y), base));
 }
 
@@ -85,7 +92,7 @@ static void import_reciprocal(go_import *im)
 
 static void import_is_inf(go_import *im)
 {
-    const go_id x = go_in(im, 0);
+    const go_id x = go_in_tested(im, 0);
     const bool above = go_attr_int(im, "detect_positive", 1);
     const bool below = go_attr_int(im, "detect_negative", 1);
     const double sought = above ? INFINITY : below ? -INFINITY : NAN;
@@ -98,16 +105,25 @@ static void import_where(go_import *im)
 }
 
 /* With an attribute of our own, a front end gives its float32 arithmetic a half's type. */
+static go_id cast_input(go_import *im, go_dtype to)
+{
+    /* These concern only 8-bit floats. */
+    go_ignore_attr(im, "saturate");
+    go_ignore_attr(im, "round_mode");
+    const go_id x = go_dtype_is_float(to) ? go_in(im, 0) : go_in_tested(im, 0);
+    return go_attr_int(im, "graphopt_rounds", 1) ? go_cast(im->graph, x, to) : go_narrow(im, x, to);
+}
+
 static void import_cast(go_import *im)
 {
-    const go_dtype to = go_attr_dtype(im, "to", GO_NO_DTYPE);
-    const bool rounds = go_attr_int(im, "graphopt_rounds", 1);
-    go_out(im, 0, rounds ? go_cast(im->graph, go_in(im, 0), to) : go_narrow(im, go_in(im, 0), to));
+    if (im->opset < 6)
+        go_unsupported(im, "an opset before 6");
+    go_out(im, 0, cast_input(im, go_attr_dtype(im, "to", GO_NO_DTYPE)));
 }
 
 static void import_cast_like(go_import *im)
 {
-    go_out(im, 0, go_cast(im->graph, go_in(im, 0), go_in_type(im, 1)->dtype));
+    go_out(im, 0, cast_input(im, go_in_type(im, 1)->dtype));
 }
 
 static void import_bit_cast(go_import *im)
@@ -117,48 +133,50 @@ static void import_bit_cast(go_import *im)
     go_out(im, 0, go_emit(im->graph, GO_OP_BIT_CAST, GO_ATTRS(to), &x, 1));
 }
 
+#define ALIGNMENT "axis<7 broadcast<7"
+
 GO_IMPORTERS(elementwise) = {
     { "Abs", import_unary, GO_OP_ABS },
     { "Acos", import_unary, GO_OP_ACOS },
     { "Acosh", import_unary, GO_OP_ACOSH },
-    { "Add", import_binary, GO_OP_ADD },
-    { "And", import_binary, GO_OP_AND },
+    { "Add", import_binary, GO_OP_ADD, .attrs = ALIGNMENT },
+    { "And", import_binary, GO_OP_AND, .attrs = ALIGNMENT },
     { "Asin", import_unary, GO_OP_ASIN },
     { "Asinh", import_unary, GO_OP_ASINH },
     { "Atan", import_unary, GO_OP_ATAN },
     { "Atanh", import_unary, GO_OP_ATANH },
-    { "BitCast", import_bit_cast },
-    { "BitShift", import_bit_shift },
+    { "BitCast", import_bit_cast, .attrs = "to" },
+    { "BitShift", import_bit_shift, .attrs = "direction" },
     { "BitwiseAnd", import_binary, GO_OP_AND },
     { "BitwiseNot", import_unary, GO_OP_NOT },
     { "BitwiseOr", import_binary, GO_OP_OR },
     { "BitwiseXor", import_binary, GO_OP_XOR },
-    { "Cast", import_cast },
-    { "CastLike", import_cast_like },
+    { "Cast", import_cast, .attrs = "round_mode>=24 saturate>=19 to graphopt_rounds" },
+    { "CastLike", import_cast_like, .attrs = "round_mode>=24 saturate>=19" },
     { "Ceil", import_unary, GO_OP_CEIL },
     { "Cos", import_unary, GO_OP_COS },
     { "Cosh", import_unary, GO_OP_COSH },
-    { "Div", import_binary, GO_OP_DIV },
-    { "Equal", import_binary, GO_OP_EQ },
+    { "Div", import_binary, GO_OP_DIV, .attrs = ALIGNMENT },
+    { "Equal", import_comparison, GO_OP_EQ, .attrs = ALIGNMENT },
     { "Erf", import_unary, GO_OP_ERF },
     { "Exp", import_unary, GO_OP_EXP },
     { "Floor", import_unary, GO_OP_FLOOR },
-    { "Greater", import_swapped, GO_OP_LT },
+    { "Greater", import_swapped, GO_OP_LT, .attrs = ALIGNMENT },
     { "GreaterOrEqual", import_swapped, GO_OP_LE },
-    { "IsInf", import_is_inf },
+    { "IsInf", import_is_inf, .attrs = "detect_negative detect_positive" },
     { "IsNaN", import_unary, GO_OP_ISNAN },
-    { "Less", import_binary, GO_OP_LT },
-    { "LessOrEqual", import_binary, GO_OP_LE },
+    { "Less", import_comparison, GO_OP_LT, .attrs = ALIGNMENT },
+    { "LessOrEqual", import_comparison, GO_OP_LE },
     { "Log", import_unary, GO_OP_LOG },
     { "Max", import_variadic, GO_OP_MAX },
     { "Mean", import_mean },
     { "Min", import_variadic, GO_OP_MIN },
-    { "Mod", import_mod },
-    { "Mul", import_binary, GO_OP_MUL },
+    { "Mod", import_mod, .attrs = "fmod" },
+    { "Mul", import_binary, GO_OP_MUL, .attrs = ALIGNMENT },
     { "Neg", import_unary, GO_OP_NEG },
     { "Not", import_unary, GO_OP_NOT },
-    { "Or", import_binary, GO_OP_OR },
-    { "Pow", import_pow },
+    { "Or", import_binary, GO_OP_OR, .attrs = ALIGNMENT },
+    { "Pow", import_pow, .attrs = ALIGNMENT },
     { "Reciprocal", import_reciprocal },
     { "Relu", import_unary, GO_OP_RELU },
     { "Round", import_unary, GO_OP_ROUND },
@@ -168,11 +186,11 @@ GO_IMPORTERS(elementwise) = {
     { "Sinh", import_unary, GO_OP_SINH },
     { "Softplus", import_unary, GO_OP_SOFTPLUS },
     { "Sqrt", import_unary, GO_OP_SQRT },
-    { "Sub", import_binary, GO_OP_SUB },
+    { "Sub", import_binary, GO_OP_SUB, .attrs = ALIGNMENT },
     { "Sum", import_variadic, GO_OP_ADD },
     { "Tan", import_unary, GO_OP_TAN },
     { "Tanh", import_unary, GO_OP_TANH },
     { "Where", import_where },
-    { "Xor", import_binary, GO_OP_XOR },
+    { "Xor", import_binary, GO_OP_XOR, .attrs = ALIGNMENT },
     { NULL },
 };

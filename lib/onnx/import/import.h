@@ -29,6 +29,9 @@ typedef struct go_importer {
     const char *op;
     void (*import)(go_import *im);
     int variant; /* Tells apart operators that share a function; often a go_op. */
+    /* Every attribute that the operator has had, with the opsets of those that came or went:
+     * "mode scales>=7<9". A node with any other is invalid. */
+    const char *attrs;
 } go_importer;
 
 /* Each family's file has a table that ends with { NULL }, and is named in table.c. */
@@ -44,7 +47,10 @@ const go_type *go_in_type(const go_import *im, int i);
 bool go_has_out(const go_import *im, int i);
 void go_out(go_import *im, int i, go_id value);
 
-/* Attributes. They fail on one of another kind. An absent list has count 0. */
+/* Attributes. They fail on one of another kind. An absent list has count 0.
+ *
+ * A node is unsupported if its importer returns without having read one of its attributes. Asking
+ * whether it has one is not reading it. */
 typedef struct go_reals {
     const double *at;
     int count;
@@ -63,6 +69,9 @@ go_attrs go_attr_ints(const go_import *im, const char *name);
 go_reals go_attr_reals(const go_import *im, const char *name);
 go_strings go_attr_strings(const go_import *im, const char *name);
 go_id go_attr_tensor(go_import *im, const char *name); /* A const, or GO_NONE. */
+
+/* Counts as reading an attribute, which cannot change the result of this node. */
+void go_ignore_attr(const go_import *im, const char *name);
 
 /* Which of `choices`, a list that ends with NULL, a string attribute is; 0 if it is absent. */
 int go_attr_choice(const go_import *im, const char *name, const char *const *choices);

@@ -1,5 +1,5 @@
 /* Operators that pick or place elements by the values of a tensor. */
-#include "onnx/import/import.h"
+#include "onnx/import/numeric.h"
 
 static go_id indices_at(go_import *im, int i)
 {
@@ -98,28 +98,76 @@ static void import_gather_nd(go_import *im)
            go_emit(im->graph, GO_OP_GATHER_ND, GO_ATTRS(go_attr_int(im, "batch_dims", 0)), in, 2));
 }
 
-static int64_t reduction(go_import *im)
+/* Where updates go: a primitive, with what it takes beside the data, the updates and the mode. */
+typedef struct targets {
+    go_op op;
+    go_id indices;
+    int axis;
+} targets;
+
+static go_id scatter(go_import *im, targets to, int64_t mode, go_id x, go_id updates)
 {
-    return go_attr_choice(im, "reduction", GO_CHOICES("none", "add", "mul", "max", "min"));
+    const go_attrs attrs = to.op == GO_OP_SCATTER_ND ? GO_ATTRS(mode) : GO_ATTRS(mode, to.axis);
+    return go_emit(im->graph, to.op, attrs, (go_id[]){ x, to.indices, updates }, 3);
+}
+
+static go_id ones_like(go_import *im, go_id x)
+{
+    const go_type *type = go_type_of(im->graph, x);
+    return go_expand(im->graph, go_like(im, x, 1), type->dim, type->rank);
+}
+
+/* Rounds down. The high and the low 32 bits are summed apart, so that no sum overflows. */
+static go_id integer_mean(go_import *im, targets to, go_id x, go_id updates, go_id counts)
+{
+    const go_id high = scatter(im, to, GO_SCATTER_ADD, go_op_by(im, GO_OP_SHR, x, 32),
+                               go_op_by(im, GO_OP_SHR, updates, 32));
+    const go_id low = scatter(im, to, GO_SCATTER_ADD, go_op_by(im, GO_OP_AND, x, UINT32_MAX),
+                              go_op_by(im, GO_OP_AND, updates, UINT32_MAX));
+    const go_id carried = go_op2(im, GO_OP_MOD, high, counts);
+    const go_id upper = go_op2(im, GO_OP_DIV, go_op2(im, GO_OP_SUB, high, carried), counts);
+    const go_id rest = go_op2(im, GO_OP_ADD, go_op_by(im, GO_OP_SHL, carried, 32), low);
+    return go_op2(im, GO_OP_ADD, go_op_by(im, GO_OP_SHL, upper, 32),
+                  go_op2(im, GO_OP_DIV, rest, counts));
+}
+
+/* Of each element and the updates that go to it. */
+static go_id scatter_mean(go_import *im, targets to)
+{
+    const go_dtype dtype = go_in_type(im, 0)->dtype;
+    GO_REQUIRE(dtype != GO_BOOL, "bools have no mean");
+    const go_dtype wide = go_dtype_is_float(dtype) ? GO_F64 : dtype == GO_U64 ? GO_U64 : GO_I64;
+    const go_id x = go_cast(im->graph, go_in(im, 0), wide);
+    const go_id updates = go_cast(im->graph, go_in(im, 2), wide);
+    const go_id counts = scatter(im, to, GO_SCATTER_ADD, ones_like(im, x), ones_like(im, updates));
+    const go_id mean =
+        wide == GO_F64 ? go_op2(im, GO_OP_DIV, scatter(im, to, GO_SCATTER_ADD, x, updates), counts)
+                       : integer_mean(im, to, x, updates, counts);
+    return go_cast(im->graph, mean, dtype);
+}
+
+static void scatter_inputs(go_import *im, targets to)
+{
+    enum { MEAN = GO_SCATTER_MIN + 1 };
+    const int mode =
+        go_attr_choice(im, "reduction", GO_CHOICES("none", "add", "mul", "max", "min", "mean"));
+    go_out(im, 0,
+           mode == MEAN ? scatter_mean(im, to) : scatter(im, to, mode, go_in(im, 0), go_in(im, 2)));
 }
 
 static void import_scatter_elements(go_import *im)
 {
     const int axis = axis_attr(im, 0);
     const go_id blocks = axis ? GO_NONE : block_indices(im, axis);
-    const go_id in[] = { go_in(im, 0), blocks == GO_NONE ? indices_at(im, 1) : blocks,
-                         go_in(im, 2) };
-    go_out(im, 0,
-           blocks == GO_NONE
-               ? go_emit(im->graph, GO_OP_SCATTER_ELEMENTS, GO_ATTRS(reduction(im), axis), in, 3)
-               : go_emit(im->graph, GO_OP_SCATTER_ND, GO_ATTRS(reduction(im)), in, 3));
+    scatter_inputs(im, blocks == GO_NONE
+                           ? (targets){ GO_OP_SCATTER_ELEMENTS, indices_at(im, 1), axis }
+                           : (targets){ GO_OP_SCATTER_ND, blocks });
 }
 
 static void import_scatter_nd(go_import *im)
 {
-    const go_id in[] = { go_in(im, 0), indices_at(im, 1), go_in(im, 2) };
     go_ask_known(im, go_in_type(im, 1)->dim[go_axis(-1, go_in_type(im, 1)->rank)]);
-    go_out(im, 0, go_emit(im->graph, GO_OP_SCATTER_ND, GO_ATTRS(reduction(im)), in, 3));
+    scatter_inputs(im, (targets){ GO_OP_SCATTER_ND, indices_at(im, 1) });
 }
 
 static go_id dim_scalar(go_import *im, go_dim dim)
@@ -174,7 +222,7 @@ static void import_one_hot(go_import *im)
 {
     const int rank = go_in_type(im, 0)->rank + 1, axis = go_axis(go_attr_int(im, "axis", -1), rank);
     const int64_t depth = go_ask_int(im, 1);
-    go_id index = go_unsqueeze(im, go_cast(im->graph, go_in(im, 0), GO_I64), 1U << axis);
+    go_id index = go_unsqueeze(im, go_cast(im->graph, go_in_tested(im, 0), GO_I64), 1U << axis);
     index = go_where(im->graph, go_op_by(im, GO_OP_LT, index, 0),
                      go_op2(im, GO_OP_ADD, index, dim_scalar(im, depth)), index);
     const go_id hot =
@@ -201,7 +249,7 @@ static go_id true_places(go_import *im, go_id x)
 static void import_non_zero(go_import *im)
 {
     const go_type *type = go_in_type(im, 0);
-    const go_id places = true_places(im, go_in(im, 0));
+    const go_id places = true_places(im, go_in_tested(im, 0));
     go_dim sizes[GO_MAX_RANK], strides[GO_MAX_RANK];
     for (int i = 0; i < type->rank; i++) {
         sizes[i] = type->dim[i];
@@ -225,7 +273,7 @@ static void import_unique(go_import *im)
 {
     const bool along = go_has_attr(im, "axis");
     const int axis = along ? axis_attr(im, 0) : 0;
-    const go_id x = along ? go_in(im, 0) : flat(im, go_in(im, 0)),
+    const go_id x = along ? go_in_tested(im, 0) : flat(im, go_in_tested(im, 0)),
                 rows = go_move_axis(im, x, axis, 0);
     const go_id found =
         go_emit(im->graph, GO_OP_UNIQUE, GO_ATTRS(go_attr_int(im, "sorted", 1) != 0), &rows, 1);
@@ -238,17 +286,17 @@ static void import_unique(go_import *im)
 }
 
 GO_IMPORTERS(index) = {
-    { "Compress", import_compress },
-    { "Gather", import_gather },
-    { "GatherElements", import_gather_elements },
-    { "GatherND", import_gather_nd },
+    { "Compress", import_compress, .attrs = "axis" },
+    { "Gather", import_gather, .attrs = "axis" },
+    { "GatherElements", import_gather_elements, .attrs = "axis" },
+    { "GatherND", import_gather_nd, .attrs = "batch_dims>=12" },
     { "NonZero", import_non_zero },
-    { "OneHot", import_one_hot },
-    { "ReverseSequence", import_reverse_sequence },
-    { "Scatter", import_scatter_elements },
-    { "ScatterElements", import_scatter_elements },
-    { "ScatterND", import_scatter_nd },
-    { "TensorScatter", import_tensor_scatter },
-    { "Unique", import_unique },
+    { "OneHot", import_one_hot, .attrs = "axis" },
+    { "ReverseSequence", import_reverse_sequence, .attrs = "batch_axis time_axis" },
+    { "Scatter", import_scatter_elements, .attrs = "axis" },
+    { "ScatterElements", import_scatter_elements, .attrs = "axis reduction>=16" },
+    { "ScatterND", import_scatter_nd, .attrs = "reduction>=16" },
+    { "TensorScatter", import_tensor_scatter, .attrs = "axis mode" },
+    { "Unique", import_unique, .attrs = "axis sorted" },
     { NULL },
 };

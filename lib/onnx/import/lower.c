@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "onnx/import/driver.h"
+#include "onnx/import/schema.h"
 
 int go_feed_count(const go_onnx_graph *graph)
 {
@@ -131,6 +132,7 @@ static void keep_names(go_lowered *lowered, const go_scope *scope)
 
 go_lowered *go_lower(go_graph *graph, const go_onnx_model *model, const go_type *types, int n_types)
 {
+    go_require_known_opsets(model);
     const go_onnx_graph *source = &model->graph;
     const go_part_options options = { 0 };
     go_arena *scratch = go_arena_new();

@@ -6,6 +6,9 @@
 #include "graph/graph.h"
 #include "onnx/model.h"
 
+/* The importers follow the specification up to this opset, and refuse a model of a later one. */
+enum { GO_NEWEST_OPSET = 29 };
+
 /* What a caller may feed is numbered so: the graph's `inputs`, and then its `defaults`. */
 int go_feed_count(const go_onnx_graph *graph);
 const go_onnx_value *go_feed(const go_onnx_graph *graph, int feed);
@@ -31,7 +34,8 @@ typedef struct go_lowered {
 /* Lowers the whole model as one graph, reading no large weight. `graph` is empty, and `types`,
  * whose dimensions may be symbols of its table, are for the first `n_types` feeds. A default that
  * has no type, or one of GO_NO_DTYPE, is a constant. If all the types are known, so is every type
- * in the result. An invalid node fails with its name. The model must outlive the graph. */
+ * in the result. An invalid node fails with its name, and so does an opset that is too new. The
+ * model must outlive the graph. */
 go_lowered *go_lower(go_graph *graph, const go_onnx_model *model, const go_type *types,
                      int n_types);
 

@@ -68,10 +68,24 @@ bool go_has_attr(const go_import *im, const char *name)
     return go_onnx_find_attr(im->state->node, name) != NULL;
 }
 
+static const go_onnx_attr *read_attr(const go_import *im, const char *name)
+{
+    const go_onnx_node *node = im->state->node;
+    const go_onnx_attr *attr = go_onnx_find_attr(node, name);
+    if (attr)
+        im->state->read[attr - node->attrs.at] = true;
+    return attr;
+}
+
+void go_ignore_attr(const go_import *im, const char *name)
+{
+    read_attr(im, name);
+}
+
 static const go_onnx_attr *find(const go_import *im, const char *name, go_onnx_attr_kind kind,
                                 const char *words)
 {
-    const go_onnx_attr *attr = go_onnx_find_attr(im->state->node, name);
+    const go_onnx_attr *attr = read_attr(im, name);
     GO_REQUIRE(!attr || attr->kind == kind, "attribute '%s' must be %s", name, words);
     return attr;
 }

@@ -32,9 +32,10 @@ static go_id standardised(go_import *im, moments m)
 static go_id per_channel(go_import *im, int i, go_id x)
 {
     const go_type *type = go_type_of(im->graph, x);
+    const bool spatial = go_attr_int(im, "spatial", 1);
     if (type->rank == 1)
         return go_in_vector(im, i, 1, x);
-    if (!go_attr_int(im, "spatial", 1))
+    if (!spatial)
         return go_in_like(im, i, type->rank - 1, x);
     return go_along_axis(im, go_in_vector(im, i, type->dim[1], x), 1, type->rank);
 }
@@ -57,6 +58,7 @@ static void update_running(go_import *im, int output, go_id current)
 
 static void import_batch_norm(go_import *im)
 {
+    go_require_test_mode(im);
     const bool training = go_attr_int(im, "training_mode", 0);
     const int rank = go_in_ranked(im, 0, 1 + training, GO_MAX_RANK)->rank;
     const go_id x = go_in_wide(im, 0);
@@ -67,6 +69,7 @@ static void import_batch_norm(go_import *im)
         update_running(im, 2, m.variance);
         return;
     }
+    go_ignore_attr(im, "momentum");
     const go_id deviation = deviation_of(im, per_channel(im, 4, x));
     const go_id scale = go_op2(im, GO_OP_DIV, per_channel(im, 1, x), deviation);
     const go_id offset = go_op2(im, GO_OP_MUL, per_channel(im, 3, x), scale);
@@ -81,6 +84,11 @@ static void import_instance_norm(go_import *im)
     go_out_narrow(im, 0, scale_channels(im, y));
 }
 
+static go_id stashed_input(go_import *im)
+{
+    return go_as_precise_as(im, go_in_wide(im, 0), "stash_type");
+}
+
 static void import_group_norm(go_import *im)
 {
     const go_type *type = go_in_ranked(im, 0, 2, GO_MAX_RANK);
@@ -89,7 +97,7 @@ static void import_group_norm(go_import *im)
                "the channels of %s do not make %d groups", go_type_text(im->dims, type).str,
                (int)groups);
     const go_dim size = go_dim_div(im->dims, go_dim_product(im, type, 1, type->rank), groups);
-    const go_id grouped = GO_RESHAPE(im, go_in_wide(im, 0), type->dim[0], groups, size);
+    const go_id grouped = GO_RESHAPE(im, stashed_input(im), type->dim[0], groups, size);
     go_id y = standardised(im, moments_of(im, grouped, 1U << 2));
     const bool by_group = im->opset < 21 && go_in_ranked(im, 1, 1, 1)->dim[0] == groups;
     y = go_reshape(im->graph, by_group ? scale_channels(im, y) : y, type->dim, type->rank);
@@ -116,7 +124,7 @@ static go_id apply_input(go_import *im, go_op op, go_id y, int i)
 
 static void import_layer_norm(go_import *im)
 {
-    const moments m = moments_of(im, go_in_wide(im, 0), trailing_axes(im, -1));
+    const moments m = moments_of(im, stashed_input(im), trailing_axes(im, -1));
     const go_id y = apply_input(im, GO_OP_MUL, standardised(im, m), 1);
     go_out_narrow(im, 0, go_has_in(im, 2) ? apply_input(im, GO_OP_ADD, y, 2) : y);
     const go_dtype stash = go_attr_dtype(im, "stash_type", GO_F32);
@@ -131,7 +139,7 @@ static void import_layer_norm(go_import *im)
 
 static void import_rms_norm(go_import *im)
 {
-    const go_id x = go_in_wide(im, 0);
+    const go_id x = stashed_input(im);
     const moments m = { GO_NONE, x, mean_square(im, x, trailing_axes(im, -1)) };
     const go_id y = apply_input(im, GO_OP_MUL, standardised(im, m), 1);
     go_out(im, 0, go_narrow(im, y, go_in_type(im, 1)->dtype));
@@ -140,8 +148,11 @@ static void import_rms_norm(go_import *im)
 static void import_mean_variance_norm(go_import *im)
 {
     const go_attrs axes = go_has_attr(im, "axes") ? go_attr_ints(im, "axes") : GO_ATTRS(0, 2, 3);
-    const moments m = moments_of(im, go_in_wide(im, 0), go_axes(axes, go_in_type(im, 0)->rank));
-    const go_id deviation = go_op_by(im, GO_OP_ADD, go_op1(im, GO_OP_SQRT, m.variance), 1e-9);
+    const int rank = go_in_type(im, 0)->rank;
+    const moments m = moments_of(im, go_in_wide(im, 0),
+                                 axes.count ? go_axes(axes, rank) : go_axis_range(0, rank));
+    const double epsilon = go_attr_real(im, "epsilon", 1e-9F);
+    const go_id deviation = go_op_by(im, GO_OP_ADD, go_op1(im, GO_OP_SQRT, m.variance), epsilon);
     go_out_narrow(im, 0, go_op2(im, GO_OP_DIV, m.centred, deviation));
 }
 
@@ -189,15 +200,16 @@ static void import_hardmax(go_import *im)
 }
 
 GO_IMPORTERS(norm) = {
-    { "BatchNormalization", import_batch_norm },
-    { "GroupNormalization", import_group_norm },
-    { "Hardmax", import_hardmax },
-    { "InstanceNormalization", import_instance_norm },
-    { "LayerNormalization", import_layer_norm },
-    { "LogSoftmax", import_log_softmax },
-    { "LpNormalization", import_lp_norm },
-    { "MeanVarianceNormalization", import_mean_variance_norm },
-    { "RMSNormalization", import_rms_norm },
-    { "Softmax", import_softmax },
+    { "BatchNormalization", import_batch_norm,
+      .attrs = "epsilon is_test<7 momentum spatial<9 training_mode>=14" },
+    { "GroupNormalization", import_group_norm, .attrs = "epsilon num_groups stash_type>=21" },
+    { "Hardmax", import_hardmax, .attrs = "axis" },
+    { "InstanceNormalization", import_instance_norm, .attrs = "epsilon" },
+    { "LayerNormalization", import_layer_norm, .attrs = "axis epsilon stash_type" },
+    { "LogSoftmax", import_log_softmax, .attrs = "axis" },
+    { "LpNormalization", import_lp_norm, .attrs = "axis p" },
+    { "MeanVarianceNormalization", import_mean_variance_norm, .attrs = "axes epsilon>=29" },
+    { "RMSNormalization", import_rms_norm, .attrs = "axis epsilon stash_type" },
+    { "Softmax", import_softmax, .attrs = "axis" },
     { NULL },
 };

@@ -22,6 +22,35 @@ void go_out_narrow(go_import *im, int i, go_id value)
     go_out(im, i, go_narrow(im, value, go_in_type(im, 0)->dtype));
 }
 
+/* The type that `x` had before any views, and any casts that only widen it. */
+static go_dtype first_dtype(const go_graph *graph, go_id x)
+{
+    const go_node *node = go_node_of(graph, x);
+    while ((node->type.dtype == GO_F32 || node->type.dtype == GO_F64) &&
+           (node->op == GO_OP_CAST || go_ops[node->op].kind == GO_VIEW))
+        node = go_node_of(graph, node->in[0]);
+    return node->type.dtype;
+}
+
+go_id go_in_tested(go_import *im, int i)
+{
+    const go_dtype dtype = first_dtype(im->graph, go_in(im, i));
+    if (!go_dtype_is_half(dtype))
+        return go_in(im, i);
+    return go_convert(im, go_cast(im->graph, go_in_wide(im, i), dtype), go_in(im, i));
+}
+
+go_id go_as_precise_as(go_import *im, go_id x, const char *name)
+{
+    return go_attr_int(im, name, GO_F32) == GO_F64 ? go_cast(im->graph, x, GO_F64) : x;
+}
+
+void go_require_test_mode(go_import *im)
+{
+    if (!go_attr_int(im, "is_test", 1))
+        go_unsupported(im, "is_test=0");
+}
+
 const go_type *go_in_ranked(go_import *im, int i, int least, int most)
 {
     const go_type *type = go_in_type(im, i);

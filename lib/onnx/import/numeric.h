@@ -11,6 +11,17 @@ go_id go_in_wide(go_import *im, int i);
 go_id go_narrow(go_import *im, go_id value, go_dtype to); /* That cast, to any type. */
 void go_out_narrow(go_import *im, int i, go_id value);
 
+/* Input `i`, for an operator that tests it. A half that was computed in float32 is rounded first,
+ * so that it overflows, underflows and equals others as the model's own type does. */
+go_id go_in_tested(go_import *im, int i);
+
+/* `x` as float64 if the attribute, which names a type to compute in, says so. Any other type is no
+ * more precise than what go_in_wide() gives. */
+go_id go_as_precise_as(go_import *im, go_id x, const char *name);
+
+/* Refuses the flag by which, before opset 7, a node may say that it is being trained. */
+void go_require_test_mode(go_import *im);
+
 /* Input `i`, which must have this rank, in the element type of `like`. */
 go_id go_in_like(go_import *im, int i, int rank, go_id like);
 

@@ -31,6 +31,7 @@ static void import_top_k(go_import *im)
     const go_attrs k = im->opset < 10 ? GO_ATTRS(go_attr_size(im, "k", -1, 0)) : go_ask_dims(im, 1);
     GO_REQUIRE(k.count == 1, "K has %d values, but must have one", k.count);
     const go_attrs attrs = GO_ATTRS(axis, k.at[0], go_attr_int(im, "largest", 1) != 0);
+    go_ignore_attr(im, "sorted"); /* Without it any order will do. */
     const go_id indices = go_emit(im->graph, GO_OP_TOP_K, attrs, &x, 1);
     go_out(im, 0, go_take_along(im, x, indices, axis));
     go_out(im, 1, indices);
@@ -61,9 +62,9 @@ static void import_non_max_suppression(go_import *im)
 }
 
 GO_IMPORTERS(order) = {
-    { "CumProd", import_running, GO_OP_CUM_PROD },
-    { "CumSum", import_running, GO_OP_CUM_SUM },
-    { "NonMaxSuppression", import_non_max_suppression },
-    { "TopK", import_top_k },
+    { "CumProd", import_running, GO_OP_CUM_PROD, .attrs = "exclusive reverse" },
+    { "CumSum", import_running, GO_OP_CUM_SUM, .attrs = "exclusive reverse" },
+    { "NonMaxSuppression", import_non_max_suppression, .attrs = "center_point_box" },
+    { "TopK", import_top_k, .attrs = "axis k<10 largest>=11 sorted>=11" },
     { NULL },
 };

@@ -19,11 +19,13 @@ static void import_matmul(go_import *im)
     go_out_narrow(im, 0, matmul(im, a, b));
 }
 
+/* From opset 29 the first may have any rank. */
 static go_id gemm_operand(go_import *im, int i, const char *transposed)
 {
-    go_in_ranked(im, i, 2, 2);
+    const bool matrix = i || im->opset < 29;
+    const int rank = go_in_ranked(im, i, matrix ? 2 : 1, matrix ? 2 : GO_MAX_RANK)->rank;
     const go_id x = go_in_wide(im, i);
-    return go_attr_int(im, transposed, 0) ? GO_TRANSPOSE(im, x, 1, 0) : x;
+    return go_attr_int(im, transposed, 0) && rank > 1 ? go_move_axis(im, x, -1, -2) : x;
 }
 
 static go_id scaled(go_import *im, go_id x, double factor)
@@ -35,16 +37,17 @@ static void import_gemm(go_import *im)
 {
     const double alpha = go_attr_real(im, "alpha", 1), beta = go_attr_real(im, "beta", 1);
     const go_id a = gemm_operand(im, 0, "transA"), b = gemm_operand(im, 1, "transB");
-    go_id y = go_op2(im, GO_OP_MATMUL, a, b);
+    go_ignore_attr(im, "broadcast"); /* It only allows a C that is smaller. */
+    go_id y = matmul(im, a, b);
     const go_type *type = go_type_of(im->graph, y);
     if (!go_dtype_is_float(type->dtype) && (alpha != 1 || beta != 1))
         y = go_cast(im->graph, y, GO_F64);
     y = scaled(im, y, alpha);
     if (go_has_in(im, 2) && beta != 0) {
-        const go_type *bias = go_in_ranked(im, 2, 0, 2);
+        const go_type *bias = go_in_ranked(im, 2, 0, type->rank);
         for (int i = 0; i < bias->rank; i++)
             GO_REQUIRE(!go_dim_known(bias->dim[i]) || bias->dim[i] == 1 ||
-                           type->dim[2 - bias->rank + i] != 1,
+                           type->dim[type->rank - bias->rank + i] != 1,
                        "C is %s, which is larger than the product",
                        go_type_text(im->dims, bias).str);
         y = go_op2(im, GO_OP_ADD, y, scaled(im, go_convert(im, go_in(im, 2), y), beta));
@@ -111,12 +114,14 @@ static void import_qlinear(go_import *im)
 }
 
 GO_IMPORTERS(product) = {
-    { "ConvInteger", import_integer_product, GO_OP_CONV },
+    { "ConvInteger", import_integer_product, GO_OP_CONV,
+      .attrs = "auto_pad dilations group kernel_shape pads strides" },
     { "Det", import_det },
-    { "Gemm", import_gemm },
+    { "Gemm", import_gemm, .attrs = "alpha beta broadcast<7 transA transB" },
     { "MatMul", import_matmul },
     { "MatMulInteger", import_integer_product, GO_OP_MATMUL },
-    { "QLinearConv", import_qlinear, GO_OP_CONV },
+    { "QLinearConv", import_qlinear, GO_OP_CONV,
+      .attrs = "auto_pad dilations group kernel_shape pads strides" },
     { "QLinearMatMul", import_qlinear, GO_OP_MATMUL },
     { NULL },
 };

@@ -9,10 +9,10 @@ static go_id parameter(go_import *im, int i, go_dtype dtype)
 {
     const go_type *x = go_in_type(im, 0), *given = go_in_type(im, i);
     go_id value = go_cast(im->graph, go_in(im, i), dtype);
+    const int64_t along = go_attr_int(im, "axis", 1), block = go_attr_int(im, "block_size", 0);
     if (go_dim_product(im, given, 0, given->rank) == 1)
         return go_reshape(im->graph, value, NULL, 0);
-    const int axis = go_axis(go_attr_int(im, "axis", 1), x->rank);
-    const int64_t block = go_attr_int(im, "block_size", 0);
+    const int axis = go_axis(along, x->rank);
     if (block <= 0)
         return go_along_axis(im, value, axis, x->rank);
 
@@ -38,8 +38,10 @@ static go_id saturate(go_import *im, go_id x, go_dtype dtype)
 
 static void import_quantize(go_import *im)
 {
-    const go_dtype to =
-        go_has_in(im, 2) ? go_in_type(im, 2)->dtype : go_attr_dtype(im, "output_dtype", GO_U8);
+    const go_dtype implied = go_has_in(im, 2) ? go_in_type(im, 2)->dtype : GO_U8;
+    const go_dtype to = go_attr_dtype(im, "output_dtype", implied);
+    GO_REQUIRE(to == implied || !go_has_in(im, 2), "'output_dtype' is not the zero point's type");
+    go_ignore_attr(im, "saturate"); /* It concerns only 8-bit floats. */
     const go_dtype scale = go_in_type(im, 1)->dtype;
     const go_dtype precision =
         go_attr_dtype(im, "precision", go_dtype_is_float(scale) ? scale : GO_F32);
@@ -84,8 +86,9 @@ static void import_dynamic_quantize(go_import *im)
 }
 
 GO_IMPORTERS(quantise) = {
-    { "DequantizeLinear", import_dequantize },
+    { "DequantizeLinear", import_dequantize, .attrs = "axis>=13 block_size>=21 output_dtype>=23" },
     { "DynamicQuantizeLinear", import_dynamic_quantize },
-    { "QuantizeLinear", import_quantize },
+    { "QuantizeLinear", import_quantize,
+      .attrs = "axis>=13 block_size>=21 output_dtype>=21 precision>=23 saturate>=19" },
     { NULL },
 };

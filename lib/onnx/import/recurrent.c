@@ -1,4 +1,5 @@
 /* RNN, GRU and LSTM, unrolled. The inputs of all the steps are multiplied at once. */
+#include <math.h>
 #include <strings.h>
 
 #include "onnx/import/numeric.h"
@@ -33,6 +34,9 @@ typedef struct layer {
     int64_t hidden;
     activation activation[MAX_ACTIVATIONS];
     go_id recurrence; /* [hidden, gates * hidden] */
+    double clip;      /* The bound on what a gate's activation takes. */
+    bool linear;      /* GRU: the reset gate scales the recurrence's result, not its operand. */
+    bool coupled;     /* LSTM: the forget gate is what the input gate leaves. */
     go_id late_bias;  /* GRU: what the reset gate scales with the recurrence, or GO_NONE. */
     go_id peepholes;  /* LSTM: [3 * hidden], or GO_NONE. */
 } layer;
@@ -92,8 +96,8 @@ static go_id activate(go_import *im, activation a, go_id x)
         const go_id negative = go_op_by(im, GO_OP_LT, x, 0);
         return go_where(im->graph, negative, go_op_by(im, GO_OP_MUL, below, a.alpha), x);
     }
-    case THRESHOLDED_RELU:
-        return go_mask(im, go_op2(im, GO_OP_LT, go_like(im, x, a.alpha), x), x, 0);
+    case THRESHOLDED_RELU: /* Unlike the operator of that name, it keeps the threshold itself. */
+        return go_mask(im, go_op2(im, GO_OP_LE, go_like(im, x, a.alpha), x), x, 0);
     case SCALED_TANH:
         x = go_op1(im, GO_OP_TANH, go_op_by(im, GO_OP_MUL, x, a.beta));
         return go_op_by(im, GO_OP_MUL, x, a.alpha);
@@ -108,10 +112,8 @@ static go_id activate(go_import *im, activation a, go_id x)
 
 static go_id gate(const layer *l, int which_activation, go_id x)
 {
-    if (go_has_attr(l->im, "clip")) {
-        const double clip = go_attr_real(l->im, "clip", 0);
-        x = go_clamp(l->im, x, -clip, clip);
-    }
+    if (l->clip != INFINITY)
+        x = go_clamp(l->im, x, -l->clip, l->clip);
     return activate(l->im, l->activation[which_activation], x);
 }
 
@@ -130,7 +132,7 @@ static go_id multiply_add(go_import *im, go_op multiply, go_id a, go_id b, go_id
 static go_id gru_step(const layer *l, go_id x, go_id h)
 {
     go_import *im = l->im;
-    const bool linear = go_attr_int(im, "linear_before_reset", 0);
+    const bool linear = l->linear;
     const go_id sums = go_op2(im, GO_OP_MATMUL, h, part(l, l->recurrence, 0, 2 + linear));
     const go_id update = gate(l, 0, go_op2(im, GO_OP_ADD, part(l, sums, 0, 1), part(l, x, 0, 1)));
     const go_id reset = gate(l, 0, go_op2(im, GO_OP_ADD, part(l, sums, 1, 1), part(l, x, 1, 1)));
@@ -157,9 +159,8 @@ static state lstm_step(const layer *l, go_id x, state old)
     go_import *im = l->im;
     const go_id sums = multiply_add(im, GO_OP_MATMUL, old.h, l->recurrence, x);
     const go_id input = peeping_gate(l, sums, INPUT, old.c);
-    const go_id forget = go_attr_int(im, "input_forget", 0)
-                             ? go_op2(im, GO_OP_SUB, go_like(im, x, 1), input)
-                             : peeping_gate(l, sums, FORGET, old.c);
+    const go_id forget = l->coupled ? go_op2(im, GO_OP_SUB, go_like(im, x, 1), input)
+                                    : peeping_gate(l, sums, FORGET, old.c);
     const go_id kept = go_op2(im, GO_OP_MUL, forget, old.c);
     const go_id c = multiply_add(im, GO_OP_MUL, input, gate(l, 1, part(l, sums, CELL, 1)), kept);
     const go_id output = peeping_gate(l, sums, OUTPUT, c);
@@ -212,7 +213,7 @@ static go_id prepare(layer *l, go_id x, int direction, int directions)
     if (biases == GO_NONE)
         return x;
     go_id second = part(l, biases, im->variant, im->variant);
-    if (im->variant == GRU && go_attr_int(im, "linear_before_reset", 0)) {
+    if (l->linear) {
         l->late_bias = part(l, second, 2, 1);
         second = go_pad_axis(im, part(l, second, 0, 2), 0, 0, l->hidden, 0);
     }
@@ -272,13 +273,16 @@ static void import_recurrent(go_import *im)
     const int each = im->variant == RNN ? 1 : im->variant - 1;
     activation activations[2 * MAX_ACTIVATIONS];
     read_activations(im, directions * each, activations);
+    go_ignore_attr(im, "output_sequence"); /* It says whether the first output may be left out. */
     go_in_ranked(im, X, 3, 3);
     const go_id x = batch_second(im, go_in_wide(im, X));
     const int64_t hidden = go_ask_known(im, go_in_ranked(im, R, 3, 3)->dim[2]);
     GO_REQUIRE(go_attr_int(im, "hidden_size", hidden) == hidden, "'hidden_size' does not fit R");
     go_id y[2], h[2], c[2];
     for (int d = 0; d < directions; d++) {
-        layer l = { im, hidden };
+        layer l = { im, hidden, .clip = go_attr_real(im, "clip", INFINITY),
+                    .linear = go_attr_int(im, "linear_before_reset", 0),
+                    .coupled = go_attr_int(im, "input_forget", 0) };
         for (int i = 0; i < each; i++)
             l.activation[i] = activations[d * each + i];
         const go_id inputs = prepare(&l, x, d, directions);
@@ -296,8 +300,14 @@ static void import_recurrent(go_import *im)
 }
 
 GO_IMPORTERS(recurrent) = {
-    { "GRU", import_recurrent, GRU },
-    { "LSTM", import_recurrent, LSTM },
-    { "RNN", import_recurrent, RNN },
+    { "GRU", import_recurrent, GRU,
+      .attrs = "activation_alpha activation_beta activations clip direction hidden_size "
+               "layout>=14 linear_before_reset>=3 output_sequence<7" },
+    { "LSTM", import_recurrent, LSTM,
+      .attrs = "activation_alpha activation_beta activations clip direction hidden_size "
+               "input_forget layout>=14 output_sequence<7" },
+    { "RNN", import_recurrent, RNN,
+      .attrs = "activation_alpha activation_beta activations clip direction hidden_size "
+               "layout>=14 output_sequence<7" },
     { NULL },
 };

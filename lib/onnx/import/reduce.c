@@ -51,7 +51,7 @@ static void import_reduce(go_import *im)
 {
     const int rank = go_in_type(im, 0)->rank;
     uint32_t axes = go_axes(go_ask_ints_or_attr(im, 1, "axes"), rank);
-    if (!axes && !go_attr_int(im, "noop_with_empty_axes", 0))
+    if (!go_attr_int(im, "noop_with_empty_axes", 0) && !axes)
         axes = go_axis_range(0, rank);
     go_out_narrow(im, 0, drop_unless_kept(im, reduce_variant(im, go_in_wide(im, 0), axes), axes));
 }
@@ -113,20 +113,25 @@ static void import_cross_entropy_loss(go_import *im)
     go_out_narrow(im, 1, log_probability);
 }
 
+#define AXES "axes<18 keepdims noop_with_empty_axes>=18"
+
 GO_IMPORTERS(reduce) = {
-    { "ArgMax", import_arg_extreme, GO_OP_REDUCE_MAX },
-    { "ArgMin", import_arg_extreme, GO_OP_REDUCE_MIN },
-    { "NegativeLogLikelihoodLoss", import_likelihood_loss },
-    { "ReduceL1", import_reduce, L1 },
-    { "ReduceL2", import_reduce, L2 },
-    { "ReduceLogSum", import_reduce, LOG_SUM },
-    { "ReduceLogSumExp", import_reduce, LOG_SUM_EXP },
-    { "ReduceMax", import_reduce, GO_OP_REDUCE_MAX },
-    { "ReduceMean", import_reduce, GO_OP_REDUCE_MEAN },
-    { "ReduceMin", import_reduce, GO_OP_REDUCE_MIN },
-    { "ReduceProd", import_reduce, GO_OP_REDUCE_PROD },
-    { "ReduceSum", import_reduce, GO_OP_REDUCE_SUM },
-    { "ReduceSumSquare", import_reduce, SUM_SQUARE },
-    { "SoftmaxCrossEntropyLoss", import_cross_entropy_loss },
+    { "ArgMax", import_arg_extreme, GO_OP_REDUCE_MAX,
+      .attrs = "axis keepdims select_last_index>=12" },
+    { "ArgMin", import_arg_extreme, GO_OP_REDUCE_MIN,
+      .attrs = "axis keepdims select_last_index>=12" },
+    { "NegativeLogLikelihoodLoss", import_likelihood_loss, .attrs = "ignore_index reduction" },
+    { "ReduceL1", import_reduce, L1, .attrs = AXES },
+    { "ReduceL2", import_reduce, L2, .attrs = AXES },
+    { "ReduceLogSum", import_reduce, LOG_SUM, .attrs = AXES },
+    { "ReduceLogSumExp", import_reduce, LOG_SUM_EXP, .attrs = AXES },
+    { "ReduceMax", import_reduce, GO_OP_REDUCE_MAX, .attrs = AXES },
+    { "ReduceMean", import_reduce, GO_OP_REDUCE_MEAN, .attrs = AXES },
+    { "ReduceMin", import_reduce, GO_OP_REDUCE_MIN, .attrs = AXES },
+    { "ReduceProd", import_reduce, GO_OP_REDUCE_PROD, .attrs = AXES },
+    { "ReduceSum", import_reduce, GO_OP_REDUCE_SUM,
+      .attrs = "axes<13 keepdims noop_with_empty_axes>=13" },
+    { "ReduceSumSquare", import_reduce, SUM_SQUARE, .attrs = AXES },
+    { "SoftmaxCrossEntropyLoss", import_cross_entropy_loss, .attrs = "ignore_index reduction" },
     { NULL },
 };

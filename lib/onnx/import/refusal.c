@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "onnx/import/driver.h"
+#include "onnx/import/schema.h"
 
 struct go_reason {
     const char *why;
@@ -46,21 +47,26 @@ typedef struct survey {
     bool *seen; /* For each function. */
 } survey;
 
-static void survey_graph(survey *s, const go_onnx_graph *graph);
+static void survey_graph(survey *s, const go_onnx_graph *graph, const go_onnx_opsets *opsets);
 
-static void survey_node(survey *s, const go_onnx_node *node)
+static void survey_node(survey *s, const go_onnx_node *node, const go_onnx_opsets *opsets)
 {
     go_arena *arena = s->refusal.arena;
     const go_onnx_function *function = go_onnx_find_function(s->model, node);
-    if (go_find_importer(node)) {
+    const go_importer *importer = go_find_importer(node);
+    if (importer) {
+        const int opset = (int)go_onnx_opset_version(opsets, "");
+        const char *stray = go_stray_attr(importer, node, opset);
+        GO_REQUIRE(!stray, "node '%s' (%s): it has no attribute '%s' in opset %d",
+                   go_name_text(node->label).str, node->op_type, go_name_text(stray).str, opset);
         for (int i = 0; i < node->attrs.count; i++)
             if (node->attrs.at[i].kind == GO_ONNX_GRAPH && node->attrs.at[i].count)
-                survey_graph(s, node->attrs.at[i].graphs);
+                survey_graph(s, node->attrs.at[i].graphs, opsets);
     } else if (function) {
         bool *seen = &s->seen[function - s->model->functions.at];
         if (!*seen) {
             *seen = true;
-            survey_graph(s, &function->body);
+            survey_graph(s, &function->body, &function->opsets);
         }
     } else if (!s->options->hosted || !s->options->hosted(s->options->user, node)) {
         go_refuse(&s->refusal, go_format(arena, "the operator '%s'", go_operator_name(arena, node)),
@@ -68,12 +74,12 @@ static void survey_node(survey *s, const go_onnx_node *node)
     }
 }
 
-static void survey_graph(survey *s, const go_onnx_graph *graph)
+static void survey_graph(survey *s, const go_onnx_graph *graph, const go_onnx_opsets *opsets)
 {
     const bool *live = go_live_nodes(s->refusal.arena, graph);
     for (int i = 0; i < graph->nodes.count; i++)
         if (live[i])
-            survey_node(s, &graph->nodes.at[i]);
+            survey_node(s, &graph->nodes.at[i], opsets);
 }
 
 static void survey_values(survey *s, const char *role, const go_onnx_values *values)
@@ -95,11 +101,12 @@ static void survey_values(survey *s, const char *role, const go_onnx_values *val
 
 void go_require_supported(const go_onnx_model *model, const go_part_options *options)
 {
+    go_require_known_opsets(model);
     go_arena *scratch = go_arena_new();
     survey s = {
         { .arena = scratch }, model, options, GO_NEW(scratch, bool, model->functions.count)
     };
-    survey_graph(&s, &model->graph);
+    survey_graph(&s, &model->graph, &model->opsets);
     survey_values(&s, "input", &model->graph.inputs);
     survey_values(&s, "output", &model->graph.outputs);
     go_refusal_raise(&s.refusal);

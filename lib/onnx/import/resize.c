@@ -19,7 +19,7 @@ typedef struct stretch {
 
 typedef struct resize {
     int mode, transform, rounding;
-    bool antialias, exclude_outside, fractional_length;
+    bool antialias, exclude_outside;
     double cubic_a;
     int rank;
     stretch axis[GO_MAX_RANK];
@@ -42,7 +42,6 @@ static resize read_modes(go_import *im, bool legacy)
         im, "nearest_mode", GO_CHOICES("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"));
     r.antialias = go_attr_int(im, "antialias", 0);
     r.exclude_outside = go_attr_int(im, "exclude_outside", 0);
-    r.fractional_length = im->opset >= 19;
     return r;
 }
 
@@ -125,6 +124,7 @@ static void read_stretches(go_import *im, resize *r, bool legacy)
         keep_aspect(im, chosen, count);
         return;
     }
+    go_ignore_attr(im, "keep_aspect_ratio_policy"); /* It is for sizes. */
     const go_reals scales =
         go_has_attr(im, "scales") ? go_attr_reals(im, "scales") : go_ask_reals(im, legacy ? 1 : 2);
     GO_REQUIRE(scales.count == count, "'scales' has %d values for %d axes", scales.count, count);
@@ -141,14 +141,12 @@ static double coordinate(const resize *r, const stretch *s, double at)
     const double offset = r->transform == ASYMMETRIC ? 0 : 0.5;
     const double scaled =
         narrow ? (float)(at + offset) / (float)s->scale : (at + offset) / s->scale;
-    const double length =
-        r->fractional_length && fabs(from * s->scale - to) > 1e-4 ? from * s->scale : to;
     switch (r->transform) {
     case ASYMMETRIC:
     case FOR_NN:
         return scaled;
     case ALIGN_CORNERS:
-        return s->to == 1 ? 0 : at * last / (length - 1);
+        return s->to == 1 ? 0 : at * last / (to - 1);
     case CROP:
         return last * (s->to == 1 ? (s->start + s->end) / 2
                                   : s->start + (s->end - s->start) * at / (to - 1));
@@ -297,6 +295,8 @@ static go_id rounded_to(go_import *im, go_id y, go_dtype dtype)
 
 static void import_resize(go_import *im)
 {
+    if (im->opset < 7)
+        go_unsupported(im, "an opset before 7");
     const bool legacy = im->variant || im->opset < 11;
     resize r = read_modes(im, legacy);
     read_stretches(im, &r, legacy);
@@ -313,13 +313,17 @@ static void import_resize(go_import *im)
     for (int axis = r.rank - 1; axis >= 0; axis--)
         if (r.axis[axis].scale >= 1 && !is_unchanged(&r.axis[axis]))
             x = resample(im, &r, x, axis, &inside);
+    const double outside = go_attr_real(im, "extrapolation_value", 0);
     if (inside != GO_NONE)
-        x = go_mask(im, inside, x, go_attr_real(im, "extrapolation_value", 0));
+        x = go_mask(im, inside, x, outside);
     go_out_narrow(im, 0, integers ? rounded_to(im, x, dtype) : x);
 }
 
 GO_IMPORTERS(resize) = {
-    { "Resize", import_resize },
-    { "Upsample", import_resize, true },
+    { "Resize", import_resize,
+      .attrs = "antialias>=18 axes>=18 coordinate_transformation_mode>=11 cubic_coeff_a>=11 "
+               "exclude_outside>=11 extrapolation_value>=11 keep_aspect_ratio_policy>=18 mode "
+               "nearest_mode>=11" },
+    { "Upsample", import_resize, true, .attrs = "height_scale<7 mode scales>=7<9 width_scale<7" },
     { NULL },
 };

@@ -192,10 +192,9 @@ typedef struct bins {
 static bins locate_bins(sampler *s, int axis, go_id regions)
 {
     go_import *im = s->im;
-    const char *const transform = "coordinate_transformation_mode";
     const bool centred =
-        (im->opset >= 16 || go_has_attr(im, transform)) &&
-        !go_attr_choice(im, transform, GO_CHOICES("half_pixel", "output_half_pixel"));
+        im->opset >= 16 && !go_attr_choice(im, "coordinate_transformation_mode",
+                                           GO_CHOICES("half_pixel", "output_half_pixel"));
     const int64_t n_bins = go_attr_size(im, axis ? "output_width" : "output_height", 1, 1);
     regions = affine(im, regions, go_attr_real(im, "spatial_scale", 1), centred ? -0.5 : 0);
     const go_id start = go_along_axis(im, go_index_of(im, regions, 1, 1 - axis), 0, POINT_AXES);
@@ -303,9 +302,12 @@ static void import_deform_conv(go_import *im)
 }
 
 GO_IMPORTERS(sample) = {
-    { "AffineGrid", import_affine_grid },
-    { "DeformConv", import_deform_conv },
-    { "GridSample", import_grid_sample },
-    { "RoiAlign", import_roi_align },
+    { "AffineGrid", import_affine_grid, .attrs = "align_corners" },
+    { "DeformConv", import_deform_conv,
+      .attrs = "dilations group kernel_shape offset_group pads strides" },
+    { "GridSample", import_grid_sample, .attrs = "align_corners mode padding_mode" },
+    { "RoiAlign", import_roi_align,
+      .attrs = "coordinate_transformation_mode>=16 mode output_height output_width "
+               "sampling_ratio spatial_scale" },
     { NULL },
 };

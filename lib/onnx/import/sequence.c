@@ -36,6 +36,7 @@ static void import_identity(go_import *im)
 
 static void import_construct(go_import *im)
 {
+    go_ignore_attr(im, "dtype"); /* Each item has its own type. */
     go_ints items = { 0 };
     for (int i = 0; i < im->n_in; i++)
         GO_PUSH(im->arena, &items, go_in(im, i));
@@ -86,7 +87,7 @@ static void import_split(go_import *im)
     const int64_t n = listed ? sizes.count : go_ceil_div(size, even);
     if (n > LONGEST)
         go_unsupported(im, "more than %d parts", LONGEST);
-    const bool drops = !go_has_in(im, 1) && !go_attr_int(im, "keepdims", 1);
+    const bool drops = !go_attr_int(im, "keepdims", 1) && !go_has_in(im, 1);
     go_ints items = { 0 };
     int64_t start = 0;
     for (int64_t i = 0; i < n; i++) {
@@ -148,6 +149,7 @@ static go_value optional_at(go_import *im)
 
 static void import_optional(go_import *im)
 {
+    go_ignore_attr(im, "type"); /* An empty optional needs none. */
     go_out_value(im, 0, optional_at(im));
 }
 
@@ -163,18 +165,18 @@ static void import_get_element(go_import *im)
 }
 
 GO_IMPORTERS(sequence) = {
-    { "ConcatFromSequence", import_concat },
+    { "ConcatFromSequence", import_concat, .attrs = "axis new_axis" },
     { "Identity", import_identity },
-    { "Optional", import_optional },
+    { "Optional", import_optional, .attrs = "type" },
     { "OptionalGetElement", import_get_element },
     { "OptionalHasElement", import_has_element },
     { "SequenceAt", import_at },
     { "SequenceConstruct", import_construct },
-    { "SequenceEmpty", import_construct },
+    { "SequenceEmpty", import_construct, .attrs = "dtype" },
     { "SequenceErase", import_erase },
     { "SequenceInsert", import_insert },
     { "SequenceLength", import_length },
-    { "SequenceMap", import_map },
-    { "SplitToSequence", import_split },
+    { "SequenceMap", import_map, .attrs = "body" },
+    { "SplitToSequence", import_split, .attrs = "axis keepdims" },
     { NULL },
 };

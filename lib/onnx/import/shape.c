@@ -115,6 +115,8 @@ static go_id repeat_axis(go_import *im, go_id x, int axis, go_dim times)
 
 static void import_tile(go_import *im)
 {
+    if (im->opset < 6)
+        go_unsupported(im, "an opset before 6");
     go_id x = go_in(im, 0);
     const go_attrs repeats = go_ask_dims(im, 1);
     GO_REQUIRE(repeats.count == go_in_type(im, 0)->rank, "it has %d repeats for %d axes",
@@ -207,7 +209,7 @@ static void import_slice(go_import *im)
     const bool moving = go_has_in(im, 1) && go_is_data(im, go_in(im, 1));
     const go_attrs starts = bounds(im, 1, "starts", moving), ends = bounds(im, 2, "ends", moving);
     const go_attrs axes = go_ask_ints_or_attr(im, 3, "axes");
-    const go_attrs steps = go_ask_ints_or_attr(im, 4, "steps");
+    const go_attrs steps = go_has_in(im, 4) ? go_ask_ints(im, 4) : GO_NO_ATTRS;
     GO_REQUIRE(ends.count == starts.count && (!axes.count || axes.count == starts.count) &&
                    (!steps.count || steps.count == starts.count),
                "its starts, ends, axes and steps differ in number");
@@ -231,6 +233,7 @@ static void import_split(go_import *im)
     const go_dim size = type->dim[axis];
     const go_attrs sizes = dims_or_attr(im, 1, "split");
     GO_REQUIRE(!sizes.count || sizes.count == n, "it has %d sizes for %d outputs", sizes.count, n);
+    GO_REQUIRE(go_attr_int(im, "num_outputs", n) == n, "'num_outputs' is not its %d outputs", n);
     /* From opset 18 the last part may be short. */
     const go_dim even =
         go_dim_div(im->dims, go_dim_add(im->dims, size, im->opset < 18 ? 0 : n - 1), n);
@@ -244,6 +247,16 @@ static void import_split(go_import *im)
     }
     GO_REQUIRE(go_dim_unify(im->dims, start, size), "its parts do not add up to axis %d of %s",
                axis, go_type_text(im->dims, type).str);
+}
+
+/* A tensor of the shape that pad_or_crop() gives, with nothing of `x` left in it. */
+static go_id only_padding(go_import *im, const go_type *x, go_id value, const go_dim *amount)
+{
+    go_dim dim[GO_MAX_RANK];
+    for (int i = 0; i < x->rank; i++)
+        dim[i] =
+            go_dim_add(im->dims, x->dim[i], go_dim_add(im->dims, amount[i], amount[x->rank + i]));
+    return go_expand(im->graph, value, dim, x->rank);
 }
 
 /* `amount` has each axis's before, and then each axis's after. A negative one crops. */
@@ -264,8 +277,10 @@ static go_id pad_or_crop(go_import *im, go_id x, go_id value, go_pad_mode mode,
                 crop[side] = go_checked_mul(given, -1);
             pads |= attrs[1 + side * rank + i] != 0;
         }
-        x = go_slice_of(im, x, i, crop[0],
-                        go_dim_sub(im->dims, type->dim[i], go_checked_add(crop[0], crop[1])));
+        const go_dim left = go_dim_sub(im->dims, type->dim[i], go_checked_add(crop[0], crop[1]));
+        if (mode == GO_PAD_CONSTANT && go_dim_known(left) && left < 0)
+            return only_padding(im, type, value, amount);
+        x = go_slice_of(im, x, i, crop[0], left);
     }
     const go_id in[] = { x, value };
     return pads ? go_emit(im->graph, GO_OP_PAD, (go_attrs){ attrs, 1 + 2 * rank }, in, 2) : x;
@@ -348,25 +363,25 @@ static void import_space_to_depth(go_import *im)
     const go_dim *in = go_in_type(im, 0)->dim;
     const go_dim h = go_dim_div(im->dims, in[2], b), w = go_dim_div(im->dims, in[3], b);
     const go_dim to[] = { in[0], go_dim_mul(im->dims, in[1], go_checked_mul(b, b)), h, w };
-    go_out(
-        im, 0,
-        shuffle(im, (go_dim[]){ in[0], in[1], h, b, w, b }, (int64_t[]){ 0, 3, 5, 1, 2, 4 }, to));
+    static const int64_t perms[][6] = { { 0, 3, 5, 1, 2, 4 }, { 0, 1, 3, 5, 2, 4 } };
+    const int mode = go_attr_choice(im, "mode", GO_CHOICES("DCR", "CRD"));
+    go_out(im, 0, shuffle(im, (go_dim[]){ in[0], in[1], h, b, w, b }, perms[mode], to));
 }
 
 GO_IMPORTERS(shape) = {
-    { "CenterCropPad", import_center_crop_pad },
-    { "Concat", import_concat },
-    { "DepthToSpace", import_depth_to_space },
+    { "CenterCropPad", import_center_crop_pad, .attrs = "axes" },
+    { "Concat", import_concat, .attrs = "axis" },
+    { "DepthToSpace", import_depth_to_space, .attrs = "blocksize mode>=11" },
     { "Expand", import_expand },
-    { "Flatten", import_flatten },
-    { "Pad", import_pad },
-    { "Reshape", import_reshape },
-    { "Slice", import_slice },
-    { "SpaceToDepth", import_space_to_depth },
-    { "Split", import_split },
-    { "Squeeze", import_squeeze },
+    { "Flatten", import_flatten, .attrs = "axis" },
+    { "Pad", import_pad, .attrs = "mode paddings<2 pads>=2<11 value<11" },
+    { "Reshape", import_reshape, .attrs = "allowzero>=14 shape<5" },
+    { "Slice", import_slice, .attrs = "axes<10 ends<10 starts<10" },
+    { "SpaceToDepth", import_space_to_depth, .attrs = "blocksize mode>=28" },
+    { "Split", import_split, .attrs = "axis num_outputs>=18 split<13" },
+    { "Squeeze", import_squeeze, .attrs = "axes<13" },
     { "Tile", import_tile },
-    { "Transpose", import_transpose },
-    { "Unsqueeze", import_unsqueeze },
+    { "Transpose", import_transpose, .attrs = "perm" },
+    { "Unsqueeze", import_unsqueeze, .attrs = "axes<13" },
     { NULL },
 };

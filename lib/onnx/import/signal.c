@@ -155,6 +155,11 @@ static void import_window(go_import *im)
     static const double terms[][3] = { [HANN] = { 0.5, -0.5 },
                                        [HAMMING] = { 25.0 / 46, -21.0 / 46 },
                                        [BLACKMAN] = { 0.42, -0.5, 0.08 } };
+    double weight[] = { terms[im->variant][0], terms[im->variant][1], terms[im->variant][2] };
+    if (im->variant == HAMMING && im->opset >= 29) {
+        weight[0] = go_attr_real(im, "alpha", 0.54F);
+        weight[1] = -go_attr_real(im, "beta", 0.46F);
+    }
     const int64_t size = ask_length(im, 0);
     const double period = (double)(size - !go_attr_int(im, "periodic", 1));
     const go_id places = reals_up_to(im, size, 0, 1);
@@ -162,7 +167,7 @@ static void import_window(go_import *im)
     for (int i = 0; i < 3; i++) {
         const go_id angle = go_op_by(im, GO_OP_MUL, places, 2 * M_PI * i / period);
         const go_id wave = go_op1(im, GO_OP_COS, angle);
-        sum = go_accumulate(im, sum, go_op_by(im, GO_OP_MUL, wave, terms[im->variant][i]));
+        sum = go_accumulate(im, sum, go_op_by(im, GO_OP_MUL, wave, weight[i]));
     }
     go_out(im, 0, go_cast(im->graph, sum, go_attr_dtype(im, "output_datatype", GO_F32)));
 }
@@ -200,11 +205,12 @@ static void import_mel_weight_matrix(go_import *im)
 }
 
 GO_IMPORTERS(signal) = {
-    { "BlackmanWindow", import_window, BLACKMAN },
-    { "DFT", import_dft },
-    { "HammingWindow", import_window, HAMMING },
-    { "HannWindow", import_window, HANN },
-    { "MelWeightMatrix", import_mel_weight_matrix },
-    { "STFT", import_stft },
+    { "BlackmanWindow", import_window, BLACKMAN, .attrs = "output_datatype periodic" },
+    { "DFT", import_dft, .attrs = "axis<20 inverse onesided" },
+    { "HammingWindow", import_window, HAMMING,
+      .attrs = "alpha>=29 beta>=29 output_datatype periodic" },
+    { "HannWindow", import_window, HANN, .attrs = "output_datatype periodic" },
+    { "MelWeightMatrix", import_mel_weight_matrix, .attrs = "output_datatype" },
+    { "STFT", import_stft, .attrs = "onesided" },
     { NULL },
 };

@@ -72,7 +72,8 @@ go_part go_lower_part(go_arena *arena, go_graph *graph, const go_rest *rest, con
                       const go_part_options *options);
 
 /* Fails likewise if the outputs need operators that nobody can run, or the model's inputs or
- * outputs are of types that we cannot compute in. It looks only at names and declarations. */
+ * outputs are of types that we cannot compute in, or its opset is too new. An attribute that its
+ * operator lacks is GRAPHOPT_ERR_INVALID. It looks only at names and declarations. */
 void go_require_supported(const go_onnx_model *model, const go_part_options *options);
 
 #endif

@@ -230,6 +230,8 @@ static void import_max_pool(go_import *im)
     go_out_narrow(im, 0, y);
     if (go_has_out(im, 1))
         go_out(im, 1, max_pool_indices(im, &window, x, y));
+    else
+        go_ignore_attr(im, "storage_order");
 }
 
 static void import_max_unpool(go_import *im)
@@ -246,9 +248,7 @@ static void import_max_unpool(go_import *im)
         const go_attrs stated = go_ask_dims(im, 2);
         GO_REQUIRE(stated.count == y.rank, "the output shape must have %d values", y.rank);
         for (int i = 0; i < y.rank; i++)
-            if (!go_dim_equal(im->dims, stated.at[i], y.dim[i]))
-                go_unsupported(im, "an output shape of its own, as runtimes disagree on what the "
-                                   "indices then mean");
+            y.dim[i] = stated.at[i];
     }
     const go_dim count = go_dim_product(im, x, 0, x->rank),
                  size = go_dim_product(im, &y, 0, y.rank);
@@ -260,11 +260,38 @@ static void import_max_unpool(go_import *im)
     go_out(im, 0, go_reshape(im->graph, flat, y.dim, y.rank));
 }
 
+/* How far past the end of `x` the last window of `y` reaches, along spatial axis `i`. */
+static go_dim overhang(go_import *im, const go_window *window, const go_type *x, const go_type *y,
+                       int i)
+{
+    const go_dim last = go_dim_mul(im->dims, y->dim[2 + i], window->stride[i]);
+    const go_dim end = go_dim_add(im->dims, last, span_of(window, i) - window->stride[i]);
+    return go_dim_sub(im->dims, end, go_dim_add(im->dims, x->dim[2 + i], window->pad_before[i]));
+}
+
+/* Whether a dilated window may hang over the end of the padding. */
+static bool dilated_overhang(go_import *im, const go_window *window, const go_type *y)
+{
+    const go_type *x = go_in_type(im, 0);
+    for (int i = 0; window->ceil_mode && i < window->rank; i++) {
+        const go_dim room =
+            go_dim_sub(im->dims, window->pad_after[i], overhang(im, window, x, y, i));
+        if (window->dilation[i] > 1 && !go_dim_nonnegative(im->dims, room))
+            return true;
+    }
+    return false;
+}
+
 static void import_average_pool(go_import *im)
 {
     go_window window = pool_window(im);
     window.count_pad = go_attr_int(im, "count_include_pad", 0) != 0;
-    go_out_narrow(im, 0, slide(im, GO_OP_AVG_POOL, &window, go_in_wide(im, 0), GO_NONE));
+    const go_id y = slide(im, GO_OP_AVG_POOL, &window, go_in_wide(im, 0), GO_NONE);
+    /* The specification is silent. ONNX's tests count such taps, and ONNX Runtime does not. */
+    if (window.count_pad && dilated_overhang(im, &window, go_type_of(im->graph, y)))
+        go_unsupported(im, "count_include_pad and a dilated window that hangs over the end, as "
+                           "runtimes disagree on its divisor");
+    go_out_narrow(im, 0, y);
 }
 
 static go_id power_of(go_import *im, go_id x, double exponent)
@@ -276,9 +303,14 @@ static go_id power_of(go_import *im, go_id x, double exponent)
     return exponent == 1 ? x : go_op_by(im, GO_OP_POW, x, exponent);
 }
 
+static double norm_order(const go_import *im)
+{
+    return im->opset < 2 ? go_attr_real(im, "p", 2) : (double)go_attr_size(im, "p", 2, 1);
+}
+
 static void import_lp_pool(go_import *im)
 {
-    const double p = (double)go_attr_size(im, "p", 2, 1);
+    const double p = norm_order(im);
     const go_id x = power_of(im, go_op1(im, GO_OP_ABS, go_in_wide(im, 0)), p);
     go_window window = pool_window(im);
     const go_type *from = go_in_type(im, 0);
@@ -286,10 +318,7 @@ static void import_lp_pool(go_import *im)
     /* With any overhang made padding, every mean has one divisor. */
     double taps = 1;
     for (int i = 0; i < window.rank; i++) {
-        const go_dim last = go_dim_mul(im->dims, to->dim[2 + i], window.stride[i]);
-        const go_dim end = go_dim_add(im->dims, last, span_of(&window, i) - window.stride[i]);
-        const go_dim data_end = go_dim_add(im->dims, from->dim[2 + i], window.pad_before[i]);
-        window.pad_after[i] = go_dim_max(im->dims, go_dim_sub(im->dims, end, data_end), 0);
+        window.pad_after[i] = go_dim_max(im->dims, overhang(im, &window, from, to, i), 0);
         taps *= (double)window.kernel[i];
     }
     window.ceil_mode = 0;
@@ -302,7 +331,7 @@ static void import_global_pool(go_import *im)
 {
     const uint32_t axes = go_axis_range(2, go_in_ranked(im, 0, 3, GO_MAX_RANK)->rank);
     const bool lp = im->variant == GO_OP_REDUCE_SUM;
-    const double p = (double)go_attr_size(im, "p", 2, 1);
+    const double p = norm_order(im);
     go_id x = go_in_wide(im, 0);
     x = lp ? power_of(im, go_op1(im, GO_OP_ABS, x), p) : x;
     x = go_reduce(im->graph, (go_op)im->variant, x, axes);
@@ -367,16 +396,22 @@ static void import_col2im(go_import *im)
 }
 
 GO_IMPORTERS(window) = {
-    { "AveragePool", import_average_pool },
-    { "Col2Im", import_col2im },
-    { "Conv", import_conv },
-    { "ConvTranspose", import_conv_transpose },
+    { "AveragePool", import_average_pool,
+      .attrs = "auto_pad ceil_mode>=10 count_include_pad>=7 dilations>=19 kernel_shape pads "
+               "strides" },
+    { "Col2Im", import_col2im, .attrs = "dilations pads strides" },
+    { "Conv", import_conv, .attrs = "auto_pad dilations group kernel_shape pads strides" },
+    { "ConvTranspose", import_conv_transpose,
+      .attrs = "auto_pad dilations group kernel_shape output_padding output_shape pads strides" },
     { "GlobalAveragePool", import_global_pool, GO_OP_REDUCE_MEAN },
-    { "GlobalLpPool", import_global_pool, GO_OP_REDUCE_SUM },
+    { "GlobalLpPool", import_global_pool, GO_OP_REDUCE_SUM, .attrs = "p" },
     { "GlobalMaxPool", import_global_pool, GO_OP_REDUCE_MAX },
-    { "LRN", import_lrn },
-    { "LpPool", import_lp_pool },
-    { "MaxPool", import_max_pool },
-    { "MaxUnpool", import_max_unpool },
+    { "LRN", import_lrn, .attrs = "alpha beta bias size" },
+    { "LpPool", import_lp_pool,
+      .attrs = "auto_pad ceil_mode>=18 dilations>=18 kernel_shape p pads strides" },
+    { "MaxPool", import_max_pool,
+      .attrs = "auto_pad ceil_mode>=10 dilations>=10 kernel_shape pads storage_order>=8 "
+               "strides" },
+    { "MaxUnpool", import_max_unpool, .attrs = "kernel_shape pads strides" },
     { NULL },
 };

@@ -22,7 +22,7 @@ static go_type feed_type(go_dims *dims, const go_onnx_graph *source, int feed)
 
 /* Nothing is improved after a value whose type is not known, such as an unknown operator's result.
  * But what these operators read has the element type and the rank of their weights. */
-static go_onnx_values implied_by_weights(go_arena *arena, const go_onnx_graph *graph)
+static go_onnx_values implied_by_weights(go_arena *arena, const go_onnx_graph *graph, int64_t opset)
 {
     go_table weights = { 0 };
     for (int i = 0; i < graph->initializers.count; i++) {
@@ -41,7 +41,7 @@ static go_onnx_values implied_by_weights(go_arena *arena, const go_onnx_graph *g
             continue;
         const int place = go_table_get(&weights, node->inputs.at[1], strlen(node->inputs.at[1]));
         const go_type *type = place < 0 ? NULL : &graph->initializers.at[place].type;
-        if (type)
+        if (type && (opset < 29 || strcmp(node->op_type, "Gemm") != 0)) /* Then of any rank. */
             go_onnx_add_value(arena, &implied, node->inputs.at[0], type->dtype, type->rank, open);
     }
     return implied;
@@ -62,7 +62,9 @@ go_lowered *go_ways_lower(go_arena *arena, const go_onnx_model *model)
 {
     go_onnx_model *copy = go_onnx_copy(arena, model);
     go_onnx_graph *source = &copy->graph;
-    go_onnx_values declared = implied_by_weights(arena, source); /* Later ones take their place. */
+    /* Later ones take their place. */
+    go_onnx_values declared =
+        implied_by_weights(arena, source, go_onnx_opset_version(&copy->opsets, ""));
     for (int i = 0; i < source->value_info.count; i++)
         GO_PUSH(arena, &declared, source->value_info.at[i]);
     source->value_info = declared;
