@@ -277,6 +277,21 @@ def test_a_weight_that_numpy_holds_is_read_at_each_run(calls_before):
             array.flat[1] += 5
 
 
+def test_a_weight_in_a_mapped_file_is_packed_and_watched(tmp_path, executors):
+    model, x = network(), images()
+    path, weight = tmp_path / "weight", model[0].weight
+    path.write_bytes(weight.detach().numpy().tobytes())
+    mapped = torch.UntypedStorage.from_file(str(path), shared=False, nbytes=weight.nbytes)
+    weight.data = torch.empty(0).set_(mapped[:], 0, weight.shape)
+    fast = compiled(model)
+    for _ in range(3):
+        assert_agree(fast(x), model(x))
+    assert len(executors) == 1
+    weight.data[0, 0, 0, 1] += 5
+    assert_agree(fast(x), model(x))
+    assert len(executors) == 2
+
+
 def test_weights_that_are_only_read_are_packed_once(executors):
     model, x = network(), images()
     fast, kept = compiled(model), model.state_dict()

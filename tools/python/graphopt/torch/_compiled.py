@@ -25,7 +25,7 @@ from graphopt.torch._program import Program, is_weight, translate
 from graphopt.torch._report import Row
 from graphopt.torch._trace import SHARED_WRITE
 from graphopt.torch._trial import Trial
-from graphopt.torch._watch import Watch
+from graphopt.torch._watch import Watch, move_out_of_files
 
 MOST_VAIN_PACKINGS = 8  # A weight that changes at this many calls in a row becomes an input.
 
@@ -227,6 +227,7 @@ class CompiledGraph:
         if restless := {i for i, n in self._vain_packings.items() if n >= MOST_VAIN_PACKINGS}:
             self._thaw(restless, "that change at every call")
             return self._packed_for(call, tf32)
+        move_out_of_files(weights)
         watch = Watch(weights)
         if watch.unwatchable:
             places = {self._frozen[i] for i in watch.unwatchable}

@@ -16,7 +16,7 @@ def _parallel() -> tuple[ctypes.c_void_p, ctypes.c_void_p] | None:
         glue = ctypes.CDLL(str(Path(__file__).with_name("openmp.so"))).parallel_in_openmp
         runtime = ctypes.CDLL(torch._C.__file__).GOMP_parallel
     except (OSError, AttributeError) as error:
-        logger.warning("graphopt: using its own threads, not PyTorch's: %s", error)
+        logger.warning("graphopt: using its own threads, not PyTorch's: %s", str(error))
         return None
     return ctypes.cast(glue, ctypes.c_void_p), ctypes.cast(runtime, ctypes.c_void_p)
 

@@ -10,6 +10,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -39,6 +40,28 @@ def _mark(weight: Tensor, sharers: int) -> bool:
     except RuntimeError:  # The memory is not from PyTorch's allocator.
         return False
     return True
+
+
+def _mapped_files() -> list[range]:
+    """Where the process has files mapped that its writes do not reach."""
+    rows = (line.split() for line in Path("/proc/self/maps").read_bytes().splitlines())
+    spans = (row[0].split(b"-") for row in rows if row[1].endswith(b"p") and row[4] != b"0")
+    return [range(int(start, 16), int(end, 16)) for start, end in spans]
+
+
+def move_out_of_files(weights: Sequence[Tensor]) -> None:
+    """Gives memory that can be marked to each weight that alone holds a part of a mapped file.
+
+    That is how safetensors loads them, and so most published models.
+    """
+    files = _mapped_files()
+    for weight in weights:
+        storage = weight.untyped_storage()
+        alone = torch._C._storage_Use_Count(storage._cdata) <= 2
+        if alone and not storage.resizable() and any(_memory(weight) in each for each in files):
+            with torch.inference_mode(weight.is_inference()), torch.no_grad():
+                place = weight.storage_offset(), weight.shape, weight.stride()
+                weight.data = weight.new_empty(0).set_(storage.clone(), *place)
 
 
 class Watch:
