@@ -60,7 +60,7 @@ bool go_allowed_processors(cpu_set_t *allowed)
     return true;
 }
 
-int go_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
+int go_thread_start(pthread_t *thread, size_t stack_bytes, void *(*run)(void *), void *argument)
 {
     pthread_attr_t attributes;
     int error = pthread_attr_init(&attributes);
@@ -69,6 +69,8 @@ int go_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
     cpu_set_t allowed;
     if (openmp_may_bind() && go_allowed_processors(&allowed))
         error = pthread_attr_setaffinity_np(&attributes, sizeof allowed, &allowed);
+    if (!error && stack_bytes)
+        error = pthread_attr_setstacksize(&attributes, stack_bytes);
     sigset_t blocked, before;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGBUS); /* Blocked, a fault in a mapped file would end the process. */

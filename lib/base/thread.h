@@ -12,7 +12,7 @@
 bool go_allowed_processors(cpu_set_t *allowed);
 
 /* As pthread_create(). The thread runs on go_allowed_processors(), and blocks signals, so that the
- * host's handlers run on the host's threads. */
-int go_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
+ * host's handlers run on the host's threads. A stack of 0 bytes is the usual one. */
+int go_thread_start(pthread_t *thread, size_t stack_bytes, void *(*run)(void *), void *argument);
 
 #endif

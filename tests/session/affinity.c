@@ -33,7 +33,7 @@ GO_TEST_EACH(threads_get_the_processors_that_the_process_started_with, 2)
 
     ck_assert_int_eq(go_cpu_default_threads(), threads);
     pthread_t thread;
-    ck_assert_int_eq(go_thread_start(&thread, note_processors, &given), 0);
+    ck_assert_int_eq(go_thread_start(&thread, 0, note_processors, &given), 0);
     pthread_join(thread, NULL);
     ck_assert(CPU_EQUAL(&given, &before));
     note_processors(&given);

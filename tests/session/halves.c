@@ -21,6 +21,11 @@ static const go_test_case tested[] = {
     { "(float16[2] x) => (y) { K = float16 {2048} t = Add(x, K) y = Unique(t) }",
       { "float16[2] {0,1}" },
       { "float16[1] {2048}" } },
+    /* 1023 + 0.875 is 1024, 1024 + 0.125 is too, and the square of 1e-5 is 0. */
+    { "(float16[3] x, float16[3] k) => (a, b, c) { t = Add(x, k) a = Floor(t) b = Ceil(t) s = "
+      "Mul(x, x) c = Sign(s) }",
+      { "float16[3] {0.875,0.125,1e-5}", "float16[3] {1023,1024,8}" },
+      { "float16[3] {1024,1024,8}", "float16[3] {1024,1024,8}", "float16[3] {1,1,0}" } },
     /* A wider type and a view hide nothing. */
     { "(float16[1,2] x) => (y) { W = float16[2,1] {40000} m = MatMul(x, W) f = Cast<to=1>(m)"
       " v = Squeeze(f) y = IsInf(v) }",

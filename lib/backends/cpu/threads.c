@@ -213,7 +213,7 @@ static void start_threads(go_cpu_pool *pool)
     int error = 0;
     while (!error && pool->started < pool->threads - 1) {
         member *next = &pool->members[pool->started + 1];
-        error = go_thread_start(&next->thread, thread_main, next);
+        error = go_thread_start(&next->thread, 0, thread_main, next);
         pool->started += !error;
     }
     if (error)

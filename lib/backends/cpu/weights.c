@@ -289,7 +289,7 @@ static void fill_in_parallel(go_cpu_loader *loader, int threads)
     helpers->loader = loader;
     go_arena_defer(arena, dismiss, helpers);
     while (helpers->count < threads - 1 &&
-           go_thread_start(&helpers->thread[helpers->count], help, loader) == 0)
+           go_thread_start(&helpers->thread[helpers->count], 0, help, loader) == 0)
         helpers->count++;
     fill_orders(loader, true);
     go_arena_free(arena);

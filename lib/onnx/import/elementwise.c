@@ -8,6 +8,12 @@ static void import_unary(go_import *im)
     go_out(im, 0, go_op1(im, (go_op)im->variant, go_in(im, 0)));
 }
 
+/* One that jumps at some values tests its operand. */
+static void import_step(go_import *im)
+{
+    go_out(im, 0, go_op1(im, (go_op)im->variant, go_in_tested(im, 0)));
+}
+
 /* Before opset 7, the second operand may be aligned with the first at `axis`. */
 static go_id aligned(go_import *im, go_id b)
 {
@@ -153,14 +159,14 @@ GO_IMPORTERS(elementwise) = {
     { "BitwiseXor", import_binary, GO_OP_XOR },
     { "Cast", import_cast, .attrs = "round_mode>=24 saturate>=19 to graphopt_rounds" },
     { "CastLike", import_cast_like, .attrs = "round_mode>=24 saturate>=19" },
-    { "Ceil", import_unary, GO_OP_CEIL },
+    { "Ceil", import_step, GO_OP_CEIL },
     { "Cos", import_unary, GO_OP_COS },
     { "Cosh", import_unary, GO_OP_COSH },
     { "Div", import_binary, GO_OP_DIV, .attrs = ALIGNMENT },
     { "Equal", import_comparison, GO_OP_EQ, .attrs = ALIGNMENT },
     { "Erf", import_unary, GO_OP_ERF },
     { "Exp", import_unary, GO_OP_EXP },
-    { "Floor", import_unary, GO_OP_FLOOR },
+    { "Floor", import_step, GO_OP_FLOOR },
     { "Greater", import_swapped, GO_OP_LT, .attrs = ALIGNMENT },
     { "GreaterOrEqual", import_swapped, GO_OP_LE },
     { "IsInf", import_is_inf, .attrs = "detect_negative detect_positive" },
@@ -179,9 +185,9 @@ GO_IMPORTERS(elementwise) = {
     { "Pow", import_pow, .attrs = ALIGNMENT },
     { "Reciprocal", import_reciprocal },
     { "Relu", import_unary, GO_OP_RELU },
-    { "Round", import_unary, GO_OP_ROUND },
+    { "Round", import_step, GO_OP_ROUND },
     { "Sigmoid", import_unary, GO_OP_SIGMOID },
-    { "Sign", import_unary, GO_OP_SIGN },
+    { "Sign", import_step, GO_OP_SIGN },
     { "Sin", import_unary, GO_OP_SIN },
     { "Sinh", import_unary, GO_OP_SINH },
     { "Softplus", import_unary, GO_OP_SOFTPLUS },

@@ -288,5 +288,8 @@ template <class T> INLINE T op_fmod(T a, T b, unsigned *control)
 template <class T> INLINE T op_mod(T a, T b, unsigned *control)
 {
     const T rest = op_fmod(a, b, control);
+    if constexpr (is_real<T>)
+        if (rest == 0)
+            return b < 0 ? -T(0) : T(0);
     return rest != T(0) && (rest < T(0)) != (b < T(0)) ? op_add(rest, b) : rest;
 }

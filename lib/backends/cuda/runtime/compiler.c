@@ -1,14 +1,13 @@
 #include "backends/cuda/runtime/compiler.h"
 
 #include <inttypes.h>
-#include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "backends/cuda/runtime/loader.h"
 #include "base/table.h"
+#include "base/thread.h"
 
 #define MOST_THREADS 16
 #define STACK_BYTES (16 << 20)
@@ -139,17 +138,12 @@ static void *compile_some(void *argument)
 static void compile_all(batch *work)
 {
     cpu_set_t cores;
-    const int wanted = sched_getaffinity(0, sizeof cores, &cores) ? 1 : CPU_COUNT(&cores);
+    const int wanted = go_allowed_processors(&cores) ? CPU_COUNT(&cores) : 1;
     pthread_t threads[MOST_THREADS];
-    pthread_attr_t attributes;
     int started = 0;
-    if (pthread_attr_init(&attributes) == 0) {
-        (void)pthread_attr_setstacksize(&attributes, STACK_BYTES);
-        while (started + 1 < wanted && started + 1 < work->jobs.count && started < MOST_THREADS &&
-               pthread_create(&threads[started], &attributes, compile_some, work) == 0)
-            started++;
-        pthread_attr_destroy(&attributes);
-    }
+    while (started + 1 < wanted && started + 1 < work->jobs.count && started < MOST_THREADS &&
+           go_thread_start(&threads[started], STACK_BYTES, compile_some, work) == 0)
+        started++;
     compile_some(work);
     while (started)
         pthread_join(threads[--started], NULL);
