@@ -162,7 +162,7 @@ static go_body *with_short_constants(go_body *body)
 GO_TEST_EACH(cublaslt_multiplies_in_each_type, N_DTYPES)
 {
     const go_dtype t = dtypes[i];
-    const layer plain = { t, t, t }, whole = { t, t, t, t, t, .relu = true };
+    const layer plain = { t, t, t }, whole = { t, t, t, t, t };
     assert_agrees(GO_CUDA_BLAS, matmul(arena, &plain, 50, 256, 72));
     assert_agrees(GO_CUDA_BLAS, matmul(arena, &whole, 50, 64, 72));
     assert_agrees(GO_CUDA_BLAS,
@@ -261,8 +261,7 @@ GO_TEST_EACH(an_offset_is_aligned_in_bytes, N_DTYPES)
               (t == GO_F32));
 }
 
-/* The error is infinite if a NaN is lost, or reaches an output that does not read it. cuBLASLt's
- * ReLU is left out, because it promises nothing. */
+/* The error is infinite if a NaN is lost, or reaches an output that does not read it. */
 GO_TEST_EACH(a_nan_reaches_just_the_outputs_that_read_it, N_DTYPES * 5)
 {
     const go_dtype t = dtypes[i / 5];
@@ -273,24 +272,13 @@ GO_TEST_EACH(a_nan_reaches_just_the_outputs_that_read_it, N_DTYPES * 5)
     assert_agrees(family, body);
 }
 
-static void count_exact_offers(const go_request *request, const go_kernel *kernel)
-{
-    const go_algorithm *algorithm = &kernel->algorithm[0];
-    *(int *)request->user += algorithm->id == GO_CUDA_BLAS && !algorithm->changes_rounding;
-}
-
-GO_TEST_EACH(a_relu_that_loses_nan_is_not_offered_as_exact, N_DTYPES)
+GO_TEST_EACH(cublaslt_is_given_no_relu_since_it_may_lose_nan, N_DTYPES)
 {
     const go_dtype t = dtypes[i];
-    go_body *body = usual_body(arena, GO_CUDA_BLAS, &(layer){ t, t, t, t, .relu = true });
-    go_tensor_set_real(&body->data.at[0], 0, NAN);
-    const bool loses = isinf(error_of(GO_CUDA_BLAS, body));
-    fprintf(stderr, "cuBLASLt's ReLU %s NaN in %s\n", loses ? "loses" : "keeps", go_dtype_name(t));
-    int exact = 0;
-    go_cuda_backend.offer(
-        &(go_request){ go_test_gpu(arena, false), .accept = count_exact_offers, .user = &exact },
-        &body->kernel);
-    ck_assert(!loses || exact == 0);
+    for (int relu = 0; relu < 2; relu++) {
+        const layer l = { t, t, t, t, .relu = relu };
+        ck_assert(accepts(GO_CUDA_BLAS, usual_body(arena, GO_CUDA_BLAS, &l)) == !relu);
+    }
 }
 
 /* The weights pass over the channel that has the huge value, so every output is small. */

@@ -73,7 +73,7 @@ void go_test_list_matmuls(go_test_listing *list)
 {
     enum { TILED = FAMILY(MATMUL), BLAS = TILED | FAMILY(BLAS) };
     static const matmul tests[] = {
-        { 1, 130, 36, 132, ACTIVATION, WEIGHT, BIAS | RELU, BLAS },
+        { 1, 130, 36, 132, ACTIVATION, WEIGHT, BIAS | RELU, TILED },
         { 1, 17, 270, 33, ACTIVATION, WEIGHT, BIAS | RESIDUAL, BLAS },
         { 3, 20, 19, 24, TURNED, TURNED, 0, BLAS },
         { 2, 31, 32, 16, ACTIVATION, ACTIVATION, RESIDUAL, BLAS },
@@ -166,7 +166,7 @@ void go_test_list_convolutions(go_test_listing *list)
         { 2, 8, 20, 6, 3, 1, 1, 1, LAST, LAST, BIAS | RESIDUAL | RELU, 0, DNN },
         { 2, 3, 8, 11, 5, 2, 2, 1, ROW, LAST, BIAS | RELU, 0, TILED | DIRECT },
         { 2, 5, 7, 7, 2, 1, 0, 1, ROW, ROW, BIAS, DILATED, DNN },
-        { 2, 24, 12, 5, 1, 1, 0, 1, LAST, LAST, BIAS | RELU, 0, DNN | FAMILY(BLAS) },
+        { 2, 24, 12, 5, 1, 1, 0, 1, LAST, LAST, BIAS, 0, DNN | FAMILY(BLAS) },
         { 2, 8, 16, 5, 3, 2, 1, 2, LAST, LAST, 0, 0, DNN | DIRECT },
         { 2, 6, 9, 4, 3, 2, 1, 3, ROW, ROW, BIAS, TRANSPOSED, TILED | DIRECT },
         { 2, 4, 8, 3, 2, 2, 0, 1, LAST, LAST, GELU, TRANSPOSED, TILED },

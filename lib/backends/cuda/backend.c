@@ -122,8 +122,6 @@ static void offer_library(const go_request *request, const go_kernel *body,
     go_kernel kernel = kernel_of(body, family, &launch);
     kernel.price = go_cuda_price(machine, go_cuda_fit_of(&kernel), &launch, traffic);
     kernel.algorithm[0].param[GO_CUDA_STAND_IN] = (int)own->family;
-    /* cuBLASLt does not promise that its ReLU passes NaN. */
-    kernel.algorithm[0].changes_rounding |= family == GO_CUDA_BLAS && call.relu;
     if (!(options->flags & GO_CUDA_AT_HAND) || go_cuda_has_library(family))
         request->accept(request, &kernel);
 }

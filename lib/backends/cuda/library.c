@@ -101,7 +101,7 @@ static bool blas_call(const go_stage *stage, go_cuda_call *call)
                             &product) ||
         product.batches > MOST_BATCHES || !factor_of(product.columns, GO_CUDA_FIRST, call) ||
         !factor_of(product.rows, GO_CUDA_SECOND, call) ||
-        !match_epilogue(stage, &product.result, GO_CUDA_COLUMNS, call))
+        !match_epilogue(stage, &product.result, GO_CUDA_COLUMNS, call) || call->relu)
         return false;
     call->batches = (int)product.batches;
     for (go_cuda_role role = GO_CUDA_RESULT; role <= GO_CUDA_ADDED; role += GO_CUDA_ADDED) {

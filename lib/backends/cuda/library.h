@@ -1,6 +1,7 @@
 /* The bodies that cuBLASLt and cuDNN can run, in those libraries' terms:
  * result = relu(product(first, second) + bias + added), where the last three may be left out;
  * or, for attention, result = softmax(scale * first * transposed second) * values.
+ * Only cuDNN is given a ReLU: cuBLASLt does not promise that its own keeps NaN.
  *
  * Sums are float32. The two factors have one type, and the other tensors have the result's. That is
  * the factors' type too, though cuBLASLt can also make float32 of halves. A constant is converted

@@ -126,7 +126,8 @@ static cublasStatus_t read_product(cublasLtHandle_t handle, cublasLtMatmulDesc_t
     GET(MatmulDesc, operation, MATMUL_DESC_BIAS_DATA_TYPE, bias_type);
     p->tf32 = compute_type == CUBLAS_COMPUTE_32F_FAST_TF32;
     if ((compute_type != CUBLAS_COMPUTE_32F && !p->tf32) || scale_type != CUDA_R_32F ||
-        pointer_mode != CUBLASLT_POINTER_MODE_HOST || p->epilogue > CUBLASLT_EPILOGUE_RELU_BIAS)
+        pointer_mode != CUBLASLT_POINTER_MODE_HOST ||
+        (p->epilogue != CUBLASLT_EPILOGUE_DEFAULT && p->epilogue != CUBLASLT_EPILOGUE_BIAS))
         return CUBLAS_STATUS_NOT_SUPPORTED;
     for (int m = 0; m < N_MATRICES; m++) {
         const cublasStatus_t status = read_matrix(layouts[m], turned[m], &p->of[m]);
@@ -205,7 +206,6 @@ static void gather(const product *p, float *to, const void *from, int64_t first,
     }
 }
 
-/* Its ReLU turns NaN into 0, since nothing promises otherwise. */
 static void multiply(const product *p, char *const *at, const void *bias, float *rows)
 {
     const matrix *a = &p->of[MA], *b = &p->of[MB], *c = &p->of[MC], *d = &p->of[MD];
@@ -221,8 +221,7 @@ static void multiply(const product *p, char *const *at, const void *bias, float 
             y = p->alpha * (y + go_double_dot(row + part, column + part, depth - part));
             y += p->beta != 0 ? p->beta * load(c->type, at[MC], i + j * c->across) : 0;
             y += bias ? load(d->type, bias, i) : 0;
-            store(d->type, at[MD], i + j * d->across,
-                  p->epilogue & CUBLASLT_EPILOGUE_RELU ? fmaxf(y, 0) : y);
+            store(d->type, at[MD], i + j * d->across, y);
         }
     }
 }

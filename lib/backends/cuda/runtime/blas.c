@@ -105,9 +105,7 @@ static descriptors *new_descriptors(go_arena *arena, const go_cuda_call *call)
     const int32_t turn_first = call->matrix[GO_CUDA_FIRST].transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     const int32_t turn_second = call->matrix[GO_CUDA_SECOND].transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     const uint32_t epilogue =
-        call->tensor[GO_CUDA_BIAS].operand
-            ? (call->relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS)
-            : (call->relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT);
+        call->tensor[GO_CUDA_BIAS].operand ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
     LT(cublasLtMatmulDescSetAttribute, held->operation, CUBLASLT_MATMUL_DESC_TRANSA, &turn_first,
        sizeof turn_first);
     LT(cublasLtMatmulDescSetAttribute, held->operation, CUBLASLT_MATMUL_DESC_TRANSB, &turn_second,
