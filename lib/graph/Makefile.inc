@@ -19,6 +19,7 @@ lib_libinternal_la_SOURCES += \
 	lib/graph/ops/strided.c \
 	lib/graph/ops/view.c \
 	lib/graph/ops/window.c \
+	lib/graph/sample.c lib/graph/sample.h \
 	lib/graph/set.c \
 	lib/graph/symbolic.c lib/graph/symbolic.h \
 	lib/graph/type.c lib/graph/type.h

@@ -48,6 +48,7 @@ typedef struct go_node {
     go_dtype encoding;
     /* Private to the graph. */
     bool borrowed;
+    unsigned looks; /* See graph/sample.h. */
     const go_tensor *value;
     go_ints room_for_sources;
     double stored_bytes, effort; /* Of a constant; see budget.c. */

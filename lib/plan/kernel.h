@@ -20,6 +20,9 @@ typedef struct go_operand {
     bool constant; /* A weight: the backend may keep it in any form that it likes. */
     go_type type;  /* As the stage sees it, after views and broadcasting. */
     go_access access;
+    /* A contraction's weights that look sparse, whole or of one sign, and so would gain nothing
+     * from a fast algorithm. Only a hint from the search: no plan file holds it. */
+    bool patterned;
 } go_operand;
 
 /* One step of a scalar program, which is in SSA form: `arg` names earlier instructions. `op` is

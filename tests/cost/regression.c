@@ -22,7 +22,9 @@ static const char *const *recordings(go_arena *arena)
 static void check_plan(go_arena *arena, const char *path, const go_profile *profile, int index)
 {
     const go_target target = go_cpu_target(arena, profile, 0);
-    const go_plan *plan = go_known_plan(arena, index, &target, GO_NEW(arena, float, WEIGHT_FLOATS));
+    go_tensor weights = go_tensor_new(arena, &(go_type){ GO_F32, 1, { WEIGHT_FLOATS } });
+    go_tensor_randomise(&weights, 1);
+    const go_plan *plan = go_known_plan(arena, index, &target, weights.data);
     const char *name = go_known_measure(arena, index, "predicted");
     const double change = plan->predicted_ns / go_profile_get(profile, name, NAN) - 1;
     ck_assert_msg(!isnan(change), "%s lacks %s. " ADVICE, path, name);

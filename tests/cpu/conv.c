@@ -31,6 +31,9 @@ static void check(go_arena *arena, go_op op, const shape *s, ending end)
                                             s->row_major_in ? GO_ROW_MAJOR : GO_CHANNELS_LAST),
                               go_body_weight(body, &w) };
     int y = go_body_anchor(body, op, GO_ATTRS_OF(&window), in, 2);
+    /* So that some tiles go to the direct algorithm, and some do not. */
+    if (end != BARE && strstr(s->algorithm, "winograd") && go_type_count(&x) > 500)
+        go_tensor_set_real(&body->data.at[in[0].buffer], go_type_count(&x) / 3, __builtin_nan(""));
     if (end != BARE) {
         y = go_body_op(body, GO_OP_ADD, y, go_body_load(body, go_body_weight(body, &bias)));
         y = go_body_op(body, GO_OP_ADD, y,
@@ -74,7 +77,7 @@ static const shape convolutions[] = {
     { "winograd-1d", 1, 9, 70, 1, { 6, 28 }, 3, 2, 1, 1, 1 },
     { "winograd-1d", 1, 5, 7, 1, { 9, 13 }, 5, 1, 1, 0, 2, false, true },
     { "winograd-1d", 2, 17, 9, 1, { 700 }, 11, 1, 5, 25, 25 },
-    { "winograd-1d", 1, 2, 33, 1, { 401 }, 3, 1, 3, 0, 9, true, true },
+    { "winograd-1d", 1, 5, 33, 1, { 401 }, 3, 1, 3, 0, 9, true, true },
     { "winograd-1d", 1, 1, 8, 1, { 300 }, 16, 3, 1, 2, 0 },
     { "winograd-4x4", 1, 16, 16, 1, { 4, 4 }, 3, 1, 1, 1, 1 },
     { "winograd-2x2", 3, 9, 70, 1, { 5, 7 }, 3, 1, 1, 1, 1 },

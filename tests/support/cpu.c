@@ -60,17 +60,24 @@ static void run_reference(go_arena *arena, const go_body *body)
     }
 }
 
-static void check_offer(const go_target *target, const go_body *body, const go_kernel *kernel,
-                        const go_body *want, double tolerance)
+static void run_offer(const go_target *target, const go_body *body, const go_kernel *kernel)
 {
     go_arena *arena = go_arena_new();
     const go_backend *cpu = target->backend;
-    const go_body *got = fresh(arena, body);
-    const go_body_launch *launch = go_body_launch_new(arena, got, kernel);
+    const go_body_launch *launch = go_body_launch_new(arena, body, kernel);
     const go_executable *executable =
         cpu->compile(arena, target, &launch->plan, cpu->new_weights(arena, target));
     cpu->run(cpu->new_runner(arena, target, NULL), executable, launch->inputs, launch->outputs, 0,
              1, NULL);
+    go_arena_free(arena);
+}
+
+static void check_offer(const go_target *target, const go_body *body, const go_kernel *kernel,
+                        const go_body *want, double tolerance)
+{
+    go_arena *arena = go_arena_new();
+    const go_body *got = fresh(arena, body);
+    run_offer(target, got, kernel);
     for (int i = 0; i < got->data.count; i++) {
         const double error = go_tensor_error(&got->data.at[i], &want->data.at[i]);
         ck_assert_msg(error <= tolerance, "%s on %s, %d threads: buffer %d is off by %g",
@@ -105,6 +112,16 @@ static void check_target(const go_target *target, const go_body *body, const go_
     ck_assert_msg(found, "'%s' is not offered on %s", algorithm, target->profile->isa);
 }
 
+static go_target target_for(go_arena *arena, go_isa isa, int threads)
+{
+    const go_target target = go_cpu_target(arena, go_cpu_estimate(arena, isa, threads), 0);
+    go_cpu_state *state = go_cpu_state_of(&target);
+    state->isa = isa;
+    state->machine.barrier_ns = 0;               /* So that even small bodies are shared out. */
+    state->machine.term_ns[GO_TERM_PAIRED] /= 4; /* So that chains use it. */
+    return target;
+}
+
 void go_test_cpu_body(const go_body *body, const char *algorithm, double tolerance)
 {
     go_arena *arena = go_arena_new();
@@ -112,14 +129,37 @@ void go_test_cpu_body(const go_body *body, const char *algorithm, double toleran
     run_reference(arena, want);
     for (go_isa isa = GO_ISA_C; isa < GO_N_ISAS; isa++)
         for (int threads = 1; threads <= 3 && go_isa_available(isa); threads += 2) {
-            const go_target target = go_cpu_target(arena, go_cpu_estimate(arena, isa, threads), 0);
-            go_cpu_state *state = go_cpu_state_of(&target);
-            state->isa = isa;
-            state->machine.barrier_ns = 0; /* So that even small bodies are shared out. */
-            state->machine.term_ns[GO_TERM_PAIRED] /= 4; /* So that chains use it. */
+            const go_target target = target_for(arena, isa, threads);
             check_target(&target, body, want, algorithm, tolerance);
         }
     go_arena_free(arena);
+}
+
+static go_tensor result_of(const go_body *body)
+{
+    return body->data.at[body->kernel.stage[body->kernel.n_stages - 1]->out.buffer];
+}
+
+go_tensor go_test_cpu_reference(const go_body *body)
+{
+    const go_body *want = fresh(body->arena, body);
+    run_reference(body->arena, want);
+    return result_of(want);
+}
+
+go_tensor go_test_cpu_run(const go_body *body, const char *algorithm, go_isa isa, int threads)
+{
+    const go_target target = target_for(body->arena, isa, threads);
+    const offers all = offers_for(body->arena, &target, body);
+    const go_body *got = fresh(body->arena, body);
+    int i = 0;
+    while (i < all.kernels.count &&
+           strcmp(go_kernel_algorithm(&all.kernels.at[i]).str, algorithm) != 0)
+        i++;
+    if (i == all.kernels.count)
+        go_fail(GRAPHOPT_ERR_USAGE, "'%s' is not offered on %s", algorithm, go_isas[isa].name);
+    run_offer(&target, got, &all.kernels.at[i]);
+    return result_of(got);
 }
 
 double go_test_cpu_price(const go_body *body, int threads)

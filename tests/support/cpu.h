@@ -3,6 +3,7 @@
 #define GO_TESTS_CPU_H
 
 #include "backends/cpu/body.h"
+#include "backends/cpu/isa.h"
 #include "support/test.h"
 
 /* Runs every offer for the body, on each instruction set that this processor has, with one thread
@@ -10,6 +11,11 @@
  * `tolerance` of the largest. Nothing but the result may be written. Each time, some offer's
  * go_kernel_algorithm() must contain `algorithm`. */
 void go_test_cpu_body(const go_body *body, const char *algorithm, double tolerance);
+
+/* The buffer that the body's last stage writes: as the reference leaves it, and as the first offer
+ * does that has exactly this algorithm. The body stays as it is. */
+go_tensor go_test_cpu_reference(const go_body *body);
+go_tensor go_test_cpu_run(const go_body *body, const char *algorithm, go_isa isa, int threads);
 
 /* The price of the cheapest offer on the estimated AVX2 machine, or INFINITY if there is none. */
 double go_test_cpu_price(const go_body *body, int threads);

@@ -241,20 +241,32 @@ const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
     return packed->data;
 }
 
+static bool shares_recipe_with_last(const go_cpu_loader *loader, int i)
+{
+    const order *orders = loader->orders.at;
+    return i > 0 && i < loader->orders.count &&
+           orders[i].operand.buffer == orders[i - 1].operand.buffer;
+}
+
+/* Orders in a row for one weight are filled together, so that it is computed once. */
 static void fill_orders(go_cpu_loader *loader, bool report)
 {
     const go_graph *constants = loader->plan->constants;
     for (int i; (i = atomic_fetch_add(&loader->next_order, 1)) < loader->orders.count;) {
+        if (shares_recipe_with_last(loader, i))
+            continue;
         if (report)
             go_progress("packing weights", (double)i / loader->orders.count);
-        const order *o = &loader->orders.at[i];
-        const go_id recipe = recipe_of(loader, o->operand.buffer);
+        const go_id recipe = recipe_of(loader, loader->orders.at[i].operand.buffer);
         go_arena *arena = go_arena_new();
-        o->packing.pack(&o->packing, &o->operand, elements_of(arena, constants, recipe),
-                        o->form->data);
+        const void *elements = elements_of(arena, constants, recipe);
+        do {
+            const order *o = &loader->orders.at[i];
+            o->packing.pack(&o->packing, &o->operand, elements, o->form->data);
+            o->form->ready = true;
+        } while (shares_recipe_with_last(loader, ++i));
         go_arena_free(arena);
         evict(go_node_of(constants, recipe));
-        o->form->ready = true;
     }
 }
 

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "graph/sample.h"
 #include "rewrite/fusion/chain.h"
 #include "rewrite/fusion/layout.h"
 #include "rewrite/fusion/stage.h"
@@ -93,6 +94,8 @@ static go_link link_of(const offerer *o, const go_sketch *sketch, const go_work 
             operand[i].type = *go_type_of(graph, anchor->in[i]);
         operand[i].type.dtype = place_at(o, in[i].place)->dtype;
     }
+    if (stage.n_anchor_operands && go_is_contraction(stage.anchor))
+        operand[1].patterned = go_graph_looks(o->fuser.graph, place_at(o, in[1].place)->value);
     if (!anchor && !go_stage_normalise(&stage, operand))
         return (go_link){ 0 };
     return (go_link){ { go_space_body(o->space, &stage, n_buffers),

@@ -114,7 +114,8 @@ const go_body *go_space_body(go_space *space, const go_stage *stage, int n_buffe
     key_add(space, stage->attrs);
     for (int i = 0; i <= stage->n_operands; i++) {
         const go_operand *operand = i < stage->n_operands ? &stage->operand[i] : &stage->out;
-        key_add(space, GO_ATTRS(operand->buffer * 2 + operand->constant, operand->type.dtype));
+        key_add(space, GO_ATTRS(operand->buffer * 4 + operand->constant * 2 + operand->patterned,
+                                operand->type.dtype));
         key_add_access(space, &operand->access);
     }
     for (const go_instr *in = stage->instr; in < stage->instr + stage->n_instrs; in++) {

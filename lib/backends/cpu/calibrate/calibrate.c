@@ -14,7 +14,9 @@ typedef struct effort {
 
 static const effort quick = { 1.6e9, 10, 6, 0, 96 << 20 }, full = { 16e9, 64, 64, 12, 384 << 20 };
 
-enum { LEAST_FLOOD_BYTES = 48 << 20, PATTERN_FLOATS = 4096 };
+/* The pattern's length is prime. Or a column of weights might be a few values over and over, which
+ * the fast algorithms' guard would not trust. */
+enum { LEAST_FLOOD_BYTES = 48 << 20, PATTERN_FLOATS = 16381 };
 
 static void report(const go_host *host, double fraction)
 {
@@ -36,8 +38,9 @@ static void *ordinary_floats(const go_rig *rig, int64_t size_bytes)
     uint64_t seed = 1;
     for (int i = 0; i < PATTERN_FLOATS; i++)
         memory[i] = (float)(go_random(&seed) >> 40) * 0x1p-26F - 0.125F;
-    for (int64_t i = PATTERN_FLOATS; i < size_bytes / (int64_t)sizeof(float); i += PATTERN_FLOATS)
-        memcpy(memory + i, memory, sizeof(float[PATTERN_FLOATS]));
+    const int64_t count = size_bytes / (int64_t)sizeof(float);
+    for (int64_t i = PATTERN_FLOATS; i < count; i += PATTERN_FLOATS)
+        memcpy(memory + i, memory, (size_t)go_min(PATTERN_FLOATS, count - i) * sizeof(float));
     return memory;
 }
 

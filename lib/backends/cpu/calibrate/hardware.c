@@ -25,7 +25,7 @@ static void sweep_task(const void *argument, int64_t index, const go_cpu_worker 
     const sweep *s = argument;
     float *at = s->at + index * s->floats_each;
     if (!s->times)
-        s->rig->stress->rewrite(at, s->floats_each, 1);
+        s->rig->stress->fill(at, s->floats_each, s->rig->flood);
     for (int64_t i = 0; i < s->times; i++)
         s->rig->stress->read(at, s->floats_each);
 }

@@ -67,8 +67,8 @@ static inline double go_rig_paired_ratio(const go_rig *rig)
     return 0.78 * go_rig_best_adders(rig);
 }
 
-/* The threads share out `size_bytes` and read them `times` over; or, with 0 times, write them as a
- * kernel would have. Returns how long a thread was at work. */
+/* The threads share out `size_bytes` and read them `times` over; or, with 0 times, fill them with
+ * noise, as a kernel would have. Returns how long a thread was at work. */
 double go_rig_sweep(const go_rig *rig, float *at, int64_t size_bytes, int64_t times);
 
 /* Measures the caches and the barrier into the machine, and scales its terms to the clock. Returns

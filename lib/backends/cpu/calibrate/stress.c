@@ -59,11 +59,11 @@ static float read_all(const float *at, int64_t count)
     return vec_sum((vec)bits);
 }
 
-static void rewrite(float *at, int64_t count, float one)
+static void fill(float *at, int64_t count, const float *pattern)
 {
     for (int64_t i = 0; i < count; i += VEC_LANES)
-        vec_store(at + i, vec_load(at + i) * one);
+        vec_store(at + i, vec_load(pattern + i % GO_STRESS_PATTERN_FLOATS));
 }
 
 const go_cpu_stress GO_ISA_NAME(go_cpu_stress) = { multiply_add, add_and_multiply_add,
-                                                   load_add_and_multiply_add, read_all, rewrite };
+                                                   load_add_and_multiply_add, read_all, fill };

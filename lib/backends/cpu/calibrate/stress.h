@@ -8,6 +8,7 @@
 #include "backends/cpu/isa.h"
 
 #define GO_STRESS_CHAINS 12
+#define GO_STRESS_PATTERN_FLOATS 1024
 
 typedef float go_stress_arithmetic(int64_t rounds, float factor);
 
@@ -17,7 +18,7 @@ typedef struct go_cpu_stress {
     go_stress_arithmetic *multiply_add, *add_and_multiply_add, *load_add_and_multiply_add;
     /* `count` is a multiple of 64. */
     float (*read)(const float *at, int64_t count);
-    void (*rewrite)(float *at, int64_t count, float one);
+    void (*fill)(float *at, int64_t count, const float *pattern);
 } go_cpu_stress;
 
 GO_ISA_DECLARE(extern const go_cpu_stress, go_cpu_stress);

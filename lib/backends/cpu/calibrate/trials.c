@@ -39,7 +39,8 @@ typedef struct fitting {
     GO_VEC(double) measured, weights, spreads;
 } fitting;
 
-/* The result's memory held something else a moment ago, and the inputs were written last. */
+/* The result's memory held something else a moment ago, and the inputs were written last. They are
+ * noise again, since what other probes left there would not pass the fast algorithms' guard. */
 static void write_activations(const go_rig *rig, const go_body *body)
 {
     for (int i = body->plan.buffers.count; i-- > 0;) {

@@ -35,10 +35,12 @@ struct go_contraction {
     layout at;
     go_strip_runner *run_strip;
     go_panel_packer *pack;
+    go_surveyor *survey;
     const go_paired_packers *paired; /* NULL for another micro-kernel. */
     go_paired_runner *run_paired;
     go_pairing pairing;
     const float *b, *zeros;
+    const go_guard *guard; /* It lies after a packed B. */
     const int64_t *offset;
     int64_t group_step;
     GO_VEC(stretch) stretches;
@@ -120,21 +122,40 @@ static int64_t form_floats(const go_contraction *c)
     return c->paired ? go_paired_panel_at(&c->pairing, columns) : columns * c->product.b.depth;
 }
 
-static void pack_paired(const go_cpu_packing *packing, const go_operand *operand, const void *base,
-                        void *packed)
+/* A paired product scales each step of the sum on its own, so to its guard each is a channel. */
+static int64_t guard_length(const go_contraction *c)
+{
+    return c->paired ? c->product.b.depth : c->tiling.guard_pixels * c->product.channels;
+}
+
+static size_t guard_offset_bytes(const go_contraction *c)
+{
+    return (size_t)go_round_up(c->product.n_b_forms * form_floats(c), GO_MAX_LANES) * sizeof(float);
+}
+
+/* There is one B, of one group. */
+static void pack_guarded(const go_cpu_packing *packing, const go_operand *operand, const void *base,
+                         void *packed)
 {
     const go_contraction *c = packing->context;
+    const go_product *p = &c->product;
     const char *b = (const char *)base + operand->access.offset * (int64_t)sizeof(float);
     go_arena *arena = go_arena_new();
-    float *tally = GO_NEW(arena, float, (c->product.b.depth + 1) * c->panels.lanes);
+    const float **tops = GO_NEW(arena, const float *, c->panels.count);
     for (int64_t panel = 0; panel < c->panels.count; panel++) {
         const panel_place place = c->place[panel];
-        float *to = (float *)packed + place.packed_at;
-        c->pack(&c->product.b, b, place.column, place.n_columns,
-                to + GO_PAIRED_EXTRA_ROWS * place.width);
-        c->paired->scale_panel(&c->pairing, to, place.width, tally);
+        float *to = (float *)packed + place.packed_at +
+                    (c->paired ? GO_PAIRED_EXTRA_ROWS * place.width : 0);
+        c->pack(&p->b, b, place.column, place.n_columns, to);
+        tops[panel] = to;
     }
-    c->paired->balance(&c->pairing, &c->panels, packed, tally);
+    go_guard *guard = (go_guard *)((char *)packed + guard_offset_bytes(c));
+    const go_surveyed surveyed = { &c->panels, tops, p->b.depth,
+                                   c->paired ? p->b.depth : p->channels,
+                                   c->paired ? 1 : go_product_channel_spread(p) };
+    c->survey(&surveyed, guard_length(c), guard);
+    if (c->paired)
+        c->paired->weights(&c->pairing, &c->panels, packed, guard->trusted);
     go_arena_free(arena);
 }
 
@@ -167,11 +188,13 @@ static void pack_weights(const go_cpu_packing *packing, const go_operand *operan
 
 static go_cpu_packing packing_of(const go_contraction *c)
 {
+    const int64_t length = guard_length(c);
     return (go_cpu_packing){
-        .pack = c->paired ? pack_paired : pack_weights,
+        .pack = length ? pack_guarded : pack_weights,
         .param = { c->stage->anchor, c->panels.lanes, c->panels.count, c->product.groups,
-                   c->product.b.to.count, c->product.multiplier },
-        .size_bytes = (size_t)(c->product.n_b_forms * form_floats(c)) * sizeof(float),
+                   c->product.b.to.count, c->product.multiplier, length },
+        .size_bytes = length ? guard_offset_bytes(c) + go_guard_bytes(length)
+                             : (size_t)(c->product.n_b_forms * form_floats(c)) * sizeof(float),
         .context = c,
     };
 }
@@ -204,6 +227,8 @@ static void load_operands(go_cpu_setup *setup, go_contraction *c)
     go_cpu_use_plain(setup, &c->stage->operand[0]);
     if (b->constant)
         c->b = go_cpu_load_packed(setup->loader, b, &packing);
+    if (guard_length(c))
+        c->guard = (const go_guard *)((const char *)c->b + guard_offset_bytes(c));
 }
 
 static void list_taps(go_arena *arena, go_contraction *c)
@@ -285,6 +310,7 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
     c->run_strip = c->product.multiplier == GO_LANEWISE ? GO_ISA_PICK(setup->isa, go_lanewise_run)
                                                         : GO_ISA_PICK(setup->isa, go_strip_run);
     c->pack = GO_ISA_PICK(setup->isa, go_panel_pack);
+    c->survey = GO_ISA_PICK(setup->isa, go_guard_survey);
     c->finish = go_finish_new(setup, stage, c->product.column_axes);
     load_operands(setup, c);
     list_taps(setup->arena, c);
@@ -296,6 +322,11 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
 const go_product *go_contraction_product(const go_contraction *contraction)
 {
     return &contraction->product;
+}
+
+const go_guard *go_contraction_guard(const go_contraction *contraction)
+{
+    return contraction->guard;
 }
 
 int64_t go_contraction_panels(const go_contraction *contraction)
@@ -389,7 +420,7 @@ static void enter_block(const job *j)
     if (c->paired) {
         const go_paired_block block = paired_block(j);
         const go_strip rows = rows_of(j, c->stretches.at);
-        c->paired->rows(&block, 0, &rows, c->b, go_scratch_at(j->worker, c->at.whole_rows));
+        c->paired->rows(&block, &rows, c->b, c->guard, go_scratch_at(j->worker, c->at.whole_rows));
     }
 
     memo *m = j->memo;

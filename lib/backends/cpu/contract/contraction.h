@@ -13,6 +13,9 @@ typedef struct go_tiling {
     int chunk_panels; /* The most whose sums are unfinished at once. */
     int sum_steps;
     go_multiplier multiplier; /* If the product can be made so. */
+    /* If set, a constant B is surveyed for Winograd's algorithm, and the guard has the channels'
+     * sizes for so many pixels. It is no parameter of a plan. */
+    int64_t guard_pixels;
 } go_tiling;
 
 #define GO_TILING_PARAMS 5
@@ -59,6 +62,9 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
                                          go_tiling tiling, size_t *scratch_bytes);
 
 const go_product *go_contraction_product(const go_contraction *contraction);
+
+/* Ready once the weights are packed. NULL unless the product is paired or has `guard_pixels`. */
+const go_guard *go_contraction_guard(const go_contraction *contraction);
 
 /* Panels are numbered on through the groups. */
 int64_t go_contraction_panels(const go_contraction *contraction);

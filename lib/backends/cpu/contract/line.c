@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "backends/cpu/contract/fallback.h"
 #include "backends/cpu/weights.h"
 
 enum { MOST_TAPS = 5, ROUND_ROWS = 48, LINE_FLOATS = GO_CACHE_LINE_BYTES / sizeof(float) };
@@ -14,8 +15,14 @@ typedef struct line {
     go_finish finish;
     const go_line_transforms *transforms;
     go_strip_runner *run_strip;
+    const go_contraction *direct;
+    const go_guard *guard;
+    go_tile_judge *passes;
     const float *weights;
-    size_t pixels_at, inputs_at, table_at, products_at, results_at;
+    /* The last lines of input, as many as the kernel is tall, are kept in a ring. So is each one's
+     * energy in each tile. */
+    int64_t line_floats;
+    size_t pixels_at, energies_at, passed_at, inputs_at, table_at, products_at, results_at;
     bool weights_stay; /* In L2, from one round to the next. */
 } line;
 
@@ -145,8 +152,14 @@ const void *go_line_prepare(go_cpu_setup *setup, const go_kernel *kernel)
 
     const int64_t products = l->cut.round_rows * GO_LINE_POINTS * width_of(s, 0);
     size_t used = 0;
-    l->pixels_at =
-        go_scratch_take(&used, l->cut.pixels * s->product.channels + GO_MAX_LANES, sizeof(float));
+    l->direct = go_fallback_new(setup, l->stage, &s->product,
+                                go_max(s->across.kernel, s->across.stride), &used);
+    l->guard = go_contraction_guard(l->direct);
+    l->passes = GO_ISA_PICK(setup->isa, go_guard_passes);
+    l->line_floats = l->cut.pixels * s->product.channels + GO_MAX_LANES;
+    l->pixels_at = go_scratch_take(&used, s->down.kernel * l->line_floats, sizeof(float));
+    l->energies_at = go_scratch_take(&used, s->down.kernel * l->cut.tiles, sizeof(float));
+    l->passed_at = go_scratch_take(&used, l->cut.lines * l->cut.tiles, sizeof(bool));
     l->inputs_at = go_scratch_take(&used, GO_LINE_POINTS * l->cut.point_stride, sizeof(float));
     l->table_at = go_scratch_take(&used, l->cut.round_rows, sizeof(float *));
     l->products_at = go_scratch_take(&used, products, sizeof(float));
@@ -163,6 +176,7 @@ typedef struct task {
     const go_cpu_worker *worker;
     int64_t image, y, n_lines, tile, n_tiles;
     go_finish_places places;
+    bool *passed; /* By the guard: each tile of each line. */
 } task;
 
 /* A tile's first output. */
@@ -170,6 +184,13 @@ static int64_t x_of(const go_line_shape *s, int64_t tile)
 {
     const int64_t dilation = s->across.dilation;
     return dilation == 1 ? tile * s->size : tile / dilation * s->size * dilation + tile % dilation;
+}
+
+/* The outputs of the tile that starts at `x`. */
+static int64_t outputs_from(const go_line_shape *s, int64_t x)
+{
+    const int64_t left = s->across.out - x;
+    return left >= s->size * s->across.dilation ? s->size : go_ceil_div(left, s->across.dilation);
 }
 
 /* Copies `count` pixels of line `y` from `x` on, channels last, with zeros for the padding. */
@@ -197,27 +218,67 @@ static void copy_pixels(const task *t, int64_t y, int64_t x, int64_t count, floa
                (size_t)(together * channels) * sizeof *to);
 }
 
+/* The ring holds what line `y` of the result reads, from the pixels of output `x` on. The order of
+ * its lines is nothing to the guard. Returns how many tiles pass. */
+static int64_t judge_line(const task *t, int64_t y, int64_t x)
+{
+    const line *l = t->line;
+    const go_line_shape *s = &l->shape;
+    const int64_t channels = s->product.channels, stride = s->across.stride;
+    const float *pixels = go_scratch_at(t->worker, l->pixels_at);
+    const float *energies = go_scratch_at(t->worker, l->energies_at);
+    go_guarded_tile tile = { .channels = channels,
+                             .down = { 1, 1, s->down.kernel, l->line_floats, 0, s->down.kernel },
+                             .across = { .stride = stride,
+                                         .kernel = s->across.kernel,
+                                         .step = s->across.dilation * channels,
+                                         .end = ((s->chunks - 1) * s->taps + GO_LINE_POINTS) *
+                                                stride } };
+    int64_t n_passed = 0;
+    for (int64_t i = 0; i < t->n_tiles; i++) {
+        const int64_t first = x_of(s, t->tile + i);
+        tile.at = pixels + (first - x) * stride * channels;
+        tile.across.outputs = outputs_from(s, first);
+        tile.energy = 0;
+        for (int64_t k = 0; k < s->down.kernel; k++)
+            tile.energy += energies[k * t->n_tiles + i];
+        const bool passed = l->passes(l->guard, &tile);
+        t->passed[y * t->n_tiles + i] = passed;
+        n_passed += passed;
+    }
+    return n_passed;
+}
+
 /* For each point and tile, the lines' runs lie one after another. So a row of A is one stretch, and
- * what a transform writes past its run is written over by the next. */
-static void transform_inputs(const task *t)
+ * what a transform writes past its run is written over by the next. Returns how many tiles the
+ * guard passes. */
+static int64_t transform_inputs(const task *t)
 {
     const line *l = t->line;
     const go_line_shape *s = &l->shape;
     const int64_t dilation = s->across.dilation, floats = s->across.stride * s->product.channels;
     const int64_t x = x_of(s, t->tile / dilation * dilation);
-    float *pixels = go_scratch_at(t->worker, l->pixels_at);
+    float *ring = go_scratch_at(t->worker, l->pixels_at);
+    float *energies = go_scratch_at(t->worker, l->energies_at);
     float *to = go_scratch_at(t->worker, l->inputs_at);
-    for (int64_t y = 0; y < (t->n_lines - 1) * s->down.stride + s->down.kernel; y++) {
+    int64_t n_passed = 0;
+    for (int64_t y = 0, judged = 0; judged < t->n_lines; y++) {
+        float *pixels = ring + y % s->down.kernel * l->line_floats;
+        float *energy = energies + y % s->down.kernel * t->n_tiles;
         copy_pixels(t, t->y * s->down.stride - s->down.pad + y,
                     x * s->across.stride - s->across.pad, l->cut.pixels, pixels);
         for (int64_t chunk = 0; chunk < s->chunks; chunk++, to += floats)
             for (int64_t i = 0; i < t->n_tiles; i++) {
                 const int64_t first = x_of(s, t->tile + i) - x + chunk * s->taps * dilation;
-                l->transforms->input((go_rows){ pixels + first * floats, dilation * floats },
-                                     floats,
-                                     (go_rows){ to + i * l->cut.tile_stride, l->cut.point_stride });
+                const float more = l->transforms->input(
+                    (go_rows){ pixels + first * floats, dilation * floats }, floats, l->guard->size,
+                    (go_rows){ to + i * l->cut.tile_stride, l->cut.point_stride });
+                energy[i] = chunk ? energy[i] + more : more;
             }
+        if (y + 1 == judged * s->down.stride + s->down.kernel)
+            n_passed += judge_line(t, judged++, x);
     }
+    return n_passed;
 }
 
 static int64_t row_of(const task *t, int64_t y, int64_t x)
@@ -231,7 +292,33 @@ static go_rows spaced(go_rows rows, int64_t row, int64_t column, int64_t dilatio
     return (go_rows){ go_rows_from(rows, row, column).at, rows.stride * dilation };
 }
 
-/* `count` tiles of one line. A program takes their outputs together where they leave no holes. */
+/* The outputs of some tiles of a line, as stretches that have no holes. */
+typedef struct stretches {
+    int64_t tile, end; /* The tiles that are left... */
+    int64_t k;         /* ...and the output of the first that is next. */
+    int64_t x, count;  /* The present stretch. */
+} stretches;
+
+static bool next_stretch(const go_line_shape *s, stretches *at)
+{
+    const int64_t dilation = s->across.dilation;
+    while (at->tile < at->end) {
+        const int64_t left = at->end - at->tile, phase = at->tile % dilation;
+        const int64_t whole = phase ? 0 : left / dilation * dilation;
+        const int64_t taken = whole ? whole : go_min(left, dilation - phase);
+        at->x = x_of(s, at->tile) + at->k * dilation;
+        at->count = go_min(whole ? whole * s->size : taken, s->across.out - at->x);
+        if (whole || ++at->k == s->size) {
+            at->tile += taken;
+            at->k = 0;
+        }
+        if (at->count > 0)
+            return true;
+    }
+    return false;
+}
+
+/* `count` tiles of one line. */
 static void transform_outputs(const task *t, int64_t y, int64_t tile, int64_t count, int64_t panel,
                               float *products)
 {
@@ -244,31 +331,37 @@ static void transform_outputs(const task *t, int64_t y, int64_t tile, int64_t co
                           .bias = go_rows_from(t->places.bias, 0, column).at,
                           .low = l->finish.head.low, .high = l->finish.head.high };
     for (int64_t i = 0; i < count; i++, products += GO_LINE_POINTS * width) {
-        const int64_t x = x_of(s, tile + i), left = s->across.out - x, row = row_of(t, y, x);
-        to.count = left >= s->size * dilation ? s->size : go_ceil_div(left, dilation);
+        const int64_t x = x_of(s, tile + i), row = row_of(t, y, x);
+        to.count = outputs_from(s, x);
         to.residual = spaced(t->places.residual, row, column, dilation);
         to.out = l->finish.program ? spaced(results, x - first, 0, dilation)
                                    : spaced(t->places.out, row, column, dilation);
         l->transforms->output((go_rows){ products, width }, &to);
     }
-    if (!l->finish.program)
-        return;
-    for (int64_t next = tile, end = tile + count; next < end;) {
-        const int64_t whole = next % dilation ? 0 : (end - next) / dilation * dilation;
-        const int64_t taken = whole ? whole : go_min(end - next, dilation - next % dilation);
-        for (int64_t k = 0; k < (whole ? 1 : s->size); k++) {
-            const int64_t x = x_of(s, next) + k * dilation;
-            const go_cpu_tile part = { row_of(t, y, x),
-                                       go_min(whole ? whole * s->size : taken, s->across.out - x),
-                                       column,
-                                       to.n_columns,
-                                       results.at + (x - first) * width,
-                                       width };
-            if (part.n_rows > 0)
-                go_cpu_program_run(l->finish.program, &part, t->worker);
-        }
-        next += taken;
+    for (stretches at = { tile, tile + count }; l->finish.program && next_stretch(s, &at);) {
+        const go_cpu_tile part = { row_of(t, y, at.x),
+                                   at.count,
+                                   column,
+                                   to.n_columns,
+                                   results.at + (at.x - first) * width,
+                                   width };
+        go_cpu_program_run(l->finish.program, &part, t->worker);
     }
+}
+
+/* The tiles that the guard did not pass. */
+static void fall_back(const task *t)
+{
+    go_fallback fallback = go_fallback_start(t->line->direct, 0, 1, t->worker);
+    for (int64_t y = 0; y < t->n_lines; y++)
+        for (int64_t i = 0, count; i < t->n_tiles; i += count) {
+            const bool *passed = t->passed + y * t->n_tiles + i;
+            count = go_count_alike(passed, t->n_tiles - i);
+            stretches at = { t->tile + i, t->tile + i + count };
+            while (!*passed && next_stretch(&t->line->shape, &at))
+                go_fallback_add(&fallback, row_of(t, y, at.x), at.count);
+        }
+    go_fallback_flush(&fallback);
 }
 
 /* Rows count through the task's tiles, line by line. */
@@ -309,9 +402,11 @@ static void run_round(const task *t, int64_t first, int64_t count)
         }
         for (int64_t done = 0, some; done < count; done += some) {
             const int64_t tile = (first + done) % t->n_tiles;
-            some = go_min(count - done, t->n_tiles - tile);
-            transform_outputs(t, (first + done) / t->n_tiles, t->tile + tile, some, panel,
-                              products + done * GO_LINE_POINTS * width);
+            const bool *passed = t->passed + first + done;
+            some = go_count_alike(passed, go_min(count - done, t->n_tiles - tile));
+            if (*passed)
+                transform_outputs(t, (first + done) / t->n_tiles, t->tile + tile, some, panel,
+                                  products + done * GO_LINE_POINTS * width);
         }
     }
 }
@@ -326,12 +421,16 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
                index / l->cut.spans / l->cut.bands,
                .y = go_share(s->down.out, l->cut.bands, band),
                .tile = go_share(s->tiles, l->cut.spans, span),
-               .places = go_finish_places_of(&l->finish, worker) };
+               .places = go_finish_places_of(&l->finish, worker),
+               .passed = go_scratch_at(worker, l->passed_at) };
     t.n_lines = go_share(s->down.out, l->cut.bands, band + 1) - t.y;
     t.n_tiles = go_share(s->tiles, l->cut.spans, span + 1) - t.tile;
-    transform_inputs(&t);
     const int64_t rows = t.n_lines * t.n_tiles;
-    for (int64_t first = 0; first < rows; first += l->cut.round_rows)
+    memset(t.passed, 0, (size_t)rows * sizeof *t.passed);
+    const int64_t n_passed = l->guard->trusted ? transform_inputs(&t) : 0;
+    if (n_passed < rows)
+        fall_back(&t);
+    for (int64_t first = 0; n_passed && first < rows; first += l->cut.round_rows)
         run_round(&t, first, go_min(l->cut.round_rows, rows - first));
 }
 

@@ -3,7 +3,8 @@
  *
  * The taps of a kernel's row are split by their phase in the stride, and then into `chunks` of
  * `taps`. Each such piece takes 8 products for a tile of 9 - taps outputs. The pieces, the channels
- * and the kernel's rows all go into the sum of one matrix product for each of the 8 points. */
+ * and the kernel's rows all go into the sum of one matrix product for each of the 8 points.
+ * Tiles that the guard does not pass are left to the direct algorithm. */
 #ifndef GO_CPU_LINE_H
 #define GO_CPU_LINE_H
 
@@ -47,8 +48,9 @@ typedef struct go_line_output {
 } go_line_output;
 
 typedef struct go_line_transforms {
-    /* From 8 rows of `floats` to as many. It reads and writes on to the end of a vector. */
-    void (*input)(go_rows pixels, int64_t floats, go_rows points);
+    /* From 8 rows of `floats` to as many. It reads and writes on to the end of a vector. Returns
+     * their energy, as the guard takes it, where the floats of a row have these sizes. */
+    float (*input)(go_rows pixels, int64_t floats, const float *sizes, go_rows points);
     void (*output)(go_rows points, const go_line_output *to);
 } go_line_transforms;
 

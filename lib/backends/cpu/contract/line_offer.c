@@ -10,7 +10,7 @@ enum { MOST_SCRATCH_FLOATS = 1 << 22, MOST_TILES = 48 };
 static double scratch_floats(const go_line_shape *s, const go_line_cut *cut)
 {
     return GO_LINE_POINTS * (double)cut->point_stride +
-           (double)cut->pixels * (double)s->product.channels +
+           (double)(s->down.kernel * cut->pixels) * (double)s->product.channels +
            2 * GO_LINE_POINTS * GO_MAX_PANEL_COLUMNS *
                (double)(cut->round_rows + s->across.dilation);
 }
@@ -56,7 +56,8 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     const go_cpu_machine *machine = query->machine;
     go_line_shape s;
     if (body->n_stages != 1 || query->request->plain ||
-        !go_line_shape_of(stage, machine->isa, &s) || !go_cpu_program_fits(stage) ||
+        !go_line_shape_of(stage, machine->isa, &s) || stage->operand[1].patterned ||
+        s.product.b.depth < GO_GUARD_LEAST_DEPTH || !go_cpu_program_fits(stage) ||
         go_max(s.tiles, s.down.out) > INT32_MAX)
         return;
     go_cpu_work common = { 0 }, best = { 0 };

@@ -1,7 +1,7 @@
 /* The transforms of F(9 - r, r), for any r. They interpolate at 0, +-1, +-2, +-1/2 and infinity,
  * which is the order of the points. */
+#include "backends/cpu/contract/guard_vec.h"
 #include "backends/cpu/contract/line.h"
-#include "backends/cpu/vec.h"
 
 static const float root[] = { 1, 2, 0.5F };
 
@@ -10,13 +10,21 @@ VEC_INLINE vec plus_times(vec x, float factor, vec y)
     return vec_fma(vec_splat(factor), y, x);
 }
 
-static void input(go_rows pixels, int64_t floats, go_rows points)
+static float input(go_rows pixels, int64_t floats, const float *sizes, go_rows points)
 {
+    vec energy = vec_zero();
     for (int64_t at = 0; at < floats; at += VEC_LANES) {
         vec d[GO_LINE_POINTS];
         VEC_UNROLL
         for (int i = 0; i < GO_LINE_POINTS; i++)
             d[i] = vec_load(pixels.at + i * pixels.stride + at);
+        vec squares[2] = { d[0] * d[0], d[1] * d[1] };
+        VEC_UNROLL
+        for (int i = 2; i < GO_LINE_POINTS; i++)
+            squares[i % 2] = vec_fma(d[i], d[i], squares[i % 2]);
+        energy = go_add_energy(energy, squares[0] + squares[1],
+                               at + VEC_LANES <= floats ? vec_load(sizes + at)
+                                                        : vec_load_part(sizes + at, floats - at));
         float *to = points.at + at;
         vec_store(to, plus_times(d[6] - d[0], 5.25F, d[2] - d[4]));
         VEC_UNROLL
@@ -29,6 +37,7 @@ static void input(go_rows pixels, int64_t floats, go_rows points)
         }
         vec_store(to + 7 * points.stride, plus_times(d[7] - d[1], 5.25F, d[3] - d[5]));
     }
+    return vec_sum(energy);
 }
 
 VEC_INLINE void output_vector(go_rows points, const go_line_output *to, int64_t column,

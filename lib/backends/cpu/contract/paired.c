@@ -73,12 +73,22 @@ VEC_INLINE void plain_steps(int vectors, tile_sums sum, const float *a, const fl
         plain_step(vectors, sum, a, b);
 }
 
-VEC_INLINE void finish(int vectors, tile_sums sum, const go_strip *s, int64_t row)
+/* A plain tile's rows may be near overflow, so their scales go in after the columns'. */
+VEC_INLINE void finish(int vectors, tile_sums sum, const go_strip *s, int64_t row,
+                       const tile_notes *notes)
 {
     const int64_t width = (int64_t)vectors * VEC_LANES,
                   last_lanes = s->n_columns - width + VEC_LANES;
+    const float *scales = s->b + COLUMN_SCALES * width;
+    const bool paired = is_paired(notes);
+    if (__builtin_expect(paired, 1))
+        EACH_SUM (r, v)
+            sum[r][v] = vec_fma(sum[r][v], vec_splat(notes->scale[r]), vec_splat(notes->term[r]));
+    else
+        EACH_SUM (r, v)
+            sum[r][v] = sum[r][v] * vec_load(scales + v * VEC_LANES) * notes->term[r];
     VEC_EACH (v, vectors) {
-        const vec scale = vec_load(s->b + COLUMN_SCALES * width + v * VEC_LANES);
+        const vec scale = paired ? vec_load(scales + v * VEC_LANES) : vec_zero() + 1;
         const vec bias =
             s->start.at ? go_load_of_row(s->start.at, v, vectors, last_lanes) : vec_zero();
         VEC_EACH (r, ROWS)
@@ -133,11 +143,7 @@ VEC_INLINE void run_spell(int vectors, bool last, const spell *given, go_ahead *
                 vec_store(s.sums + (row + r) * width + v * VEC_LANES, sum[r][v]);
             continue;
         }
-        if (paired)
-            EACH_SUM (r, v)
-                sum[r][v] =
-                    vec_fma(sum[r][v], vec_splat(notes->scale[r]), vec_splat(notes->term[r]));
-        finish(vectors, sum, &strip, row);
+        finish(vectors, sum, &strip, row, notes);
     }
     go_fetcher_stop(&fetcher);
 }

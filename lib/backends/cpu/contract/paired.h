@@ -9,12 +9,12 @@
  * The sums a + b lose the smaller operand's digits, so both are first brought to a root mean square
  * near 1, by powers of two: B's columns, then B's rows against A's columns, then A's rows. A
  * result's error is then a few times the plain product's, measured against the size of its row and
- * column. Rows that cannot be scaled (all zeros, infinities, NaN) are multiplied plainly. So is all
- * of A if B is not finite, or is whole numbers, whose sums a model may count on being exact. */
+ * column. A tile is multiplied plainly if the guard does not pass all its rows, and every tile is
+ * if the guard does not trust B. */
 #ifndef GO_CPU_PAIRED_H
 #define GO_CPU_PAIRED_H
 
-#include "backends/cpu/contract/micro.h"
+#include "backends/cpu/contract/guard.h"
 
 /* A tile's sums, two values of A for each row, and two factors fill the registers. */
 #define GO_PAIRED_ROWS(registers) ((registers) >= 32 ? 4 : 2)
@@ -50,7 +50,7 @@ static inline go_pairing go_pairing_of(int64_t depth, int64_t spell_steps, go_is
 
 static inline int64_t go_paired_preface_floats(const go_pairing *pairing)
 {
-    return go_round_up(pairing->depth + 1, GO_MAX_LANES);
+    return go_round_up(pairing->depth, GO_MAX_LANES);
 }
 
 /* Where the panel that starts at `column` lies in a packed B. */
@@ -81,16 +81,14 @@ typedef struct go_paired_block {
 } go_paired_block;
 
 typedef struct go_paired_packers {
-    /* Each panel of `b` holds what go_panel_pack() makes, after its extra rows. The first scales
-     * one panel, and the second finishes them all. `tally` has a vector for each step and one more,
-     * zero at first. */
-    void (*scale_panel)(const go_pairing *pairing, float *panel, int64_t width, float *tally);
-    void (*balance)(const go_pairing *pairing, const go_panels *panels, float *b,
-                    const float *tally);
+    /* Each panel of `b` holds what go_panel_pack() makes, after its extra rows. This finishes them.
+     * Unless B is trusted, nothing is scaled. */
+    void (*weights)(const go_pairing *pairing, const go_panels *panels, float *b, bool trusted);
 
-    /* Packs the block's rows from `first` on, which starts a tile, from those of a strip's A. */
-    void (*rows)(const go_paired_block *block, int64_t first, const go_strip *rows, const float *b,
-                 float *staging);
+    /* Packs the block from the rows of a strip's A. There is no guard where the rows are Winograd's
+     * points, whose tiles have been through one. */
+    void (*rows)(const go_paired_block *block, const go_strip *rows, const float *b,
+                 const go_guard *guard, float *staging);
 } go_paired_packers;
 
 GO_ISA_DECLARE(extern const go_paired_packers, go_paired_pack);

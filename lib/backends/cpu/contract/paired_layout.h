@@ -19,9 +19,10 @@ enum { COLUMN_TERMS, COLUMN_SCALES };
  * their rounds, and their rows. Steps j and j + VEC_LANES of a round are a pair. There, a row holds
  * only its difference from the row above, so that a tile's factors are updated in place. */
 typedef struct tile_notes {
-    float term[ROWS];  /* Minus the row's sum of a0 a1, times its scale. */
-    float scale[ROWS]; /* Taken out of the row; the first is 0 in a tile that is multiplied plainly.
-                        */
+    /* Minus the row's sum of a0 a1, times its scale. In a tile that is multiplied plainly, the
+     * row's scale itself. */
+    float term[ROWS];
+    float scale[ROWS]; /* Taken out of the row; the first is 0 in a plain tile. */
 } tile_notes;
 
 VEC_INLINE bool is_paired(const tile_notes *notes)

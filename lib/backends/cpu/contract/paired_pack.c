@@ -1,5 +1,10 @@
 /* Scaling and packing the operands of a paired product. */
+#include "backends/cpu/contract/guard_vec.h"
 #include "backends/cpu/contract/paired_layout.h"
+#include "base/arena.h"
+
+/* Taken out of a huge row of a plain tile, whose sums with the scaled B might overflow. */
+static const float huge_row_scale = 0x1p32F;
 
 /* The power of two nearest to the root of `square`, which is normal. */
 static float root_power(float square)
@@ -26,23 +31,17 @@ static void scale_panel(const go_pairing *pairing, float *panel, int64_t width, 
     for (float *top = panel; top < panel + width; top += VEC_LANES) {
         float *b = top + GO_PAIRED_EXTRA_ROWS * width;
         vec largest = vec_splat(0x1p-100F), squares = vec_zero(), scale = vec_splat(1);
-        vec fractions = vec_load(tally + depth * VEC_LANES);
-        for (int64_t k = 0; k < depth; k++) {
-            const vec x = vec_abs(vec_load(b + k * width));
-            largest = vec_at_least(x, largest);
-            fractions = vec_at_least(x - vec_floor(x), fractions);
-        }
-        vec_store(tally + depth * VEC_LANES, fractions);
+        for (int64_t k = 0; k < depth; k++)
+            largest = vec_at_least(vec_abs(vec_load(b + k * width)), largest);
         for (int j = 0; j < VEC_LANES; j++)
-            if (largest[j] < INFINITY)
-                scale[j] = ldexpf(1, ilogbf(largest[j]));
+            scale[j] = ldexpf(1, ilogbf(largest[j]));
         vec shrink = 1.0F / scale;
         for (int64_t k = 0; k < depth; k++) {
             const vec x = vec_load(b + k * width) * shrink;
             squares = vec_fma(x, x, squares);
         }
         for (int j = 0; j < VEC_LANES; j++)
-            if (squares[j] >= 1 && squares[j] < INFINITY)
+            if (squares[j] >= 1)
                 scale[j] *= root_power(squares[j] / (float)depth);
         shrink = 1.0F / scale;
         for (int64_t k = 0; k < depth; k++) {
@@ -56,22 +55,15 @@ static void scale_panel(const go_pairing *pairing, float *panel, int64_t width, 
     }
 }
 
-/* The preface holds the factor for each column of A, and last 0, or NaN for plain products. */
+/* The preface holds the factor for each column of A. */
 static void choose_factors(const go_pairing *pairing, int64_t columns, const float *tally,
                            float *preface)
 {
-    const int64_t count = go_paired_preface_floats(pairing);
-    memset(preface, 0, (size_t)count * sizeof *preface);
-    if (vec_sum(vec_load(tally + pairing->depth * VEC_LANES)) == 0)
-        preface[count - 1] = NAN;
     uint64_t seed = 1;
     for (int64_t k = 0; k < pairing->depth; k++) {
         const float square = vec_sum(vec_load(tally + k * VEC_LANES)) / (float)columns;
-        if (!(square < INFINITY))
-            preface[count - 1] = NAN;
         /* Mixed signs keep the sum of a0 a1 small where A is all positive, as after a ReLU. */
-        preface[k] = (square < INFINITY ? root_power(fmaxf(square, 0x1p-60F)) : 1) *
-                     (go_random(&seed) >> 63 ? -1.0F : 1.0F);
+        preface[k] = root_power(fmaxf(square, 0x1p-60F)) * (go_random(&seed) >> 63 ? -1.0F : 1.0F);
     }
 }
 
@@ -93,22 +85,46 @@ static void sum_column_terms(const go_pairing *pairing, float *panel, int64_t wi
         panel[COLUMN_TERMS * width + j] = (float)-sum[j];
 }
 
-static void balance(const go_pairing *pairing, const go_panels *panels, float *b,
-                    const float *tally)
+static void balance_panel(const go_pairing *pairing, const float *preface, float *panel,
+                          int64_t width)
 {
-    choose_factors(pairing, panels->columns, tally, b);
+    float *row = panel + GO_PAIRED_EXTRA_ROWS * width;
+    for (int64_t k = 0; k < pairing->depth; k++, row += width) {
+        const vec factor = vec_splat(1 / preface[k]);
+        for (int64_t j = 0; j < width; j += VEC_LANES)
+            vec_store(row + j, vec_load(row + j) * factor);
+    }
+    sum_column_terms(pairing, panel, width);
+}
+
+static void fill(float *to, int64_t count, float value)
+{
+    for (int64_t i = 0; i < count; i++)
+        to[i] = value;
+}
+
+static void pack_weights(const go_pairing *pairing, const go_panels *panels, float *b, bool trusted)
+{
+    go_arena *arena = go_arena_new();
+    float *tally = GO_NEW(arena, float, (pairing->depth * VEC_LANES));
+    fill(b, go_paired_preface_floats(pairing), 0);
+    fill(b, pairing->depth, 1);
     for (int64_t i = 0; i < panels->count; i++) {
         const int64_t column = go_panel_start(panels, i);
         const int64_t width = go_panel_start(panels, i + 1) - column;
         float *panel = b + go_paired_panel_at(pairing, column);
-        float *row = panel + GO_PAIRED_EXTRA_ROWS * width;
-        for (int64_t k = 0; k < pairing->depth; k++, row += width) {
-            const vec factor = vec_splat(1 / b[k]);
-            for (int64_t j = 0; j < width; j += VEC_LANES)
-                vec_store(row + j, vec_load(row + j) * factor);
-        }
-        sum_column_terms(pairing, panel, width);
+        fill(panel, GO_PAIRED_EXTRA_ROWS * width, 1);
+        if (trusted)
+            scale_panel(pairing, panel, width, tally);
     }
+    if (trusted)
+        choose_factors(pairing, panels->columns, tally, b);
+    for (int64_t i = 0; trusted && i < panels->count; i++) {
+        const int64_t column = go_panel_start(panels, i);
+        balance_panel(pairing, b, b + go_paired_panel_at(pairing, column),
+                      go_panel_start(panels, i + 1) - column);
+    }
+    go_arena_free(arena);
 }
 
 /* A row of the strip's A as one run of whole vectors, which is a copy unless it lies so. */
@@ -130,8 +146,37 @@ VEC_INLINE const float *whole_row(const go_strip *s, int64_t row, float *copy)
     return copy;
 }
 
+/* The guard on a tile's rows. Ordinary ones have the mass in their first round. */
+VEC_INLINE bool rows_have_mass(const go_guard *guard, const float *const *row, int64_t depth,
+                               const float *cap)
+{
+    const float *credits = go_guard_credits(guard);
+    vec mass[ROWS];
+    VEC_EACH (r, ROWS)
+        mass[r] = vec_zero();
+    for (int64_t k = 0, end = ROUND_STEPS; k < depth; end = go_min(2 * end, depth)) {
+        for (; k < end; k += VEC_LANES)
+            VEC_EACH (r, ROWS)
+                mass[r] =
+                    go_add_mass(mass[r], vec_load(row[r] + k), credits + k, vec_splat(cap[r]));
+        bool enough = true;
+        VEC_EACH (r, ROWS)
+            enough &= vec_sum(mass[r]) >= guard->count * cap[r];
+        if (enough)
+            return true;
+    }
+    return false;
+}
+
+/* What packing a block works out once. */
+typedef struct gauge {
+    const go_guard *guard; /* Or NULL. */
+    float mean;            /* Of a row, from its sum. */
+    float cap_share;       /* Of a row's scale. */
+} gauge;
+
 VEC_INLINE void measure_rows(const go_pairing *pairing, const float *const *row,
-                             const float *preface, float mean, tile_notes *notes)
+                             const float *preface, const gauge *g, tile_notes *notes)
 {
     vec squares[ROWS][2], term[ROWS];
     VEC_EACH (r, ROWS)
@@ -152,16 +197,21 @@ VEC_INLINE void measure_rows(const go_pairing *pairing, const float *const *row,
             squares[r][1] = vec_fma(x, x, squares[r][1]);
         }
 
-    const float poison = preface[go_paired_preface_floats(pairing) - 1];
+    float square[ROWS], cap[ROWS];
     bool scalable = true;
     VEC_EACH (r, ROWS) {
-        const float square = vec_sum(squares[r][0] + squares[r][1]) * mean + poison;
-        scalable &= square > 0x1p-80F && square < 0x1p80F;
-        notes->scale[r] = root_power(square);
+        square[r] = vec_sum(squares[r][0] + squares[r][1]) * g->mean;
+        scalable &= go_energy_is_sound(square[r]);
+        notes->scale[r] = root_power(square[r]);
         notes->term[r] = -vec_sum(term[r]) * inverse_power(notes->scale[r]);
+        cap[r] = g->cap_share * notes->scale[r];
     }
-    if (!scalable)
-        notes->scale[0] = 0;
+    const bool trusted = !g->guard || g->guard->trusted;
+    if (scalable && trusted && (!g->guard || rows_have_mass(g->guard, row, pairing->depth, cap)))
+        return;
+    notes->scale[0] = 0;
+    VEC_EACH (r, ROWS)
+        notes->term[r] = !trusted || square[r] < 0x1p80F ? 1 : huge_row_scale;
 }
 
 VEC_INLINE void pack_vector(const float *const *row, const float *preface, const vec *shrink,
@@ -170,7 +220,7 @@ VEC_INLINE void pack_vector(const float *const *row, const float *preface, const
     const vec factor = vec_load(preface + k);
     vec above = vec_zero();
     VEC_EACH (r, ROWS) {
-        const vec x = vec_load(row[r] + k) * factor * shrink[r];
+        const vec x = vec_load(row[r] + k) * shrink[r] * factor;
         vec_store(to + r * ROUND_STEPS, differences && r ? x - above : x);
         above = x;
     }
@@ -184,7 +234,7 @@ VEC_INLINE void pack_tile(const go_pairing *pairing, const go_paired_block *bloc
     vec shrink[ROWS];
     VEC_EACH (r, ROWS) {
         row[r] = rows[r];
-        shrink[r] = vec_splat(paired ? inverse_power(notes->scale[r]) : 1);
+        shrink[r] = vec_splat(inverse_power(paired ? notes->scale[r] : notes->term[r]));
     }
 
     float *spell = spells_of(block), *to = spell;
@@ -205,15 +255,16 @@ VEC_INLINE void pack_tile(const go_pairing *pairing, const go_paired_block *bloc
 }
 
 /* A tile is measured a turn before it is packed, since its scales take a while to come. */
-static void pack(const go_paired_block *given, int64_t first, const go_strip *rows, const float *b,
-                 float *staging)
+static void pack(const go_paired_block *given, const go_strip *rows, const float *b,
+                 const go_guard *guard, float *staging)
 {
     const go_paired_block block = *given;
     const go_pairing pairing = *block.pairing;
     const int64_t pitch = go_round_up(pairing.depth, VEC_LANES) + VEC_LANES;
-    const int64_t n_tiles = tiles_of(rows->n_rows), first_tile = first / ROWS;
-    const float mean = 1 / (float)pairing.depth;
-    tile_notes *notes = (tile_notes *)block.at + first_tile;
+    const int64_t n_tiles = tiles_of(rows->n_rows);
+    const gauge g = { guard, 1 / (float)pairing.depth,
+                      guard ? guard->cap_share * sqrtf((float)pairing.depth) : 0 };
+    tile_notes *notes = (tile_notes *)block.at;
     const float *row[2][ROWS];
     for (int64_t i = 0; i <= n_tiles; i++) {
         if (i < n_tiles) {
@@ -223,13 +274,13 @@ static void pack(const go_paired_block *given, int64_t first, const go_strip *ro
                     r && i * ROWS + r >= rows->n_rows
                         ? next[0]
                         : whole_row(rows, i * ROWS + r, staging + ((i & 1) * ROWS + r) * pitch);
-            measure_rows(&pairing, next, b, mean, &notes[i]);
+            measure_rows(&pairing, next, b, &g, &notes[i]);
         }
         if (i > 0 && is_paired(&notes[i - 1]))
-            pack_tile(&pairing, &block, first_tile + i - 1, row[~i & 1], b, true);
+            pack_tile(&pairing, &block, i - 1, row[~i & 1], b, true);
         else if (i > 0)
-            pack_tile(&pairing, &block, first_tile + i - 1, row[~i & 1], b, false);
+            pack_tile(&pairing, &block, i - 1, row[~i & 1], b, false);
     }
 }
 
-const go_paired_packers GO_ISA_NAME(go_paired_pack) = { scale_panel, balance, pack };
+const go_paired_packers GO_ISA_NAME(go_paired_pack) = { pack_weights, pack };

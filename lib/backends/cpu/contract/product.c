@@ -76,6 +76,11 @@ static bool channels_innermost(const go_product *p)
     return p->channel_step == 1 && p->channels > 1;
 }
 
+int64_t go_product_channel_spread(const go_product *p)
+{
+    return channels_innermost(p) ? 1 : p->b.depth / (p->channels / p->groups);
+}
+
 /* For an input whose axes step by `step` and `channel_step`. */
 static void window_nests(const go_product *p, const int64_t *step, int64_t channel_step,
                          go_nest *rows, go_nest *sum)
@@ -229,7 +234,7 @@ bool go_product_use(go_product *p, const go_stage *stage, go_multiplier multipli
 {
     const bool can =
         stage->operand[1].constant &&
-        (multiplier == GO_PAIRED ? can_pair(p, lanes)
+        (multiplier == GO_PAIRED ? can_pair(p, lanes) && !stage->operand[1].patterned
                                  : multiplier == GO_LANEWISE && make_lanewise(p, lanes));
     if (can)
         p->multiplier = multiplier;

@@ -47,6 +47,9 @@ bool go_product_of(const go_stage *stage, go_product *product);
 bool go_product_use(go_product *product, const go_stage *stage, go_multiplier multiplier,
                     int lanes);
 
+/* How many steps of a convolution's sum in a row read one channel. */
+int64_t go_product_channel_spread(const go_product *product);
+
 /* The widest panel that the product's micro-kernel takes, and the rows of its tiles. */
 int go_product_most_vectors(const go_product *product, go_isa isa);
 int64_t go_product_tile_rows(const go_product *product, go_isa isa, int vectors);

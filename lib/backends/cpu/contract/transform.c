@@ -1,5 +1,6 @@
 #include "backends/cpu/contract/transform.h"
 
+#include "backends/cpu/contract/guard_vec.h"
 #include "backends/cpu/contract/tile.h"
 
 /* F(4, 3) interpolates at 0, +-A, +-B and infinity. These two are exact in binary, and lose several
@@ -149,16 +150,22 @@ VEC_INLINE void weights(int size, const float *taps, int64_t floats, go_rows poi
     }
 }
 
-VEC_INLINE void input_vector(int size, const float *const *pixel, int64_t channel, int64_t lanes,
-                             go_rows points)
+/* Returns the sum of the pixels' squares. */
+VEC_INLINE vec input_vector(int size, const float *const *pixel, int64_t channel, int64_t lanes,
+                            go_rows points)
 {
     const int side = size + 2;
     line column[GO_MAX_TILE_SIDE], in, out;
+    vec squares = vec_zero();
     VEC_EACH (x, side) {
         VEC_EACH (y, side) {
             const float *from = pixel[side * y + x] + channel;
             in[y] = lanes == VEC_LANES ? vec_load(from) : vec_load_part(from, lanes);
         }
+        vec part = in[0] * in[0];
+        VEC_EACH (y, side - 1)
+            part = vec_fma(in[y + 1], in[y + 1], part);
+        squares = x ? squares + part : part;
         input_line(size, in, column[x]);
     }
     float *to = points.at + channel;
@@ -171,15 +178,23 @@ VEC_INLINE void input_vector(int size, const float *const *pixel, int64_t channe
             to = go_row_below(to, points.stride);
         }
     }
+    return squares;
 }
 
-VEC_INLINE void input(int size, const float *const *pixel, int64_t channels, go_rows points)
+VEC_INLINE float input(int size, const float *const *pixel, int64_t channels, const float *sizes,
+                       go_rows points)
 {
+    vec energy = vec_zero();
     int64_t channel = 0;
-    for (; channel + VEC_LANES <= channels; channel += VEC_LANES)
-        input_vector(size, pixel, channel, VEC_LANES, points);
-    if (channel < channels)
-        input_vector(size, pixel, channel, channels % VEC_LANES, points);
+    for (; channel + VEC_LANES <= channels; channel += VEC_LANES) {
+        const vec squares = input_vector(size, pixel, channel, VEC_LANES, points);
+        energy = go_add_energy(energy, squares, vec_load(sizes + channel));
+    }
+    if (channel < channels) {
+        const vec squares = input_vector(size, pixel, channel, channels % VEC_LANES, points);
+        energy = go_add_energy(energy, squares, vec_load(sizes + channel));
+    }
+    return vec_sum(energy);
 }
 
 VEC_INLINE void output_vector(int size, go_rows points, const go_tile_output *to, int64_t column,
@@ -238,9 +253,10 @@ VEC_INLINE void output(int size, go_rows points, const go_tile_output *to)
     {                                                                                              \
         weights(size, taps, floats, points);                                                       \
     }                                                                                              \
-    static void input_##size(const float *const *pixel, int64_t channels, go_rows points)          \
+    static float input_##size(const float *const *pixel, int64_t channels, const float *sizes,     \
+                              go_rows points)                                                      \
     {                                                                                              \
-        input(size, pixel, channels, points);                                                      \
+        return input(size, pixel, channels, sizes, points);                                        \
     }                                                                                              \
     static void output_##size(go_rows points, const go_tile_output *to)                            \
     {                                                                                              \

@@ -1,7 +1,9 @@
 #include "backends/cpu/contract/winograd.h"
 
 #include <math.h>
+#include <string.h>
 
+#include "backends/cpu/contract/fallback.h"
 #include "backends/cpu/contract/transform.h"
 #include "backends/cpu/weights.h"
 
@@ -16,8 +18,11 @@ typedef struct winograd {
     go_panel_packer *pack;
     const go_paired_packers *paired; /* NULL for plain products. */
     go_paired_runner *run_paired;
+    const go_contraction *direct;
+    const go_guard *guard;
+    go_tile_judge *passes;
     const float *weights, *zeros;
-    size_t memo_at, table_at, inputs_at, products_at, results_at, sums_at, whole_rows_at;
+    size_t memo_at, passed_at, table_at, inputs_at, products_at, results_at, sums_at, whole_rows_at;
     int64_t point_floats, chunks;
     int threads;
     bool weights_stay, inputs_stay; /* In L2, from one use to the next. */
@@ -26,7 +31,8 @@ typedef struct winograd {
 
 typedef struct memo {
     go_ahead ahead;
-    int64_t block; /* The one whose inputs are in scratch. */
+    int64_t block;    /* The one whose inputs are in scratch. */
+    int64_t n_passed; /* Of its tiles. */
     bool weights_near, inputs_packed;
 } memo;
 
@@ -98,8 +104,6 @@ static void pack_weights(const go_cpu_packing *packing, const go_operand *operan
     go_arena *arena = go_arena_new();
     float *taps =
         go_alloc_data(arena, (size_t)(w->product.b.depth * width_of(w, 0)) * sizeof(float));
-    const int64_t tally_floats = w->paired ? (w->product.channels + 1) * s->panels.lanes : 0;
-    float *tally = GO_NEW(arena, float, s->points *tally_floats);
     for (int64_t panel = 0; panel < s->panels.count; panel++) {
         const int64_t width = width_of(w, panel);
         float *to = (float *)packed + weights_at(w, panel, 0);
@@ -108,13 +112,10 @@ static void pack_weights(const go_cpu_packing *packing, const go_operand *operan
         w->transforms->weights(
             taps, w->product.channels * width,
             (go_rows){ w->paired ? to + GO_PAIRED_EXTRA_ROWS * width : to, w->point_floats });
-        for (int64_t point = 0; w->paired && point < s->points; point++)
-            w->paired->scale_panel(&s->pairing, to + point * w->point_floats, width,
-                                   tally + point * tally_floats);
     }
     for (int64_t point = 0; w->paired && point < s->points; point++)
-        w->paired->balance(&s->pairing, &s->panels, (float *)packed + point * w->point_floats,
-                           tally + point * tally_floats);
+        w->paired->weights(&s->pairing, &s->panels, (float *)packed + point * w->point_floats,
+                           true);
     go_arena_free(arena);
 }
 
@@ -177,7 +178,11 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     choose_fetches(setup, w);
 
     size_t used = 0;
+    w->direct = go_fallback_new(setup, stage, &w->product, 1, &used);
+    w->guard = go_contraction_guard(w->direct);
+    w->passes = GO_ISA_PICK(setup->isa, go_guard_passes);
     w->memo_at = go_scratch_take(&used, 1, sizeof(memo));
+    w->passed_at = go_scratch_take(&used, s->block_tiles, sizeof(bool));
     w->table_at = go_scratch_take(&used, s->block_tiles, sizeof(float *));
     w->inputs_at = go_scratch_take(&used, s->input_floats, sizeof(float));
     w->products_at = go_scratch_take(&used, w->cut.chunk_panels * s->product_floats, sizeof(float));
@@ -226,13 +231,31 @@ static int64_t first_tile(const winograd *w, int64_t block)
                           go_min(block, w->cut.n_blocks));
 }
 
-static void transform_inputs(const winograd *w, int64_t tile, int64_t n_tiles,
-                             const go_cpu_worker *worker)
+/* For the tile whose first output is `at`. */
+static go_tile_axis axis_of(const winograd *w, const go_sweep *sweep, int64_t at)
 {
+    const int64_t start = at - sweep->pad;
+    return (go_tile_axis){ .outputs = go_min(w->cut.size, sweep->out - at),
+                           .stride = 1,
+                           .kernel = 3,
+                           .step = sweep->step,
+                           .first = go_max(-start, 0),
+                           .end = go_min(sweep->in - start, w->cut.size + 2) };
+}
+
+/* Notes whether the guard passes each tile, and returns how many it does. */
+static int64_t transform_inputs(const winograd *w, int64_t tile, int64_t n_tiles,
+                                const go_cpu_worker *worker)
+{
+    bool *passed = go_scratch_at(worker, w->passed_at);
+    memset(passed, 0, (size_t)n_tiles * sizeof *passed);
+    if (!w->guard->trusted)
+        return 0;
     const go_product *p = &w->product;
     const go_sweep *down = &p->sweep[0], *across = &p->sweep[1];
     const float *in = go_cpu_floats(worker, &w->stage->operand[0]);
     const float *const *table = go_scratch_at(worker, w->table_at);
+    int64_t n_passed = 0;
     corner at = corner_of(w, tile);
     for (int64_t i = 0; i < n_tiles; i++, move_on(w, &at)) {
         const float *pixel[GO_MAX_POINTS], **next = pixel;
@@ -242,9 +265,17 @@ static void transform_inputs(const winograd *w, int64_t tile, int64_t n_tiles,
             for (int64_t x = at.x - across->pad; x < at.x - across->pad + w->cut.size + 2; x++)
                 *next++ = (uint64_t)x < width ? in + line + x * across->step : w->zeros;
         }
-        w->transforms->input(pixel, p->channels,
-                             (go_rows){ (float *)table[i], w->shape.input_stride });
+        const go_guarded_tile judged = {
+            go_moved(in, at.image * p->image_step + (at.y - down->pad) * down->step +
+                             (at.x - across->pad) * across->step),
+            p->channels, axis_of(w, down, at.y), axis_of(w, across, at.x),
+            w->transforms->input(pixel, p->channels, w->guard->size,
+                                 (go_rows){ (float *)table[i], w->shape.input_stride })
+        };
+        passed[i] = w->passes(w->guard, &judged);
+        n_passed += passed[i];
     }
+    return n_passed;
 }
 
 /* The first output row of the line of tiles after the one that holds `tile` - 1. */
@@ -293,7 +324,7 @@ static void multiply(const winograd *w, go_strip *strip, int64_t point, int64_t 
     const bool last = point + 1 == s->points, packs = w->paired && !m->inputs_packed;
     strip->shift = point * s->input_stride;
     if (packs)
-        w->paired->rows(&block, 0, strip, w->weights + point * w->point_floats,
+        w->paired->rows(&block, strip, w->weights + point * w->point_floats, NULL,
                         go_scratch_at(worker, w->whole_rows_at));
     if (!w->inputs_stay)
         m->ahead.span[GO_AHEAD_A] =
@@ -362,6 +393,25 @@ static void begin(const void *argument, int64_t index, const go_cpu_worker *work
         table[i] = inputs + i * go_round_up(w->product.channels, w->shape.panels.lanes);
 }
 
+/* The tiles that the guard did not pass, by lines of the result. */
+static void fall_back(const winograd *w, int64_t tile, int64_t n_tiles, int64_t chunk,
+                      const go_cpu_worker *worker)
+{
+    const bool *passed = go_scratch_at(worker, w->passed_at);
+    const int64_t size = w->cut.size, height = w->product.sweep[0].out,
+                  width = w->product.sweep[1].out;
+    go_fallback fallback = go_fallback_start(w->direct, chunk, w->chunks, worker);
+    for (int64_t done = 0, count; done < n_tiles; done += count) {
+        const corner at = corner_of(w, tile + done);
+        count =
+            go_count_alike(passed + done, go_min(n_tiles - done, w->shape.tiles_x - at.x / size));
+        for (int64_t y = 0; !passed[done] && y < go_min(size, height - at.y); y++)
+            go_fallback_add(&fallback, row_of(w, at) + y * width,
+                            go_min(count * size, width - at.x));
+    }
+    go_fallback_flush(&fallback);
+}
+
 static void run_task(const void *argument, int64_t index, const go_cpu_worker *worker)
 {
     const winograd *w = argument;
@@ -374,9 +424,13 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
         m->weights_near = w->weights_stay && m->block >= 0;
         m->block = block;
         m->inputs_packed = false;
-        transform_inputs(w, tile, n_tiles, worker);
+        m->n_passed = transform_inputs(w, tile, n_tiles, worker);
         aim(w, block, &places, worker);
     }
+    if (m->n_passed < n_tiles)
+        fall_back(w, tile, n_tiles, chunk, worker);
+    if (!m->n_passed)
+        return;
 
     const int64_t first = go_share(s->panels.count, w->chunks, chunk),
                   end = go_share(s->panels.count, w->chunks, chunk + 1);
@@ -392,11 +446,14 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
         multiply(w, &strip, point, first, end, worker);
     m->inputs_packed = true;
     float *products = go_scratch_at(worker, w->products_at);
+    const bool *passed = go_scratch_at(worker, w->passed_at);
     for (int64_t panel = first; panel < end; panel++, products += s->product_floats)
         for (int64_t done = 0, count; done < n_tiles; done += count) {
-            count = go_min(n_tiles - done, s->tiles_x - (tile + done) % s->tiles_x);
-            transform_outputs(w, &places, corner_of(w, tile + done), count, panel,
-                              products + done * s->points * width_of(w, panel), worker);
+            count = go_count_alike(passed + done,
+                                   go_min(n_tiles - done, s->tiles_x - (tile + done) % s->tiles_x));
+            if (passed[done])
+                transform_outputs(w, &places, corner_of(w, tile + done), count, panel,
+                                  products + done * s->points * width_of(w, panel), worker);
         }
 }
 

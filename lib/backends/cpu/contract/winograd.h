@@ -1,7 +1,8 @@
 /* 3x3 convolution with a stride of 1 by Winograd's algorithm, from channels-last input.
  *
  * A thread transforms a block of tiles into its scratch. Then, for a chunk of panels at a time, it
- * multiplies at every point and transforms the products back. */
+ * multiplies at every point and transforms the products back. Tiles that the guard does not pass
+ * are left to the direct algorithm. */
 #ifndef GO_CPU_WINOGRAD_H
 #define GO_CPU_WINOGRAD_H
 

@@ -156,7 +156,7 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     question q;
     q.query = query;
     if (body->n_stages != 1 || query->request->plain || !go_winograd_fits(stage, &q.product) ||
-        !go_cpu_program_fits(stage))
+        stage->operand[1].patterned || !go_cpu_program_fits(stage))
         return;
     do {
         const int64_t width =

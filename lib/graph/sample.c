@@ -1,0 +1,93 @@
+#include "graph/sample.h"
+
+#include <math.h>
+
+#include "base/file.h"
+#include "base/number.h"
+#include "graph/element.h"
+
+enum {
+    EVERY_LOOK = GO_LOOKS_WHOLE | GO_LOOKS_SPARSE | GO_LOOKS_ONE_SIGNED,
+    SAMPLED = EVERY_LOOK + 1, /* Marks a node's `looks` as known. */
+    SPOTS = 8,
+    DEEPEST = 16, /* Of a recipe. */
+};
+
+/* Zeros say nothing, as where a filter has been switched off. */
+static unsigned looks_of_spot(const go_tensor *tensor, int64_t first, int64_t count)
+{
+    double value[GO_BLOCK];
+    go_load_reals(tensor, first, 1, count, value);
+    int64_t whole = 0, negative = 0, zeros = 0;
+    for (int64_t i = 0; i < count; i++) {
+        whole += value[i] == floor(value[i]);
+        negative += value[i] < 0;
+        zeros += value[i] == 0;
+    }
+    return (whole == count ? GO_LOOKS_WHOLE : 0) | (16 * zeros > count ? GO_LOOKS_SPARSE : 0) |
+           (negative == 0 || negative + zeros == count ? GO_LOOKS_ONE_SIGNED : 0);
+}
+
+/* A look holds if every spot has it, so the first spot settles nearly any trained weight. */
+static unsigned looks_of_const(const go_node *node)
+{
+    const go_tensor tensor = { node->type, (void *)node->data };
+    const int64_t count = go_type_count(&node->type), spot = go_min(count, GO_BLOCK);
+    unsigned looks = EVERY_LOOK;
+    for (int64_t i = 0; i < SPOTS && looks && spot; i++)
+        looks &= looks_of_spot(&tensor, (count - spot) / (SPOTS - 1) * i, spot);
+    if (node->mapped && spot)
+        go_file_evict(node->data, go_type_bytes(&node->type));
+    return looks;
+}
+
+static unsigned looks_of(go_graph *graph, go_id id, int depth);
+
+static unsigned looks_of_recipe(go_graph *graph, const go_node *node, int depth)
+{
+    const go_type *first = go_type_of(graph, node->in[0]);
+    if (go_ops[node->op].kind == GO_VIEW || node->op == GO_OP_CAST)
+        return looks_of(graph, node->in[0], depth);
+    unsigned looks = 0;
+    switch (node->op) {
+    case GO_OP_ROUND:
+        return GO_LOOKS_WHOLE;
+    case GO_OP_ADD:
+    case GO_OP_SUB:
+        return GO_LOOKS_WHOLE & looks_of(graph, node->in[0], depth) &
+               looks_of(graph, node->in[1], depth);
+    case GO_OP_MUL:
+    case GO_OP_DIV: {
+        const bool second = go_type_count(go_type_of(graph, node->in[1])) > go_type_count(first);
+        looks = looks_of(graph, node->in[second], depth);
+        const bool stays_whole = looks & GO_LOOKS_WHOLE && node->op == GO_OP_MUL &&
+                                 looks_of(graph, node->in[!second], depth) & GO_LOOKS_WHOLE;
+        return stays_whole ? looks : looks & ~(unsigned)GO_LOOKS_WHOLE;
+    }
+    case GO_OP_CONCAT:
+        for (int i = 0; i < node->n_in; i++)
+            looks |= looks_of(graph, node->in[i], depth);
+        return looks;
+    default:
+        return 0;
+    }
+}
+
+static unsigned looks_of(go_graph *graph, go_id id, int depth)
+{
+    go_node *node = graph->nodes.at[id];
+    if (!node->constant || !go_dtype_bytes(node->type.dtype) || depth == DEEPEST)
+        return 0;
+    if (!node->looks) {
+        const unsigned looks = node->op == GO_OP_CONST ? looks_of_const(node)
+                               : node->n_in            ? looks_of_recipe(graph, node, depth + 1)
+                                                       : 0;
+        node->looks = SAMPLED | looks | (go_dtype_is_float(node->type.dtype) ? 0 : GO_LOOKS_WHOLE);
+    }
+    return node->looks & EVERY_LOOK;
+}
+
+unsigned go_graph_looks(go_graph *graph, go_id id)
+{
+    return looks_of(graph, id, 0);
+}
