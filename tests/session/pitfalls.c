@@ -21,11 +21,20 @@ static const go_test_case cases[] = {
              "M, V) }" },
     { "(float[1,3,6,6] x) => (y) { W = float[5,3,3,3] " NORM(
         "3") "t = BatchNormalization(x, S, B, M, V) y = Conv<pads=[1,1,1,1]>(t, W) }" },
-    { "(float[1,2] x) => (y, z) { W = float[2,2] {1,3,2,-1} T = float[2] {2,0} "
+    { "(float[1,2] x) => (y, z) { W = float[2,2] {1.5,3.5,1.5,-1.5} T = float[2] {2,0} "
       "S = float[2] {1,inf} m = MatMul(x, W) d = Div(m, T) y = Tanh(d) n = Neg(x) "
       "p = MatMul(n, W) e = Mul(p, S) z = Tanh(e) }",
       { "float[1,2] {1,1}" },
       { "float[1,2] {0.90514825,1}", "float[1,2] {-0.99505475,-1}" } },
+    /* The sign of a product with zero, and a count that is divided. */
+    { "(float[1,2] x) => (y) { W = float[2,2] {1.5,0.5,1.5,-1.5} S = float[2] {1,0} "
+      "m = MatMul(x, W) t = Mul(m, S) r = Reciprocal(t) y = Tanh(r) }",
+      { "float[1,2] {1,1}" },
+      { "float[1,2] {0.32151273,-1}" } },
+    { "(float[1,1,3,3] x) => (y) { W = float[1,1,3,3] {1} K = float {9} E = float {1} "
+      "c = Conv(x, W) m = Div(c, K) y = Equal(m, E) }",
+      { "float[1,1,3,3] {1}" },
+      { "bool[1,1,1,1] {1}" } },
     /* Padding. */
     { "(float[1,1,2,2] x) => (y) { " RIM
       "t = Pad(x, P) y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(t) }",
@@ -95,6 +104,15 @@ static const go_test_case cases[] = {
       "y = Cast<to=1>(t) }",
       { "uint8[1,40000] {255}" },
       { "float[1,1] {-1693967296}" } },
+    { "(uint8[1,999] x, uint8[999,1] w) => (y, z) { W = uint8[999,1] {255} K = float {64959976} "
+      "s = MatMulInteger(x, W) f = Cast<to=1>(s) y = Sub(f, K) "
+      "t = MatMulInteger(x, w) g = Cast<to=1>(t) z = Sub(g, K) }",
+      { "uint8[1,999] {255}", "uint8[999,1] {255}" },
+      { "float[1,1] {0}", "float[1,1] {0}" } },
+    { "(uint8[1,111,3,3] x) => (y) { W = uint8[1,111,3,3] {255} K = float {64959976} "
+      "s = ConvInteger(x, W) f = Cast<to=1>(s) y = Sub(f, K) }",
+      { "uint8[1,111,3,3] {255}" },
+      { "float[1,1,1,1] {0}" } },
     /* Indices that name whole rows, and some that do not. */
     { "(float[2,2,2] x, int64[2,1,1] i) => (y) { S = int64[3] {2,1,2} e = Expand(i, S) "
       "y = GatherElements<axis=1>(x, e) }",

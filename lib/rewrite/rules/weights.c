@@ -1,15 +1,17 @@
 /* Scales and biases move into the weights of a contraction; BatchNormalization is one of each.
- * These rules touch only the results of contractions, which are inexact already. Elsewhere, a model
- * may count on exact steps: floor(x / 255), or (x + c) - c to round. */
+ * These rules touch only the results of contractions, which are inexact already unless their
+ * weights are whole numbers. Elsewhere, a model may count on exact steps: floor(x / 255),
+ * (x + c) - c to round, or a count over 9 that must come to 1. */
 #include <math.h>
 
+#include "graph/sample.h"
 #include "rewrite/rules/rules.h"
 
 #define FAMILY .family = "weights", .changes_rounding = true
 
 enum { MOST_READ = 1 << 20 }; /* Elements of a scale. Planning does not read weights. */
 
-/* Whether no element's magnitude is `low` or less, or `high` or more. */
+/* Whether every element's magnitude is above `low` and below `high`. */
 static bool lies_between(const go_match *match, const char *name, double low, double high)
 {
     const int64_t count = go_type_count(go_match_type(match, name));
@@ -17,23 +19,38 @@ static bool lies_between(const go_match *match, const char *name, double low, do
         return false;
     const go_tensor *scale = go_graph_value(match->graph, go_match_id(match, name));
     for (int64_t i = 0; i < count; i++)
-        if (fabs(go_tensor_real(scale, i)) <= low || fabs(go_tensor_real(scale, i)) >= high)
+        if (!(fabs(go_tensor_real(scale, i)) > low && fabs(go_tensor_real(scale, i)) < high))
             return false;
     return true;
 }
 
 /* A scale far from 1 could overflow or flush a weight. Among many, a small one is let through:
- * trained networks switch channels off so. */
+ * trained networks switch channels off so. Zero is not, since it would lose the result's sign. */
 static bool is_tame(const go_match *match, const char *name)
 {
     const bool alone = go_type_count(go_match_type(match, name)) == 1;
-    return lies_between(match, name, alone ? 0x1p-24 : -1, 0x1p24);
+    return lies_between(match, name, alone ? 0x1p-24 : 0, 0x1p24);
+}
+
+static bool looks_whole(const go_match *match, go_id weights)
+{
+    return go_graph_looks(match->graph, weights) & GO_LOOKS_WHOLE;
+}
+
+/* False for GO_NONE too. */
+static bool is_inexact(const go_match *match, go_id contraction)
+{
+    if (contraction == GO_NONE)
+        return false;
+    const go_id *in = go_node_of(match->graph, contraction)->in;
+    return !looks_whole(match, in[0]) && !looks_whole(match, in[1]);
 }
 
 /* Weights that are stored as halves stay as they are: scaled, they would not fit that type. */
 static bool scales_along(const go_match *match, const go_type *scaled, int axis)
 {
-    if (go_dtype_is_half(go_match_node(match, "!w")->encoding))
+    if (go_dtype_is_half(go_match_node(match, "!w")->encoding) ||
+        looks_whole(match, go_match_id(match, "!w")))
         return false;
     const go_type *s = go_match_type(match, "!s");
     axis += axis < 0 ? scaled->rank : 0;
@@ -115,7 +132,8 @@ static bool follows_contraction(const go_match *match)
 
 static bool divides_contraction(const go_match *match)
 {
-    return follows_contraction(match) && lies_between(match, "!s", 0x1p-24, 0x1p24);
+    return is_inexact(match, go_biased_contraction_in(match->egraph, go_match_id(match, "?y"))) &&
+           lies_between(match, "!s", 0x1p-24, 0x1p24);
 }
 
 /* Two constants combine into one that is no larger than the larger of them. */
@@ -130,7 +148,7 @@ static bool combine(const go_match *match, const char *first, const char *second
         b_wider |= y > x;
     }
     return !(a_wider && b_wider) &&
-           go_contraction_in(match->egraph, go_match_id(match, "?y")) != GO_NONE;
+           is_inexact(match, go_contraction_in(match->egraph, go_match_id(match, "?y")));
 }
 
 static bool bias_takes_scale(const go_match *match)
