@@ -63,6 +63,9 @@ struct go_backend {
     /* The names of its algorithms, ending with NULL. */
     const char *const *algorithms;
 
+    /* With all of them, a huge value or a NaN reaches just the outputs that read it. */
+    bool confines_outliers;
+
     /* All that these make dies with `arena`. The weights must outlive the executables, as must the
      * plans. compile() computes and packs the weights, and may be called from several threads. */
     go_weights *(*new_weights)(go_arena *arena, const go_target *target);

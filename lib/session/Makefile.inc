@@ -7,6 +7,7 @@ lib_libinternal_la_SOURCES += lib/session/export/lower.c lib/session/export/repe
 lib_libinternal_la_SOURCES += lib/session/export/size.c
 lib_libinternal_la_SOURCES += lib/session/export/ways.c lib/session/export/ways.h
 lib_libinternal_la_SOURCES += lib/session/generation.c lib/session/generation.h
+lib_libinternal_la_SOURCES += lib/session/hostile.c lib/session/hostile.h
 lib_libinternal_la_SOURCES += lib/session/planner.c
 lib_libinternal_la_SOURCES += lib/session/session.c lib/session/session.h
 lib_libinternal_la_SOURCES += lib/session/settings.c lib/session/settings.h

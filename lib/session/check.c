@@ -216,25 +216,21 @@ static const char *find_guilty(go_arena *arena, const trial *t, const go_step *b
     return guilty;
 }
 
-go_verdict go_check(go_arena *arena, const go_onnx_model *model, const go_tensor *feeds,
-                    int n_feeds, const go_target *target, const go_engine_options *options,
-                    double tolerance)
+static go_verdict check_feeds(go_arena *arena, trial t, go_engine *engine)
 {
-    go_engine_options *kept = GO_NEW(arena, go_engine_options, 1);
-    if (options)
-        *kept = *options;
-    kept->most_plans = INT32_MAX; /* The verdict may point to any of them. */
-    trial t = { model, feeds, NULL, n_feeds, target, kept };
+    const go_onnx_model *model = t.model;
+    const double tolerance = t.tolerance;
     inspection in = { arena,
-                      target->backend,
+                      t.target->backend,
                       tolerance < 0,
                       { .tolerance = tolerance < 0 ? usual_tolerance : tolerance } };
-    go_session *session = open_session(arena, &t, target, kept);
+    go_session *session = go_session_new(arena, engine, NULL);
     session->inspector = inspect;
     session->inspector_user = &in;
-    const go_tensor *got = go_session_run(session, feeds, n_feeds, NULL);
+    const go_tensor *got = go_session_run(session, t.feeds, t.n_feeds, NULL);
     t.want = in.want ? in.want
-                     : go_session_run(open_session(arena, &t, NULL, kept), feeds, n_feeds, NULL);
+                     : go_session_run(open_session(arena, &t, NULL, t.options), t.feeds, t.n_feeds,
+                                      NULL);
 
     go_verdict verdict = in.verdict;
     t.tolerance = verdict.tolerance;
@@ -246,5 +242,27 @@ go_verdict go_check(go_arena *arena, const go_onnx_model *model, const go_tensor
         verdict.bad_step = NULL;
     else
         verdict.guilty = find_guilty(arena, &t, verdict.bad_step);
+    return verdict;
+}
+
+go_verdict go_check(go_arena *arena, const go_onnx_model *model, const go_tensor *feeds,
+                    const bool *made_up, int n_feeds, const go_target *target,
+                    const go_engine_options *options, double tolerance)
+{
+    go_engine_options *kept = GO_NEW(arena, go_engine_options, 1);
+    if (options)
+        *kept = *options;
+    kept->most_plans = INT32_MAX; /* The verdict may point to any of them. */
+    trial t = { model, feeds, NULL, n_feeds, target, kept, tolerance };
+    go_engine *engine = go_engine_inspecting(arena, model, target, kept);
+    go_verdict verdict = check_feeds(arena, t, engine);
+    if (!verdict.agrees || !made_up)
+        return verdict;
+    const go_hostile_result hostile =
+        go_try_hostile(arena, engine, kept, feeds, made_up, n_feeds, verdict.tolerance);
+    t.feeds = hostile.feeds;
+    if (hostile.feeds)
+        verdict = check_feeds(arena, t, engine);
+    verdict.hostile = hostile;
     return verdict;
 }

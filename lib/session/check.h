@@ -2,7 +2,7 @@
 #ifndef GO_SESSION_CHECK_H
 #define GO_SESSION_CHECK_H
 
-#include "session/session.h"
+#include "session/hostile.h"
 
 /* Errors are as go_tensor_error() gives them. */
 typedef struct go_verdict {
@@ -19,13 +19,16 @@ typedef struct go_verdict {
     double bad_error;
     /* ...and the rule, fusion step or algorithm without which it agrees, or NULL. */
     const char *guilty;
+    /* If `hostile.feeds` is set, all the above is about those and not the given ones. */
+    go_hostile_result hostile;
 } go_verdict;
 
 /* Checks the plans that a session with these options would run. The result lies in `arena`. A
  * negative tolerance means 2e-4, or eight roundings of the coarsest type that a kernel stores or
- * multiplies in if that is more. */
+ * multiplies in if that is more. If they agree, hostile values are tried in place of the feeds that
+ * are `made_up`, which may be NULL. */
 go_verdict go_check(go_arena *arena, const go_onnx_model *model, const go_tensor *feeds,
-                    int n_feeds, const go_target *target, const go_engine_options *options,
-                    double tolerance);
+                    const bool *made_up, int n_feeds, const go_target *target,
+                    const go_engine_options *options, double tolerance);
 
 #endif

@@ -1,5 +1,6 @@
 /* Checking a plan against the reference, and finding what is to blame. */
 #include "session/check.h"
+#include "base/text.h"
 #include "rewrite/rule.h"
 #include "support/answers.h"
 
@@ -11,7 +12,8 @@ static go_verdict check(go_arena *arena, const char *text, const go_target *targ
                         const go_engine_options *options)
 {
     const go_onnx_model *model = go_test_model(arena, "%s", text);
-    return go_check(arena, model, go_test_feeds(arena, model, NULL), 1, target, options, 1e-4);
+    return go_check(arena, model, go_test_feeds(arena, model, NULL), &(bool){ true }, 1, target,
+                    options, 1e-4);
 }
 
 GO_TEST(a_sound_plan_agrees_at_every_kernel)
@@ -44,6 +46,48 @@ GO_TEST(a_false_rule_is_found)
     ck_assert(!verdict.agrees && verdict.output_error[0] > 1e-2);
     ck_assert_pstr_eq(verdict.guilty, "squash-is-relu");
     ck_assert(verdict.bad_step && go_set_has(verdict.bad_step->sources, 3));
+}
+
+/* Each is true of noise. */
+GO_TEST_EACH(a_rule_that_is_false_of_hostile_values_is_found, 4)
+{
+    static const struct {
+        const char *body, *inputs;
+        go_rule rule;
+    } cases[] = {
+        { "a = Abs(x) t = Sign(a) y = Add(t, x)",
+          "zeros and ones",
+          { "false", "mine", "(add (sign (abs ?x)) ?x)", NULL, "(add ?x 1)" } },
+        { "K = float {1e-9} a = Abs(x) t = Add(a, K) y = Log(t)",
+          "zeros and ones",
+          { "false", "mine", "(log (add ?x !k))", NULL, "(log ?x)" } },
+        { "K = float {100} a = Abs(x) y = Min(a, K)",
+          "huge values",
+          { "false", "mine", "(min (abs ?x) !k)", NULL, "(abs ?x)" } },
+        { "e = Equal(x, x) n = Neg(x) K = float {1} y = Where(e, n, K)",
+          "a NaN",
+          { "false", "mine", "(where (eq ?x ?x) ?a ?b)", NULL, "?a" } },
+    };
+    const go_engine_options options = { .search = { .rules = &cases[i].rule, .n_rules = 1 } };
+    const char *text = go_format(arena, "(float[4,16] x) => (y) { %s }", cases[i].body);
+    const go_verdict verdict = check(arena, text, go_test_target(arena), &options);
+    ck_assert(!verdict.agrees && verdict.hostile.feeds);
+    ck_assert_pstr_eq(verdict.hostile.tried[verdict.hostile.n_tried - 1], cases[i].inputs);
+    ck_assert_pstr_eq(verdict.guilty, "false");
+    ck_assert_int_eq(check(arena, text, go_test_target(arena), NULL).hostile.n_tried, 4);
+}
+
+/* The first loses all its digits on huge values, and the second makes an index of them. */
+GO_TEST_EACH(what_the_model_itself_cannot_bear_raises_no_alarm, 2)
+{
+    static const char *const models[] = {
+        "(float[4,16] x) => (y) { W = float[16,8] S = float[8] m = MatMul(x, W) t = Mul(m, S) "
+        "y = Sin(t) }",
+        "(float[4,16] x) => (y) { T = float[3] a = Abs(x) k = Cast<to=7>(a) y = Gather(T, k) }",
+    };
+    const go_verdict verdict = check(arena, models[i], go_test_target(arena), NULL);
+    ck_assert(verdict.agrees && !verdict.hostile.feeds);
+    ck_assert_int_eq(verdict.hostile.n_tried, 4);
 }
 
 static const go_backend *sound;

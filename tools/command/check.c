@@ -24,6 +24,12 @@ static const json_t *verdict_json(const subject *s, const go_verdict *verdict)
     go_json_put_int(root, "kernels", verdict->n_kernels);
     go_json_put_int(root, "kernels_compared", verdict->n_compared);
     go_json_put_real(root, "worst_kernel_error", verdict->worst_kernel_error);
+    const go_hostile_result *hostile = &verdict->hostile;
+    json_t *tried = go_json_put(root, "hostile_inputs", json_array());
+    for (int i = 0; i < hostile->n_tried; i++)
+        go_json_put_string(tried, NULL, hostile->tried[i]);
+    if (hostile->feeds)
+        go_json_put_string(root, "failing_inputs", hostile->tried[hostile->n_tried - 1]);
     const go_step *step = verdict->bad_step;
     if (step) {
         json_t *bad = go_json_put(root, "first_bad_kernel", json_object());
@@ -54,10 +60,23 @@ static void add_blame(go_text *out, const subject *s, const go_verdict *verdict)
     if (verdict->guilty)
         go_text_add(out, "The guilty rule is '%s': with '--disable %s', the plan agrees.\n",
                     go_name_text(verdict->guilty).str, go_name_text(verdict->guilty).str);
-    else
+    else if (!verdict->hostile.feeds)
         go_text_add(out,
                     "No one rule is to blame. The model may magnify rounding on these inputs;\n"
                     "try real ones with '--input'.\n");
+}
+
+static void add_hostile(go_text *out, const go_hostile_result *hostile)
+{
+    if (hostile->feeds) {
+        go_text_add(out, "That is on inputs with %s. It agrees on noise.\n",
+                    hostile->tried[hostile->n_tried - 1]);
+        return;
+    }
+    for (int i = 0; i < hostile->n_tried; i++)
+        go_text_add(out, "%s%s%s",
+                    i ? "; " : "Beside noise, it tried inputs with: ", hostile->tried[i],
+                    i + 1 == hostile->n_tried ? ".\n" : "");
 }
 
 static const char *verdict_text(const subject *s, const go_verdict *verdict)
@@ -78,6 +97,7 @@ static const char *verdict_text(const subject *s, const go_verdict *verdict)
                           go_count_text(verdict->n_kernels, "kernel").str),
                 go_format(arena, "off by %.1e at most", verdict->worst_kernel_error));
     go_grid_print(&out, &grid, 2);
+    add_hostile(&out, &verdict->hostile);
     if (!verdict->agrees)
         add_blame(&out, s, verdict);
     return go_text_string(&out);
@@ -89,14 +109,17 @@ int command_check(go_arena *arena, const options *given)
     if (!s->model)
         fail_usage("a plan file does not hold the graph to compare with; check the ONNX model");
     const go_tensor *feeds = subject_generate_feeds(s);
+    bool *made_up = GO_NEW(arena, bool, s->n_feeds);
+    for (int i = 0; i < s->n_feeds; i++)
+        made_up[i] = s->feeds[i].type.dtype == GO_NO_DTYPE;
     if (*s->assumed)
         say(ASSUMED_FORMAT, s->assumed);
     const go_target *target = subject_target(s);
     go_verdict verdict = { 0 };
     go_frame frame;
     GO_TRY (&frame, NULL)
-        verdict = go_check(arena, s->model, feeds, s->n_feeds, target, &s->settings->engine,
-                           given->tolerance);
+        verdict = go_check(arena, s->model, feeds, made_up, s->n_feeds, target,
+                           &s->settings->engine, given->tolerance);
     subject_end_first_run(s, &frame);
     print(given->json ? go_json_text(arena, verdict_json(s, &verdict)) : verdict_text(s, &verdict));
     return verdict.agrees ? 0 : EXIT_COMPARISON_FAILED;

@@ -17,7 +17,8 @@ const command commands[] = {
     { "check", "MODEL", CHECK, 1, 1, command_check,
       "Compare the plan with the reference interpreter",
       "Compares the outputs, and each kernel's result, with those of the reference interpreter.\n"
-      "If they differ, it names the first bad kernel and the guilty rule, and exits with 1.",
+      "If they differ, it names the first bad kernel and the guilty rule, and exits with 1.\n"
+      "Inputs that are not given are noise, and then masks, huge values and NaN.",
       "graphopt check model.onnx\n"
       "graphopt check model.onnx --input image=cat.npy --rules mine.rules" },
     { "bench", "MODEL...", BENCH, 1, INT_MAX, command_bench, "Time whole runs, and gate on latency",

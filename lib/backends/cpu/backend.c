@@ -76,6 +76,7 @@ const go_backend go_cpu_backend = {
     .fuses = go_cpu_fuses,
     .offer = offer,
     .algorithms = algorithms,
+    .confines_outliers = true,
     .new_weights = go_cpu_new_weights,
     .compile = go_cpu_compile,
     .new_runner = go_cpu_new_runner,
