@@ -18,8 +18,7 @@ tests_cuda_absent_LDADD = $(API_TEST_LIBS)
 cuda_driver_double = \
 	tests/cuda/doubles/double.h \
 	tests/cuda/doubles/driver.c tests/cuda/doubles/driver.h \
-	tests/cuda/doubles/fibers.c tests/cuda/doubles/fibers.h \
-	tests/cuda/doubles/instructions.c tests/cuda/doubles/instructions.cuh \
+	tests/cuda/doubles/fibers.c \
 	tests/cuda/doubles/graph.c \
 	tests/cuda/doubles/kernel.c \
 	tests/cuda/doubles/memory.c \

@@ -228,22 +228,6 @@ static const go_test_storage encodings[] = {
     { GO_F16, GO_F32, GO_BF16, GO_F16 },
 };
 
-/* Neighbours differ in what is multiplied, so that three passes give a case most of the kinds. */
-static const go_test_storage for_tensor_cores[] = {
-    { GO_F16, GO_F16, GO_F16, GO_F16 },   { GO_F32, GO_F32, GO_F32, GO_F32 },
-    { GO_BF16, GO_BF16, GO_F32, GO_F32 }, { GO_F16, GO_F16, GO_F32, GO_F32 },
-    { GO_F32, GO_F32, GO_F32, GO_F32 },   { GO_BF16, GO_BF16, GO_BF16, GO_BF16 },
-    { GO_F32, GO_F16, GO_F16, GO_F16 },
-};
-
-static const go_target *with_tf32(go_arena *arena, const go_target *target)
-{
-    const go_cuda_options *options = go_cuda_options_of(target);
-    const go_target made = go_cuda_target(arena, target->profile, options->ordinal, GO_CUDA_TF32,
-                                          options->cache_folder);
-    return GO_COPY(arena, &made, 1);
-}
-
 static void encoded_maps(go_test_listing *list)
 {
     maps(list);
@@ -274,18 +258,7 @@ go_test_cuda_cases go_test_cuda_group(go_arena *arena, const go_target *target, 
         [GO_TEST_CUDA_ATTENTIONS] = { go_test_list_attentions },
         [GO_TEST_CUDA_ENCODED_MAPS] = { encoded_maps, encodings, GO_COUNT(encodings) },
         [GO_TEST_CUDA_ENCODED_PRODUCTS] = { encoded_products, encodings, GO_COUNT(encodings) },
-        [GO_TEST_CUDA_TENSOR_MATMULS] = { go_test_list_tensor_matmuls, for_tensor_cores,
-                                          GO_COUNT(for_tensor_cores) },
-        [GO_TEST_CUDA_TENSOR_CONVOLUTIONS] = { go_test_list_tensor_convolutions, for_tensor_cores,
-                                               GO_COUNT(for_tensor_cores) },
-        [GO_TEST_CUDA_TENSOR_ATTENTIONS] = { go_test_list_tensor_attentions, for_tensor_cores,
-                                             GO_COUNT(for_tensor_cores) },
     };
-    if (groups[group].storages == for_tensor_cores) {
-        if (go_cuda_options_of(target)->machine.arch < 80)
-            return (go_test_cuda_cases){ 0 };
-        target = with_tf32(arena, target);
-    }
     go_test_listing list = { arena, target, .storages = groups[group].storages,
                              .n_storages = groups[group].n_storages };
     const int passes = go_test_is_thorough() && list.n_storages ? THOROUGH_PASSES : 1;

@@ -30,10 +30,6 @@ enum {
     GO_TEST_CUDA_ATTENTIONS,
     GO_TEST_CUDA_ENCODED_MAPS,
     GO_TEST_CUDA_ENCODED_PRODUCTS,
-    /* These allow TF32, whatever the target does. They are empty for a GPU before sm_80. */
-    GO_TEST_CUDA_TENSOR_MATMULS,
-    GO_TEST_CUDA_TENSOR_CONVOLUTIONS,
-    GO_TEST_CUDA_TENSOR_ATTENTIONS,
     GO_TEST_CUDA_GROUPS
 };
 

@@ -1,5 +1,5 @@
 /* Each kernel against the reference. The environment may narrow that:
- *   GRAPHOPT_TEST_ONLY     to kernels whose label holds this text, such as "by tensor-warp"
+ *   GRAPHOPT_TEST_ONLY     to kernels whose label holds this text, such as "by tiled-matmul"
  *   GRAPHOPT_TEST_SHARES   to one in so many cases, and GRAPHOPT_TEST_SHARE says which, from 0
  *   GRAPHOPT_TEST_SECONDS  to those that are reached in this time */
 #include <sys/mman.h>

@@ -1,16 +1,11 @@
 #include "cuda/listing.h"
 
-#include "backends/cuda/machine.h"
 #include "base/number.h"
 #include "cuda/gpu.h"
 
 /* The sample has one in so many of the variants that can run a case, up to a limit. */
 #define SAMPLE_STRIDE 13
 #define MOST_SAMPLED 2
-
-/* The tensor cores' families have hundreds of variants. A thorough test runs each of those on some
- * case, and about this many more on each case. */
-#define THOROUGH_RANKS 6
 
 #define LIBRARIES (FAMILY(BLAS) | FAMILY(DNN))
 
@@ -70,9 +65,9 @@ static bool encode(go_body *body, const go_test_storage *storage)
     return any;
 }
 
-static int *uses_of(go_test_listing *list, int family, int variant, bool in_sample)
+static int *uses_of(go_test_listing *list, int family, int variant)
 {
-    const int key[] = { family, variant, in_sample };
+    const int key[] = { family, variant };
     return go_table_at(list->arena, &list->uses, key, sizeof key);
 }
 
@@ -88,12 +83,12 @@ static void rank_launches(go_test_listing *list, int family, const go_cuda_launc
          taken++) {
         int best = -1, least = 0;
         for (int i = 0; i < count; i++) {
-            const int uses = *uses_of(list, family, launches->at[i].variant, true);
+            const int uses = *uses_of(list, family, launches->at[i].variant);
             if (rank[i] && (best < 0 || uses < least || (uses == least && rank[i] < rank[best])))
                 best = i, least = uses;
         }
         rank[best] = 0;
-        ++*uses_of(list, family, launches->at[best].variant, true);
+        ++*uses_of(list, family, launches->at[best].variant);
     }
 }
 
@@ -101,22 +96,14 @@ static void rank_launches(go_test_listing *list, int family, const go_cuda_launc
 static void add_variants(go_test_listing *list, go_test_cuda_case *test, go_kernel kernel)
 {
     const int family = kernel.algorithm[0].id;
-    const go_cuda_machine *machine = &go_cuda_options_of(list->target)->machine;
     go_cuda_launches launches;
     go_cuda_list(family, &test->body->kernel, &launches);
-    int kept = 0, rank[GO_CUDA_MOST_VARIANTS];
-    for (int i = 0; i < launches.count; i++)
-        if (go_cuda_fits(machine, &launches.at[i]))
-            launches.at[kept++] = launches.at[i];
-    launches.count = kept;
+    int rank[GO_CUDA_MOST_VARIANTS];
     rank_launches(list, family, &launches, rank);
     for (int i = 0; i < launches.count; i++) {
         const go_cuda_launch *launch = &launches.at[i];
-        int *uses = uses_of(list, family, launch->variant, false);
-        if (rank[i] &&
-            (!go_test_is_thorough() || (launch->operand && *uses >= 0 && rank[i] > THOROUGH_RANKS)))
+        if (rank[i] && !go_test_is_thorough())
             continue;
-        ++*uses;
         kernel.scratch_bytes = launch->scratch_bytes;
         for (int s = 0; s < kernel.n_stages; s++)
             kernel.algorithm[s].param[GO_CUDA_VARIANT] = launch->variant;
@@ -139,8 +126,6 @@ void go_test_add_case(go_test_listing *list, go_body *body, unsigned families, c
                               go_dtype_name(storage->first), go_dtype_name(storage->second),
                               go_dtype_name(storage->rest), go_dtype_name(storage->result));
     }
-    if (go_cuda_options_of(list->target)->machine.arch != 90)
-        families &= ~FAMILY(GROUP_TENSOR);
     if (number % 4 == 1 && !(families & FAMILY(HOST)))
         widen_indices(body);
     offers all = { list->arena };

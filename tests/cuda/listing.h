@@ -40,8 +40,5 @@ void go_test_finish(go_body *body, int epilogue, int after, go_order order);
 void go_test_list_matmuls(go_test_listing *list);
 void go_test_list_convolutions(go_test_listing *list);
 void go_test_list_attentions(go_test_listing *list);
-void go_test_list_tensor_matmuls(go_test_listing *list);
-void go_test_list_tensor_convolutions(go_test_listing *list);
-void go_test_list_tensor_attentions(go_test_listing *list);
 
 #endif

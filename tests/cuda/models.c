@@ -70,7 +70,7 @@ static const char *retyped(go_arena *arena, const char *text, const char *type)
 static const struct {
     const char *type;
     unsigned flags;
-    go_dtype stored; /* Of every activation; or none, where they differ. */
+    go_dtype stored; /* Of the activations; or none, where they differ. */
     const char *math;
     double epsilon;
 } precisions[] = {
@@ -81,18 +81,16 @@ static const struct {
 };
 static int precision;
 
-/* With the tensor cores made so cheap that they win wherever they fit. */
+/* With the libraries made so cheap that they win wherever they fit. */
 static const go_target *for_tensor_cores(go_arena *arena, const go_target *target, unsigned flags)
 {
     const go_cuda_options *old = go_cuda_options_of(target);
     go_target made = go_cuda_target(arena, target->profile, old->ordinal, flags, old->cache_folder);
     made.backend = target->backend;
     go_cuda_machine *machine = &((go_cuda_options *)made.user)->machine;
-    for (int fit = GO_CUDA_WARP_TENSOR; fit < GO_CUDA_N_FAMILIES; fit++) {
-        if (go_cuda_is_library(fit))
-            continue;
-        machine->fixed_ns[fit] /= 10;
-        machine->scale[fit] /= 10;
+    for (int fit = GO_CUDA_DNN_ATTENTION; fit < GO_CUDA_N_FITS; fit++) {
+        machine->fixed_ns[fit] /= 100;
+        machine->scale[fit] /= 100;
     }
     return GO_COPY(arena, &made, 1);
 }
@@ -104,9 +102,13 @@ static void assert_precision(const go_plan *plan)
         const go_operand *out = &go_cuda_last_stage(&step->kernel)->out;
         const char *math = go_cuda_math_name(&step->kernel);
         n_products += math && !strcmp(math, precisions[precision].math) &&
-                      step->kernel.algorithm[0].id >= GO_CUDA_WARP_TENSOR;
+                      go_cuda_is_library(step->kernel.algorithm[0].id);
         if (plan->buffers.at[out->buffer].kind != GO_BUFFER_ARENA ||
             !go_dtype_is_float(out->type.dtype))
+            continue;
+        /* A product inside one operator, such as Gemm's before its bias, has no declared type. */
+        if (math && out->type.dtype == GO_F32 && go_cuda_last_stage(&step->kernel)->n_instrs == 1 &&
+            go_dtype_is_half(precisions[precision].stored))
             continue;
         n_activations++;
         ck_assert_msg(
@@ -120,7 +122,7 @@ static void assert_precision(const go_plan *plan)
 static void rounded_networks(go_arena *arena, const go_target *target)
 {
     if (go_cuda_options_of(target)->machine.arch < 80)
-        go_test_skip("the tensor cores' kernels need sm_80");
+        go_test_skip("bfloat16 and TF32 need sm_80");
     target = for_tensor_cores(arena, target, precisions[precision].flags);
     for (int i = 0; i < 2; i++) {
         const char *text = i ? GO_TEST_SMALL_TRANSFORMER : GO_TEST_SMALL_RESNET;

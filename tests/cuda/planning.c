@@ -102,17 +102,14 @@ GO_TEST_EACH(halves_are_multiplied_and_kept_as_halves, 4)
     const go_plan *plan =
         plan_of(arena, target_named(arena, go_cuda_profile_names[i], false), HALF_LAYERS);
     ck_assert_int_eq(count_of_math(plan, "float16"), 2);
-    ck_assert_int_eq(count_of(plan, GO_CUDA_MATMUL), 0);
     ck_assert_uint_le(plan->weight_bytes, sizeof(uint16_t) * (2 * 512 * 1024 + 1024));
     for (int s = 0; s < plan->steps.count; s++)
         ck_assert_int_eq(go_cuda_last_stage(&plan->steps.at[s].kernel)->out.type.dtype, GO_F16);
 }
 
-GO_TEST(without_its_own_tensor_kernels_a_half_plan_calls_the_library)
+GO_TEST(a_half_plan_calls_the_library_for_the_tensor_cores)
 {
-    const go_named_at own = { "tensor", GO_NONE };
-    const go_plan *plan = plan_with(arena, target_named(arena, "h100", false), HALF_LAYERS,
-                                    (go_search_options){ .disabled = &own, .n_disabled = 1 });
+    const go_plan *plan = plan_of(arena, target_named(arena, "h100", false), HALF_LAYERS);
     ck_assert_int_eq(count_of(plan, GO_CUDA_BLAS), 2);
     ck_assert_int_eq(count_of_math(plan, "float16"), 2);
 }
@@ -155,7 +152,7 @@ GO_TEST(a_gpu_s_half_plan_runs_on_a_cpu)
                         0x1p-9);
 }
 
-/* It was written before there were kernels for the tensor cores, and where neither library was. */
+/* It was written before halves were kept, and where neither library was. */
 GO_TEST(what_an_old_profile_lacks_is_guessed_and_not_turned_off)
 {
     const go_target *target =

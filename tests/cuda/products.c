@@ -4,8 +4,6 @@
 #include "cuda/gpu.h"
 #include "cuda/listing.h"
 
-#define TENSOR (FAMILY(WARP_TENSOR) | FAMILY(GROUP_TENSOR))
-
 /* What is not finite must reach just the results that read it, and so must never meet the zeros
  * that fill out a tile. */
 static void spoil(go_body *body, go_operand operand, bool with_infinities)
@@ -82,29 +80,7 @@ void go_test_list_matmuls(go_test_listing *list)
         { 2, 64, 16, 1, WEIGHT, ACTIVATION, 0, BLAS },
         { 1, 33, 48, 20, MAPPED, WEIGHT, BIAS, TILED },
         { 2, 10, 21, 12, SPOILT, SPOILT, BIAS, TILED },
-    };
-    add_matmuls(list, tests, GO_COUNT(tests));
-}
-
-void go_test_list_tensor_matmuls(go_test_listing *list)
-{
-    static const matmul tests[] = {
-        { 1, 128, 128, 128, ACTIVATION, WEIGHT, BIAS | GELU, TENSOR },
-        { 1, 130, 72, 136, ACTIVATION, WEIGHT, BIAS | RELU, TENSOR },
-        { 1, 50, 712, 96, ACTIVATION, WEIGHT, BIAS | RESIDUAL, TENSOR },
-        { 1, 257, 64, 264, ACTIVATION, TURNED_WEIGHT, RESIDUAL, TENSOR },
-        { 2, 63, 200, 192, ACTIVATION, WEIGHT, BIAS | RESIDUAL | GELU, TENSOR },
-        { 1, 17, 270, 33, ACTIVATION, WEIGHT, BIAS | RESIDUAL, TENSOR },
-        { 3, 64, 80, 64, ACTIVATION, TURNED, 0, TENSOR },
-        { 2, 65, 136, 40, ACTIVATION, ACTIVATION, RESIDUAL, TENSOR },
-        { 3, 40, 19, 30, TURNED, TURNED, 0, TENSOR },
-        { 2, 72, 48, 56, TURNED, ACTIVATION, BIAS, TENSOR },
-        { 1, 1, 512, 1000, ACTIVATION, WEIGHT, BIAS, TENSOR },
-        { 2, 96, 16, 49, WEIGHT, ACTIVATION, 0, TENSOR },
-        { 1, 70, 96, 48, MAPPED, WEIGHT, BIAS, TENSOR },
-        { 2, 66, 64, 32, SHIFTED, SHIFTED, RELU, TENSOR },
-        { 2, 70, 72, 44, SPOILT, WEIGHT, BIAS, TENSOR },
-        { 2, 67, 37, 35, SPOILT, SPOILT, 0, TENSOR },
+        { 1, 19, 24, 12, SHIFTED, TURNED_WEIGHT, RELU, TILED },
     };
     add_matmuls(list, tests, GO_COUNT(tests));
 }
@@ -178,43 +154,7 @@ void go_test_list_convolutions(go_test_listing *list)
         { 2, 12, 12, 8, 3, 1, 2, 12, LAST, LAST, GELU, DILATED, FAMILY(DEPTHWISE) },
         { 2, 8, 8, 6, 3, 1, 1, 2, LAST, LAST, BIAS, NOT_FINITE, TILED | DIRECT },
         { 2, 16, 16, 7, 3, 2, 1, 16, LAST, LAST, BIAS, NOT_FINITE, FAMILY(DEPTHWISE) },
-    };
-    add_convolutions(list, tests, GO_COUNT(tests));
-}
-
-void go_test_list_tensor_convolutions(go_test_listing *list)
-{
-    enum { ALL = BIAS | RESIDUAL | RELU, HALO = FAMILY(HALO_TENSOR) };
-    static const convolution tests[] = {
-        { 2, 64, 64, 8, 3, 1, 1, 1, LAST, LAST, ALL, 0, TENSOR | HALO },
-        { 2, 24, 136, 13, 3, 2, 1, 1, LAST, LAST, BIAS | RELU, 0, TENSOR },
-        { 2, 72, 40, 7, 1, 1, 0, 1, LAST, LAST, BIAS | GELU, 0, TENSOR },
-        { 2, 64, 128, 11, 1, 2, 0, 1, LAST, LAST, BIAS, 0, TENSOR },
-        { 2, 16, 33, 9, 3, 1, 2, 1, LAST, ROW, RESIDUAL, DILATED, TENSOR },
-        { 2, 20, 48, 7, 3, 1, 1, 1, ROW, ROW, ALL, 0, TENSOR },
-        { 2, 3, 64, 18, 7, 2, 3, 1, ROW, LAST, BIAS | RELU, 0, TENSOR },
-        { 2, 3, 32, 12, 3, 2, 1, 1, LAST, LAST, BIAS, LOPSIDED | NOT_FINITE, TENSOR },
-        { 2, 3, 96, 48, 16, 16, 0, 1, ROW, LAST, 0, 0, TENSOR },
-        { 2, 3, 40, 24, 4, 4, 0, 1, ROW, ROW, BIAS, 0, TENSOR },
-        { 2, 128, 128, 6, 3, 1, 1, 32, LAST, LAST, BIAS | RELU, 0, TENSOR | HALO },
-        { 2, 64, 64, 6, 3, 1, 1, 16, LAST, LAST, BIAS, NOT_FINITE, TENSOR | HALO },
-        { 2, 64, 64, 11, 3, 2, 1, 8, LAST, LAST, BIAS | RELU, NOT_FINITE, TENSOR },
-        { 2, 48, 48, 6, 3, 1, 1, 3, LAST, LAST, ALL, NOT_FINITE, TENSOR | HALO },
-        { 2, 64, 64, 7, 3, 1, 1, 2, LAST, LAST, BIAS | RELU, NOT_FINITE, TENSOR | HALO },
-        { 2, 32, 64, 6, 3, 1, 1, 2, ROW, ROW, BIAS, 0, TENSOR },
-        { 2, 32, 40, 5, 4, 2, 1, 1, LAST, LAST, BIAS | RELU, TRANSPOSED, TENSOR },
-        { 2, 32, 32, 4, 2, 2, 0, 1, ROW, ROW, BIAS, TRANSPOSED, TENSOR },
-        { 2, 32, 48, 7, 3, 1, 1, 1, LAST, LAST, BIAS, COMPUTED, TENSOR },
-        { 2, 16, 32, 7, 3, 1, 1, 1, ROW, ROW, 0, PROLOGUE, TENSOR },
-        { 2, 40, 32, 8, 3, 1, 1, 1, LAST, LAST, BIAS | RELU, NOT_FINITE | LOPSIDED, TENSOR },
-        { 1, 40, 64, 75, 3, 2, 1, 1, ROW, ROW, BIAS | GELU, 0, TENSOR },
-        { 3, 16, 32, 3, 2, 1, 1, 1, LAST, LAST, 0, 0, TENSOR },
-        { 2, 256, 72, 9, 3, 1, 1, 1, LAST, LAST, ALL, NOT_FINITE, HALO },
-        { 2, 192, 32, 5, 3, 1, 2, 1, LAST, LAST, BIAS, DILATED, HALO },
-        { 2, 16, 136, 12, 5, 1, 2, 1, LAST, LAST, GELU, 0, HALO },
-        { 2, 64, 64, 12, 3, 1, 1, 16, LAST, LAST, BIAS | RELU, NOT_FINITE, HALO },
-        { 1, 128, 40, 70, 7, 1, 3, 1, LAST, LAST, BIAS, 0, HALO },
-        { 3, 32, 32, 3, 3, 1, 1, 1, LAST, LAST, 0, 0, HALO },
+        { 2, 4, 8, 6, 3, 2, 1, 1, LAST, LAST, BIAS, COMPUTED | LOPSIDED, TILED },
     };
     add_convolutions(list, tests, GO_COUNT(tests));
 }
@@ -275,11 +215,10 @@ static go_body *attention_body(go_arena *arena, const attention *t)
     return body;
 }
 
-static void add_attentions(go_test_listing *list, const attention *tests, int count,
-                           unsigned families)
+static void add_attentions(go_test_listing *list, const attention *tests, int count)
 {
     for (const attention *t = tests; t < tests + count; t++)
-        go_test_add_case(list, attention_body(list->arena, t), families,
+        go_test_add_case(list, attention_body(list->arena, t), FAMILY(ATTENTION),
                          go_format(list->arena, "attention %dx%dx%dx%d", (int)t->queries,
                                    (int)t->keys, (int)t->depth, (int)t->columns));
 }
@@ -290,23 +229,5 @@ void go_test_list_attentions(go_test_listing *list)
         { 20, 132, 32, 64, MASKED }, { 9, 50, 10, 7, BLIND },     { 33, 64, 16, 32, UNMASKED },
         { 1, 77, 40, 40, MASKED },   { 3, 5, 160, 96, UNMASKED }, { 7, 7, 12, 12, CAUSAL, true },
     };
-    add_attentions(list, tests, GO_COUNT(tests), FAMILY(ATTENTION));
-}
-
-void go_test_list_tensor_attentions(go_test_listing *list)
-{
-    static const attention tests[] = {
-        { 50, 50, 64, 64, UNMASKED },
-        { 128, 128, 32, 32, MASKED },
-        { 77, 77, 64, 64, CAUSAL },
-        { 65, 197, 40, 40, UNMASKED },
-        { 17, 33, 16, 16, BLIND },
-        { 64, 77, 160, 160, UNMASKED },
-        { 130, 64, 80, 80, MASKED },
-        { 1, 259, 128, 128, MASKED },
-        { 16, 5, 24, 72, BLIND },
-        { 35, 70, 48, 48, CAUSAL, true },
-        { 20, 136, 96, 32, UNMASKED, true },
-    };
-    add_attentions(list, tests, GO_COUNT(tests), FAMILY(TENSOR_ATTENTION));
+    add_attentions(list, tests, GO_COUNT(tests));
 }

@@ -28,30 +28,6 @@ GO_TEST_EACH(an_unusable_gpu_is_an_error_that_names_the_cause, GO_COUNT(obstacle
                     go_target_open(arena, &(go_target_options){ obstacles[i].device }));
 }
 
-static const struct {
-    const char *arch;
-    go_cuda_launch launch;
-    const char *need; /* NULL if it fits. */
-} fits[] = {
-    { "75", { .least_arch = 80 }, "needs sm_80 or later" },
-    { "80", { .least_arch = 80, .shared_bytes = 163 << 10 } },
-    { "80", { .shared_bytes = 164 << 10 }, "needs 167936 bytes of shared memory" },
-    { "90", { .least_arch = 80, .only_arch = 90, .shared_bytes = 227 << 10 } },
-    { "120", { .least_arch = 80, .only_arch = 90 }, "needs sm_90 exactly" },
-};
-
-GO_TEST_EACH(a_launch_that_was_planned_for_another_gpu_is_refused, GO_COUNT(fits))
-{
-    go_test_load_doubles();
-    setenv("GO_DOUBLE_ARCH", fits[i].arch, true);
-    const go_cuda_device *device = go_cuda_open(arena, 0);
-    if (fits[i].need)
-        GO_ASSERT_FAILS(GRAPHOPT_ERR_DEVICE, fits[i].need,
-                        go_cuda_check_fit(device, &fits[i].launch, "a kernel"));
-    else
-        go_cuda_check_fit(device, &fits[i].launch, "a kernel");
-}
-
 /* The second takes an older CUBIN, and the third, which NVRTC does not know, takes PTX. */
 GO_TEST_EACH(each_gpu_gets_an_image_that_it_can_load, 3)
 {

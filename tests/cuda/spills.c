@@ -31,8 +31,7 @@ static void assert_no_spills(go_arena *arena, go_cuda_unit *units, int count, in
     int n_spilling = 0;
     for (const go_cuda_unit *unit = units; unit < units + count; unit++) {
         ck_assert(!memcmp(unit->image.at, "\177ELF", 4));
-        /* So ptxas says, where it makes a group's products wait for each other. */
-        if (is_free_of_spills(unit->log) && !strstr(unit->log, "Performance Loss"))
+        if (is_free_of_spills(unit->log))
             continue;
         fprintf(stderr, "%s: %s\n", unit->name, unit->log);
         n_spilling++;
@@ -50,9 +49,7 @@ static bool is_taken(int group, int kernel, int arch)
     return go_test_is_thorough() || kernel % stride == arch;
 }
 
-/* The last groups, which are for the tensor cores, are empty for the last architecture. */
-GO_TEST_EACH(kernels_compile_with_no_spills,
-             SOURCES ? 0 : 2 * GO_TEST_CUDA_GROUPS + GO_TEST_CUDA_TENSOR_MATMULS)
+GO_TEST_EACH(kernels_compile_with_no_spills, SOURCES ? 0 : GO_COUNT(archs) * GO_TEST_CUDA_GROUPS)
 {
     const int group = i % GO_TEST_CUDA_GROUPS, arch = i / GO_TEST_CUDA_GROUPS;
     const go_target target =

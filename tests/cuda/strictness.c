@@ -14,7 +14,7 @@
 static const struct {
     int group, test;
     go_cuda_family_id family;
-    int variant, barrier; /* A variant of -1 is the first in the sample. */
+    int variant, barrier;
 } barriers[] = {
     { GO_TEST_CUDA_MAPS, 0, GO_CUDA_TRANSPOSE, 0, 1 },
     { GO_TEST_CUDA_ROWS, 0, GO_CUDA_ROW, 7, 1 },
@@ -25,9 +25,6 @@ static const struct {
     { GO_TEST_CUDA_ATTENTIONS, 0, GO_CUDA_ATTENTION, 0, 2 },
     { GO_TEST_CUDA_ATTENTIONS, 0, GO_CUDA_ATTENTION, 0, 3 },
     { GO_TEST_CUDA_ATTENTIONS, 0, GO_CUDA_ATTENTION, 0, 4 },
-    { GO_TEST_CUDA_TENSOR_MATMULS, 0, GO_CUDA_WARP_TENSOR, -1, 3 },
-    { GO_TEST_CUDA_TENSOR_ATTENTIONS, 3, GO_CUDA_TENSOR_ATTENTION, 11, 1 },
-    { GO_TEST_CUDA_TENSOR_CONVOLUTIONS, 0, GO_CUDA_HALO_TENSOR, -1, 3 },
 };
 
 GO_TEST_EACH(a_deleted_barrier_gives_a_wrong_answer, GO_COUNT(barriers))
@@ -40,8 +37,7 @@ GO_TEST_EACH(a_deleted_barrier_gives_a_wrong_answer, GO_COUNT(barriers))
     while (sampled->kernel.algorithm[0].id != (int)barriers[i].family || sampled->rank)
         sampled++;
     go_kernel kernel = sampled->kernel;
-    if (barriers[i].variant >= 0)
-        kernel.algorithm[0].param[GO_CUDA_VARIANT] = barriers[i].variant;
+    kernel.algorithm[0].param[GO_CUDA_VARIANT] = barriers[i].variant;
     const double tolerance = go_test_cuda_tolerance(&kernel);
     ck_assert_double_le(go_test_cuda_error(test->target, test->body, &kernel), tolerance);
     setenv("GO_DOUBLE_DELETE", go_format(arena, "%d", barriers[i].barrier), true);
@@ -110,46 +106,18 @@ GO_TEST_EACH(a_kernel_that_a_gpu_would_not_forgive_fails, GO_COUNT(statements))
     ck_assert_int_eq(status == 0, i == 0);
 }
 
-#define FILL                                                                                       \
-    "const unsigned t = threadIdx.x, at = shared_address(shared); float sum[16] = {};"             \
-    "for (int k = t; k < 2048; k += 128) shared[k] = k / 32 + 0x1p-12f;"
-#define READY FILL "publish_to_groups(); __syncthreads();"
-#define MULTIPLY "group_multiply<float, 32>(sum, at / 16, at / 16); commit_products();"
-#define COPY FILL "if (t == 41) { start_copy<true>(at, p, true); commit_copies();"
-#define LOAD "unsigned a[4]; load_matrices<false>(a, at + t % 32 * 128);"
-#define REPORT(value) "if (t == 41) p[0] = " value ";"
-
-/* For 128 threads, with zeros at `p`. Row r of the shared tile is 32 floats, each a little over r.
- * Thread 41 is lane 9 of warp 1. */
+/* For 128 threads, with zeros at `p`. */
 static const struct {
     const char *statement;
     float result;
     const char *complaint;
-} instructions[] = {
-    { COPY "await_copies<0>(); p[0] = shared[3] + 5; }", 5 },
-    { COPY "await_copies<1>(); p[0] = shared[3]; await_copies<0>(); }", NAN },
-    { COPY "}", .complaint = "all_copies_are_awaited" },
-    { FILL "start_copy<true>(at + 8192, p, false);", .complaint = "is_shared_chunk" },
+} waits[] = {
     { "await_inputs(p); if (!threadIdx.x) p[0] += 2;", 2 },
     { "const float early = p[1]; await_inputs(p); if (!threadIdx.x) p[0] = early;", NAN },
     { "if (threadIdx.x != 77) await_inputs(p);", .complaint = "has_awaited" },
-    { READY LOAD REPORT("__uint_as_float(a[3])"), 26 + 0x1p-12F },
-    { READY "if (t != 7) {" LOAD "}", .complaint = "the_whole_warp_meets" },
-    { READY LOAD "warp_multiply<float>(sum, a, a[0], a[1]);" REPORT("sum[3]"),
-      4 * (10 * 3 + 26 * 11) },
-    { READY "open_products();" MULTIPLY "await_products<0>(sum);" REPORT("sum[7]"), 8 * 26 * 11 },
-    { READY "open_products();" MULTIPLY REPORT("sum[7]") "await_products<0>(sum);", NAN },
-    { READY "open_products();" MULTIPLY "sum[2] = 0; await_products<0>(sum);",
-      .complaint = "sums_are_left_alone" },
-    { READY "open_products();" MULTIPLY "__syncthreads(); shared[1] = 9; await_products<0>(sum);",
-      .complaint = "tiles_are_left_alone" },
-    { FILL "__syncthreads(); open_products();" MULTIPLY, .complaint = "the_tile_is_published" },
-    { READY MULTIPLY, .complaint = "opened" },
-    { READY "if (t < 96) { open_products();" MULTIPLY "await_products<0>(sum); }",
-      .complaint = "a_group_multiplies_as_one" },
 };
 
-GO_TEST_EACH(instructions_keep_their_rules, GO_COUNT(instructions))
+GO_TEST_EACH(memory_is_not_ready_until_a_kernel_awaits_it, GO_COUNT(waits))
 {
     setenv("GO_DOUBLE_ARCH", "90", true);
     CUstream stream = start();
@@ -157,8 +125,8 @@ GO_TEST_EACH(instructions_keep_their_rules, GO_COUNT(instructions))
     float result;
     OK(cuMemAlloc, &memory, 16);
     OK(cuMemsetD8Async, memory, 0, 16, stream);
-    OK(cuLaunchKernel, function_of(arena, instructions[i].statement), 1, 1, 1, 128, 1, 1, 8192,
-       stream, (void *[]){ &memory }, NULL);
+    OK(cuLaunchKernel, function_of(arena, waits[i].statement), 1, 1, 1, 128, 1, 1, 0, stream,
+       (void *[]){ &memory }, NULL);
     OK(cuMemcpyDtoHAsync, &result, memory, sizeof result, stream);
     FILE *log = tmpfile();
     ck_assert(log && dup2(fileno(log), STDERR_FILENO) >= 0);
@@ -166,13 +134,13 @@ GO_TEST_EACH(instructions_keep_their_rules, GO_COUNT(instructions))
     char said[2048] = "";
     ck_assert_int_ge(pread(fileno(log), said, sizeof said - 1, 0), 0);
     ck_assert_int_eq(fclose(log), 0);
-    if (instructions[i].complaint) {
-        ck_assert_msg(outcome && strstr(said, instructions[i].complaint), "it said: %s", said);
+    if (waits[i].complaint) {
+        ck_assert_msg(outcome && strstr(said, waits[i].complaint), "it said: %s", said);
         return;
     }
     ck_assert_msg(outcome == CUDA_SUCCESS, "%s", said);
-    ck_assert_msg(isnan(instructions[i].result) ? isnan(result) : result == instructions[i].result,
-                  "it gave %g", result);
+    ck_assert_msg(isnan(waits[i].result) ? isnan(result) : result == waits[i].result, "it gave %g",
+                  result);
 }
 
 GO_TEST(launches_have_limits_and_take_no_host_memory)

@@ -2,12 +2,10 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cuda/attention.c lib/backends/cuda/attention.h \
 	lib/backends/cuda/backend.c \
 	lib/backends/cuda/calibrate.c \
-	lib/backends/cuda/chunks.c lib/backends/cuda/chunks.h \
 	lib/backends/cuda/cost.c \
 	lib/backends/cuda/cuda.h \
 	lib/backends/cuda/direct.c lib/backends/cuda/direct.h \
 	lib/backends/cuda/family.c lib/backends/cuda/family.h \
-	lib/backends/cuda/halo.c lib/backends/cuda/halo.h \
 	lib/backends/cuda/indexed.c \
 	lib/backends/cuda/library.c lib/backends/cuda/library.h \
 	lib/backends/cuda/machine.c lib/backends/cuda/machine.h \
@@ -18,8 +16,6 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cuda/runtime.h \
 	lib/backends/cuda/source.c lib/backends/cuda/source.h \
 	lib/backends/cuda/space.c lib/backends/cuda/space.h \
-	lib/backends/cuda/tensor.c \
-	lib/backends/cuda/tensor_attention.c \
 	lib/backends/cuda/tiled.c \
 	lib/backends/cuda/tiled_attention.c \
 	lib/backends/cuda/top_k.c \
@@ -47,19 +43,12 @@ endif
 # The fixed half of each kernel, embedded as { "name", "text" } for source.c.
 cuda_skeletons = \
 	lib/backends/cuda/kernels/attention.cuh \
-	lib/backends/cuda/kernels/chunk.cuh \
 	lib/backends/cuda/kernels/contraction.cuh \
 	lib/backends/cuda/kernels/depthwise.cuh \
-	lib/backends/cuda/kernels/finisher.cuh \
-	lib/backends/cuda/kernels/halo.cuh \
-	lib/backends/cuda/kernels/instructions.cuh \
 	lib/backends/cuda/kernels/pointwise.cuh \
 	lib/backends/cuda/kernels/prelude.cuh \
 	lib/backends/cuda/kernels/row.cuh \
 	lib/backends/cuda/kernels/split.cuh \
-	lib/backends/cuda/kernels/tensor.cuh \
-	lib/backends/cuda/kernels/tensor_attention.cuh \
-	lib/backends/cuda/kernels/tensor_tile.cuh \
 	lib/backends/cuda/kernels/tile.cuh \
 	lib/backends/cuda/kernels/top_k.cuh \
 	lib/backends/cuda/kernels/transpose.cuh

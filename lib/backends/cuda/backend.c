@@ -1,7 +1,6 @@
 /* The backend's table, and its answers to the search. */
 #include <math.h>
 
-#include "backends/cuda/chunks.h"
 #include "backends/cuda/cuda.h"
 #include "backends/cuda/library.h"
 #include "backends/cuda/machine.h"
@@ -26,11 +25,12 @@ bool go_cuda_allows_tf32(const go_cuda_options *options, const go_stage *stage)
     return options->machine.tf32_gflops > 0 && options->flags & (own | GO_CUDA_BF16);
 }
 
+/* `operand` is what the tensor cores multiply, if they do: a half type, or GO_F32 for TF32. */
 static go_kernel kernel_of(const go_kernel *body, go_cuda_family_id family,
-                           const go_cuda_launch *launch)
+                           const go_cuda_launch *launch, go_dtype operand)
 {
     go_kernel kernel = { .n_stages = body->n_stages, .scratch_bytes = launch->scratch_bytes };
-    const bool tf32 = launch->operand == GO_F32, attends = body->n_stages == 3;
+    const bool tf32 = operand == GO_F32, attends = body->n_stages == 3;
     for (int s = 0; s < body->n_stages; s++) {
         /* The id is that of the whole kernel, but a prologue is named as the map that it is. */
         const bool prologue = !attends && s < body->n_stages - 1;
@@ -42,18 +42,11 @@ static go_kernel kernel_of(const go_kernel *body, go_cuda_family_id family,
             .general = launch->general,
             .changes_rounding = tf32,
             .epsilon = tf32                 ? 0x1p-10
-                       : body->n_stages > 1 ? go_half_epsilon(launch->operand)
+                       : body->n_stages > 1 ? go_half_epsilon(operand)
                                             : 0
         };
     }
     return kernel;
-}
-
-static bool can_run(const go_cuda_options *options, const go_kernel *body,
-                    const go_cuda_launch *launch)
-{
-    return go_cuda_fits(&options->machine, launch) &&
-           (launch->operand != GO_F32 || go_cuda_allows_tf32(options, go_cuda_last_stage(body)));
 }
 
 /* A generated kernel, and what it was priced from. */
@@ -75,8 +68,6 @@ static rival offer_family(const go_request *request, const go_kernel *body,
     int count = 0;
     for (const go_cuda_launch *launch = launches.at; launch < launches.at + launches.count;
          launch++) {
-        if (!can_run(options, body, launch))
-            continue;
         const go_price price = go_cuda_price(&options->machine, (int)family, launch, traffic);
         int place = count;
         for (; place > 0 && price.cost_ns < best[place - 1].price.cost_ns; place--)
@@ -85,7 +76,7 @@ static rival offer_family(const go_request *request, const go_kernel *body,
         count += count < RIVALS;
     }
     for (int i = 0; i < count; i++) {
-        go_kernel kernel = kernel_of(body, family, &best[i].launch);
+        go_kernel kernel = kernel_of(body, family, &best[i].launch, GO_NO_DTYPE);
         kernel.price = best[i].price;
         request->accept(request, &kernel);
     }
@@ -109,17 +100,15 @@ static void offer_library(const go_request *request, const go_kernel *body,
     go_cuda_launch launch = own->launch;
     const double tensor_gflops =
         tf32 || dtype != GO_F32 ? go_cuda_tensor_gflops(machine, dtype) : 0;
-    if (!launch.operand && tensor_gflops > 0) {
+    if (tensor_gflops > 0) {
         const double gflops = 2 * machine->multiprocessors * machine->lanes * machine->clock_ghz;
         launch.instructions *= fmin(1, gflops / (0.6 * tensor_gflops));
         launch.cache_bytes *= 0.6;
         launch.waits *= 0.5;
     }
-    if (tensor_gflops > 0)
-        launch.operand = dtype;
     if (launch.scratch_bytes < GO_CUDA_WORKSPACE_BYTES)
         launch.scratch_bytes = GO_CUDA_WORKSPACE_BYTES;
-    go_kernel kernel = kernel_of(body, family, &launch);
+    go_kernel kernel = kernel_of(body, family, &launch, tensor_gflops > 0 ? dtype : GO_NO_DTYPE);
     kernel.price = go_cuda_price(machine, go_cuda_fit_of(&kernel), &launch, traffic);
     kernel.algorithm[0].param[GO_CUDA_STAND_IN] = (int)own->family;
     if (!(options->flags & GO_CUDA_AT_HAND) || go_cuda_has_library(family))
@@ -137,7 +126,8 @@ static void offer_host(const go_request *request, const go_kernel *body,
         .bytes = traffic->bytes,
         .bound = GO_BOUND_MEMORY,
     };
-    go_kernel kernel = kernel_of(body, GO_CUDA_HOST, &(go_cuda_launch){ .general = true });
+    go_kernel kernel =
+        kernel_of(body, GO_CUDA_HOST, &(go_cuda_launch){ .general = true }, GO_NO_DTYPE);
     kernel.price = price;
     request->accept(request, &kernel);
 }

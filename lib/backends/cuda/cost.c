@@ -69,13 +69,8 @@ go_price go_cuda_price(const go_cuda_machine *machine, int fit, const go_cuda_la
     const double resident = fmin(each, occupancy(machine, launch)), waves = ceil(each / resident);
     /* A multiprocessor needs several warps for each of its four schedulers to issue every clock. */
     const double warps = resident * launch->threads / WARP, busy = warps / (warps + 4);
-    const double tensor_ns = launch->operand
-                                 ? each * launch->tensor_flops * machine->multiprocessors /
-                                       (go_cuda_tensor_gflops(machine, launch->operand) *
-                                        (launch->only_arch || machine->arch < 90 ? 0.85 : 0.55))
-                                 : 0;
-    const double issue_ns = fmax(tensor_ns, each * launch->threads * launch->instructions /
-                                                (machine->lanes * machine->clock_ghz * busy));
+    const double issue_ns = each * launch->threads * launch->instructions /
+                            (machine->lanes * machine->clock_ghz * busy);
     /* A few multiprocessors cannot draw the whole bandwidth. */
     const double drawn = fmin(1, 2 * blocks / machine->multiprocessors);
     const double memory_ns =

@@ -3,10 +3,6 @@
 #include "backends/cuda/cuda.h"
 
 const go_cuda_family *const go_cuda_families[GO_CUDA_N_FAMILIES] = {
-    [GO_CUDA_WARP_TENSOR] = &go_cuda_warp_tensor,
-    [GO_CUDA_GROUP_TENSOR] = &go_cuda_group_tensor,
-    [GO_CUDA_HALO_TENSOR] = &go_cuda_halo_tensor,
-    [GO_CUDA_TENSOR_ATTENTION] = &go_cuda_tensor_attention,
     [GO_CUDA_MAP] = &go_cuda_map,
     [GO_CUDA_TRANSPOSE] = &go_cuda_transpose,
     [GO_CUDA_ROW] = &go_cuda_row,
@@ -31,11 +27,7 @@ const char *const go_cuda_algorithms[] = {
     [GO_CUDA_BLAS] = "cublaslt",
     [GO_CUDA_DNN] = "cudnn",
     [GO_CUDA_HOST] = GO_CUDA_HOST_ALGORITHM,
-    [GO_CUDA_WARP_TENSOR] = "tensor-warp",
-    [GO_CUDA_GROUP_TENSOR] = "tensor-group",
-    [GO_CUDA_TENSOR_ATTENTION] = "tensor-softmax",
     [GO_CUDA_DNN_ATTENTION] = "cudnn-softmax",
-    [GO_CUDA_HALO_TENSOR] = "tensor-halo",
     [GO_CUDA_N_FAMILIES] = NULL,
 };
 
@@ -61,7 +53,7 @@ void go_cuda_list(go_cuda_family_id id, const go_kernel *body, go_cuda_launches 
     int kept = 0;
     for (int i = 0; i < launches->count; i++)
         if (launches->at[i].blocks <= INT32_MAX &&
-            (launches->at[i].operand || launches->at[i].shared_bytes <= GO_CUDA_MOST_SHARED_BYTES))
+            launches->at[i].shared_bytes <= GO_CUDA_MOST_SHARED_BYTES)
             launches->at[kept++] = launches->at[i];
     launches->count = kept;
 }

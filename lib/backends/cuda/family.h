@@ -5,7 +5,7 @@
 
 #include "backends/cuda/print.h"
 
-/* Every GPU from sm_75 on allows this much. Only kernels for the tensor cores take more. */
+/* Every GPU from sm_75 on allows this much, so a plan for one runs on any other. */
 #define GO_CUDA_MOST_SHARED_BYTES 65536
 
 /* A run's control block is a word for faults, and then a counter for each tile that is split. */
@@ -26,11 +26,7 @@ typedef enum go_cuda_family_id {
     GO_CUDA_BLAS,
     GO_CUDA_DNN,
     GO_CUDA_HOST,
-    GO_CUDA_WARP_TENSOR,
-    GO_CUDA_GROUP_TENSOR,
-    GO_CUDA_TENSOR_ATTENTION,
     GO_CUDA_DNN_ATTENTION,
-    GO_CUDA_HALO_TENSOR,
     GO_CUDA_N_FAMILIES
 } go_cuda_family_id;
 
@@ -53,17 +49,14 @@ typedef struct go_cuda_launch {
     int threads, shared_bytes;
     size_t scratch_bytes;
     bool general;
-    int least_arch, only_arch; /* 80 for sm_80; 0 for any. */
-    go_dtype operand;          /* If the tensor cores multiply: a half type, or GO_F32 for TF32. */
     /* Estimates, for the price. */
-    double tensor_flops; /* Of one block, with its padding. */
     int registers;
     double instructions; /* That one thread issues. */
     double waits;        /* For memory, one after another, in one thread. */
     double cache_bytes;  /* Between the L2 cache and the multiprocessors, in all. */
 } go_cuda_launch;
 
-#define GO_CUDA_MOST_VARIANTS 512
+#define GO_CUDA_MOST_VARIANTS 64
 
 typedef struct go_cuda_launches {
     int count;
@@ -75,12 +68,11 @@ typedef struct go_cuda_family {
     void (*list)(const go_kernel *body, go_cuda_launches *launches);
     /* Prints the members of Body, but for its pointers, THREADS and SHARED_BYTES. */
     void (*print)(go_cuda_printer *printer, const go_kernel *body, int variant);
-    const char *skeletons[6]; /* Names of files in kernels/. */
+    const char *skeletons[3]; /* Names of files in kernels/. */
 } go_cuda_family;
 
 extern const go_cuda_family go_cuda_map, go_cuda_transpose, go_cuda_row, go_cuda_direct,
-    go_cuda_depthwise, go_cuda_matmul, go_cuda_conv, go_cuda_attention, go_cuda_top_k,
-    go_cuda_warp_tensor, go_cuda_group_tensor, go_cuda_halo_tensor, go_cuda_tensor_attention;
+    go_cuda_depthwise, go_cuda_matmul, go_cuda_conv, go_cuda_attention, go_cuda_top_k;
 
 /* NULL for those that are not generated. */
 extern const go_cuda_family *const go_cuda_families[GO_CUDA_N_FAMILIES];
@@ -97,6 +89,14 @@ static inline void go_cuda_add_launch(go_cuda_launches *launches, go_cuda_launch
 static inline const go_stage *go_cuda_last_stage(const go_kernel *kernel)
 {
     return kernel->stage[kernel->n_stages - 1];
+}
+
+/* What a library multiplies for an anchor: the half type that both its operands are stored in, or
+ * else GO_F32. */
+static inline go_dtype go_cuda_operand_type(const go_stage *stage)
+{
+    const go_dtype first = stage->operand[0].type.dtype;
+    return go_dtype_is_half(first) && first == stage->operand[1].type.dtype ? first : GO_F32;
 }
 
 /* Whether an access counts through memory from offset 0, in the order of its own axes. */

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cuda/chunks.h"
 #include "backends/cuda/cuda.h"
 
 #define KIB 1024.0
@@ -30,9 +29,9 @@ static void guess(go_cuda_machine *machine, int fit)
     static const struct {
         double fixed_ns, scale;
     } usual[GO_CUDA_N_FITS] = {
-        [GO_CUDA_BLAS] = { 4000, 0.85 },    [GO_CUDA_DNN] = { 8000, 0.85 },
-        [GO_CUDA_HOST] = { 30000, 1 },      [GO_CUDA_BLAS_TENSOR] = { 4000, 1 },
-        [GO_CUDA_DNN_TENSOR] = { 8000, 1 }, [GO_CUDA_DNN_ATTENTION] = { 6000, 1 },
+        [GO_CUDA_BLAS] = { 4000, 0.85 },      [GO_CUDA_DNN] = { 8000, 0.85 },
+        [GO_CUDA_HOST] = { 30000, 1 },        [GO_CUDA_BLAS_TENSOR] = { 2000, 0.8 },
+        [GO_CUDA_DNN_TENSOR] = { 2500, 0.8 }, [GO_CUDA_DNN_ATTENTION] = { 2500, 0.8 },
     };
     machine->fixed_ns[fit] = usual[fit].scale ? usual[fit].fixed_ns : 1500;
     machine->scale[fit] = usual[fit].scale ? usual[fit].scale : 1;
@@ -53,15 +52,6 @@ double go_cuda_tensor_gflops(const go_cuda_machine *machine, go_dtype dtype)
     if (machine->arch < 80 && dtype == GO_F16)
         return 1024 * machine->multiprocessors * machine->clock_ghz;
     return machine->tf32_gflops * (dtype == GO_F32 ? 1 : 2);
-}
-
-bool go_cuda_fits(const go_cuda_machine *machine, const go_cuda_launch *launch)
-{
-    return !launch->operand ||
-           (machine->arch >= launch->least_arch &&
-            (!launch->only_arch || machine->arch == launch->only_arch) &&
-            go_cuda_tensor_gflops(machine, launch->operand) > 0 &&
-            launch->shared_bytes + GO_CUDA_RESERVED_SHARED_BYTES <= machine->shared_bytes);
 }
 
 const char *go_cuda_fit_name(int fit)

@@ -50,9 +50,6 @@ bool go_cuda_allows_tf32(const go_cuda_options *options, const go_stage *stage);
 /* The rate of the tensor cores for a half type, or for TF32; 0 if they do not take it. */
 double go_cuda_tensor_gflops(const go_cuda_machine *machine, go_dtype dtype);
 
-/* Whether the GPU has the instructions and the shared memory for a launch. */
-bool go_cuda_fits(const go_cuda_machine *machine, const go_cuda_launch *launch);
-
 /* Fills in what a data sheet does not give. */
 void go_cuda_estimate(go_cuda_machine *machine);
 

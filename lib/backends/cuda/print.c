@@ -277,6 +277,14 @@ static bool is_given(const go_stage *stage, const go_instr *instr, int replaced)
             (instr->arg[0] == replaced || stage->operand[instr->arg[0]].buffer == GO_HANDED_ON));
 }
 
+void go_cuda_say_lane(go_cuda_printer *printer, const go_stage *stage, int i)
+{
+    const go_instr *instr = &stage->instr[i];
+    go_cuda_say(printer, "const %s v%d = %s;", go_cuda_type_name(instr->dtype), i,
+                go_cuda_converted(printer, go_format(printer->arena, "x%d.at[l]", i),
+                                  stage->operand[instr->arg[0]].type.dtype, instr->dtype));
+}
+
 void go_cuda_say_program(go_cuda_printer *printer, const go_stage *stage,
                          const go_cuda_space *space, int last, int replaced)
 {
@@ -289,21 +297,7 @@ void go_cuda_say_program(go_cuda_printer *printer, const go_stage *stage,
             go_cuda_say(printer, "const auto x%d = %s;", i, go_cuda_load(printer, &tensor, space));
         }
     }
-    go_cuda_say_arithmetic(printer, stage, space->width, last, replaced);
-}
-
-void go_cuda_say_lane(go_cuda_printer *printer, const go_stage *stage, int i)
-{
-    const go_instr *instr = &stage->instr[i];
-    go_cuda_say(printer, "const %s v%d = %s;", go_cuda_type_name(instr->dtype), i,
-                go_cuda_converted(printer, go_format(printer->arena, "x%d.at[l]", i),
-                                  stage->operand[instr->arg[0]].type.dtype, instr->dtype));
-}
-
-void go_cuda_say_arithmetic(go_cuda_printer *printer, const go_stage *stage, int width, int last,
-                            int replaced)
-{
-    const go_cuda_instrs needed = go_cuda_needs(stage, last, 0);
+    const int width = space->width;
     go_cuda_say(printer, "Pack<%s, %d> y;", go_cuda_type_name(stage->instr[last].dtype), width);
     go_cuda_say_unrolled(printer, "l", width);
     for (int i = 0; i <= last; i++) {

@@ -74,10 +74,6 @@ void go_cuda_say_instr(go_cuda_printer *printer, const go_stage *stage, int i);
 void go_cuda_say_program(go_cuda_printer *printer, const go_stage *stage,
                          const go_cuda_space *space, int last, int replaced);
 
-/* The same, where the packs x<i> of all its loads have been declared already. */
-void go_cuda_say_arithmetic(go_cuda_printer *printer, const go_stage *stage, int width, int last,
-                            int replaced);
-
 /* Prints v<i>, which is lane l of the pack x<i> that a load has given. */
 void go_cuda_say_lane(go_cuda_printer *printer, const go_stage *stage, int i);
 

@@ -169,7 +169,7 @@ bool go_cuda_product_of(const go_stage *stage, go_cuda_product_style style,
     const bool conv = stage->anchor == GO_OP_CONV || stage->anchor == GO_OP_CONV_TRANSPOSE;
     if ((!conv && stage->anchor != GO_OP_MATMUL) || stage->instr[0].dtype != GO_F32)
         return false;
-    *product = (go_cuda_product){ .stage = stage, .merged = 1 };
+    *product = (go_cuda_product){ .stage = stage };
     if (conv)
         from_conv(product, style);
     else
@@ -210,7 +210,7 @@ static void print_depth(go_cuda_printer *printer, const go_cuda_product *product
 }
 
 /* What is handed on lies densely in the prologue's domain, so an offset is an index into that. */
-static void print_prologue(go_cuda_printer *printer, const go_cuda_side *side, go_dtype dtype,
+static void print_prologue(go_cuda_printer *printer, const go_cuda_side *side,
                            const go_stage *prologue)
 {
     go_cuda_space space = go_cuda_space_over(&prologue->domain);
@@ -221,20 +221,13 @@ static void print_prologue(go_cuda_printer *printer, const go_cuda_side *side, g
     go_cuda_say_program(printer, prologue, &space, prologue->n_instrs - 1, -1);
     go_cuda_say(
         printer, "return %s;",
-        go_cuda_converted(printer, "y", prologue->instr[prologue->n_instrs - 1].dtype, dtype));
+        go_cuda_converted(printer, "y", prologue->instr[prologue->n_instrs - 1].dtype, GO_F32));
 }
 
-void go_cuda_say_side_members(go_cuda_printer *printer, const go_cuda_product *product,
-                              const go_cuda_side *side)
-{
-    go_cuda_say_size(printer, "EXTENT", side->extent);
-    go_cuda_say_size(printer, "DEPTH", product->depth);
-    go_cuda_say_int(printer, "ALONG_DEPTH", side->along_depth);
-    go_cuda_say_int(printer, "WIDTH", side->space.width);
-}
-
-const char *go_cuda_say_place(go_cuda_printer *printer, const go_cuda_product *product,
-                              const go_cuda_side *side)
+/* From b, i and k, declares the indices of a side's space. Returns the condition that they are not
+ * in a convolution's padding. */
+static const char *print_place(go_cuda_printer *printer, const go_cuda_product *product,
+                               const go_cuda_side *side)
 {
     const go_stage *stage = product->stage;
     if (side->kind != GO_CUDA_PLAIN)
@@ -249,42 +242,30 @@ const char *go_cuda_say_place(go_cuda_printer *printer, const go_cuda_product *p
     return go_cuda_say_tap(printer, stage);
 }
 
-void go_cuda_say_fetch(go_cuda_printer *printer, const go_cuda_product *product,
-                       const go_cuda_side *side, const char *name, go_dtype dtype,
-                       const go_stage *prologue)
+void go_cuda_say_side(go_cuda_printer *printer, const go_cuda_product *product,
+                      const go_cuda_side *side, const char *name, const go_stage *prologue)
 {
-    go_cuda_say(printer, "INLINE Pack<%s, %d> fetch(%s, Index b, Index i, Index k) const {",
-                go_cuda_type_name(dtype), side->space.width, name);
-    const char *inside = go_cuda_say_place(printer, product, side);
+    go_cuda_say(printer, "struct %s {", name);
+    go_cuda_say_size(printer, "EXTENT", side->extent);
+    go_cuda_say_size(printer, "DEPTH", product->depth);
+    go_cuda_say_int(printer, "ALONG_DEPTH", side->along_depth);
+    go_cuda_say_int(printer, "WIDTH", side->space.width);
+    go_cuda_say(printer, "};");
+    go_cuda_say(printer, "INLINE Pack<float, %d> fetch(%s, Index b, Index i, Index k) const {",
+                side->space.width, name);
+    const char *inside = print_place(printer, product, side);
     if (side->kind == GO_CUDA_PATCHES) {
         go_cuda_say(printer, "if (!(%s)) {", inside);
         go_cuda_say(printer, "return {};");
         go_cuda_say(printer, "}");
     }
     if (side->tensor.operand->buffer == GO_HANDED_ON)
-        print_prologue(printer, side, dtype, prologue);
+        print_prologue(printer, side, prologue);
     else
         go_cuda_say(printer, "return %s;",
                     go_cuda_converted(printer, go_cuda_load(printer, &side->tensor, &side->space),
-                                      side->tensor.dtype, dtype));
+                                      side->tensor.dtype, GO_F32));
     go_cuda_say(printer, "}");
-}
-
-void go_cuda_say_side(go_cuda_printer *printer, const go_cuda_product *product,
-                      const go_cuda_side *side, const char *name, const go_stage *prologue)
-{
-    go_cuda_say(printer, "struct %s {", name);
-    go_cuda_say_side_members(printer, product, side);
-    go_cuda_say(printer, "};");
-    go_cuda_say_fetch(printer, product, side, name, GO_F32, prologue);
-}
-
-void go_cuda_say_result_place(go_cuda_printer *printer, const go_cuda_product *product)
-{
-    const go_cuda_side *filters = &product->operand[1];
-    if (filters->kind == GO_CUDA_FILTERS)
-        go_cuda_say(printer, "const Index channel = b * %" PRId64 " + %s;", filters->extent,
-                    product->columns == filters ? "n" : "m");
 }
 
 void go_cuda_say_product_finish(go_cuda_printer *printer, const go_cuda_product *product, int width)
@@ -294,7 +275,10 @@ void go_cuda_say_product_finish(go_cuda_printer *printer, const go_cuda_product 
     go_cuda_say_int(printer, "WIDTH", width);
     go_cuda_say(printer,
                 "INLINE void finish(Index b, Index m, Index n, Pack<float, WIDTH> given) const {");
-    go_cuda_say_result_place(printer, product);
+    const go_cuda_side *filters = &product->operand[1];
+    if (filters->kind == GO_CUDA_FILTERS)
+        go_cuda_say(printer, "const Index channel = b * %" PRId64 " + %s;", filters->extent,
+                    product->columns == filters ? "n" : "m");
     go_cuda_say_finish(printer, product->stage, &space);
     go_cuda_say(printer, "}");
 }

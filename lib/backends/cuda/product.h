@@ -19,7 +19,6 @@ typedef struct go_cuda_side {
     enum { GO_CUDA_PLAIN, GO_CUDA_PATCHES, GO_CUDA_FILTERS } kind;
     int64_t extent;
     bool along_depth;
-    bool copied; /* Its chunks lie in memory as the tensor cores need them. See chunks.h. */
 } go_cuda_side;
 
 /* It points into itself, so it is never copied. */
@@ -30,7 +29,6 @@ typedef struct go_cuda_product {
     const go_cuda_side *rows, *columns;
     go_cuda_space result; /* Over b, the rows and the columns, with packs along the last. */
     bool channel_fastest; /* In a convolution's k; otherwise the last tap is. */
-    int64_t merged;       /* How many of a convolution's groups each b stands for. */
 } go_cuda_product;
 
 typedef enum go_cuda_product_style {
@@ -47,27 +45,10 @@ bool go_cuda_product_of(const go_stage *stage, go_cuda_product_style style,
 bool go_cuda_product_in(const go_kernel *body, go_cuda_product_style style,
                         go_cuda_product *product);
 
-/* Prints the members that every Side has; see kernels/tile.cuh. */
-void go_cuda_say_side_members(go_cuda_printer *printer, const go_cuda_product *product,
-                              const go_cuda_side *side);
-
-/* From b, i and k, declares the indices of a side's space. Returns the condition that they are not
- * in a convolution's padding. */
-const char *go_cuda_say_place(go_cuda_printer *printer, const go_cuda_product *product,
-                              const go_cuda_side *side);
-
-/* Prints fetch() for the Side `name`, giving `dtype`. A `prologue` is the map that makes whichever
- * operand is handed on. */
-void go_cuda_say_fetch(go_cuda_printer *printer, const go_cuda_product *product,
-                       const go_cuda_side *side, const char *name, go_dtype dtype,
-                       const go_stage *prologue);
-
-/* Prints a Side of floats, and its fetch(). */
+/* Prints a Side, as kernels/tile.cuh describes it, and its fetch(). A `prologue` is the map that
+ * makes whichever operand is handed on. */
 void go_cuda_say_side(go_cuda_printer *printer, const go_cuda_product *product,
                       const go_cuda_side *side, const char *name, const go_stage *prologue);
-
-/* From b, m and n, declares any other index of the result's space. */
-void go_cuda_say_result_place(go_cuda_printer *printer, const go_cuda_product *product);
 
 /* Prints finish(b, m, n, given), for packs of `width`. */
 void go_cuda_say_product_finish(go_cuda_printer *printer, const go_cuda_product *product,

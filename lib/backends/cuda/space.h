@@ -6,13 +6,12 @@
 #include "plan/kernel.h"
 
 /* An operand as it lies on the device. A packed one is a weight whose elements have been moved to
- * where `access` says, with zeros in any gaps; any other has the operand's own access. */
+ * where `access` says; any other has the operand's own access. */
 typedef struct go_cuda_tensor {
     const go_operand *operand;
     go_access access;
     bool packed;
     go_dtype dtype; /* The operand's, or the one that a packed weight is converted to. */
-    bool in_tf32;   /* A packed weight is rounded so. */
 } go_cuda_tensor;
 
 /* A list of axes, outermost first. */

@@ -40,11 +40,11 @@ VISIBLE unsigned long long go_double_shuffle(unsigned mask, unsigned long long v
 #define BINARY(name)                                                                               \
     VISIBLE double name(double, double);                                                           \
     VISIBLE float name##f(float, float);
-UNARY(fabs)
-UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(log1p) UNARY(erf)
-    UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh)
-        UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(exp2) BINARY(pow) BINARY(fmod)
-            BINARY(fmax) BINARY(fmin) VISIBLE float fmaf(float, float, float);
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(log1p)
+UNARY(erf) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh)
+UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
+BINARY(pow) BINARY(fmod) BINARY(fmax) BINARY(fmin)
+VISIBLE float fmaf(float, float, float);
 }
 
 #define __syncthreads() go_double_barrier(__LINE__)
@@ -65,11 +65,6 @@ template <class T> T __shfl_xor_sync(unsigned mask, T value, int lane_mask)
     if (unsigned(lane_mask) >= 32)
         __builtin_trap();
     return __shfl_sync(mask, value, int(thread % 32) ^ lane_mask);
-}
-
-inline void __syncwarp()
-{
-    go_double_shuffle(0xffffffffu, 0, 0);
 }
 
 // One fiber runs at a time, so all see memory alike.
@@ -118,11 +113,6 @@ BUILT_IN float flushed(float x)
     return __builtin_fabsf(x) < 0x1p-126f ? __builtin_copysignf(0, x) : x;
 }
 
-inline float quick_exp2(float x)
-{
-    return flushed(exp2f(x));
-}
-
 inline float quick_inverse(float x)
 {
     return flushed(1 / flushed(x));
@@ -153,5 +143,3 @@ inline unsigned short bfloat_of_float(float x)
     const unsigned bits = __float_as_uint(x);
     return x != x ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
-
-#include "instructions.cuh"

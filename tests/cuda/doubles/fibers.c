@@ -1,13 +1,15 @@
 /* The driver's double: a fiber for each thread of a block.
  *
  * A warp runs all the way to its next barrier before another starts, and a thread to its next
- * shuffle or other meeting. The order turns round at each barrier and each block, and shared memory
+ * shuffle. The order turns round at each barrier and each block, and shared memory
  * starts as NaNs. So a barrier that is missing gives a wrong answer every time. */
-#include "cuda/doubles/fibers.h"
+#include "cuda/doubles/driver.h"
 
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#define WARP 32
+#define UNWATCHED __attribute__((no_sanitize("address", "undefined")))
 #define STACK_BYTES (256 << 10)
 #define SWITCH UNWATCHED __attribute__((noinline))
 
@@ -29,13 +31,11 @@ typedef struct fiber {
     void *jump[5];
     char *stack;
     bool started, has_awaited;
-    enum { READY, AT_BARRIER, AT_SHUFFLE, AT_MEETING, EXITED, ABANDONED } state;
+    enum { READY, AT_BARRIER, AT_SHUFFLE, EXITED } state;
     uint3 index;
     int line;
     unsigned mask, source;
     uint64_t sent, received;
-    collective *work;
-    void *brought;
 } fiber;
 
 static fiber fibers[MOST_THREADS], *running;
@@ -138,50 +138,13 @@ static bool all_have_awaited(unsigned threads)
     return true;
 }
 
-unsigned running_thread(void)
-{
-    return (unsigned)(running - fibers);
-}
-
-void meet(collective *work, void *brought)
-{
-    running->work = work;
-    running->brought = brought;
-    pause_as(AT_MEETING);
-}
-
-void abandon(void)
-{
-    for (;;)
-        pause_as(ABANDONED);
-}
-
-static bool hold_meeting(fiber *warp, unsigned lanes)
-{
-    void *brought[WARP];
-    for (unsigned lane = 0; lane < WARP; lane++) {
-        const bool the_whole_warp_meets =
-            lanes == WARP && warp[lane].state == AT_MEETING && warp[lane].work == warp->work;
-        REQUIRE(the_whole_warp_meets, false);
-        brought[lane] = warp[lane].brought;
-        warp[lane].state = READY;
-    }
-    return warp->work((unsigned)(warp - fibers) / WARP, brought);
-}
-
 /* Every lane that a shuffle's mask names must be at it, with the same mask. */
 static bool exchange(fiber *warp, unsigned lanes, bool *any)
 {
-    unsigned waiting = 0, states = 0;
-    for (unsigned lane = 0; lane < lanes; lane++) {
+    unsigned waiting = 0;
+    for (unsigned lane = 0; lane < lanes; lane++)
         waiting |= (unsigned)(warp[lane].state == AT_SHUFFLE) << lane;
-        states |= 1U << warp[lane].state;
-    }
-    *any = states & (1U << AT_SHUFFLE | 1U << AT_MEETING);
-    if (states >> ABANDONED & 1)
-        return false;
-    if (states >> AT_MEETING & 1 && !waiting)
-        return hold_meeting(warp, lanes);
+    *any = waiting;
     for (unsigned lane = 0; lane < lanes; lane++) {
         fiber *f = &warp[lane];
         const unsigned other = f->source;
@@ -222,7 +185,7 @@ static bool run_block(unsigned threads, bool backwards)
     do {
         for (unsigned t = 0; t < threads; t++)
             fibers[t].state = READY;
-        if (!run_to_barrier(threads, backwards) || !groups_agree())
+        if (!run_to_barrier(threads, backwards))
             return false;
         for (unsigned t = 1; t < threads; t++) {
             const bool all_reach_the_barrier =
@@ -232,7 +195,7 @@ static bool run_block(unsigned threads, bool backwards)
         }
         backwards = !backwards;
     } while (fibers[0].state != EXITED);
-    return nothing_is_in_flight();
+    return true;
 }
 
 static uint3 index_of(uint64_t i, uint3 size)
@@ -261,7 +224,6 @@ bool run_grid(host_kernel *run, void *const *pointers, const unsigned grid[3],
         /* Blocks come from both ends, since no order is promised. */
         blockIdx = index_of(b % 2 ? blocks - 1 - b / 2 : b / 2, gridDim);
         memset(go_double_shared, 0xff, shared_bytes);
-        start_block(threads, shared_bytes);
         for (unsigned t = 0; t < threads; t++)
             fibers[t].has_awaited = !unready.bytes;
         if (!run_block(threads, b % 2) || !all_have_awaited(threads)) {

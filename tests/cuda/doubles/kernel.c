@@ -42,20 +42,11 @@ static const char *command(void)
     return text;
 }
 
-static uint64_t time_of(const char *path)
-{
-    struct stat file;
-    return stat(path, &file) ? 0 : (uint64_t)file.st_mtime;
-}
-
 static uint64_t key_of(const char *source)
 {
-    static const char builtins[] = GO_DOUBLE_BUILTINS;
-    char included[PATH_MAX];
-    snprintf(included, sizeof included, "%.*s/instructions.cuh",
-             (int)(strrchr(builtins, '/') - builtins), builtins);
-    const uint64_t seed = UINT64_C(0xcbf29ce484222325) + time_of(builtins) + time_of(included);
-    return hash(hash(seed, command()), source);
+    struct stat header = { 0 };
+    (void)stat(GO_DOUBLE_BUILTINS, &header);
+    return hash(hash(UINT64_C(0xcbf29ce484222325) + (uint64_t)header.st_mtime, command()), source);
 }
 
 /* Reads `extern "C" __global__ void [__launch_bounds__(N, ...)] name(T *a, ...)`. */

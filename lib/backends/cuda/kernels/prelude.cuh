@@ -36,13 +36,7 @@ INLINE unsigned count_arrival(unsigned *counter, unsigned most)
     return old;
 }
 
-// These two are within two units in the last place, and give 0 in place of a subnormal.
-INLINE float quick_exp2(float x)
-{
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
+// Within two units in the last place. It gives 0 in place of a subnormal.
 INLINE float quick_inverse(float x)
 {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));

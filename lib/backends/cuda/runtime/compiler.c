@@ -57,8 +57,8 @@ static void choose_options(go_arena *arena, batch *work, int arch)
                 go_cuda_load_nvrtc()->detail.str, arch);
     work->ptx = best / 10 != arch / 10;
     work->overlaps = best >= 90;
-    work->options[0] = go_format(arena, "--gpu-architecture=%s_%d%s", work->ptx ? "compute" : "sm",
-                                 best, arch == 90 && best == 90 ? "a" : "");
+    work->options[0] =
+        go_format(arena, "--gpu-architecture=%s_%d", work->ptx ? "compute" : "sm", best);
     work->options[1] = "--std=c++17";
     work->options[2] = "--ptxas-options=-v";
 }

@@ -145,31 +145,11 @@ const go_cuda_device *go_cuda_open(go_arena *arena, int ordinal)
     go_cuda_device *device = GO_NEW(arena, go_cuda_device, 1);
     device->handle = find(ordinal);
     device->arch = arch_of(device->handle);
-    device->most_shared_bytes =
-        attribute(device->handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     go_arena_defer(arena, release_context, device);
     CUcontext context;
     GO_CU(cuDevicePrimaryCtxRetain, &context, device->handle);
     device->context = context;
     return device;
-}
-
-void go_cuda_check_fit(const go_cuda_device *device, const go_cuda_launch *launch,
-                       const char *algorithm)
-{
-    go_short_text need;
-    if (launch->only_arch && device->arch != launch->only_arch)
-        snprintf(need.str, sizeof need.str, "sm_%d exactly", launch->only_arch);
-    else if (device->arch < launch->least_arch)
-        snprintf(need.str, sizeof need.str, "sm_%d or later", launch->least_arch);
-    else if (launch->shared_bytes > device->most_shared_bytes)
-        snprintf(need.str, sizeof need.str, "%d bytes of shared memory", launch->shared_bytes);
-    else
-        return;
-    go_fail(GRAPHOPT_ERR_DEVICE,
-            "the plan was made for another GPU: its '%s' needs %s, and this one is sm_%d with %d "
-            "bytes of shared memory; plan again with --device cuda",
-            algorithm, need.str, device->arch, device->most_shared_bytes);
 }
 
 void go_cuda_within(const go_cuda_device *device, void (*work)(void *), void *argument)

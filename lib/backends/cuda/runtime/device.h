@@ -10,16 +10,11 @@
 typedef struct go_cuda_device {
     CUdevice handle;
     CUcontext context;
-    int arch;              /* 90 for sm_90. */
-    int most_shared_bytes; /* That a block may ask for. */
+    int arch; /* 90 for sm_90. */
 } go_cuda_device;
 
 /* Retains the context until the arena is freed. Fails with the cause if the GPU cannot be used. */
 const go_cuda_device *go_cuda_open(go_arena *arena, int ordinal);
-
-/* Fails unless the GPU can make the launch, which may have been planned for another. */
-void go_cuda_check_fit(const go_cuda_device *device, const go_cuda_launch *launch,
-                       const char *algorithm);
 
 /* Calls `work` with the context current, and puts back the caller's, even on failure. Arenas that
  * `work` makes die when it returns, unless it gives them away. */

@@ -129,8 +129,6 @@ static void build_generated(builder *build, int index)
     go_arena *arena = go_arena_new();
     const go_cuda_source source = go_cuda_source_of(arena, step->kernel);
     step->launch = source.launch;
-    go_cuda_check_fit(executable->device, &source.launch,
-                      go_cuda_algorithms[step->kernel->algorithm[0].id]);
     need_scratch(build, source.launch.scratch_bytes);
     if (source.may_fault)
         executable->n_checked = index + 1;

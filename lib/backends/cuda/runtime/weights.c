@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "backends/cuda/chunks.h"
 #include "backends/cuda/machine.h"
 #include "backends/cuda/runtime.h"
 #include "backends/cuda/runtime/executable.h"
@@ -75,7 +74,6 @@ typedef struct form {
     uint64_t recipe;
     go_access from, to;
     go_dtype dtype;
-    bool in_tf32;
 } form;
 
 static void find_form(const go_node *node, const go_cuda_tensor *tensor, form *found)
@@ -89,17 +87,6 @@ static void find_form(const go_node *node, const go_cuda_tensor *tensor, form *f
     flatten(source, once, &found->from);
     flatten(&tensor->access, once, &found->to);
     found->dtype = tensor->dtype;
-    found->in_tf32 = tensor->in_tf32;
-}
-
-/* To the nearest, and to even on a tie. A NaN stays one. */
-static void round_to_tf32(const go_tensor *tensor)
-{
-    uint32_t *bits = tensor->data;
-    for (int64_t i = 0; i < tensor->type.dim[0]; i++)
-        bits[i] =
-            (bits[i] << 1 > 0xff000000U ? UINT32_MAX : bits[i] + 0xfff + (bits[i] >> 13 & 1)) &
-            ~0x1fffU;
 }
 
 static go_tensor packed(go_arena *arena, const go_tensor *plain, const form *wanted)
@@ -112,16 +99,8 @@ static go_tensor packed(go_arena *arena, const go_tensor *plain, const form *wan
         dense = go_tensor_new(arena, &(go_type){ wanted->dtype, 1, { stored.type.dim[0] } });
         go_ops[GO_OP_CAST].reference(GO_OP_CAST, GO_ATTRS(wanted->dtype), &stored, 1, &dense);
     }
-    if (wanted->in_tf32)
-        round_to_tf32(&dense);
-    /* The last row's last chunk is whole too. */
     const size_t item_bytes = go_dtype_bytes(wanted->dtype);
-    int64_t low, count;
-    go_cuda_span(&wanted->to, &low, &count);
-    count = go_round_up(count, GO_CUDA_CHUNK_BYTES / (int64_t)item_bytes);
-    const go_tensor result = go_tensor_new(arena, &(go_type){ wanted->dtype, 1, { count } });
-    if (count > dense.type.dim[0])
-        memset(result.data, 0, go_type_bytes(&result.type));
+    const go_tensor result = go_tensor_new(arena, &dense.type);
     go_access_write(&wanted->to, item_bytes, result.data, dense.data);
     return result;
 }
