@@ -17,7 +17,8 @@ typedef struct go_target {
     /* Its kernels take encoded operands and results, so what a model has in a half type is stored
      * so. */
     bool keeps_halves;
-    /* If set, the half type for any float32 value that only contractions read. */
+    /* If set, the half type for any float32 value that only contractions read, and for
+     * the feature maps of convolutions. */
     go_dtype operand_encoding;
 } go_target;
 

@@ -114,6 +114,22 @@ GO_TEST(a_half_plan_calls_the_library_for_the_tensor_cores)
     ck_assert_int_eq(count_of_math(plan, "float16"), 2);
 }
 
+GO_TEST(bf16_reaches_cudnn_through_a_residual_block)
+{
+    const go_target *target =
+        go_target_open(arena, &(go_target_options){ .profile = "h100", .bf16 = true });
+    const go_plan *plan =
+        plan_of(arena, target,
+                "(float[8,64,32,32] x) => (y) { A = float[64,64,3,3] B = float[64] G = float[32,32]"
+                "S = float[64,64,1,1] a = Conv(x, S) r = Relu(a) b = Conv<pads=[1,1,1,1]>(r, A, B)"
+                "s = Add(b, r) t = Relu(s) c = Conv<pads=[1,1,1,1]>(t, A, B) y = Add(c, G) }");
+    int in_cudnn = 0;
+    for (const go_step *step = plan->steps.at; step < plan->steps.at + plan->steps.count; step++)
+        in_cudnn += step->kernel.algorithm->id == GO_CUDA_DNN &&
+                    !strcmp(go_cuda_math_name(&step->kernel), "bfloat16");
+    ck_assert_int_eq(in_cudnn, 2);
+}
+
 GO_TEST(exact_rounds_nothing_that_lies_between_kernels)
 {
     const go_target *target =

@@ -19,17 +19,48 @@ static go_dtype *declared_encodings(go_arena *arena, const go_egraph *egraph)
     return declared;
 }
 
-/* A weight follows the operands that it is multiplied with, if they all have that encoding. */
+static bool is_bias_of_convolution(const go_term *term, go_id value, int i)
+{
+    const go_id *in = term->in[value];
+    return go_term_node(term, value)->op == GO_OP_ADD && go_term_node(term, in[i])->constant &&
+           go_term_node(term, in[!i])->op == GO_OP_CONV;
+}
+
+/* The results of convolutions, with their biases, and what maps, moves and max pools make of those
+ * and of scalars. Kernels for convolution want one type on both sides. */
+static const bool *feature_maps(go_arena *arena, const go_term *term)
+{
+    bool *is_map = GO_NEW(arena, bool, term->egraph->nodes.count);
+    for (int r = 0; r < term->order.count; r++) {
+        const go_id value = term->order.at[r];
+        const go_node *node = go_term_node(term, value);
+        bool follows = !node->constant && (go_ops[node->op].kind == GO_MAP || go_only_moves(node) ||
+                                           node->op == GO_OP_MAX_POOL);
+        for (int i = 0; follows && i < node->n_in; i++) {
+            const go_node *operand = go_term_node(term, term->in[value][i]);
+            follows = operand->constant ? go_type_count(&operand->type) == 1 ||
+                                              is_bias_of_convolution(term, value, i)
+                                        : is_map[term->in[value][i]];
+        }
+        is_map[value] = node->type.dtype == GO_F32 && (follows || node->op == GO_OP_CONV);
+    }
+    return is_map;
+}
+
+/* A weight follows the operands that it is multiplied with, and a bias its sum, if they all have
+ * that encoding. */
 static void encode_weights(go_arena *arena, const go_term *term, go_dtype encoding,
                            go_dtype *stored)
 {
     go_dtype *wanted = GO_NEW(arena, go_dtype, term->egraph->nodes.count);
     for (int r = 0; r < term->order.count; r++) {
-        const go_node *node = go_term_node(term, term->order.at[r]);
-        const go_id *in = term->in[term->order.at[r]];
+        const go_id value = term->order.at[r], *in = term->in[value];
+        const go_node *node = go_term_node(term, value);
         for (int i = 0; i < node->n_in && !node->constant; i++)
             wanted[in[i]] =
-                agreed(wanted[in[i]], go_is_contraction(node->op) ? stored[in[!i]] : GO_F32);
+                agreed(wanted[in[i]], go_is_contraction(node->op)              ? stored[in[!i]]
+                                      : is_bias_of_convolution(term, value, i) ? stored[value]
+                                                                               : GO_F32);
     }
     for (int r = 0; r < term->order.count; r++) {
         const go_id value = term->order.at[r];
@@ -46,6 +77,7 @@ const go_dtype *go_encodings_find(go_arena *arena, const go_term *term, go_dtype
     const go_graph *graph = term->egraph->graph;
     const int count = term->egraph->nodes.count;
     const go_dtype *declared = declared_encodings(arena, term->egraph);
+    const bool *is_feature_map = operand_encoding ? feature_maps(arena, term) : NULL;
     go_dtype *accepted = GO_NEW(arena, go_dtype, count), *stored = GO_NEW(arena, go_dtype, count);
     for (go_id id = 0; id < count; id++) {
         const go_node *node = go_node_of(graph, id);
@@ -57,7 +89,9 @@ const go_dtype *go_encodings_find(go_arena *arena, const go_term *term, go_dtype
         if (node->constant)
             continue;
         if (node->type.dtype == GO_F32 && node->op != GO_OP_INPUT && !term->is_output[value])
-            stored[value] = go_dtype_is_half(declared[value]) ? declared[value] : accepted[value];
+            stored[value] = go_dtype_is_half(declared[value])         ? declared[value]
+                            : is_feature_map && is_feature_map[value] ? operand_encoding
+                                                                      : accepted[value];
         const go_dtype accepts = go_only_moves(node) ? stored[value]
                                  : go_is_contraction(node->op) && operand_encoding
                                      ? operand_encoding

@@ -6,7 +6,7 @@
 #include "rewrite/term.h"
 
 /* Indexed by class, or by constant node. Unless `operand_encoding` is GO_NO_DTYPE, a value that
- * only contractions read is stored in that type. */
+ * only contractions read is stored in that type, and so are the feature maps of convolutions. */
 const go_dtype *go_encodings_find(go_arena *arena, const go_term *term, go_dtype operand_encoding);
 
 #endif
