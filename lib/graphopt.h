@@ -304,7 +304,7 @@ double graphopt_session_predicted_ms(const graphopt_session *session);
 
 /* A run on a GPU, where every input and every output is given, in device memory of the primary
  * context. It is queued on `stream`, a CUstream or NULL, and may still be going on return. A model
- * that runs in stages fails with GRAPHOPT_ERR_UNSUPPORTED. */
+ * that runs in stages, or a stream that is capturing, fails with GRAPHOPT_ERR_UNSUPPORTED. */
 graphopt_status graphopt_session_enqueue(graphopt_session *session, const graphopt_tensor *inputs,
                                          int n_inputs, const graphopt_tensor *outputs,
                                          int n_outputs, void *stream);
