@@ -130,7 +130,7 @@ const option option_table[] = {
     { "--max-error", "P%", OPTION_PERCENT, AT(max_error), BENCH, "Limits",
       "Fail a row whose prediction is this far out" },
     { "--tolerance", "X", OPTION_NUMBER, AT(tolerance), CHECK, "Limits",
-      "As a share of an output's range (default: 2e-4)" },
+      "As a share of an output's range (default: 2e-4, more for halves)" },
 
     { "-o", "FILE", OPTION_TEXT, AT(output), PLAN | CALIBRATE, "Output",
       "Write the optimised ONNX model, or the profile" },
