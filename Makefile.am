@@ -41,7 +41,6 @@ include lib/plan/Makefile.inc
 include lib/cost/Makefile.inc
 include lib/rewrite/Makefile.inc
 include lib/backends/cpu/Makefile.inc
-include lib/backends/cpu/calibrate/Makefile.inc
 include lib/backends/cuda/Makefile.inc
 include lib/session/Makefile.inc
 include lib/report/Makefile.inc

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "backends/cpu/cpu.h"
-#include "backends/cpu/packed_file.h"
+#include "backends/cpu/runtime/packed_file.h"
 
 static const char *packed_path(go_arena *arena, const char *path)
 {

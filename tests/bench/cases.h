@@ -2,7 +2,7 @@
 #ifndef GO_TESTS_BENCH_CASES_H
 #define GO_TESTS_BENCH_CASES_H
 
-#include "backends/cpu/body.h"
+#include "backends/cpu/runtime/body.h"
 
 typedef struct go_bench_case {
     const char *name;

@@ -11,9 +11,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "backends/cpu/body.h"
 #include "backends/cpu/calibrate/stress.h"
-#include "backends/cpu/machine.h"
+#include "backends/cpu/cpu.h"
+#include "backends/cpu/runtime/body.h"
+#include "backends/cpu/runtime/executor.h"
 #include "base/clock.h"
 #include "bench/cases.h"
 #include "cost/fit.h"

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "backends/cpu/isa.h"
+#include "backends/cpu/simd/isa.h"
 #include "support/folder.h"
 #include "support/model_text.h"
 

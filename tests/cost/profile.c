@@ -2,7 +2,8 @@
 #include <math.h>
 #include <utime.h>
 
-#include "backends/cpu/machine.h"
+#include "backends/cpu/cpu.h"
+#include "backends/cpu/runtime/executor.h"
 #include "base/file.h"
 #include "session/target.h"
 #include "support/folder.h"

@@ -2,7 +2,7 @@
 #ifndef GO_TESTS_CUDA_CASES_H
 #define GO_TESTS_CUDA_CASES_H
 
-#include "backends/cpu/body.h"
+#include "backends/cpu/runtime/body.h"
 #include "backends/cuda/family.h"
 #include "plan/backend.h"
 

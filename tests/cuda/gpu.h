@@ -5,7 +5,7 @@
 #ifndef GO_TESTS_GPU_H
 #define GO_TESTS_GPU_H
 
-#include "backends/cpu/body.h"
+#include "backends/cpu/runtime/body.h"
 #include "backends/cuda/cuda.h"
 #include "cuda/doubles/double.h"
 #include "support/test.h"

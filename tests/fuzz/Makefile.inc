@@ -45,7 +45,7 @@ fuzz/neon/%.o: %.c
 # Unrolled and instrumented, one file of vector kernels takes clang minutes.
 $(foreach isa,$(FUZZ_ISAS:%=fuzz/%) fuzz,$(cpu_isa_sources:%.c=$(isa)/%.o)): FUZZ_FLAGS += -O0
 
-fuzz/lib/backends/cpu/packed_file.o: lib/backends/cpu/sources.inc
+fuzz/lib/backends/cpu/runtime/packed_file.o: lib/backends/cpu/sources.inc
 fuzz/plan: fuzz/tests/fuzz/plan.o $(FUZZ_OBJECTS) $(FUZZ_PLAN_OBJECTS)
 	$(AM_V_CCLD)$(FUZZ_CC) $(FUZZ_FLAGS) -o $@ $^ $(DEPENDENCY_LIBS) $(LIBS)
 

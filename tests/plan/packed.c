@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "api/handle.h"
-#include "backends/cpu/isa.h"
+#include "backends/cpu/simd/isa.h"
 #include "plan/summed.h"
 #include "support/api.h"
 #include "support/folder.h"

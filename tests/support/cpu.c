@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-#include "backends/cpu/machine.h"
+#include "backends/cpu/cpu.h"
+#include "backends/cpu/runtime/executor.h"
 
 typedef struct offers {
     go_arena *arena;

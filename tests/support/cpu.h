@@ -1,9 +1,9 @@
-/* Checking CPU kernels against the reference. Build the body with backends/cpu/body.h. */
+/* Checking CPU kernels against the reference. Build the body with backends/cpu/runtime/body.h. */
 #ifndef GO_TESTS_CPU_H
 #define GO_TESTS_CPU_H
 
-#include "backends/cpu/body.h"
-#include "backends/cpu/isa.h"
+#include "backends/cpu/runtime/body.h"
+#include "backends/cpu/simd/isa.h"
 #include "support/test.h"
 
 /* Runs every offer for the body, on each instruction set that this processor has, with one thread

@@ -1,14 +1,19 @@
 /* The CPU backend's table, and its families. */
-#include "backends/cpu/contract/families.h"
-#include "backends/cpu/lower.h"
-#include "backends/cpu/machine.h"
-#include "backends/cpu/weights.h"
+#include "backends/cpu/cpu.h"
+#include "backends/cpu/gemm/direct.h"
+#include "backends/cpu/program/lower.h"
+#include "backends/cpu/runtime/executor.h"
+#include "backends/cpu/runtime/weights.h"
 
 extern const go_cpu_family go_cpu_general_family;
 extern const go_cpu_family go_cpu_copy_family;
 extern const go_cpu_family go_cpu_map_family;
 extern const go_cpu_family go_cpu_window_family;
 extern const go_cpu_family go_cpu_indexed_family;
+extern const go_cpu_family go_cpu_winograd_family;
+extern const go_cpu_family go_cpu_transposed_family;
+extern const go_cpu_family go_cpu_chain_family;
+extern const go_cpu_family go_cpu_line_family;
 
 /* New families go at the end. They are asked from last to first, so that the general one knows
  * whether it is needed. */

@@ -1,9 +1,9 @@
 /* Copies of any element type between any two accesses. */
 #include <stdlib.h>
 
-#include "backends/cpu/body.h"
-#include "backends/cpu/lower.h"
-#include "backends/cpu/strided.h"
+#include "backends/cpu/program/lower.h"
+#include "backends/cpu/program/strided.h"
+#include "backends/cpu/runtime/body.h"
 
 enum {
     PARAM_TASKS,

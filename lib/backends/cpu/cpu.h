@@ -2,23 +2,13 @@
 #ifndef GO_CPU_CPU_H
 #define GO_CPU_CPU_H
 
-#include "backends/cpu/isa.h"
+#include "backends/cpu/cost/machine.h"
+#include "backends/cpu/runtime/system.h"
 #include "base/text.h"
 #include "cost/profile.h"
 #include "plan/backend.h"
 
-/* Raise it when a change to the kernels or their prices makes old profiles wrong. */
-#define GO_CPU_KERNEL_VERSION 1
-
-#define GO_CPU_MAX_THREADS 1024
-
 extern const go_backend go_cpu_backend;
-
-/* The physical cores that this process may use: go_allowed_processors(), cut to its cgroup's quota.
- */
-int go_cpu_default_threads(void);
-
-go_short_text go_cpu_processor(void); /* This processor's name. */
 
 /* A target that prices kernels from `profile`, which it borrows, and runs them with
  * go_isa_chosen(). A NULL profile means go_cpu_estimate() of that set. 0 threads means the

@@ -1,7 +1,7 @@
 /* The slow path: any one stage that no other family takes, run by the reference primitives. */
-#include "backends/cpu/body.h"
-#include "backends/cpu/float_mode.h"
-#include "backends/cpu/lower.h"
+#include "backends/cpu/program/lower.h"
+#include "backends/cpu/runtime/body.h"
+#include "backends/cpu/simd/float_mode.h"
 
 static void offer(const go_cpu_query *query, const go_kernel *body)
 {

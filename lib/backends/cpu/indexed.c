@@ -4,9 +4,9 @@
  * element. So the taps of an interpolation, or several embeddings, are summed tile by tile. */
 #include <stdlib.h>
 
-#include "backends/cpu/body.h"
 #include "backends/cpu/lookup.h"
-#include "backends/cpu/lower.h"
+#include "backends/cpu/program/lower.h"
+#include "backends/cpu/runtime/body.h"
 
 enum { PARAM_TASKS, TILE_FLOATS = 3072 };
 

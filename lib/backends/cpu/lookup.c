@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cpu/lower.h"
+#include "backends/cpu/program/lower.h"
 
 bool go_cpu_looks_up(const go_stage *stage)
 {

@@ -2,7 +2,7 @@
 #ifndef GO_CPU_LOOKUP_H
 #define GO_CPU_LOOKUP_H
 
-#include "backends/cpu/strided.h"
+#include "backends/cpu/program/strided.h"
 
 typedef struct go_cpu_lookup {
     const go_stage *stage;

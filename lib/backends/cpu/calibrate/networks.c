@@ -1,6 +1,6 @@
 #include "backends/cpu/calibrate/networks.h"
 
-#include "backends/cpu/body.h"
+#include "backends/cpu/runtime/body.h"
 #include "base/number.h"
 #include "base/text.h"
 

@@ -4,9 +4,10 @@
 
 #include <math.h>
 
-#include "backends/cpu/body.h"
 #include "backends/cpu/calibrate/stress.h"
-#include "backends/cpu/machine.h"
+#include "backends/cpu/cpu.h"
+#include "backends/cpu/runtime/body.h"
+#include "backends/cpu/runtime/executor.h"
 
 /* A plan that is timed step by step, once in each round. */
 typedef struct go_trial {

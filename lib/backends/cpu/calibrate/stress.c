@@ -1,6 +1,6 @@
 #include "backends/cpu/calibrate/stress.h"
 
-#include "backends/cpu/vec.h"
+#include "backends/cpu/simd/vec.h"
 
 #if defined(__x86_64__)
 #define IN_REGISTER "+x"

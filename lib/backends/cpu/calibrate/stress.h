@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "backends/cpu/isa.h"
+#include "backends/cpu/simd/isa.h"
 
 #define GO_STRESS_CHAINS 12
 #define GO_STRESS_PATTERN_FLOATS 1024

@@ -1,0 +1,46 @@
+/* Between profiles and the numbers that prices use. */
+#ifndef GO_CPU_COST_MACHINE_H
+#define GO_CPU_COST_MACHINE_H
+
+#include "backends/cpu/cost/terms.h"
+#include "backends/cpu/simd/isa.h"
+#include "cost/profile.h"
+
+/* Raise it when a change to the kernels or their prices makes old profiles wrong. */
+#define GO_CPU_KERNEL_VERSION 1
+
+typedef enum go_cpu_level { GO_L1, GO_L2, GO_L3, GO_DRAM, GO_N_LEVELS } go_cpu_level;
+
+/* A target's profile in the form that prices use. */
+typedef struct go_cpu_machine {
+    go_isa isa;
+    int lanes, threads;
+    double cache_bytes[GO_DRAM];      /* L1 and L2 are one core's; L3 is what all share. */
+    double bytes_per_ns[GO_N_LEVELS]; /* Read by one thread while all are reading. */
+    double write_cost;                /* Writing a byte, over reading one. */
+    double launch_ns, barrier_ns;     /* Of any kernel; of waking and joining the threads once. */
+    double straggling;                /* How long the last thread goes on alone, in tasks. */
+    double term_ns[GO_N_TERMS];
+    /* Of arithmetic and traffic, the shorter hides behind the longer, but for these shares. */
+    double exposed_weights, exposed_activations;
+    double reread_cost; /* A byte that the arithmetic waits for again, over one that is streamed. */
+    double hidden_cost; /* Moving a byte behind arithmetic, over moving it alone. */
+} go_cpu_machine;
+
+/* A typical machine, whose terms take `cycle_ns` for each cycle of their guess. */
+go_cpu_machine go_cpu_typical_machine(go_isa isa, int threads, double cycle_ns);
+
+/* An estimated profile that holds the machine's numbers. */
+go_profile *go_cpu_profile_of(go_arena *arena, const go_cpu_machine *machine,
+                              const char *processor);
+
+/* Fails if the profile is another backend's or kernel version's, or lacks a measure. */
+go_cpu_machine go_cpu_machine_of(const go_profile *profile, int threads);
+
+/* The first measure that the profile lacks or has no usable value for, or NULL. */
+const char *go_cpu_profile_flaw(const go_profile *profile);
+
+/* Of the names of the measures that a profile must have. */
+uint64_t go_cpu_hash_measures(uint64_t seed);
+
+#endif

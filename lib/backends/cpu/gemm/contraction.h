@@ -1,0 +1,105 @@
+/* The direct algorithm for a matmul or a convolution, a block of rows at a time. */
+#ifndef GO_CPU_GEMM_CONTRACTION_H
+#define GO_CPU_GEMM_CONTRACTION_H
+
+#include "backends/cpu/gemm/finish.h"
+#include "backends/cpu/gemm/product.h"
+
+/* An algorithm's parameters. A block of A stays in L2 while panels of B pass over it, each for
+ * `sum_steps` of the sum at a time. */
+typedef struct go_tiling {
+    int vectors;      /* Across a panel, at most. */
+    int block_rows;   /* At most. */
+    int chunk_panels; /* The most whose sums are unfinished at once. */
+    int sum_steps;
+    go_multiplier multiplier; /* If the product can be made so. */
+    /* If set, a constant B is surveyed for Winograd's algorithm, and the guard has the channels'
+     * sizes for so many pixels. It is no parameter of a plan. */
+    int64_t guard_pixels;
+} go_tiling;
+
+#define GO_TILING_PARAMS 5
+
+/* A tiling as the first parameters of an algorithm that is named after its product. */
+go_algorithm go_tiling_algorithm(const go_stage *stage, const go_product *product,
+                                 go_tiling tiling);
+go_tiling go_tiling_of(const go_algorithm *algorithm);
+
+/* The steps of the sum that suit this machine's L2. */
+int go_sum_steps(const go_cpu_machine *machine, const go_product *product, int vectors);
+
+/* The share of a cycle through `bytes` that misses L2. */
+double go_l2_missed(const go_cpu_machine *machine, double bytes);
+
+/* The part of B that a thread starts on, which nothing has fetched. */
+double go_first_stretch_bytes(const go_cpu_machine *machine, const go_product *product);
+
+/* Adds the micro-kernel's terms for `count` strips of this size, each across all of `panels`. */
+void go_count_strips(go_cpu_work *work, const go_cpu_machine *machine, const go_panels *panels,
+                     double rows, double taps, double steps, double count);
+
+/* The same for `count` blocks of a paired product, each packed by `users` threads. */
+void go_count_paired(go_cpu_work *work, const go_cpu_machine *machine, const go_panels *panels,
+                     const go_pairing *pairing, double rows, double count, double users);
+
+/* Adds all the terms of a stage whose rows are cut into `n_blocks` for each batch, and where each
+ * block, and each B, is made ready by `block_users` and `b_users` threads. No traffic is added. */
+void go_count_contraction(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
+                          const go_product *product, go_tiling tiling, int64_t n_blocks,
+                          double block_users, double b_users);
+
+/* The program that follows the head, if any, which go_count_contraction() leaves out. */
+void go_count_finish(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
+                     uint32_t column_axes, int64_t tile_rows, int64_t tile_columns);
+
+size_t go_contraction_scratch_bytes(const go_stage *stage, const go_product *product,
+                                    go_tiling tiling, go_isa isa);
+
+typedef struct go_contraction go_contraction;
+
+/* It takes what it needs of each thread's scratch from `*scratch_bytes` on. */
+const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *stage,
+                                         go_tiling tiling, size_t *scratch_bytes);
+
+const go_product *go_contraction_product(const go_contraction *contraction);
+
+/* Ready once the weights are packed. NULL unless the product is paired or has `guard_pixels`. */
+const go_guard *go_contraction_guard(const go_contraction *contraction);
+
+/* Panels are numbered on through the groups. */
+int64_t go_contraction_panels(const go_contraction *contraction);
+
+/* Some panels of some rows of one batch. */
+typedef struct go_block {
+    int64_t row, n_rows, panel, end_panel;
+    /* The rows that this thread will likely do once all panels of these are done; perhaps none. */
+    int64_t next_row, next_n_rows;
+    /* In a chain: the address that A's access counts from, and where row `row` goes. */
+    const float *a;
+    go_rows out;
+    go_span ahead; /* What an earlier stage will read next. */
+} go_block;
+
+/* A thread calls this in each launch, before its first block. */
+void go_contraction_begin(const go_contraction *contraction, const go_cpu_worker *worker);
+
+void go_contraction_run(const go_contraction *contraction, const go_block *block,
+                        const go_cpu_worker *worker);
+
+/* Where block `index` starts, of `n_blocks` that are made of whole and nearly equal tiles. */
+static inline int64_t go_block_start(int64_t rows, int64_t tile_rows, int64_t n_blocks,
+                                     int64_t index)
+{
+    const int64_t tiles = go_max(go_ceil_div(rows, tile_rows), n_blocks);
+    const int64_t tile = tiles * index / n_blocks;
+    return rows / tiles * tile + rows % tiles * tile / tiles;
+}
+
+/* The most rows that one of those blocks has. */
+static inline int64_t go_block_most(int64_t rows, int64_t tile_rows, int64_t n_blocks)
+{
+    const int64_t tiles = go_max(go_ceil_div(rows, tile_rows), n_blocks);
+    return go_min(rows, go_ceil_div(tiles, n_blocks) * go_ceil_div(rows, tiles));
+}
+
+#endif

@@ -1,0 +1,151 @@
+#include "backends/cpu/gemm/micro/tile.h"
+
+enum {
+    MOST_ROWS = 9,
+    MOST_VECTORS = GO_PANEL_VECTORS(VEC_REGISTERS),
+    LINE_FLOATS = GO_CACHE_LINE_BYTES / sizeof(float),
+    /* With few registers a step is short, and the loop's own instructions need spreading. */
+    STEPS_PER_FETCH = VEC_REGISTERS >= 32 ? 1 : 2,
+    FETCHES_PER_TURN = VEC_REGISTERS >= 32 ? 1 : 2,
+    STEPS_PER_TURN = STEPS_PER_FETCH * FETCHES_PER_TURN,
+    B_LEAD_BYTES = 1024,
+};
+
+typedef vec tile_sums[MOST_ROWS][MOST_VECTORS];
+
+/* Runs the tiles, all of one height, from `row` up to `end`. */
+typedef void tiles_runner(const go_strip *s, int64_t row, int64_t end, go_fetcher *fetcher);
+
+#define EACH_SUM(r, v)                                                                             \
+    VEC_EACH (r, rows)                                                                             \
+        VEC_EACH (v, vectors)
+
+VEC_INLINE void step(int rows, int vectors, tile_sums sum, const float *const *a, int64_t k,
+                     const float *b)
+{
+    vec weight[MOST_VECTORS];
+    VEC_EACH (v, vectors) {
+        weight[v] = vec_load(b + v * VEC_LANES);
+        /* A wide panel outruns the hardware's own fetching from L2. */
+        if (VEC_LANES == LINE_FLOATS && vectors > 2)
+            __builtin_prefetch((const void *)((uintptr_t)(b + v * VEC_LANES) + B_LEAD_BYTES));
+    }
+    VEC_EACH (r, rows) {
+        const vec x = vec_splat(a[r][k]);
+        VEC_EACH (v, vectors)
+            go_add_product(&sum[r][v], x, weight[v]);
+#ifdef GO_FOR_NEON
+        /* Or every row's value is loaded first, and a sum spills. */
+        if (r % 3 == 2)
+            __asm__ volatile("" ::: "memory");
+#endif
+    }
+}
+
+/* Returns the row of B after the run. */
+VEC_INLINE const float *add_run(int rows, int vectors, tile_sums sum, const float *const *table,
+                                int64_t k, int64_t depth, const float *b, go_fetch *fetch)
+{
+    const float *a[MOST_ROWS];
+    VEC_EACH (r, rows)
+        a[r] = table[r];
+    for (const int64_t end = k + (depth & -STEPS_PER_TURN); k != end; k += STEPS_PER_TURN) {
+        __asm__("" : "+r"(k)); /* One index for all rows, and not a pointer to move for each. */
+        VEC_EACH (i, FETCHES_PER_TURN)
+            go_fetch_into_l2(fetch->at + (uintptr_t)i * fetch->step_bytes);
+        fetch->at += FETCHES_PER_TURN * fetch->step_bytes;
+        VEC_EACH (i, STEPS_PER_TURN) {
+            step(rows, vectors, sum, a, k + i, b);
+            b += vectors * VEC_LANES;
+        }
+    }
+    for (const int64_t end = k + (depth & (STEPS_PER_TURN - 1)); k != end; k++) {
+        __asm__("" : "+r"(k));
+        step(rows, vectors, sum, a, k, b);
+        b += vectors * VEC_LANES;
+    }
+    return b;
+}
+
+VEC_INLINE void start_sums(int rows, int vectors, tile_sums sum, const go_strip *s, int64_t row,
+                           int64_t last_lanes)
+{
+    if (!s->start.at) {
+        EACH_SUM (r, v)
+            sum[r][v] = vec_zero();
+        return;
+    }
+    const float *start = s->start.at + row * s->start.stride;
+    VEC_EACH (r, rows) {
+        VEC_EACH (v, vectors)
+            sum[r][v] = go_load_of_row(start, v, vectors, last_lanes);
+        start = go_row_below(start, s->start.stride);
+    }
+}
+
+VEC_INLINE void tiles(int rows, int vectors, const go_strip *s, int64_t row, int64_t end,
+                      go_fetcher *fetcher)
+{
+    for (; row < end; row += rows) {
+        s = go_afresh(s);
+        if (s->far[0].at || s->far[1].at)
+            go_fetch_far(s, row, rows);
+        go_fetch fetch = go_fetcher_take(fetcher);
+        tile_sums sum;
+        if (__builtin_expect(s->n_columns == (int64_t)vectors * VEC_LANES, 1))
+            start_sums(rows, vectors, sum, s, row, VEC_LANES);
+        else
+            start_sums(rows, vectors, sum, s, row, s->n_columns % VEC_LANES);
+        const float *b = s->b, *const *table = s->a + row;
+        int64_t tap = 0;
+        do {
+            b = add_run(rows, vectors, sum, table, s->offset[tap] + s->shift, s->depth, b, &fetch);
+            s = go_afresh(s);
+            table += s->a_step;
+        } while (++tap != s->taps);
+        /* A copy, which no store can change. */
+        const go_strip ending = {
+            .residual = s->residual, .c = s->c, .low = s->low, .high = s->high
+        };
+        go_store_tile(rows, vectors, sum[0], MOST_VECTORS, &ending, row,
+                      s->n_columns - (int64_t)(vectors - 1) * VEC_LANES);
+    }
+}
+
+// clang-format off
+#define UP_TO_6(X, vectors)                                                                        \
+    X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+#define UP_TO_8(X, vectors) UP_TO_6(X, vectors) X(7, vectors) X(8, vectors)
+#define UP_TO_9(X, vectors) UP_TO_8(X, vectors) X(9, vectors)
+#if VEC_REGISTERS >= 32
+#define TILES(X) UP_TO_9(X, 1) UP_TO_9(X, 2) UP_TO_9(X, 3) UP_TO_6(X, 4)
+#else
+#define TILES(X) UP_TO_8(X, 1) UP_TO_6(X, 2)
+#endif
+// clang-format on
+
+#define DEFINE_TILES(rows, vectors)                                                                \
+    static void tiles_##rows##x##vectors(const go_strip *s, int64_t row, int64_t end,              \
+                                         go_fetcher *fetcher)                                      \
+    {                                                                                              \
+        tiles(rows, vectors, s, row, end, fetcher);                                                \
+    }
+TILES(DEFINE_TILES)
+
+#define LIST_TILES(rows, vectors) [(vectors)-1][(rows)-1] = tiles_##rows##x##vectors,
+static tiles_runner *const runners[MOST_VECTORS][MOST_ROWS] = { TILES(LIST_TILES) };
+
+void GO_ISA_NAME(go_strip_run)(const go_strip *strip, go_ahead *ahead)
+{
+    const uint32_t vectors = (uint32_t)(strip->n_columns + VEC_LANES - 1) / VEC_LANES;
+    const uint32_t n_rows = (uint32_t)strip->n_rows,
+                   most_rows = GO_TILE_ROWS(VEC_REGISTERS, vectors);
+    const uint32_t n_tiles = (n_rows + most_rows - 1) / most_rows, short_rows = n_rows / n_tiles;
+    const uint32_t tall_rows = (n_rows - short_rows * n_tiles) * (short_rows + 1);
+    const int64_t fetches = strip->taps * (strip->depth / STEPS_PER_TURN) * FETCHES_PER_TURN;
+    go_fetcher fetcher = go_fetcher_start(ahead, fetches, n_tiles);
+    if (tall_rows)
+        runners[vectors - 1][short_rows](strip, 0, tall_rows, &fetcher);
+    runners[vectors - 1][short_rows - 1](strip, tall_rows, n_rows, &fetcher);
+    go_fetcher_stop(&fetcher);
+}

@@ -1,0 +1,183 @@
+#include "backends/cpu/program/strided.h"
+
+#include "backends/cpu/simd/vec.h"
+
+static void copy_rows(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
+                      int64_t n_columns)
+{
+    const go_cpu_block a = *from, b = *to;
+    const int64_t tail = n_columns & (VEC_LANES - 1), whole = n_columns - tail;
+    for (int64_t row = 0; row < n_rows; row++) {
+        const float *in = (const float *)a.at + row * a.row_stride;
+        float *out = (float *)b.at + row * b.row_stride;
+        for (int64_t i = 0; i < whole; i += VEC_LANES)
+            vec_store(out + i, vec_load(in + i));
+        if (tail)
+            vec_store_part(out + whole, vec_load_part(in + whole, tail), tail);
+    }
+}
+
+static void fill_rows(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
+                      int64_t n_columns)
+{
+    const go_cpu_block a = *from, b = *to;
+    const int64_t tail = n_columns & (VEC_LANES - 1), whole = n_columns - tail;
+    for (int64_t row = 0; row < n_rows; row++) {
+        float value;
+        memcpy(&value, (const float *)a.at + row * a.row_stride, sizeof value);
+        const vec v = vec_splat(value);
+        float *out = (float *)b.at + row * b.row_stride;
+        for (int64_t i = 0; i < whole; i += VEC_LANES)
+            vec_store(out + i, v);
+        if (tail)
+            vec_store_part(out + whole, v, tail);
+    }
+}
+
+/* Each row of `out` gets `n_stored` floats. */
+VEC_INLINE void transpose_tile(float *out, int64_t out_stride, const float *in, int64_t in_stride,
+                               int64_t n_rows, int64_t n_columns, int64_t n_stored)
+{
+    vec v[VEC_LANES];
+    VEC_UNROLL
+    for (int i = 0; i < VEC_LANES; i++)
+        v[i] = i < n_columns ? vec_load_part(in + i * in_stride, n_rows) : vec_zero();
+    vec_transpose(v);
+    VEC_UNROLL
+    for (int i = 0; i < VEC_LANES; i++)
+        if (i < n_rows)
+            vec_store_part(out + i * out_stride, v[i], n_stored);
+}
+
+/* The rows of `out` are contiguous, and the columns of `in`. */
+static void transpose(float *out, int64_t out_stride, const float *in, int64_t in_stride,
+                      int64_t n_rows, int64_t n_columns)
+{
+    int64_t row = 0;
+    /* Narrow rows with no gaps, such as an image's colours: each store runs on into the next. */
+    if (n_columns < VEC_LANES && out_stride == n_columns)
+        for (; row + 2L * VEC_LANES <= n_rows; row += VEC_LANES)
+            transpose_tile(out + row * out_stride, out_stride, in + row, in_stride, VEC_LANES,
+                           n_columns, VEC_LANES);
+    for (; row < n_rows; row += VEC_LANES)
+        for (int64_t column = 0; column < n_columns; column += VEC_LANES) {
+            float *to = out + row * out_stride + column;
+            const float *from = in + column * in_stride + row;
+            const int64_t width = go_min(n_columns - column, VEC_LANES);
+            if (row + VEC_LANES <= n_rows && width == VEC_LANES)
+                transpose_tile(to, out_stride, from, in_stride, VEC_LANES, VEC_LANES, VEC_LANES);
+            else
+                transpose_tile(to, out_stride, from, in_stride, go_min(n_rows - row, VEC_LANES),
+                               width, width);
+        }
+}
+
+VEC_INLINE void copy_items(go_cpu_block to, go_cpu_block from, int64_t n_rows, int64_t n_columns,
+                           int64_t item_bytes)
+{
+    for (int64_t row = 0; row < n_rows; row++) {
+        char *out = (char *)to.at + row * to.row_stride * item_bytes;
+        const char *in = (const char *)from.at + row * from.row_stride * item_bytes;
+        if (to.column_stride == 1 && from.column_stride == 1)
+            memcpy(out, in, (size_t)(n_columns * item_bytes));
+        else
+            for (int64_t i = 0; i < n_columns; i++)
+                memcpy(out + i * to.column_stride * item_bytes,
+                       in + i * from.column_stride * item_bytes, (size_t)item_bytes);
+    }
+}
+
+static go_cpu_block turned(const go_cpu_block *block)
+{
+    return (go_cpu_block){ block->at, block->column_stride, block->row_stride };
+}
+
+static void copy(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
+                 int64_t n_columns, size_t item_bytes)
+{
+    if (n_rows > 1 && (n_columns == 1 || (to->row_stride == 1 && to->column_stride > 1))) {
+        const go_cpu_block turned_to = turned(to), turned_from = turned(from);
+        copy(&turned_to, &turned_from, n_columns, n_rows, item_bytes);
+        return;
+    }
+    const bool in_vectors = item_bytes == sizeof(float) && to->column_stride == 1;
+    if (in_vectors && from->column_stride == 1)
+        copy_rows(to, from, n_rows, n_columns);
+    else if (in_vectors && from->column_stride == 0)
+        fill_rows(to, from, n_rows, n_columns);
+    else if (in_vectors && from->row_stride == 1 && n_rows > 2 && n_columns > 2)
+        transpose(to->at, to->row_stride, from->at, from->column_stride, n_rows, n_columns);
+    else if (item_bytes == 1)
+        copy_items(*to, *from, n_rows, n_columns, 1);
+    else if (item_bytes == 2)
+        copy_items(*to, *from, n_rows, n_columns, 2);
+    else if (item_bytes == 4)
+        copy_items(*to, *from, n_rows, n_columns, 4);
+    else
+        copy_items(*to, *from, n_rows, n_columns, 8);
+}
+
+#define CONVERT(to_type, from_type)                                                                \
+    for (int64_t row = 0; row < n_rows; row++)                                                     \
+        for (int64_t i = 0; i < n_columns; i++)                                                    \
+    ((to_type *)b.at)[row * b.row_stride + i * b.column_stride] =                                  \
+        (to_type)((const from_type *)a.at)[row * a.row_stride + i * a.column_stride]
+
+#define INTEGER_TYPES(X)                                                                           \
+    X(GO_I8, int8_t)                                                                               \
+    X(GO_U16, uint16_t)                                                                            \
+    X(GO_I16, int16_t) X(GO_U32, uint32_t) X(GO_I32, int32_t) X(GO_U64, uint64_t) X(GO_I64, int64_t)
+
+/* Masks and images are large enough to deserve vectors. */
+static void bytes_to_floats(go_cpu_block to, go_cpu_block from, int64_t n_rows, int64_t n_columns)
+{
+    for (int64_t row = 0; row < n_rows; row++) {
+        const uint8_t *in = (const uint8_t *)from.at + row * from.row_stride;
+        float *out = (float *)to.at + row * to.row_stride;
+        int64_t i = 0;
+        if (from.column_stride == 1 && to.column_stride == 1)
+            for (; i + VEC_LANES <= n_columns; i += VEC_LANES)
+                vec_store(out + i, vec_load_bytes(in + i));
+        for (; i < n_columns; i++)
+            out[i * to.column_stride] = in[i * from.column_stride];
+    }
+}
+
+static void to_floats(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
+                      int64_t n_columns, go_dtype dtype)
+{
+    const go_cpu_block a = *from, b = *to;
+    switch (dtype) {
+#define FROM_INTEGER(name, type)                                                                   \
+    case name:                                                                                     \
+        CONVERT(float, type);                                                                      \
+        break;
+        INTEGER_TYPES(FROM_INTEGER)
+    case GO_F32:
+        copy(to, from, n_rows, n_columns, sizeof(float));
+        break;
+    default:
+        bytes_to_floats(b, a, n_rows, n_columns);
+    }
+}
+
+/* A program's integers come from bools, so they are in range. */
+static void from_floats(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
+                        int64_t n_columns, go_dtype dtype)
+{
+    const go_cpu_block a = *from, b = *to;
+    switch (dtype) {
+#define TO_INTEGER(name, type)                                                                     \
+    case name:                                                                                     \
+        CONVERT(type, float);                                                                      \
+        break;
+        INTEGER_TYPES(TO_INTEGER)
+    case GO_F32:
+        copy(to, from, n_rows, n_columns, sizeof(float));
+        break;
+    default:
+        CONVERT(uint8_t, float);
+    }
+}
+
+const go_cpu_mover GO_ISA_NAME(go_cpu_mover) = { copy, to_floats, from_floats };

@@ -1,0 +1,223 @@
+#include "backends/cpu/runtime/executor.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#include "backends/cpu/runtime/threads.h"
+#include "backends/cpu/runtime/weights.h"
+#include "backends/cpu/simd/float_mode.h"
+#include "base/clock.h"
+
+enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
+
+typedef struct launch {
+    const go_cpu_family *family;
+    const void *prepared;
+    go_float_mode mode;
+} launch;
+
+/* A runner's memory holds the activations, the shared scratch, each thread's scratch and slots, and
+ * the buffers' addresses, in that order. */
+struct go_executable {
+    const go_plan *plan;
+    launch *launches;
+    const void **plain;
+    go_mappings files;
+    size_t shared_at, threads_at, bases_at, size_bytes;
+    size_t scratch_bytes, thread_bytes; /* Of one thread: without its slots, and with them. */
+};
+
+struct go_runner {
+    go_cpu_pool *pool;
+    int threads;
+    go_arena *block; /* Holds `memory`, and is replaced when that grows. */
+    char *memory;
+    size_t size_bytes;
+};
+
+void go_cpu_use_plain(go_cpu_setup *setup, const go_operand *operand)
+{
+    const int buffer = operand->buffer;
+    if (buffer >= 0 && setup->plan->buffers.at[buffer].kind == GO_BUFFER_CONSTANT &&
+        !setup->plain[buffer])
+        setup->plain[buffer] = go_cpu_load_plain(setup->loader, buffer);
+}
+
+/* Subnormal numbers are flushed only where they would come in bulk: from sums of products, and from
+ * the tails of exponentials. */
+static go_float_mode mode_of(const go_kernel *kernel)
+{
+    go_float_mode mode = GO_FLOAT_EXACT;
+    for (int s = 0; s < kernel->n_stages; s++) {
+        const go_stage *stage = kernel->stage[s];
+        if (stage->anchor == GO_OP_MATMUL || stage->anchor == GO_OP_CONV ||
+            stage->anchor == GO_OP_CONV_TRANSPOSE)
+            return GO_FLOAT_FLUSH_ALL;
+        for (int i = 0; i < stage->n_instrs; i++) {
+            const go_op op = stage->instr[i].op;
+            if (op == GO_OP_EXP || op == GO_OP_SIGMOID || op == GO_OP_TANH || op == GO_OP_ERF ||
+                op == GO_OP_SOFTPLUS)
+                mode = GO_FLOAT_FLUSH_RESULTS;
+        }
+    }
+    return mode;
+}
+
+static launch prepare(go_cpu_setup *setup, const go_kernel *kernel)
+{
+    const int id = kernel->algorithm[0].id;
+    GO_REQUIRE(id >= 0 && id < go_cpu_n_families, "the plan has a kernel that is not for the CPU");
+    return (launch){ go_cpu_families[id], go_cpu_families[id]->prepare(setup, kernel),
+                     mode_of(kernel) };
+}
+
+/* Where `count` parts of `size_bytes` end, if they start at `at` and fill whole pages. */
+static size_t after(size_t at, size_t size_bytes, int count)
+{
+    const int64_t pages = go_ceil_div(go_checked_mul((int64_t)size_bytes, count), PAGE_BYTES);
+    return (size_t)go_checked_add((int64_t)at, go_checked_mul(pages, PAGE_BYTES));
+}
+
+go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go_plan *plan,
+                              go_weights *weights)
+{
+    const go_cpu_state *state = go_cpu_state_of(target);
+    go_executable *made = GO_NEW(arena, go_executable, 1);
+    made->plan = plan;
+    made->launches = GO_NEW(arena, launch, plan->steps.count);
+    made->plain = GO_NEW(arena, const void *, plan->buffers.count);
+
+    go_arena *temporary = go_arena_new();
+    go_cpu_setup setup = { .arena = arena,
+                           .machine = &state->machine,
+                           .isa = state->isa,
+                           .lanes = go_isas[state->isa].lanes,
+                           .threads = target->threads,
+                           .plan = plan,
+                           .loader = go_cpu_loader_open(temporary, weights, plan),
+                           .plain = made->plain };
+    for (int i = 0; i < plan->steps.count; i++)
+        made->launches[i] = prepare(&setup, &plan->steps.at[i].kernel);
+    go_cpu_loader_finish(setup.loader);
+    made->files = go_cpu_loader_files(arena, setup.loader);
+    go_arena_free(temporary);
+
+    made->scratch_bytes = after(0, setup.thread_bytes, 1);
+    made->thread_bytes = after(made->scratch_bytes, setup.slot_bytes, 1);
+    made->shared_at = after(0, plan->arena_bytes, 1);
+    made->threads_at = after(made->shared_at, setup.shared_bytes, 1);
+    made->bases_at = after(made->threads_at, made->thread_bytes, target->threads);
+    made->size_bytes = after(made->bases_at, sizeof(void *), plan->buffers.count + 1);
+    return made;
+}
+
+static void release_block(void *object)
+{
+    go_runner *runner = object;
+    if (runner->block)
+        go_arena_free(runner->block);
+    runner->block = NULL;
+    runner->size_bytes = 0;
+}
+
+go_runner *go_cpu_new_runner(go_arena *arena, const go_target *target, const go_lent_threads *lent)
+{
+    go_runner *runner = GO_NEW(arena, go_runner, 1);
+    runner->threads = target->threads;
+    go_arena_defer(arena, release_block, runner);
+    runner->pool = go_cpu_pool_new(arena, target->threads, lent);
+    return runner;
+}
+
+const go_cpu_worker *go_cpu_caller(go_runner *runner)
+{
+    return go_cpu_pool_worker(runner->pool, 0);
+}
+
+void *go_cpu_huge_memory(go_arena *arena, size_t size_bytes)
+{
+    const size_t unit = size_bytes >= HUGE_PAGE_BYTES / 2 ? HUGE_PAGE_BYTES : PAGE_BYTES;
+    size_bytes += -size_bytes % unit;
+    char *memory = go_alloc_data(arena, size_bytes + unit);
+    memory += -(uintptr_t)memory % unit;
+#ifdef MADV_HUGEPAGE
+    if (unit == HUGE_PAGE_BYTES)
+        madvise(memory, size_bytes, MADV_HUGEPAGE); /* Only advice: small pages work too. */
+#endif
+    return memory;
+}
+
+static void grow(go_runner *runner, size_t size_bytes)
+{
+    release_block(runner);
+    go_arena *block = go_arena_new();
+    runner->memory = go_cpu_huge_memory(block, size_bytes);
+    go_arena_give(block, NULL);
+    runner->block = block;
+    runner->size_bytes = size_bytes;
+}
+
+static void bind_memory(go_runner *runner, const go_executable *executable,
+                        const void *const *inputs, void *const *outputs)
+{
+    char *memory = runner->memory;
+    void **base = (void **)(memory + executable->bases_at);
+    for (int i = 0; i < executable->plan->buffers.count; i++) {
+        const go_buffer *buffer = &executable->plan->buffers.at[i];
+        if (buffer->kind == GO_BUFFER_ARENA)
+            base[i] = memory + buffer->offset_bytes;
+        else if (buffer->kind == GO_BUFFER_OUTPUT)
+            base[i] = outputs[buffer->index];
+        else
+            base[i] = (void *)(buffer->kind == GO_BUFFER_INPUT ? inputs[buffer->index]
+                                                               : executable->plain[i]);
+    }
+    for (int i = 0; i < runner->threads; i++) {
+        go_cpu_worker *worker = go_cpu_pool_worker(runner->pool, i);
+        char *own = memory + executable->threads_at + (size_t)i * executable->thread_bytes;
+        worker->base = base;
+        worker->shared = memory + executable->shared_at;
+        worker->scratch = own;
+        worker->slots = (float *)(own + executable->scratch_bytes);
+    }
+}
+
+static void run_launches(const go_cpu_worker *caller, const launch *launches, int first, int end,
+                         double *step_ns)
+{
+    for (int i = first; i < end; i++) {
+        go_poll();
+        const double start_ns = step_ns ? go_now_ns() : 0;
+        go_float_mode_set(launches[i].mode);
+        launches[i].family->run(launches[i].prepared, caller);
+        if (step_ns)
+            step_ns[i] = go_now_ns() - start_ns;
+    }
+}
+
+void go_cpu_run_steps(go_runner *runner, const go_executable *executable, const void *const *inputs,
+                      void *const *outputs, int first, int end, double *step_ns)
+{
+    if (executable->size_bytes > runner->size_bytes)
+        grow(runner, executable->size_bytes);
+    bind_memory(runner, executable, inputs, outputs);
+    const go_float_mode callers_mode = go_float_mode_get();
+    go_frame frame;
+    GO_TRY (&frame, NULL)
+        run_launches(go_cpu_caller(runner), executable->launches, first, end, step_ns);
+    go_float_mode_set(callers_mode);
+    const graphopt_status status = go_leave(&frame);
+    if (status != GRAPHOPT_OK)
+        go_fail(status, "%s", go_last_error());
+}
+
+void go_cpu_read_arena(go_runner *runner, size_t offset_bytes, size_t size_bytes, void *to)
+{
+    if (size_bytes)
+        memcpy(to, runner->memory + offset_bytes, size_bytes);
+}
+
+go_mappings go_cpu_files_of(const go_executable *executable)
+{
+    return executable->files;
+}

@@ -1,0 +1,33 @@
+/* Making a plan ready, and running it in one block of memory. */
+#ifndef GO_CPU_RUNTIME_EXECUTOR_H
+#define GO_CPU_RUNTIME_EXECUTOR_H
+
+#include "backends/cpu/runtime/family.h"
+
+/* A target's `user`. */
+typedef struct go_cpu_state {
+    go_cpu_machine machine; /* What is priced. */
+    go_isa isa;             /* What is run. */
+    struct go_cpu_packed_file *packed_file;
+} go_cpu_state;
+
+static inline go_cpu_state *go_cpu_state_of(const go_target *target)
+{
+    return target->user;
+}
+
+/* Memory that starts on a page; where it is large, in huge pages if the system allows. */
+void *go_cpu_huge_memory(go_arena *arena, size_t size_bytes);
+
+const go_cpu_worker *go_cpu_caller(go_runner *runner);
+
+/* The executor's part of the backend's table. */
+go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go_plan *plan,
+                              go_weights *weights);
+go_runner *go_cpu_new_runner(go_arena *arena, const go_target *target, const go_lent_threads *lent);
+void go_cpu_run_steps(go_runner *runner, const go_executable *executable, const void *const *inputs,
+                      void *const *outputs, int first, int end, double *step_ns);
+void go_cpu_read_arena(go_runner *runner, size_t offset_bytes, size_t size_bytes, void *to);
+go_mappings go_cpu_files_of(const go_executable *executable);
+
+#endif

@@ -1,0 +1,82 @@
+/* A family of CPU kernels: how it offers, prices, prepares and runs them. backend.c lists them. */
+#ifndef GO_CPU_RUNTIME_FAMILY_H
+#define GO_CPU_RUNTIME_FAMILY_H
+
+#include "backends/cpu/cost/price.h"
+#include "backends/cpu/runtime/system.h"
+
+/* Getting one kernel ready. A plan may come from a file or another machine's profile, so `isa` and
+ * `threads` need not be those that its parameters were chosen for. */
+typedef struct go_cpu_setup {
+    go_arena *arena; /* The executable's. */
+    const go_cpu_machine *machine;
+    go_isa isa;
+    int lanes, threads;
+    const go_plan *plan;
+    struct go_cpu_loader *loader; /* See weights.h. */
+    const void **plain;           /* For each buffer; see go_cpu_use_plain(). */
+    /* prepare() raises these to what a run needs. */
+    size_t thread_bytes, shared_bytes, slot_bytes;
+} go_cpu_setup;
+
+/* Makes sure that a run finds this operand's buffer in `base`. Does nothing but for a constant,
+ * which it computes and keeps row-major. */
+void go_cpu_use_plain(go_cpu_setup *setup, const go_operand *operand);
+
+/* One thread's view of a run. Scratch is aligned to a cache line, and holds anything at first. */
+typedef struct go_cpu_worker {
+    void *const *base; /* The address that each buffer's accesses count from. */
+    void *scratch;     /* thread_bytes, for this thread alone. */
+    void *shared;      /* shared_bytes, for the whole launch. */
+    float *slots;      /* slot_bytes, which fused programs work in. */
+    int thread;
+    struct go_cpu_pool *pool;
+} go_cpu_worker;
+
+/* A task cannot fail, and does not allocate. */
+typedef void go_cpu_task(const void *argument, int64_t index, const go_cpu_worker *worker);
+
+/* Runs tasks 0 up to `n_tasks`, and returns when all are done. Each thread starts on its own
+ * stretch, in order, and then takes from the ends of others'. One task runs on the caller. It
+ * fails if the host cancels. */
+void go_cpu_parallel(const go_cpu_worker *caller, int64_t n_tasks, go_cpu_task *task,
+                     const void *argument);
+
+static inline float *go_cpu_floats(const go_cpu_worker *worker, const go_operand *operand)
+{
+    return (float *)worker->base[operand->buffer] + operand->access.offset;
+}
+
+/* Where piece `index` starts, when `count` things are cut into `n_pieces` of nearly one size. */
+static inline int64_t go_cpu_cut(int64_t count, int64_t n_pieces, int64_t index)
+{
+    return count / n_pieces * index + go_min(index, count % n_pieces);
+}
+
+typedef struct go_body go_body; /* See body.h. */
+
+typedef struct go_cpu_family {
+    /* Calls go_cpu_accept() for each way that it has of running `body`. It sees every body. */
+    void (*offer)(const go_cpu_query *query, const go_kernel *body);
+
+    /* Packs weights and settles all that run() needs. The result never changes, and may point
+     * into the plan. */
+    const void *(*prepare)(go_cpu_setup *setup, const go_kernel *kernel);
+
+    /* Called on the caller's thread, where it may fail. */
+    void (*run)(const void *prepared, const go_cpu_worker *caller);
+
+    /* Builds probe number `index`, or returns false past the last. Calibration times the family's
+     * offers for each, and fits the terms to them. A probe should take 0.05 to 2 ms, and the most
+     * telling come first, since a quick calibration stops early. May be NULL. */
+    bool (*probe)(go_body *body, int index);
+} go_cpu_family;
+
+/* Asks every family about `body`. */
+void go_cpu_offer_all(go_cpu_query query, const go_kernel *body);
+
+/* In the order of their numbers, which plan files hold. */
+extern const go_cpu_family *const go_cpu_families[];
+extern const int go_cpu_n_families;
+
+#endif

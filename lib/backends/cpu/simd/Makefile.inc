@@ -1,0 +1,11 @@
+lib_libinternal_la_SOURCES += \
+	lib/backends/cpu/simd/float_mode.h \
+	lib/backends/cpu/simd/isa.c lib/backends/cpu/simd/isa.h
+
+cpu_isa_sources += \
+	lib/backends/cpu/simd/vec.h \
+	lib/backends/cpu/simd/vec_avx2.h \
+	lib/backends/cpu/simd/vec_avx512.h \
+	lib/backends/cpu/simd/vec_c.h \
+	lib/backends/cpu/simd/vec_math.h \
+	lib/backends/cpu/simd/vec_neon.h

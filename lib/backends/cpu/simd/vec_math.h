@@ -1,0 +1,164 @@
+/* Elementary functions of vectors. All pass NaN on and are right at the infinities. The
+ * polynomials are minimax fits; each comment gives the error that tests/cpu/functions.c holds it
+ * to. Results below the smallest normal number may be 0. */
+#ifndef GO_CPU_SIMD_VEC_MATH_H
+#define GO_CPU_SIMD_VEC_MATH_H
+
+#include <math.h>
+
+#include "backends/cpu/simd/vec.h"
+
+/* Adding it rounds to a whole number, which is then in the low bits of the sum as a float's
+ * exponent field would hold it. */
+#define VEC_ROUNDER (12582912.0F + 127)
+
+VEC_INLINE vec vec_horner(vec x, const float *coefficient, int count)
+{
+    vec sum = vec_splat(coefficient[0]);
+    VEC_UNROLL
+    for (int i = 1; i < count; i++)
+        sum = vec_fma(sum, x, vec_splat(coefficient[i]));
+    return sum;
+}
+
+/* Coefficients run from the highest power down. */
+#define VEC_POLYNOMIAL(x, ...)                                                                     \
+    vec_horner(x, (const float[]){ __VA_ARGS__ }, sizeof((float[]){ __VA_ARGS__ }) / sizeof(float))
+
+VEC_INLINE vec vec_with_sign(vec magnitude, vec sign)
+{
+    return (vec)((ivec)magnitude | ((ivec)sign & 0x80000000U));
+}
+
+/* 2^n for a whole n given with VEC_ROUNDER added. n = -127 gives 0, and 128 infinity. */
+VEC_INLINE vec vec_power_of_two(vec rounded)
+{
+    return (vec)((ivec)rounded << 23);
+}
+
+/* x * 2^n for n from -252 to 254. */
+VEC_INLINE vec vec_scale(vec x, vec rounded)
+{
+#ifdef GO_FOR_AVX512
+    return _mm512_scalef_ps(x, rounded - VEC_ROUNDER);
+#else
+    const ivec twice_biased = (ivec)(rounded + 127.0F), half = twice_biased >> 1;
+    return x * (vec)(half << 23) * (vec)((twice_biased - half) << 23);
+#endif
+}
+
+/* Splits e^x into the result and a power of two, for the functions above. */
+VEC_INLINE vec vec_exp_split(vec x, vec *rounded)
+{
+    *rounded = vec_fma(x, vec_splat(1.44269504F), vec_splat(VEC_ROUNDER));
+    const vec n = *rounded - VEC_ROUNDER;
+    const vec r = vec_fma(n, vec_splat(2.12194440e-4F), vec_fma(n, vec_splat(-0.693359375F), x));
+    return VEC_POLYNOMIAL(r, 0.0082903076F, 0.0418979637F, 0.166676372F, 0.499991506F, 0.999999702F,
+                          1.0F);
+}
+
+/* Relative error 3e-7. */
+VEC_INLINE vec vec_exp(vec x)
+{
+    vec rounded;
+    const vec mantissa = vec_exp_split(vec_clamp(x, vec_splat(-110), vec_splat(90)), &rounded);
+    return vec_scale(mantissa, rounded);
+}
+
+/* 2^x for x from -127, which gives 0, to 127. */
+VEC_INLINE vec vec_two_to(vec x)
+{
+    const vec rounded = x + VEC_ROUNDER;
+    const vec mantissa = VEC_POLYNOMIAL(x - (rounded - VEC_ROUNDER), 0.00132647273F, 0.00967151206F,
+                                        0.0555073358F, 0.240222424F, 0.693147004F, 1.0F);
+    return mantissa * vec_power_of_two(rounded);
+}
+
+/* e^-|x|. */
+VEC_INLINE vec vec_decay(vec x)
+{
+    vec rounded;
+    const vec negative = (vec)((ivec)x | 0x80000000U);
+    const vec mantissa = vec_exp_split(vec_at_least(negative, vec_splat(-88)), &rounded);
+    return mantissa * vec_power_of_two(rounded);
+}
+
+/* 1 + e^x, the divisor in a sigmoid. It is infinite a little early. */
+VEC_INLINE vec vec_one_plus_exp(vec x)
+{
+    vec rounded;
+    const vec mantissa = vec_exp_split(vec_clamp(x, vec_splat(-80), vec_splat(88.7F)), &rounded);
+    return vec_fma(mantissa, vec_power_of_two(rounded), vec_splat(1));
+}
+
+/* Relative error 5e-7. */
+VEC_INLINE vec vec_sigmoid(vec x)
+{
+    return 1.0F / vec_one_plus_exp(-x);
+}
+
+/* Relative error 5e-7. */
+VEC_INLINE vec vec_tanh(vec x)
+{
+    const vec size = vec_abs(x), e = vec_decay(x + x);
+    const vec far = (1.0F - e) * vec_reciprocal(1.0F + e);
+    const vec near = size * VEC_POLYNOMIAL(x * x, -0.00571704702F, 0.020650588F, -0.0537435003F,
+                                           0.133314908F, -0.333332837F, 1.0F);
+    return vec_with_sign(vec_select(vec_lt(size, vec_splat(0.625F)), near, far), x);
+}
+
+/* The chance that a standard normal variable exceeds |x|, as two to the power of a polynomial. */
+VEC_INLINE vec vec_normal_tail(vec x)
+{
+    const vec size = vec_at_most(vec_abs(x), vec_splat(12.98F)); /* Where the power is -127. */
+    const vec power = VEC_POLYNOMIAL(size, 2.38629164e-05F, -0.000689349486F, 0.00782352127F,
+                                     -0.0530276783F, -0.459041506F, -1.15112185F, -1.0F);
+    return vec_two_to(power);
+}
+
+/* (1 + erf(x / sqrt 2)) / 2, the factor in GELU. Absolute error 3e-7. */
+VEC_INLINE vec vec_normal_cdf(vec x)
+{
+    const vec tail = vec_normal_tail(x);
+    return vec_select(vec_lt(x, vec_zero()), tail, 1.0F - tail);
+}
+
+/* Relative error 1e-6. */
+VEC_INLINE vec vec_erf(vec x)
+{
+    const vec size = vec_abs(x);
+    const vec far = vec_fma(vec_normal_tail(x * 1.41421356F), vec_splat(-2), vec_splat(1));
+    const vec near = size * VEC_POLYNOMIAL(x * x, 0.0047197165F, -0.0267580375F, 0.112828359F,
+                                           -0.376126081F, 1.12837911F);
+    return vec_with_sign(vec_select(vec_lt(size, vec_splat(0.5F)), near, far), x);
+}
+
+/* Relative error 3e-7. */
+VEC_INLINE vec vec_log(vec x)
+{
+    const uint32_t root_half = 0x3f3504f3U, two_to_23 = 0x4b000000U;
+    /* A subnormal number is its bits times 2^-149. */
+    const vec_mask subnormal = vec_lt(x, vec_splat(0x1p-126F));
+    const vec normal = vec_select(subnormal, (vec)((ivec)x | two_to_23) - 0x1p23F, x);
+    const ivec shifted = (ivec)normal + (0x3f800000U - root_half);
+    const vec bias = vec_select(subnormal, vec_splat(0x1p23F + 276), vec_splat(0x1p23F + 127));
+    const vec n = (vec)((shifted >> 23) | two_to_23) - bias;
+    const vec m = (vec)((shifted & 0x7fffffU) + root_half) - 1.0F;
+    const vec series = VEC_POLYNOMIAL(m, 0.0897951797F, -0.144268692F, 0.148836821F, -0.165517896F,
+                                      0.199634776F, -0.250025839F, 0.333339334F, -0.499999821F);
+    const vec finite = vec_fma(n, vec_splat(0.693147181F), vec_fma(series, m * m, m));
+    const vec positive = vec_select(vec_lt(x, vec_splat(INFINITY)), finite, x);
+    const vec other = vec_select(vec_eq(x, vec_zero()), vec_splat(-INFINITY), vec_splat(NAN));
+    return vec_select(vec_lt(vec_zero(), x), positive, other);
+}
+
+/* log(1 + e^x). Relative error 1e-6. */
+VEC_INLINE vec vec_softplus(vec x)
+{
+    /* The last term is what rounding took from the sum. */
+    const vec e = vec_decay(x), sum = e + 1.0F;
+    return vec_at_least(x, vec_zero()) +
+           vec_fma(e - (sum - 1.0F), vec_reciprocal(sum), vec_log(sum));
+}
+
+#endif

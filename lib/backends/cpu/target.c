@@ -1,0 +1,55 @@
+/* Targets, and the profiles that suit this machine. */
+#include <stdio.h>
+#include <string.h>
+
+#include "backends/cpu/cpu.h"
+#include "backends/cpu/runtime/executor.h"
+
+#define TYPICAL_CYCLE_NS (1.0 / 3)
+
+static int settled_threads(int threads)
+{
+    if (threads < 0 || threads > GO_CPU_MAX_THREADS)
+        go_fail(GRAPHOPT_ERR_USAGE, "the number of threads is %d; it must be from 1 to %d", threads,
+                GO_CPU_MAX_THREADS);
+    return threads ? threads : go_cpu_default_threads();
+}
+
+go_profile *go_cpu_estimate(go_arena *arena, go_isa isa, int threads)
+{
+    const go_cpu_machine machine =
+        go_cpu_typical_machine(isa, settled_threads(threads), TYPICAL_CYCLE_NS);
+    return go_cpu_profile_of(arena, &machine, "a typical processor");
+}
+
+go_target go_cpu_target(go_arena *arena, const go_profile *profile, int threads)
+{
+    go_cpu_state *state = GO_NEW(arena, go_cpu_state, 1);
+    state->isa = go_isa_chosen();
+    if (!profile)
+        profile = go_cpu_estimate(arena, state->isa, threads);
+    threads = settled_threads(threads ? threads : profile->threads);
+    state->machine = go_cpu_machine_of(profile, threads);
+    return (go_target){ &go_cpu_backend, profile, threads, state };
+}
+
+bool go_cpu_profile_is_current(const go_profile *profile, int threads)
+{
+    return strcmp(profile->backend, "cpu") == 0 && profile->grade != GO_PROFILE_ESTIMATED &&
+           profile->kernel_version == GO_CPU_KERNEL_VERSION &&
+           profile->threads == settled_threads(threads) &&
+           go_isa_named(profile->isa) == go_isa_chosen() &&
+           strcmp(profile->processor, go_cpu_processor().str) == 0 && !go_cpu_profile_flaw(profile);
+}
+
+/* Machines and releases may share a home folder, so the name tells processors and kernels apart. */
+go_short_text go_cpu_profile_file_name(int threads)
+{
+    const go_short_text processor = go_cpu_processor();
+    const uint64_t hash =
+        go_cpu_hash_measures(go_hash(GO_CPU_KERNEL_VERSION, processor.str, strlen(processor.str)));
+    go_short_text name;
+    (void)snprintf(name.str, sizeof name.str, "cpu-%08x-%s-%d.json", (unsigned)hash,
+                   go_isas[go_isa_chosen()].name, settled_threads(threads));
+    return name;
+}

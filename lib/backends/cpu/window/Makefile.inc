@@ -1,0 +1,9 @@
+lib_libinternal_la_SOURCES += \
+	lib/backends/cpu/window/family.c \
+	lib/backends/cpu/window/window.c lib/backends/cpu/window/window.h
+
+cpu_isa_sources += \
+	lib/backends/cpu/window/taps.c lib/backends/cpu/window/taps.h
+
+check_PROGRAMS += \
+	tests/cpu/window

@@ -1,0 +1,433 @@
+/* A band of results is made tile by tile, and each tile a group of channels at a time, by taps.h's
+ * loops. Where those cannot read the input as it lies, a tile's pixels are first copied to a slab.
+ */
+#include "backends/cpu/window/window.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "backends/cpu/program/lower.h"
+#include "backends/cpu/program/strided.h"
+#include "backends/cpu/runtime/weights.h"
+#include "backends/cpu/window/taps.h"
+
+enum {
+    CHANNEL_AXES = 1U << 1,
+    MOST_STRIPS = 4,       /* Across a tile. */
+    SLAB_BYTES = 28 << 10, /* Aimed at, so that it stays in L1. */
+    MOST_SLAB_PIXELS = 1 << 16,
+    SLAB_CHANNELS = 16,
+    GROUP_VECTORS = 4,
+    EPILOGUE_CHANNELS = 64, /* A program gets this many at once. */
+    /* Pixels that lie a multiple of this apart share four sets of L1, or fewer. */
+    CROWDED_STRIDE_FLOATS = 256,
+    SMALL_KERNEL_TAPS = 9
+};
+
+/* One spatial axis. A window of rank 2 has a single plane, and one of rank 1 a single row. */
+typedef struct side {
+    int64_t in, out, kernel, stride, dilation, before, after;
+    int64_t in_stride;
+} side;
+
+typedef struct geometry {
+    side z, y, x;
+    int64_t channels, channel_stride;
+    int64_t tile_rows, tile_pixels; /* The latter is whole strips. */
+    bool staged;                    /* In a slab. */
+} geometry;
+
+struct go_cpu_window {
+    const go_stage *stage;
+    geometry g;
+    int64_t lanes;
+    go_cpu_head head;
+    const go_cpu_program *program; /* What follows the head. */
+    const go_cpu_mover *mover;
+    go_cpu_taps_function *function;
+    const float *weights, *plane_scale, *row_scale, *pixel_scale;
+    int64_t slab_at, results_at; /* In the slots, after the program's. */
+};
+
+static const go_window *window_of(const go_stage *stage)
+{
+    return (const go_window *)stage->attrs.at;
+}
+
+static side side_of(const go_stage *stage, int64_t i)
+{
+    if (i < 0)
+        return (side){ 1, 1, 1, 1, 1 };
+    const go_window *w = window_of(stage);
+    const go_operand *x = &stage->operand[0];
+    return (side){ x->type.dim[2 + i], stage->domain.dim[2 + i],
+                   w->kernel[i],       w->stride[i],
+                   w->dilation[i],     w->pad_before[i],
+                   w->pad_after[i],    go_cpu_innermost(&x->access, 2 + (int)i).stride };
+}
+
+/* The inputs that `count` neighbouring results span. */
+static int64_t reach(const side *s, int64_t count)
+{
+    return (count - 1) * s->stride + (s->kernel - 1) * s->dilation + 1;
+}
+
+static int64_t evenly(int64_t count, int64_t most)
+{
+    return go_ceil_div(count, go_ceil_div(count, most));
+}
+
+static geometry geometry_of(const go_stage *stage)
+{
+    const int64_t rank = window_of(stage)->rank;
+    geometry g = { side_of(stage, rank - 3), side_of(stage, rank - 2), side_of(stage, rank - 1),
+                   stage->domain.dim[1], go_cpu_innermost(&stage->operand[0].access, 1).stride };
+    g.staged = (g.channel_stride != 1 && g.channels > 1) ||
+               (rank < 3 && g.y.kernel * g.x.kernel > SMALL_KERNEL_TAPS && g.x.in_stride &&
+                g.x.in_stride % CROWDED_STRIDE_FLOATS == 0);
+    const int64_t most_strips = g.y.out > 1 ? go_max(MOST_STRIPS / g.x.stride, 1) : 8 * MOST_STRIPS;
+    g.tile_pixels = GO_CPU_STRIP * evenly(go_ceil_div(g.x.out, GO_CPU_STRIP), most_strips);
+    const int64_t rows =
+        SLAB_BYTES / (reach(&g.x, g.tile_pixels) * SLAB_CHANNELS * (int64_t)sizeof(float));
+    const int64_t fitting = (rows - reach(&g.y, 1)) / g.y.stride + 1;
+    g.tile_rows = evenly(g.y.out, go_max(fitting, go_min(g.y.kernel, GO_CPU_STRIP)));
+    return g;
+}
+
+bool go_cpu_window_fits(const go_stage *stage)
+{
+    if (stage->anchor != GO_OP_CONV && stage->anchor != GO_OP_MAX_POOL &&
+        stage->anchor != GO_OP_AVG_POOL)
+        return false;
+    const go_window *w = window_of(stage);
+    const go_operand *x = &stage->operand[0];
+    if (stage->anchor == GO_OP_CONV &&
+        (w->groups != x->type.dim[1] || w->groups != stage->domain.dim[1] ||
+         !stage->operand[1].constant))
+        return false;
+    if (w->rank < 1 || !go_type_count(&stage->domain) || !go_cpu_program_fits(stage))
+        return false;
+    for (int axis = 1; axis < x->access.rank; axis++)
+        if (x->access.first[axis + 1] - x->access.first[axis] > 1)
+            return false;
+    for (int i = 0; i < w->rank; i++)
+        if (go_max(go_max(w->kernel[i], w->stride[i]), w->dilation[i]) > MOST_SLAB_PIXELS)
+            return false;
+    const geometry g = geometry_of(stage);
+    return reach(&g.y, g.tile_rows) <= MOST_SLAB_PIXELS / reach(&g.x, g.tile_pixels) / g.z.kernel;
+}
+
+static go_cpu_head head_of(const go_stage *stage)
+{
+    const go_cpu_head head = go_cpu_head_of(stage, CHANNEL_AXES);
+    return head.residual < 0 ? head : (go_cpu_head){ -1, -1, .low = -INFINITY, .high = INFINITY };
+}
+
+/* For each vector of channels, a vector for each tap. */
+static void pack(const go_cpu_packing *packing, const go_operand *operand, const void *base,
+                 void *packed)
+{
+    const go_access *access = &operand->access;
+    const int64_t lanes = packing->param[0], n_taps = go_cpu_extent(&operand->type, ~1U);
+    memset(packed, 0, packing->size_bytes);
+    for (int64_t tap = 0; tap < n_taps; tap++) {
+        const int64_t tap_at = access->offset + go_access_locate(access, 1, access->rank, tap);
+        for (int64_t c = 0; c < operand->type.dim[0]; c++) {
+            const int64_t at = tap_at + go_cpu_run_at(access, 0, c).offset;
+            memcpy((float *)packed + (c / lanes * n_taps + tap) * lanes + c % lanes,
+                   (const char *)base + at * (int64_t)sizeof(float), sizeof(float));
+        }
+    }
+}
+
+/* For each result along one side, 1 over the taps that count in its average. */
+static const float *scales(go_arena *arena, const side *s, bool count_pad)
+{
+    float *scale = GO_NEW(arena, float, s->out + GO_CPU_STRIP);
+    const int64_t first = count_pad ? -s->before : 0, end = s->in + (count_pad ? s->after : 0);
+    for (int64_t i = 0; i < s->out; i++) {
+        int count = 0;
+        for (int64_t k = 0; k < s->kernel; k++) {
+            const int64_t at = i * s->stride - s->before + k * s->dilation;
+            count += at >= first && at < end;
+        }
+        scale[i] = count ? 1.0F / (float)count : NAN;
+    }
+    return scale;
+}
+
+static void prepare_taps(go_cpu_setup *setup, go_cpu_window *w)
+{
+    const go_stage *stage = w->stage;
+    const geometry *g = &w->g;
+    const go_cpu_tappers *tappers = GO_ISA_PICK(setup->isa, go_cpu_tappers);
+    if (stage->anchor == GO_OP_CONV) {
+        const int64_t floats =
+            go_round_up(g->channels, w->lanes) * g->z.kernel * g->y.kernel * g->x.kernel;
+        const go_cpu_packing packing = { pack, { w->lanes }, (size_t)floats * sizeof(float) };
+        w->weights = go_cpu_load_packed(setup->loader, &stage->operand[1], &packing);
+        w->function = tappers->convolve;
+    } else if (stage->anchor == GO_OP_AVG_POOL) {
+        w->plane_scale = scales(setup->arena, &g->z, window_of(stage)->count_pad);
+        w->row_scale = scales(setup->arena, &g->y, window_of(stage)->count_pad);
+        w->pixel_scale = scales(setup->arena, &g->x, window_of(stage)->count_pad);
+        w->function = tappers->average;
+    } else {
+        w->function = tappers->largest;
+    }
+}
+
+const go_cpu_window *go_cpu_window_new(go_cpu_setup *setup, const go_stage *stage)
+{
+    go_cpu_window *w = GO_NEW(setup->arena, go_cpu_window, 1);
+    *w = (go_cpu_window){ stage, geometry_of(stage), setup->lanes, head_of(stage),
+                          .mover = GO_ISA_PICK(setup->isa, go_cpu_mover) };
+    prepare_taps(setup, w);
+    go_cpu_use_plain(setup, &stage->operand[0]);
+    if (w->head.bias >= 0)
+        go_cpu_use_plain(setup, &stage->operand[w->head.bias]);
+
+    const geometry *g = &w->g;
+    const int64_t others_bytes = (int64_t)setup->slot_bytes;
+    setup->slot_bytes = 0;
+    w->program = go_cpu_program_new(setup, stage, CHANNEL_AXES, w->head.last);
+    w->slab_at = go_round_up((int64_t)(setup->slot_bytes / sizeof(float)), GO_MAX_LANES);
+    const int64_t slab_pixels =
+        g->z.kernel * reach(&g->y, g->tile_rows) * reach(&g->x, g->tile_pixels);
+    w->results_at = w->slab_at + (g->staged ? slab_pixels * SLAB_CHANNELS : 0);
+    const int64_t end = w->results_at + g->tile_rows * g->tile_pixels * EPILOGUE_CHANNELS;
+    setup->slot_bytes = (size_t)go_max(others_bytes, end * (int64_t)sizeof(float));
+    return w;
+}
+
+/* One tile of a band, on its way through the channels. */
+typedef struct tile {
+    int64_t y, x;
+    go_cpu_taps taps;
+    /* The pixels that it reads: the band's first channel of the first, and their strides. */
+    const float *in;
+    int64_t plane_stride, row_stride, pixel_stride, channel_stride;
+} tile;
+
+static void find_input(const go_cpu_window *w, const go_cpu_band *band, const go_cpu_worker *worker,
+                       tile *t)
+{
+    const geometry *g = &w->g;
+    go_cpu_taps *taps = &t->taps;
+    const int64_t top = t->y * g->y.stride - g->y.before, left = t->x * g->x.stride - g->x.before;
+    const int64_t y = go_max(top, 0), x = go_max(left, 0);
+    taps->corner[0] = top - y;
+    taps->corner[1] = left - x;
+    taps->size[0] = go_min(top + reach(&g->y, taps->n_rows), g->y.in) - y;
+    taps->size[1] = go_min(left + reach(&g->x, taps->n_pixels), g->x.in) - x;
+    const int64_t front = band->image % g->z.out * g->z.stride - g->z.before;
+    const int64_t end_plane = go_ceil_div(go_max(g->z.in - front, 0), g->z.dilation);
+    taps->first_plane = go_ceil_div(go_max(-front, 0), g->z.dilation);
+    taps->n_planes = go_min(end_plane, g->z.kernel) - taps->first_plane;
+    if (taps->size[0] <= 0 || taps->size[1] <= 0 || taps->n_planes <= 0) {
+        taps->size[0] = taps->size[1] = 0;
+    } else if (band->in) {
+        t->pixel_stride = band->in_stride;
+        t->row_stride = band->in_stride * g->x.in;
+        t->channel_stride = 1;
+        t->in = band->in + (y - band->in_y) * t->row_stride + x * band->in_stride;
+    } else {
+        const go_operand *operand = &w->stage->operand[0];
+        const int64_t z = front + taps->first_plane * g->z.dilation;
+        t->plane_stride = g->z.dilation * g->z.in_stride;
+        t->pixel_stride = g->x.in_stride;
+        t->row_stride = g->y.in_stride;
+        t->channel_stride = g->channel_stride;
+        t->in = go_cpu_floats(worker, operand) +
+                (go_cpu_run_at(&operand->access, 0, band->image / g->z.out).offset +
+                 z * g->z.in_stride + y * g->y.in_stride + x * g->x.in_stride +
+                 band->channel * g->channel_stride);
+    }
+    taps->in_pixel = g->staged ? SLAB_CHANNELS : t->pixel_stride;
+    taps->in_row = g->staged ? taps->size[1] * SLAB_CHANNELS : t->row_stride;
+    taps->in_plane = g->staged ? taps->size[0] * taps->in_row : t->plane_stride;
+}
+
+static const float *fill_slab(const go_cpu_window *w, const go_cpu_worker *worker, const tile *t,
+                              const float *from)
+{
+    const go_cpu_taps *taps = &t->taps;
+    float *slab = worker->slots + w->slab_at;
+    const int64_t rows_at_once =
+        t->row_stride == taps->size[1] * t->pixel_stride ? taps->size[0] : 1;
+    for (int64_t z = 0; z < taps->n_planes; z++)
+        for (int64_t y = 0; y < taps->size[0]; y += rows_at_once)
+            w->mover->copy(
+                &(go_cpu_block){ slab + z * taps->in_plane + y * taps->in_row, SLAB_CHANNELS, 1 },
+                &(go_cpu_block){ (float *)from + z * t->plane_stride + y * t->row_stride,
+                                 t->pixel_stride, t->channel_stride },
+                rows_at_once * taps->size[1], taps->n_channels, sizeof(float));
+    return slab;
+}
+
+/* The rows that neighbouring results share must stay in L1 for all of a group's channels. */
+static int64_t group_channels(const geometry *g, int64_t lanes)
+{
+    return g->staged ? SLAB_CHANNELS : go_max(GROUP_VECTORS * lanes, 2L * SLAB_CHANNELS);
+}
+
+/* Computes the band's channels from `first` up to `end` into `out`, as far as the head goes. */
+static void run_channels(const go_cpu_window *w, const go_cpu_band *band,
+                         const go_cpu_worker *worker, tile *t, int64_t first, int64_t end,
+                         float *out)
+{
+    go_cpu_taps *taps = &t->taps;
+    const int64_t group = group_channels(&w->g, w->lanes);
+    for (int64_t c = first; c < end; c += group) {
+        const int64_t channel = band->channel + c;
+        taps->n_channels = go_min(end - c, group);
+        taps->out = out + (c - first);
+        if (w->weights)
+            taps->weights =
+                w->weights + channel * taps->all_planes * taps->kernel[0] * taps->kernel[1];
+        if (w->head.bias >= 0)
+            taps->bias = go_cpu_floats(worker, &w->stage->operand[w->head.bias]) + channel;
+        if (taps->size[0]) {
+            const float *in = t->in + c * t->channel_stride;
+            taps->in = w->g.staged ? fill_slab(w, worker, t, in) : in;
+        }
+        w->function(taps);
+    }
+}
+
+static void run_tile(const go_cpu_window *w, const go_cpu_band *band, const go_cpu_worker *worker,
+                     tile *t)
+{
+    go_cpu_taps *taps = &t->taps;
+    const int64_t width = w->g.x.out, pixel = (band->image * w->g.y.out + t->y) * width + t->x;
+    float *out =
+        band->out ? band->out + ((t->y - band->y) * width + t->x) * band->out_stride : NULL;
+    find_input(w, band, worker, t);
+    if (out ? w->head.last == w->stage->n_instrs - 1 : w->head.complete) {
+        taps->out_pixel = out ? band->out_stride : w->head.out_stride;
+        taps->out_row = taps->out_pixel * width;
+        if (!out)
+            out = go_cpu_floats(worker, &w->stage->out) + pixel * taps->out_pixel + band->channel;
+        run_channels(w, band, worker, t, 0, band->n_channels, out);
+        return;
+    }
+    float *results = worker->slots + w->results_at;
+    taps->out_pixel = EPILOGUE_CHANNELS;
+    taps->out_row = taps->out_pixel * taps->n_pixels;
+    const int64_t rows_at_once = taps->n_pixels == width ? taps->n_rows : 1;
+    for (int64_t c = 0; c < band->n_channels; c += EPILOGUE_CHANNELS) {
+        const int64_t end = go_min(c + EPILOGUE_CHANNELS, band->n_channels);
+        run_channels(w, band, worker, t, c, end, results);
+        for (int64_t y = 0; y < taps->n_rows; y += rows_at_once) {
+            const go_cpu_tile piece = { pixel + y * width,
+                                        rows_at_once * taps->n_pixels,
+                                        band->channel + c,
+                                        end - c,
+                                        results + y * taps->out_row,
+                                        EPILOGUE_CHANNELS,
+                                        out ? out + y * width * band->out_stride + c : NULL,
+                                        band->out_stride };
+            go_cpu_program_run(w->program, &piece, worker);
+        }
+    }
+}
+
+void go_cpu_window_run(const go_cpu_window *window, const go_cpu_band *band,
+                       const go_cpu_worker *worker)
+{
+    const geometry *g = &window->g;
+    tile t = { .taps = { { g->y.kernel, g->x.kernel },
+                         { g->y.stride, g->x.stride },
+                         { g->y.dilation, g->x.dilation },
+                         .all_planes = g->z.kernel,
+                         .low = window->head.low,
+                         .high = window->head.high } };
+    const int64_t end = band->y + band->n_rows;
+    for (t.y = band->y; t.y < end; t.y += t.taps.n_rows) {
+        t.taps.n_rows = evenly(end - t.y, g->tile_rows);
+        for (t.x = 0; t.x < g->x.out; t.x += g->tile_pixels) {
+            t.taps.n_pixels = go_min(g->x.out - t.x, g->tile_pixels);
+            if (window->row_scale) {
+                t.taps.plane_scale = window->plane_scale[band->image % g->z.out];
+                t.taps.row_scale = window->row_scale + t.y;
+                t.taps.pixel_scale = window->pixel_scale + t.x;
+            }
+            run_tile(window, band, worker, &t);
+        }
+    }
+}
+
+/* The taps of all the results along one side that lie inside the input. */
+static double taps_inside(const side *s)
+{
+    double count = 0;
+    for (int64_t k = 0; k < s->kernel; k++) {
+        const int64_t at = k * s->dilation - s->before;
+        const int64_t first = go_ceil_div(go_max(-at, 0), s->stride);
+        const int64_t end = go_min(go_ceil_div(go_max(s->in - at, 0), s->stride), s->out);
+        count += (double)go_max(end - first, 0);
+    }
+    return count;
+}
+
+static bool is_unrolled(const go_stage *stage, const side *x)
+{
+#define HAS_FORM(width, step) (x->kernel == (width) && x->stride == (step)) ||
+    return x->dilation == 1 &&
+           (stage->anchor == GO_OP_CONV ? GO_CPU_CONVOLUTION_FORMS(HAS_FORM) false
+                                        : GO_CPU_POOL_FORMS(HAS_FORM) false);
+}
+
+static void count_slabs(go_cpu_work *work, const go_cpu_machine *machine, const geometry *g,
+                        int64_t rows, double tiles)
+{
+    const double slab_rows = tiles * (double)go_min(reach(&g->y, rows), g->y.in);
+    const int64_t width = go_min(reach(&g->x, g->tile_pixels), g->x.in);
+    const double vectors = (double)go_ceil_div(g->channels, machine->lanes);
+    work->count[GO_TERM_STEP] += slab_rows * (double)go_ceil_div(g->channels, SLAB_CHANNELS);
+    if (g->channel_stride == 1)
+        work->count[GO_TERM_SLAB] += slab_rows * (double)width * vectors;
+    else if (g->x.in_stride == 1)
+        work->count[GO_TERM_TRANSPOSE] +=
+            slab_rows * (double)go_round_up(width, machine->lanes) * vectors;
+    else
+        work->count[GO_TERM_SCALAR] += slab_rows * (double)(width * g->channels);
+}
+
+void go_cpu_count_window(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
+                         int64_t band_rows)
+{
+    const geometry g = geometry_of(stage);
+    const go_cpu_head head = head_of(stage);
+    const int64_t rows = evenly(go_min(band_rows, g.y.out), g.tile_rows);
+    const double images = (double)(stage->domain.dim[0] * g.z.out);
+    const double planes = taps_inside(&g.z) / (double)g.z.out;
+    const double tiles =
+        images * (double)(go_ceil_div(g.y.out, rows) * go_ceil_div(g.x.out, g.tile_pixels));
+    const double vectors = (double)go_ceil_div(g.channels, machine->lanes);
+    const double unrolled = g.z.kernel == 1 && is_unrolled(stage, &g.x)
+                                ? floor((double)g.channels / machine->lanes)
+                                : 0;
+    const double strips = images * (double)(g.y.out * go_ceil_div(g.x.out, GO_CPU_STRIP));
+    const double taps = images * planes * taps_inside(&g.y) * taps_inside(&g.x);
+    const double groups = (double)go_ceil_div(g.channels, group_channels(&g, machine->lanes));
+
+    double *count = work->count;
+    count[stage->anchor == GO_OP_MAX_POOL ? GO_TERM_MAXIMUM_TAP : GO_TERM_WINDOW_TAP] +=
+        taps * unrolled;
+    count[GO_TERM_LONE_TAP] += taps * (vectors - unrolled);
+    count[GO_TERM_WINDOW_LOAD] += g.staged
+                                      ? 0
+                                      : tiles *
+                                            (double)(go_min(reach(&g.y, rows), g.y.in) *
+                                                     go_min(reach(&g.x, g.tile_pixels), g.x.in)) *
+                                            vectors;
+    count[GO_TERM_WINDOW_RESULT] += images * (double)(g.y.out * g.x.out) * vectors;
+    count[GO_TERM_WINDOW_STRIP] += groups * (strips + 4 * tiles);
+    if (g.staged)
+        count_slabs(work, machine, &g, rows, planes * tiles);
+    if (!head.complete)
+        go_cpu_count_program(work, machine, stage, CHANNEL_AXES, head.last,
+                             g.tile_pixels >= g.x.out ? rows * g.x.out : g.tile_pixels,
+                             EPILOGUE_CHANNELS);
+}

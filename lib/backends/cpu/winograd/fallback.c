@@ -1,0 +1,46 @@
+#include "backends/cpu/winograd/fallback.h"
+
+enum { BLOCK_ROWS = 72 };
+
+const go_contraction *go_fallback_new(go_cpu_setup *setup, const go_stage *stage,
+                                      const go_product *product, int64_t guard_pixels,
+                                      size_t *scratch_bytes)
+{
+    const int vectors = go_product_most_vectors(product, setup->isa);
+    const go_tiling tiling = { vectors,  (int)go_min(BLOCK_ROWS, product->rows),
+                               1,        go_sum_steps(setup->machine, product, vectors),
+                               GO_PLAIN, guard_pixels };
+    return go_contraction_new(setup, stage, tiling, scratch_bytes);
+}
+
+go_fallback go_fallback_start(const go_contraction *direct, int64_t chunk, int64_t chunks,
+                              const go_cpu_worker *worker)
+{
+    const int64_t panels = go_contraction_panels(direct);
+    return (go_fallback){ direct,
+                          worker,
+                          { .panel = go_share(panels, chunks, chunk),
+                            .end_panel = go_share(panels, chunks, chunk + 1) } };
+}
+
+void go_fallback_add(go_fallback *f, int64_t row, int64_t n_rows)
+{
+    go_block *block = &f->block;
+    for (int64_t some; n_rows > 0; row += some, n_rows -= some) {
+        if (row != block->row + block->n_rows || block->n_rows == BLOCK_ROWS) {
+            go_fallback_flush(f);
+            block->row = row;
+        }
+        some = go_min(n_rows, BLOCK_ROWS - block->n_rows);
+        block->n_rows += some;
+    }
+}
+
+void go_fallback_flush(go_fallback *f)
+{
+    if (f->block.n_rows && f->block.panel < f->block.end_panel) {
+        go_contraction_begin(f->direct, f->worker);
+        go_contraction_run(f->direct, &f->block, f->worker);
+    }
+    f->block.n_rows = 0;
+}

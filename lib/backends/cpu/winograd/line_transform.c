@@ -1,0 +1,85 @@
+/* The transforms of F(9 - r, r), for any r. They interpolate at 0, +-1, +-2, +-1/2 and infinity,
+ * which is the order of the points. */
+#include "backends/cpu/gemm/micro/guard_vec.h"
+#include "backends/cpu/winograd/line.h"
+
+static const float root[] = { 1, 2, 0.5F };
+
+VEC_INLINE vec plus_times(vec x, float factor, vec y)
+{
+    return vec_fma(vec_splat(factor), y, x);
+}
+
+static float input(go_rows pixels, int64_t floats, const float *sizes, go_rows points)
+{
+    vec energy = vec_zero();
+    for (int64_t at = 0; at < floats; at += VEC_LANES) {
+        vec d[GO_LINE_POINTS];
+        VEC_UNROLL
+        for (int i = 0; i < GO_LINE_POINTS; i++)
+            d[i] = vec_load(pixels.at + i * pixels.stride + at);
+        vec squares[2] = { d[0] * d[0], d[1] * d[1] };
+        VEC_UNROLL
+        for (int i = 2; i < GO_LINE_POINTS; i++)
+            squares[i % 2] = vec_fma(d[i], d[i], squares[i % 2]);
+        energy = go_add_energy(energy, squares[0] + squares[1],
+                               at + VEC_LANES <= floats ? vec_load(sizes + at)
+                                                        : vec_load_part(sizes + at, floats - at));
+        float *to = points.at + at;
+        vec_store(to, plus_times(d[6] - d[0], 5.25F, d[2] - d[4]));
+        VEC_UNROLL
+        for (int i = 0; i < 3; i++) {
+            const float p = root[i], others = 5.25F - p * p, product = 1 / (p * p);
+            const vec even = plus_times(plus_times(d[6], -others, d[4]), product, d[2]);
+            const vec odd = plus_times(plus_times(d[5], -others, d[3]), product, d[1]);
+            vec_store(to + (2 * i + 1) * points.stride, plus_times(even, p, odd));
+            vec_store(to + (2 * i + 2) * points.stride, plus_times(even, -p, odd));
+        }
+        vec_store(to + 7 * points.stride, plus_times(d[7] - d[1], 5.25F, d[3] - d[5]));
+    }
+    return vec_sum(energy);
+}
+
+VEC_INLINE void output_vector(go_rows points, const go_line_output *to, int64_t column,
+                              int64_t lanes)
+{
+    const float *m = points.at + column;
+    vec part[2][3]; /* Sums, for the even outputs, and differences. */
+    VEC_UNROLL
+    for (int i = 0; i < 3; i++) {
+        const vec plus = vec_load(m + (2 * i + 1) * points.stride);
+        const vec minus = vec_load(m + (2 * i + 2) * points.stride);
+        part[0][i] = plus + minus;
+        part[1][i] = plus - minus;
+    }
+    const vec bias = to->bias ? vec_load_part(to->bias + column, lanes) : vec_zero();
+    const vec low = vec_splat(to->low), high = vec_splat(to->high);
+    VEC_UNROLL
+    for (int k = 0; k < GO_LINE_POINTS - 1; k++) {
+        if (k >= to->count)
+            break;
+        const float power = (float)(1 << k);
+        vec y = plus_times(plus_times(part[k % 2][0], power, part[k % 2][1]), 1 / power,
+                           part[k % 2][2]);
+        if (k == 0)
+            y += vec_load(m);
+        if (k == to->size - 1)
+            y += vec_load(m + 7 * points.stride);
+        y += bias;
+        if (to->residual.at)
+            y += vec_load_part(to->residual.at + k * to->residual.stride + column, lanes);
+        vec_store_part(to->out.at + k * to->out.stride + column, vec_clamp(y, low, high), lanes);
+    }
+}
+
+static void output(go_rows points, const go_line_output *to)
+{
+    const go_line_output own = *to; /* Which no store can change. */
+    int64_t column = 0;
+    for (; column + VEC_LANES <= own.n_columns; column += VEC_LANES)
+        output_vector(points, &own, column, VEC_LANES);
+    if (column < own.n_columns)
+        output_vector(points, &own, column, own.n_columns % VEC_LANES);
+}
+
+const go_line_transforms GO_ISA_NAME(go_line_transforms) = { input, output };

@@ -1,0 +1,36 @@
+/* 3x3 convolution with a stride of 1 by Winograd's algorithm, from channels-last input.
+ *
+ * A thread transforms a block of tiles into its scratch. Then, for a chunk of panels at a time, it
+ * multiplies at every point and transforms the products back. Tiles that the guard does not pass
+ * are left to the direct algorithm. */
+#ifndef GO_CPU_WINOGRAD_WINOGRAD_H
+#define GO_CPU_WINOGRAD_WINOGRAD_H
+
+#include "backends/cpu/gemm/contraction.h"
+
+/* The algorithm's parameters. */
+typedef struct go_winograd_cut {
+    int size; /* Of a tile's side: 2, 4 or 5. */
+    int vectors, n_blocks, chunk_panels;
+    int spell_steps; /* Of a paired product; 0 for a plain one. */
+} go_winograd_cut;
+
+/* What follows from a cut. */
+typedef struct go_winograd_shape {
+    int64_t points, tiles_y, tiles_x, tiles, tile_rows, block_tiles;
+    go_panels panels;
+    go_pairing pairing;
+    int64_t input_stride;                 /* From one point to the next. */
+    int64_t input_floats, product_floats; /* Of a block; of a block and one panel. */
+    int64_t result_floats;                /* Of a block and one panel, as a program takes them. */
+} go_winograd_shape;
+
+bool go_winograd_fits(const go_stage *stage, go_product *product);
+/* Changes the product to a paired one, if a point's sum is long enough. */
+bool go_winograd_pair(go_product *product, int lanes);
+go_winograd_shape go_winograd_shape_of(const go_product *product, go_winograd_cut cut, go_isa isa);
+
+const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel);
+void go_winograd_run(const void *prepared, const go_cpu_worker *caller);
+
+#endif
