@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "api/objects.h"
-#include "session/export.h"
+#include "export/export.h"
 
 static go_api_tensors describe(go_arena *arena, const go_onnx_values *values)
 {

@@ -24,6 +24,6 @@ lib_libinternal_la_SOURCES += \
 	lib/graph/symbolic.c lib/graph/symbolic.h \
 	lib/graph/type.c lib/graph/type.h
 
-check_PROGRAMS += tests/graph/dim
+check_PROGRAMS += tests/graph/access tests/graph/dim
 check_PROGRAMS += tests/graph/graph
 check_PROGRAMS += tests/graph/reference

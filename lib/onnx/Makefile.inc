@@ -1,8 +1,5 @@
 lib_libinternal_la_SOURCES += \
 	lib/onnx/check.c \
-	lib/onnx/export/form.c lib/onnx/export/form.h \
-	lib/onnx/export/namer.c lib/onnx/export/namer.h \
-	lib/onnx/export/opset.c lib/onnx/export/opset.h \
 	lib/onnx/external.c lib/onnx/external.h \
 	lib/onnx/model.c lib/onnx/model.h \
 	lib/onnx/npy.c lib/onnx/npy.h \
@@ -26,7 +23,6 @@ lib/onnx/onnx.pb-c.c: lib/onnx/onnx.pb-c.h
 # BUILT_SOURCES does nothing for a target that is asked for by name.
 $(lib_libinternal_la_OBJECTS): | lib/onnx/onnx.pb-c.h
 
-check_PROGRAMS += tests/onnx/export tests/onnx/form tests/onnx/model tests/onnx/no_memory \
-	tests/onnx/read tests/onnx/tensor_file
+check_PROGRAMS += tests/onnx/model tests/onnx/no_memory tests/onnx/read tests/onnx/tensor_file
 tests_onnx_no_memory_LDADD = $(API_TEST_LIBS)
 EXTRA_DIST += tests/onnx/bytes.h

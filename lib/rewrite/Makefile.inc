@@ -1,9 +1,16 @@
 lib_libinternal_la_SOURCES += \
-	lib/rewrite/acyclic.c lib/rewrite/acyclic.h \
-	lib/rewrite/egraph.c lib/rewrite/egraph.h \
-	lib/rewrite/eliminate.c lib/rewrite/eliminate.h \
+	lib/rewrite/egraph/egraph.c lib/rewrite/egraph/egraph.h \
+	lib/rewrite/egraph/match.c lib/rewrite/egraph/match.h \
+	lib/rewrite/egraph/pattern.c lib/rewrite/egraph/pattern.h \
+	lib/rewrite/egraph/rule.h \
+	lib/rewrite/egraph/rule_file.c \
+	lib/rewrite/egraph/saturate.c lib/rewrite/egraph/saturate.h \
+	lib/rewrite/egraph/term.c lib/rewrite/egraph/term.h \
+	lib/rewrite/egraph/trial.c lib/rewrite/egraph/trial.h \
 	lib/rewrite/explain.c lib/rewrite/explain.h \
-	lib/rewrite/extract.c lib/rewrite/extract.h \
+	lib/rewrite/extract/acyclic.c lib/rewrite/extract/acyclic.h \
+	lib/rewrite/extract/eliminate.c lib/rewrite/extract/eliminate.h \
+	lib/rewrite/extract/extract.c lib/rewrite/extract/extract.h \
 	lib/rewrite/fusion/chain.c lib/rewrite/fusion/chain.h \
 	lib/rewrite/fusion/encode.c lib/rewrite/fusion/encode.h \
 	lib/rewrite/fusion/layout.c lib/rewrite/fusion/layout.h \
@@ -13,10 +20,6 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/fusion/sketch.c lib/rewrite/fusion/sketch.h \
 	lib/rewrite/fusion/space.c lib/rewrite/fusion/space.h \
 	lib/rewrite/fusion/stage.c lib/rewrite/fusion/stage.h \
-	lib/rewrite/match.c lib/rewrite/match.h \
-	lib/rewrite/pattern.c lib/rewrite/pattern.h \
-	lib/rewrite/rule.h \
-	lib/rewrite/rule_file.c \
 	lib/rewrite/rules/absorb.c \
 	lib/rewrite/rules/algebra.c \
 	lib/rewrite/rules/concat.c \
@@ -28,18 +31,14 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/rules/views.c \
 	lib/rewrite/rules/weights.c \
 	lib/rewrite/rules/whole.c \
-	lib/rewrite/saturate.c lib/rewrite/saturate.h \
 	lib/rewrite/schedule.c \
 	lib/rewrite/search.c lib/rewrite/search.h \
 	lib/rewrite/selection.c lib/rewrite/selection.h \
 	lib/rewrite/show.c \
 	lib/rewrite/state.h \
-	lib/rewrite/term.c lib/rewrite/term.h \
-	lib/rewrite/trial.c lib/rewrite/trial.h \
 	lib/rewrite/wide.c lib/rewrite/wide.h
 
 check_PROGRAMS += \
-	tests/rewrite/access \
 	tests/rewrite/egraph \
 	tests/rewrite/extract \
 	tests/rewrite/fusion \

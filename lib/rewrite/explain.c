@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "rewrite/saturate.h"
+#include "rewrite/egraph/saturate.h"
 #include "rewrite/state.h"
 
 enum { MOST_ALTERNATIVES = 48 }; /* Each takes an extraction. */

@@ -1,7 +1,7 @@
 /* From a selection to a plan that needs nothing of the search. */
 #include "graph/encoding.h"
 #include "plan/memory.h"
-#include "rewrite/saturate.h"
+#include "rewrite/egraph/saturate.h"
 #include "rewrite/selection.h"
 
 typedef struct scheduler {

@@ -1,7 +1,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "rewrite/saturate.h"
+#include "rewrite/egraph/saturate.h"
 #include "rewrite/state.h"
 
 const char *go_fusion_step_name(int index)

@@ -10,7 +10,7 @@ typedef struct go_named_at {
     int source;
 } go_named_at;
 
-typedef struct go_rule go_rule; /* See rewrite/rule.h. */
+typedef struct go_rule go_rule; /* See rewrite/egraph/rule.h. */
 
 /* All zeros is the full search. */
 typedef struct go_search_options {

@@ -2,9 +2,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "rewrite/acyclic.h"
+#include "rewrite/egraph/saturate.h"
 #include "rewrite/explain.h"
-#include "rewrite/saturate.h"
+#include "rewrite/extract/acyclic.h"
 #include "rewrite/state.h"
 
 typedef struct shower {

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "rewrite/acyclic.h"
+#include "rewrite/extract/acyclic.h"
 
 enum { WIDTH_LIMIT = 14, AT_ONCE = 64 };
 

@@ -1,11 +1,6 @@
 lib_libinternal_la_SOURCES += lib/session/call.c lib/session/level.h
 lib_libinternal_la_SOURCES += lib/session/check.c lib/session/check.h
 lib_libinternal_la_SOURCES += lib/session/engine.c lib/session/engine.h
-lib_libinternal_la_SOURCES += lib/session/export.c lib/session/export.h
-lib_libinternal_la_SOURCES += lib/session/export/emit.c lib/session/export/raise.c
-lib_libinternal_la_SOURCES += lib/session/export/lower.c lib/session/export/repeats.c
-lib_libinternal_la_SOURCES += lib/session/export/size.c
-lib_libinternal_la_SOURCES += lib/session/export/ways.c lib/session/export/ways.h
 lib_libinternal_la_SOURCES += lib/session/generation.c lib/session/generation.h
 lib_libinternal_la_SOURCES += lib/session/hostile.c lib/session/hostile.h
 lib_libinternal_la_SOURCES += lib/session/planner.c

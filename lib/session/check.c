@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "graph/evaluate.h"
-#include "rewrite/rule.h"
+#include "rewrite/egraph/rule.h"
 #include "session/level.h"
 
 /* Room for Winograd's rounding, and none for a wrong fusion. */

@@ -17,7 +17,7 @@ fuzz/%.o: %.c | lib/onnx/onnx.pb-c.h
 -include $(wildcard $(FUZZ_OBJECTS:.o=.d))
 
 # An archive, because writing a model needs only some of the search.
-FUZZ_EXPORT_OBJECTS = $(patsubst %.c,fuzz/%.o,$(filter lib/plan/% lib/rewrite/% lib/session/export%, \
+FUZZ_EXPORT_OBJECTS = $(patsubst %.c,fuzz/%.o,$(filter lib/plan/% lib/rewrite/% lib/export/%, \
 	$(filter %.c,$(lib_libinternal_la_SOURCES))))
 -include $(wildcard $(FUZZ_EXPORT_OBJECTS:.o=.d) fuzz/tests/fuzz/*.d)
 fuzz/export.a: $(FUZZ_EXPORT_OBJECTS)

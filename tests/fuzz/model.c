@@ -2,10 +2,10 @@
  */
 #include <stdio.h>
 
+#include "export/export.h"
 #include "fuzz/fuzz.h"
 #include "graph/evaluate.h"
 #include "onnx/import/lower.h"
-#include "session/export.h"
 
 static void parse(go_arena *arena, go_bytes bytes)
 {

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "export/export.h"
 #include "onnx/tensor_file.h"
-#include "session/export.h"
 #include "support/answers.h"
 #include "support/api.h"
 #include "support/folder.h"

@@ -1,6 +1,6 @@
-/* The invariants of rewrite/egraph.h. */
+/* The invariants of rewrite/egraph/egraph.h. */
 #include "base/number.h"
-#include "rewrite/saturate.h"
+#include "rewrite/egraph/saturate.h"
 #include "support/random_graph.h"
 #include "support/test.h"
 

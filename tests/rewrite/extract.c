@@ -1,4 +1,4 @@
-#include "rewrite/extract.h"
+#include "rewrite/extract/extract.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* Fusion, layouts and memory, with a backend that takes any body at a price that is easy to follow:
  * a launch, and the elements that it moves. */
-#include "rewrite/saturate.h"
+#include "rewrite/egraph/saturate.h"
 #include "session/shapes.h"
 #include "support/model_text.h"
 #include "support/test.h"

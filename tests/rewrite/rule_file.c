@@ -1,5 +1,5 @@
 /* Users' rules: reading them, trying them, and searching with them. */
-#include "rewrite/saturate.h"
+#include "rewrite/egraph/saturate.h"
 #include "support/test.h"
 
 static const go_rule *read_rules(go_arena *arena, const char *text, int *count)

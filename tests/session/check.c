@@ -1,7 +1,7 @@
 /* Checking a plan against the reference, and finding what is to blame. */
 #include "session/check.h"
 #include "base/text.h"
-#include "rewrite/rule.h"
+#include "rewrite/egraph/rule.h"
 #include "support/answers.h"
 
 #define NET                                                                                        \

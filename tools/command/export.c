@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "export/export.h"
 #include "report/format.h"
-#include "session/export.h"
 #include "subject.h"
 
 enum { BEFORE, AFTER, SIDES };

@@ -2,7 +2,7 @@
 #include "backends/cpu/cpu.h"
 #include "backends/cuda/cuda.h"
 #include "report/format.h"
-#include "rewrite/rule.h"
+#include "rewrite/egraph/rule.h"
 #include "subject.h"
 
 static void add_rule(json_t *entries, go_grid *grid, const go_rule *rule)

@@ -9,7 +9,7 @@
 #include "report/format.h"
 #include "report/saved.h"
 #include "report/step.h"
-#include "rewrite/rule.h"
+#include "rewrite/egraph/rule.h"
 
 static void add_setting(go_arena *arena, words *list, const char *key, const char *value)
 {

@@ -3,7 +3,7 @@
 #ifndef GO_REWRITE_FUSION_ENCODE_H
 #define GO_REWRITE_FUSION_ENCODE_H
 
-#include "rewrite/term.h"
+#include "rewrite/egraph/term.h"
 
 /* Indexed by class, or by constant node. Unless `operand_encoding` is GO_NO_DTYPE, a value that
  * only contractions read is stored in that type, and so are the feature maps of convolutions. */

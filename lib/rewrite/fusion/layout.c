@@ -1,7 +1,7 @@
 #include "rewrite/fusion/layout.h"
 
+#include "rewrite/egraph/saturate.h"
 #include "rewrite/fusion/encode.h"
-#include "rewrite/saturate.h"
 
 static bool has_window(go_op op)
 {

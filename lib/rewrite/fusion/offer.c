@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "graph/sample.h"
+#include "rewrite/egraph/saturate.h"
 #include "rewrite/fusion/chain.h"
 #include "rewrite/fusion/layout.h"
 #include "rewrite/fusion/stage.h"
-#include "rewrite/saturate.h"
 
 enum { MOST_COMBINATIONS = 16, MOST_READINGS = 2 * GO_N_ORDERS };
 

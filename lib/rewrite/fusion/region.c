@@ -1,6 +1,6 @@
 #include "rewrite/fusion/region.h"
 
-#include "rewrite/saturate.h"
+#include "rewrite/egraph/saturate.h"
 
 bool go_is_anchor(const go_node *node)
 {

@@ -3,8 +3,8 @@
 #ifndef GO_REWRITE_FUSION_REGION_H
 #define GO_REWRITE_FUSION_REGION_H
 
+#include "rewrite/egraph/term.h"
 #include "rewrite/search.h"
-#include "rewrite/term.h"
 
 #define GO_MAX_REGION 64
 

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "rewrite/saturate.h"
+#include "rewrite/egraph/saturate.h"
 
 const char *const go_fusion_step_names[GO_N_FUSION_STEPS] = {
     [GO_STEP_EPILOGUE] = "epilogue",

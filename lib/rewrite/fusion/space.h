@@ -6,7 +6,7 @@
 #ifndef GO_REWRITE_FUSION_SPACE_H
 #define GO_REWRITE_FUSION_SPACE_H
 
-#include "rewrite/extract.h"
+#include "rewrite/extract/extract.h"
 #include "rewrite/fusion/sketch.h"
 
 /* The value lies in the buffer of `owner` in `order`. The owner is the value itself, or a concat

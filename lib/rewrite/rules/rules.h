@@ -2,8 +2,8 @@
 #ifndef GO_REWRITE_RULES_RULES_H
 #define GO_REWRITE_RULES_RULES_H
 
-#include "rewrite/rule.h"
-#include "rewrite/term.h"
+#include "rewrite/egraph/rule.h"
+#include "rewrite/egraph/term.h"
 
 extern const go_rule go_identity_rules[], go_weight_rules[], go_view_rules[], go_algebra_rules[],
     go_concat_rules[], go_narrow_rules[], go_tap_rules[], go_whole_number_rules[],
