@@ -1,6 +1,7 @@
 lib_libinternal_la_SOURCES += \
 	lib/rewrite/egraph/egraph.c lib/rewrite/egraph/egraph.h \
 	lib/rewrite/egraph/match.c lib/rewrite/egraph/match.h \
+	lib/rewrite/egraph/options.c lib/rewrite/egraph/options.h \
 	lib/rewrite/egraph/pattern.c lib/rewrite/egraph/pattern.h \
 	lib/rewrite/egraph/rule.h \
 	lib/rewrite/egraph/rule_file.c \

@@ -3,26 +3,7 @@
 #define GO_REWRITE_SEARCH_H
 
 #include "plan/backend.h"
-
-/* A name, applied at one source node, or with GO_NONE at all. */
-typedef struct go_named_at {
-    const char *name;
-    int source;
-} go_named_at;
-
-typedef struct go_rule go_rule; /* See rewrite/egraph/rule.h. */
-
-/* All zeros is the full search. */
-typedef struct go_search_options {
-    bool plain;                  /* -O0: no rules, and no kernel that spans two source nodes. */
-    bool exact;                  /* Nothing that changes rounding beyond the order of a sum. */
-    const go_named_at *disabled; /* Rules, rule families, fusion steps and algorithms. */
-    int n_disabled;
-    const go_named_at *forced; /* Alternatives, named as go_search_alternatives() names them. */
-    int n_forced;
-    const go_rule *rules; /* Beside the built-in ones. */
-    int n_rules;
-} go_search_options;
+#include "rewrite/egraph/options.h"
 
 typedef struct go_search go_search;
 
@@ -44,9 +25,5 @@ typedef double go_pricer(void *user, const go_kernel *kernel);
 /* The cheapest plan among the same kernels at other prices, or NULL if there is none. That is how
  * tuning finds a plan's closest rivals, and how it extracts with measured times. */
 go_plan *go_search_plan_at(go_arena *arena, const go_search *search, go_pricer *price, void *user);
-
-/* The names that --disable takes besides rules, their families and algorithms. NULL past the last.
- */
-const char *go_fusion_step_name(int index);
 
 #endif

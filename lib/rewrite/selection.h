@@ -3,6 +3,7 @@
 #define GO_REWRITE_SELECTION_H
 
 #include "rewrite/fusion/space.h"
+#include "rewrite/search.h"
 
 typedef struct go_conditions {
     const go_named_at *forced;

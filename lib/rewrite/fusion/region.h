@@ -3,8 +3,9 @@
 #ifndef GO_REWRITE_FUSION_REGION_H
 #define GO_REWRITE_FUSION_REGION_H
 
+#include "plan/backend.h"
+#include "rewrite/egraph/options.h"
 #include "rewrite/egraph/term.h"
-#include "rewrite/search.h"
 
 #define GO_MAX_REGION 64
 
