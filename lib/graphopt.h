@@ -266,7 +266,7 @@ void graphopt_plan_free(graphopt_plan *plan);
 /* ---- Running --------------------------------------------------------------------------------- */
 
 /* An engine holds the packed weights and the compiled plans, which all its sessions share. One made
- * from a model plans for each new set of shapes when it first meets it, and runs in stages where a
+ * from a model plans for each new set of shapes when it first meets it, and runs in parts where a
  * shape depends on data. One made from a plan takes only that plan's shapes. */
 typedef struct graphopt_engine graphopt_engine;
 
@@ -284,7 +284,7 @@ void graphopt_session_free(graphopt_session *session);
 /* Runs the model. A tensor is matched by its name, or, if that is NULL, by its place in the list.
  * Inputs are read where they lie. Each of `outputs`, which may be none, is memory of the right type
  * and shape that overlaps no other tensor, and is written in place; the session keeps the others.
- * Once its shapes have been seen, a run of one stage allocates nothing. After a failure the session
+ * Once its shapes have been seen, a run of one part allocates nothing. After a failure the session
  * can still be used. */
 graphopt_status graphopt_session_run(graphopt_session *session, const graphopt_tensor *inputs,
                                      int n_inputs, const graphopt_tensor *outputs, int n_outputs);
@@ -294,17 +294,17 @@ graphopt_status graphopt_session_prepare(graphopt_session *session, const grapho
                                          int n_inputs);
 
 /* An output of the latest run or preparation, valid until the session's next; NULL past the last,
- * and after a failure. After a preparation it has no data, and if the model runs in stages its
+ * and after a failure. After a preparation it has no data, and if the model runs in parts its
  * rank is -1. With data filled in, a copy of it may be given to the next run. */
 const graphopt_tensor *graphopt_session_output(const graphopt_session *session, int index);
 
 /* The predicted latency of the latest run or preparation; 0 if there is none. It leaves out the
- * bodies of loops, a host's operators, and stages that have not been reached. */
+ * bodies of loops, a host's operators, and parts that have not been reached. */
 double graphopt_session_predicted_ms(const graphopt_session *session);
 
 /* A run on a GPU, where every input and every output is given, in device memory of the primary
  * context. It is queued on `stream`, a CUstream or NULL, and may still be going on return. A model
- * that runs in stages, or a stream that is capturing, fails with GRAPHOPT_ERR_UNSUPPORTED. */
+ * that runs in parts, or a stream that is capturing, fails with GRAPHOPT_ERR_UNSUPPORTED. */
 graphopt_status graphopt_session_enqueue(graphopt_session *session, const graphopt_tensor *inputs,
                                          int n_inputs, const graphopt_tensor *outputs,
                                          int n_outputs, void *stream);

@@ -238,7 +238,7 @@ static void enqueue(graphopt_session *session, void *stream)
         go_session_prepare(session->session, session->feeds, engine->inputs.count);
     if (!ready.whole)
         go_fail(GRAPHOPT_ERR_UNSUPPORTED,
-                "the model runs in stages, which need host memory; use graphopt_session_run()");
+                "the model runs in parts, which need host memory; use graphopt_session_run()");
     void **inputs = session->addresses, **outputs = inputs + engine->inputs.count;
     for (int i = 0, given = 0; i < engine->inputs.count; i++)
         if (session->feeds[i].type.dtype != GO_NO_DTYPE)

@@ -213,10 +213,10 @@ void go_diagram_link(go_diagram *diagram, int from, int to, const char *name, co
     const int ends[] = { from, to };
     int *seen = go_table_at(diagram->arena, &diagram->linked, ends, sizeof ends);
     if (*seen < 0 && from != to)
-        GO_PUSH(
-            diagram->arena, &diagram->links,
-            (go_link){ from, to, name,
-                       type ? go_format(diagram->arena, " %s ", go_shape_text(type).str) : NULL });
+        GO_PUSH(diagram->arena, &diagram->links,
+                (go_diagram_edge){ from, to, name,
+                                   type ? go_format(diagram->arena, " %s ", go_shape_text(type).str)
+                                        : NULL });
     *seen = 1;
 }
 
@@ -236,7 +236,7 @@ static const bool *find_spine(const go_diagram *diagram, int n_marks)
     bool *on_spine = GO_NEW(diagram->arena, bool, diagram->links.count);
     int deepest = 0;
     for (int i = 0; i < diagram->links.count; i++) {
-        const go_link *link = &diagram->links.at[i];
+        const go_diagram_edge *link = &diagram->links.at[i];
         if (!link->from || !link->to || depth[link->from] < depth[link->to])
             continue;
         depth[link->to] = depth[link->from] + 1;
@@ -260,7 +260,7 @@ const char *go_diagram_finish(go_arena *arena, go_diagram *diagram)
     for (int i = 0; i < diagram->links.count; i++)
         n_readers[diagram->links.at[i].from]++;
     for (int i = 0; i < diagram->links.count; i++) {
-        const go_link *link = &diagram->links.at[i];
+        const go_diagram_edge *link = &diagram->links.at[i];
         const char *shape = link->shape ? link->shape : "", *earlier = shape_drawn[link->from];
         go_mark arrow = { GO_ARROW, .from = link->from, .to = link->to };
         if (!link->to)

@@ -6,10 +6,10 @@
 #include "report/outline.h"
 #include "report/report.h"
 
-typedef struct go_link {
+typedef struct go_diagram_edge {
     int from, to; /* Boxes. 0 is something that lies outside the focus. */
     const char *name, *shape;
-} go_link;
+} go_diagram_edge;
 
 typedef struct go_diagram {
     go_arena *arena;
@@ -24,7 +24,7 @@ typedef struct go_diagram {
     int *fold_cluster;
     const char **fold_scope; /* What the scopes in a fold's first block start with, or "". */
     int *input_box;
-    GO_VEC(go_link) links;
+    GO_VEC(go_diagram_edge) links;
     go_table linked;
 } go_diagram;
 

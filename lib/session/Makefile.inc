@@ -25,5 +25,5 @@ check_PROGRAMS += tests/session/pieces
 check_PROGRAMS += tests/session/pitfalls
 check_PROGRAMS += tests/session/schema
 check_PROGRAMS += tests/session/session
-check_PROGRAMS += tests/session/stages
+check_PROGRAMS += tests/session/parts
 check_PROGRAMS += tests/session/tune

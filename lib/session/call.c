@@ -1,4 +1,4 @@
-/* What is done between stages: loops, scans, and the host's kernels. */
+/* What is done between parts: loops, scans, and the host's kernels. */
 #include <string.h>
 
 #include "session/level.h"

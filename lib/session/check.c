@@ -16,7 +16,7 @@ typedef struct inspection {
     const go_backend *backend;
     bool sets_tolerance;
     go_verdict verdict;
-    go_tensor *want; /* The model's outputs, where one stage's reference values have given them. */
+    go_tensor *want; /* The model's outputs, where one part's reference values have given them. */
 } inspection;
 
 /* The reference's values for one piece of the batch: those of its steps, and then its outputs. */
@@ -93,7 +93,7 @@ static double coarsest_epsilon(const go_plan *plan)
     return epsilon;
 }
 
-/* Runs a stage one kernel at a time, and compares what each leaves in memory. */
+/* Runs a part one kernel at a time, and compares what each leaves in memory. */
 static void inspect(void *user, const go_compiled *compiled, go_runner *runner,
                     const void *const *inputs, void *const *outputs)
 {
@@ -113,7 +113,7 @@ static void inspect(void *user, const go_compiled *compiled, go_runner *runner,
             if (step->whole.buffer >= 0)
                 note(in, plan, step, step_error(in, plan, step, runner, outputs, &want[i]));
         }
-        if (!compiled->origin.stage && !compiled->part.rest && compiled->pieces == 1)
+        if (!compiled->origin.part && !compiled->part.rest && compiled->pieces == 1)
             keep_outputs(in, want + n_steps, plan->outputs.count);
         go_arena_free(scratch);
     }

@@ -1,4 +1,4 @@
-/* The cache of compiled stages. */
+/* The cache of compiled parts. */
 #include "session/engine.h"
 
 #include <string.h>
@@ -18,15 +18,15 @@ struct go_engine {
     int n_feeds, n_outputs;
     bool inspects;
 
-    /* `building` is held while a stage is made, so that threads that all miss make it once. Runs
-     * that hit take only `lock`, which guards the list and each stage's `users`. Changing the
+    /* `building` is held while a part is made, so that threads that all miss make it once. Runs
+     * that hit take only `lock`, which guards the list and each part's `users`. Changing the
      * generation takes both. */
     go_long_lock building;
     go_lock lock;
-    go_compiled *stages; /* The most recently used first. */
+    go_compiled *parts; /* The most recently used first. */
     uint64_t n_made;
     go_generation *generation;
-    uint64_t n_outdated; /* Stages up to this serial number have an earlier generation. */
+    uint64_t n_outdated; /* Parts up to this serial number have an earlier generation. */
 };
 
 /* A thread that a fork left behind may have been changing the store of weights. All else that it
@@ -42,7 +42,7 @@ static void engine_free(void *object)
 {
     go_engine *engine = object;
     recover_from_fork(engine);
-    for (go_compiled *at = engine->stages, *next; at; at = next) {
+    for (go_compiled *at = engine->parts, *next; at; at = next) {
         next = at->next;
         go_arena_free(at->arena);
     }
@@ -117,13 +117,13 @@ static void compile(const go_engine *engine, go_compiled *compiled)
         engine->target->backend->compile(compiled->arena, engine->target, compiled->plan, weights);
 }
 
-/* Frees the outdated stages, and the least recently used past the bound, unless they are in use. */
+/* Frees the outdated parts, and the least recently used past the bound, unless they are in use. */
 static void evict(go_engine *engine)
 {
     go_lock_take(&engine->lock);
     go_compiled *evicted = NULL;
     int kept = 0;
-    for (go_compiled **link = &engine->stages, *at; (at = *link);) {
+    for (go_compiled **link = &engine->parts, *at; (at = *link);) {
         if ((kept < engine->options.most_plans && at->serial > engine->n_outdated) || at->users) {
             kept++;
             link = &at->next;
@@ -151,14 +151,14 @@ static void renew_weights(go_engine *engine)
     evict(engine);
 }
 
-static void add_stage(go_engine *engine, go_compiled *compiled)
+static void add_part(go_engine *engine, go_compiled *compiled)
 {
     go_arena_give(compiled->arena, NULL);
     go_lock_take(&engine->lock);
     compiled->serial = ++engine->n_made;
     compiled->users = 1;
-    compiled->next = engine->stages;
-    engine->stages = compiled;
+    compiled->next = engine->parts;
+    engine->parts = compiled;
     go_lock_release(&engine->lock);
     evict(engine);
 }
@@ -178,7 +178,7 @@ go_engine *go_engine_of_plan(go_arena *arena, const go_plan *plan, const go_targ
     compiled->plan = plan;
     compile(engine, compiled);
     go_plan_check_files(plan);
-    add_stage(engine, compiled); /* Its one user is the engine, so it stays. */
+    add_part(engine, compiled); /* Its one user is the engine, so it stays. */
     return engine;
 }
 
@@ -226,7 +226,7 @@ static bool holds(const go_read *read, const go_tensor *slot)
 
 static bool matches(const go_compiled *compiled, go_origin origin, const go_tensor *slots)
 {
-    if (compiled->origin.stage != origin.stage || compiled->origin.call != origin.call)
+    if (compiled->origin.part != origin.part || compiled->origin.call != origin.call)
         return false;
     for (int i = 0; i < compiled->part.reads.count; i++)
         if (!holds(&compiled->part.reads.at[i], &slots[compiled->part.reads.at[i].slot]))
@@ -237,14 +237,14 @@ static bool matches(const go_compiled *compiled, go_origin origin, const go_tens
 static go_compiled *find(go_engine *engine, go_origin origin, const go_tensor *slots)
 {
     go_lock_take(&engine->lock);
-    go_compiled **link = &engine->stages;
+    go_compiled **link = &engine->parts;
     while (*link && ((*link)->serial <= engine->n_outdated || !matches(*link, origin, slots)))
         link = &(*link)->next;
     go_compiled *found = *link;
     if (found) {
         *link = found->next;
-        found->next = engine->stages;
-        engine->stages = found;
+        found->next = engine->parts;
+        engine->parts = found;
         found->users++;
     }
     go_lock_release(&engine->lock);
@@ -256,7 +256,7 @@ static void check_feeds(const go_engine *engine, const go_tensor *feeds)
     for (int i = 0; i < engine->n_feeds; i++) {
         const go_type *given = &feeds[i].type;
         if (!engine->model) {
-            const go_read *read = &engine->stages->part.reads.at[i];
+            const go_read *read = &engine->parts->part.reads.at[i];
             GO_REQUIRE(holds(read, &feeds[i]), "input %d is %s, but the plan takes %s", i,
                        given->dtype ? go_type_text(NULL, given).str : "missing",
                        go_type_text(NULL, &read->type).str);
@@ -270,7 +270,7 @@ static void check_feeds(const go_engine *engine, const go_tensor *feeds)
     }
 }
 
-/* Of the forced alternatives, a stage takes those whose nodes it computes. */
+/* Of the forced alternatives, a part takes those whose nodes it computes. */
 static void keep_own_forced(go_arena *arena, const go_graph *graph, go_search_options *options)
 {
     go_named_at *own = GO_NEW(arena, go_named_at, options->n_forced);
@@ -292,7 +292,7 @@ static void keep_own_forced(go_arena *arena, const go_graph *graph, go_search_op
 static go_compiled *build(go_engine *engine, go_origin origin, const go_rest *rest,
                           const go_tensor *slots)
 {
-    if (!origin.stage)
+    if (!origin.part)
         check_feeds(engine, slots);
     if (engine->generation && go_generation_is_spent(engine->generation))
         renew_weights(engine);
@@ -303,7 +303,7 @@ static go_compiled *build(go_engine *engine, go_origin origin, const go_rest *re
     *part = go_lower_part(compiled->arena, go_graph_new(scratch), rest, slots, &engine->lowering);
     if (engine->target && part->writes.count) {
         go_engine_options options = engine->options;
-        if (origin.stage || part->rest)
+        if (origin.part || part->rest)
             keep_own_forced(scratch, part->graph, &options.search);
         const go_planned planned =
             go_plan_graph(compiled->arena, scratch, part->graph, engine->target, &options);
@@ -323,7 +323,7 @@ static go_compiled *build(go_engine *engine, go_origin origin, const go_rest *re
 }
 
 /* If a file changes meanwhile, that is the reason for whatever else went wrong. Any weights that
- * were packed from it stay unused, as no stage is ever built again. */
+ * were packed from it stay unused, as no part is ever built again. */
 static go_compiled *build_from_files(go_engine *engine, go_origin origin, const go_rest *rest,
                                      const go_tensor *slots)
 {
@@ -340,7 +340,7 @@ static go_compiled *build_from_files(go_engine *engine, go_origin origin, const 
     go_mappings_check(files);
     if (status != GRAPHOPT_OK)
         go_fail(status, "%s", go_last_error());
-    add_stage(engine, compiled);
+    add_part(engine, compiled);
     go_arena_free(owner);
     return compiled;
 }

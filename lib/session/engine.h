@@ -2,16 +2,16 @@
 #ifndef GO_SESSION_ENGINE_H
 #define GO_SESSION_ENGINE_H
 
-#include "onnx/import/stage.h"
+#include "onnx/import/part.h"
 #include "session/session.h"
 
 /* Names a go_rest for as long as the engine lives, which its address would not. */
 typedef struct go_origin {
-    uint64_t stage; /* The serial number of the stage that holds it; 0 for the whole model. */
-    int call;       /* Whose body it is, or GO_NONE for what the stage leaves. */
+    uint64_t part; /* The serial number of the part that holds it; 0 for the whole model. */
+    int call;      /* Whose body it is, or GO_NONE for what the part leaves. */
 } go_origin;
 
-/* One stage, ready to run. Only the engine's own fields ever change. */
+/* One part, ready to run. Only the engine's own fields ever change. */
 typedef struct go_compiled {
     go_part part; /* Its `graph` is NULL, unless the engine interprets or inspects. */
     int pieces;
@@ -25,7 +25,7 @@ typedef struct go_compiled {
     struct go_compiled *next;
 } go_compiled;
 
-/* For checking: an engine whose stages keep their graphs, and whose random numbers repeat. */
+/* For checking: an engine whose parts keep their graphs, and whose random numbers repeat. */
 go_engine *go_engine_inspecting(go_arena *arena, const go_onnx_model *model,
                                 const go_target *target, const go_engine_options *options);
 
@@ -37,7 +37,7 @@ const go_host_op *go_engine_host_op(const go_engine *engine, const go_onnx_node 
 /* How many feeds the engine has. Fails if `n_given` is more. */
 int go_engine_feed_count(const go_engine *engine, int n_given);
 
-/* The stage of `rest` that holds for these slots, found or made. It stays until it is released. */
+/* The part of `rest` that holds for these slots, found or made. It stays until it is released. */
 go_compiled *go_engine_acquire(go_engine *engine, go_origin origin, const go_rest *rest,
                                const go_tensor *slots);
 void go_engine_release(go_engine *engine, go_compiled *compiled);

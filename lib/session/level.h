@@ -15,11 +15,11 @@ typedef struct go_level {
     go_session *session;
     GO_VEC(go_tensor) slots, outputs;
     GO_VEC(go_room) rooms;      /* One for each slot. */
-    GO_VEC(go_compiled *) held; /* The stages of the last run. */
+    GO_VEC(go_compiled *) held; /* The parts of the last run. */
     struct go_level *inner;     /* For the bodies of its loops. */
 } go_level;
 
-/* Stands in for the backend's run of a stage, which it must do itself. */
+/* Stands in for the backend's run of a part, which it must do itself. */
 typedef void go_inspector(void *user, const go_compiled *compiled, go_runner *runner,
                           const void *const *inputs, void *const *outputs);
 
@@ -29,7 +29,7 @@ struct go_session {
     go_runner *runner;
     go_level top;
     const go_run_options *options; /* Of the run in progress. */
-    GO_VEC(const void *) inputs;   /* For the stage in progress... */
+    GO_VEC(const void *) inputs;   /* For the part in progress... */
     GO_VEC(void *) outputs;
     GO_VEC(double) step_ns;
     go_inspector *inspector;
@@ -42,7 +42,7 @@ void go_level_reserve(go_level *level, int count);
 /* Gives a slot this type and its own memory, in which the first `kept_bytes` stay as they were. */
 void *go_level_make(go_level *level, int slot, const go_type *type, size_t kept_bytes);
 
-/* Runs all the stages of a graph whose feeds are in the first slots, and fills `outputs`. */
+/* Runs all the parts of a graph whose feeds are in the first slots, and fills `outputs`. */
 void go_level_run(go_level *level, go_origin origin, const go_rest *rest, int n_outputs);
 
 /* call.c */

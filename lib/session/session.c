@@ -1,10 +1,10 @@
-/* Running a model, stage by stage. */
+/* Running a model, part by part. */
 #include <string.h>
 
 #include "graph/evaluate.h"
 #include "session/level.h"
 
-static void release_stages(go_level *level)
+static void release_parts(go_level *level)
 {
     while (level->held.count)
         go_engine_release(level->session->engine, level->held.at[--level->held.count]);
@@ -13,7 +13,7 @@ static void release_stages(go_level *level)
 static void session_free(void *object)
 {
     for (go_level *level = &((go_session *)object)->top; level; level = level->inner)
-        release_stages(level);
+        release_parts(level);
 }
 
 go_session *go_session_new(go_arena *arena, go_engine *engine, const go_lent_threads *lent)
@@ -172,7 +172,7 @@ static void execute(go_level *level, const go_compiled *compiled)
 
 void go_level_run(go_level *level, go_origin origin, const go_rest *rest, int n_outputs)
 {
-    release_stages(level);
+    release_parts(level);
     GO_RESERVE(level->session->arena, &level->outputs, n_outputs + 1);
     do {
         const go_compiled *compiled = acquire(level, origin, rest);
@@ -231,7 +231,7 @@ const go_tensor *go_session_run(go_session *session, const go_tensor *feeds, int
 go_ready go_session_prepare(go_session *session, const go_tensor *feeds, int n_feeds)
 {
     take_feeds(session, feeds, n_feeds, false);
-    release_stages(&session->top);
+    release_parts(&session->top);
     const go_compiled *compiled =
         acquire(&session->top, (go_origin){ 0, GO_NONE }, go_engine_start(session->engine));
     if (compiled->part.rest || !compiled->plan)

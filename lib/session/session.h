@@ -4,8 +4,8 @@
  * inputs' shapes, and they share one copy of the packed weights. Any number of threads may share an
  * engine. A session has the threads and memory for one run at a time.
  *
- * Plans have fixed shapes. Where a shape or a branch depends on a value, the model runs in stages:
- * each is lowered and planned when the stages before it have run, and is cached by those values
+ * Plans have fixed shapes. Where a shape or a branch depends on a value, the model runs in parts:
+ * each is lowered and planned when the parts before it have run, and is cached by those values
  * too.
  *
  * Feeds are numbered as go_feed() numbers them. A default is used where `n_feeds` stops short of
@@ -61,7 +61,7 @@ typedef struct go_session go_session;
 
 /* These die with `arena`, and what they are given must outlive them. go_engine_new() plans nothing
  * yet. It fails with GRAPHOPT_ERR_UNSUPPORTED, listing them all, if the outputs need operators that
- * have neither an importer nor a host's kernel. With a NULL target, every stage runs in the
+ * have neither an importer nor a host's kernel. With a NULL target, every part runs in the
  * reference interpreter. */
 go_engine *go_engine_new(go_arena *arena, const go_onnx_model *model, const go_target *target,
                          const go_engine_options *options);
@@ -81,12 +81,12 @@ typedef struct go_run_options {
 } go_run_options;
 
 /* Returns the outputs. They, and any data that `place` did not place, last until the session's next
- * call. A repeated run of a one-stage model allocates nothing, and copies nothing. `options` may be
+ * call. A repeated run of a one-part model allocates nothing, and copies nothing. `options` may be
  * NULL. After a failure the session can still be used. */
 const go_tensor *go_session_run(go_session *session, const go_tensor *feeds, int n_feeds,
                                 const go_run_options *options);
 
-/* The first stage for these feeds, planned and compiled, and valid until the session's next call.
+/* The first part for these feeds, planned and compiled, and valid until the session's next call.
  */
 typedef struct go_ready {
     /* It is the whole model: the plan's inputs are the feeds that were given, and its outputs are
@@ -100,7 +100,7 @@ typedef struct go_ready {
 /* Does the work of a first run, but for running. It reads no feed's data, which may be NULL. */
 go_ready go_session_prepare(go_session *session, const go_tensor *feeds, int n_feeds);
 
-/* What the stages of the latest run or preparation should take, without the bodies of loops. */
+/* What the parts of the latest run or preparation should take, without the bodies of loops. */
 double go_session_predicted_ns(const go_session *session);
 
 /* The outputs, in `arena`, as the reference interpreter gives them. `options` may be NULL. */

@@ -124,9 +124,9 @@ GO_TEST(a_measured_diagram_has_both_times)
     ASSERT_HAS(dot, "Predicted ");
     save_model(arena, "m.onnx",
                "(float[64] x) => (y) { r = Relu(x) n = NonZero(r) f = Cast<to=1>(n) y = Sqrt(f) }");
-    printed(graphopt(arena, "profile m.onnx @ --runs 1 --dump-dot=stages"));
-    ASSERT_HAS(drawn(arena, "stages/input.dot"), "Input x");
-    ASSERT_HAS(drawn(arena, "stages/plan.dot"), "Sqrt");
+    printed(graphopt(arena, "profile m.onnx @ --runs 1 --dump-dot=parts"));
+    ASSERT_HAS(drawn(arena, "parts/input.dot"), "Input x");
+    ASSERT_HAS(drawn(arena, "parts/plan.dot"), "Sqrt");
 }
 
 /* Walks down from a class of kernels as an extractor would, and pays for each class once. */

@@ -48,7 +48,7 @@ GO_TEST(a_forced_plan_uses_the_alternative_and_is_still_right)
     ASSERT_EXITS(graphopt(arena, "net.onnx @ --force Conv_a1=conv/magic"), 2, "'conv/magic'");
 }
 
-GO_TEST(an_alternative_is_forced_in_the_stage_that_has_its_node)
+GO_TEST(an_alternative_is_forced_in_the_part_that_has_its_node)
 {
     enter_sandbox(arena);
     save_model(arena, "m.onnx",

@@ -155,7 +155,7 @@ GO_TEST(profile_measures_each_kernel_and_writes_a_trace)
     ASSERT_HAS(printed(graphopt(arena, "profile net.onnx @ --runs 1")), "Worst predictions");
 }
 
-GO_TEST(profile_follows_a_model_through_its_stages)
+GO_TEST(profile_follows_a_model_through_its_parts)
 {
     enter_sandbox(arena);
     save_model(arena, "m.onnx",

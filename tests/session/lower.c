@@ -1,5 +1,5 @@
 /* Lowering a whole model: symbols, opaque nodes, sources, and the choice of input types. */
-#include "onnx/import/stage.h"
+#include "onnx/import/part.h"
 #include "session/shapes.h"
 #include "session/widen.h"
 #include "support/model_text.h"

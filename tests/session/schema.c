@@ -1,6 +1,6 @@
 /* Versions of ONNX, and attributes: nothing that a model says is passed over in silence. */
 #include "export/export.h"
-#include "onnx/import/stage.h"
+#include "onnx/import/part.h"
 #include "support/answers.h"
 
 static void run(go_arena *arena, const go_onnx_model *model)

@@ -101,7 +101,7 @@ static const double *time_steps(const contender *c, recorder *r, double *whole_n
     return medians;
 }
 
-/* Stages hand each other values that are not the model's, so no step's edge leads to these. */
+/* Parts hand each other values that are not the model's, so no step's edge leads to these. */
 static const go_plan *with_model_inputs(const contender *c, recorder *r)
 {
     for (int i = 0; i < c->subject->n_feeds; i++)

@@ -43,7 +43,7 @@ static void read_rules(go_arena *arena, const words *paths, go_search_options *s
 go_settings *settings_of(go_arena *arena, const options *given, const go_onnx_model *model)
 {
     words list = { 0 };
-    /* A profile reports on every stage of a run, so no plan may be dropped while it lasts. */
+    /* A profile reports on every part of a run, so no plan may be dropped while it lasts. */
     add_setting(arena, &list, "plans", "65536");
     add_setting(arena, &list, "device", given->device);
     add_setting(arena, &list, "target", given->target);

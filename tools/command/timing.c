@@ -34,12 +34,12 @@ contender start_contender(go_arena *arena, const options *given, const char *pat
     const double run_ns = go_now_ns();
     c.startup_ns += run_ns - prepare_ns;
 
-    /* A model that runs in stages has a price only once it has run. */
-    const go_run_options in_stages = { &c.predicted_ns, .timed = add_prediction };
+    /* A model that runs in parts has a price only once it has run. */
+    const go_run_options in_parts = { &c.predicted_ns, .timed = add_prediction };
     c.predicted_ns = ready.whole ? ready.plan->predicted_ns : 0;
     go_frame frame;
     GO_TRY (&frame, NULL)
-        run_contender(&c, ready.whole ? NULL : &in_stages);
+        run_contender(&c, ready.whole ? NULL : &in_parts);
     subject_end_first_run(c.subject, &frame);
     c.first_ns = go_now_ns() - run_ns;
     return c;

@@ -13,7 +13,6 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/import/schema.c lib/onnx/import/schema.h \
 	lib/onnx/import/sequence.c \
 	lib/onnx/import/shape.c \
-	lib/onnx/import/stage.c lib/onnx/import/stage.h \
 	lib/onnx/import/table.c
 
 lib_libinternal_la_SOURCES += \
@@ -22,6 +21,7 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/import/norm.c \
 	lib/onnx/import/numeric.c lib/onnx/import/numeric.h \
 	lib/onnx/import/order.c \
+	lib/onnx/import/part.c lib/onnx/import/part.h \
 	lib/onnx/import/product.c \
 	lib/onnx/import/recurrent.c \
 	lib/onnx/import/reduce.c \

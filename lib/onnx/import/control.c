@@ -1,5 +1,5 @@
 /* Branches and loops. A branch is chosen while lowering, and inlined. A short loop is unrolled, so
- * that the search sees across its turns; any other becomes a call between two stages. */
+ * that the search sees across its turns; any other becomes a call between two parts. */
 #include <string.h>
 
 #include "base/number.h"
@@ -131,7 +131,7 @@ static const go_value *loop_feeds(go_import *im, const go_onnx_graph *body, int6
     return in;
 }
 
-/* NULL if a condition turns out to depend on data, unless it `must` go on, a stage for each turn.
+/* NULL if a condition turns out to depend on data, unless it `must` go on, a part for each turn.
  */
 static const go_value *unroll_loop(go_import *im, const go_onnx_graph *body, int64_t turns,
                                    bool must)

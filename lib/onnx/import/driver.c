@@ -167,12 +167,12 @@ const go_value *go_try_inline(go_import *im, const go_onnx_graph *graph, const g
     go_driver *driver = im->state->driver;
     const go_driver before = *driver;
     const go_value *volatile out = NULL;
-    driver->staging = NULL;
+    driver->builder = NULL;
     go_frame frame;
     GO_TRY (&frame, NULL)
         out = go_inline(im, graph, in, n_in);
     const graphopt_status status = go_leave(&frame);
-    driver->staging = before.staging;
+    driver->builder = before.builder;
     driver->n_questions = before.n_questions;
     driver->inner = before.inner;
     driver->fate = before.fate;

@@ -3,7 +3,7 @@
 #define GO_ONNX_DRIVER_H
 
 #include "onnx/import/import.h"
-#include "onnx/import/stage.h"
+#include "onnx/import/part.h"
 
 /* What a name stands for: a go_id, GO_NONE if it is left out, or one of these. An optional that
  * holds something is that thing. */
@@ -11,7 +11,7 @@ typedef int go_value;
 enum {
     GO_EMPTY_OPTIONAL = -2,
     GO_FOREIGN = -3,       /* Of a type that we cannot compute in. */
-    GO_WAITING = -4,       /* Made by a node that waits for a later stage. */
+    GO_WAITING = -4,       /* Made by a node that waits for a later part. */
     GO_FIRST_SEQUENCE = -5 /* The sequences of a store count down from here. */
 };
 
@@ -48,10 +48,10 @@ typedef struct go_driver {
     const go_part_options *options;
     go_store store;
     go_scope *top;
-    struct go_staging *staging; /* NULL where the model is lowered whole. */
-    int n_inlined;              /* Nodes lowered so far. */
+    struct go_part_builder *builder; /* NULL where the model is lowered whole. */
+    int n_inlined;                   /* Nodes lowered so far. */
     /* Of the node of the top scope that is being lowered. It is lowered again from its start in
-     * each stage, so its questions come in the same order each time. */
+     * each part, so its questions come in the same order each time. */
     int node, n_questions, first_inlined;
     const go_onnx_node *inner; /* The innermost node, for messages. */
     go_fate fate;              /* Why it was left... */
@@ -97,7 +97,7 @@ go_value go_in_value(const go_import *im, int i);
 void go_out_value(go_import *im, int i, go_value value);
 const go_onnx_graph *go_attr_graph(const go_import *im, const char *name);
 
-/* stage.c. Each gives the answer that an earlier stage found, or leaves the node to wait for it.
+/* part.c. Each gives the answer that an earlier part found, or leaves the node to wait for it.
  * go_part_call() takes a call whose `in`, `out` and `body` are not set, and returns its results. */
 const go_tensor *go_part_value(go_driver *driver, int number, go_id value);
 go_ints go_part_call(go_import *im, go_call call, const go_id *in, int n_in, int n_out);

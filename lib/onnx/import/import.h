@@ -85,7 +85,7 @@ go_dtype go_attr_dtype(go_import *im, const char *name, go_dtype otherwise);
 _Noreturn void go_unsupported(go_import *im, const char *format, ...) GO_PRINTF(2);
 
 /* Asks for the elements of any value, be it an input or one that the importer has just made. If
- * only a run can give them, the node waits for a later stage (or is opaque, where nothing is run),
+ * only a run can give them, the node waits for a later part (or is opaque, where nothing is run),
  * and a plan is made for each answer. So ask for shapes, axes and counts, and never for data: an
  * operator such as NonZero computes a padded result and a count, asks for the count, and slices. */
 const go_tensor *go_ask(go_import *im, go_id value);

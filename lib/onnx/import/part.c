@@ -1,4 +1,4 @@
-#include "onnx/import/stage.h"
+#include "onnx/import/part.h"
 
 #include <string.h>
 
@@ -20,7 +20,7 @@ typedef struct answer {
 } answer;
 
 /* Values are those of `store`, whose graph holds the recipes of constants, and an input that stands
- * for each slot. So a weight that crosses from one stage to the next is still a constant there. */
+ * for each slot. So a weight that crosses from one part to the next is still a constant there. */
 struct go_rest {
     const go_onnx_model *model;
     const go_onnx_graph *graph;
@@ -34,7 +34,7 @@ struct go_rest {
     go_ints nodes, outputs; /* Those of `graph` that are still to do. */
 };
 
-typedef struct go_staging {
+typedef struct go_part_builder {
     go_arena *arena; /* The part's. */
     go_part *part;
     const go_rest *rest;
@@ -43,7 +43,7 @@ typedef struct go_staging {
     go_table read_of; /* By the go_id of an input. */
     GO_VEC(answer) answers;
     go_table answer_to;
-} go_staging;
+} go_part_builder;
 
 static go_rest *rest_new(go_arena *arena, const go_onnx_model *model, const go_onnx_graph *graph,
                          go_context context, int source)
@@ -83,22 +83,22 @@ const go_rest *go_rest_of_model(go_arena *arena, const go_onnx_model *model)
     return rest_of_graph(arena, model, &model->graph, (go_context){ &model->opsets }, GO_NONE);
 }
 
-static int add_write(go_staging *staging, go_id id, int output)
+static int add_write(go_part_builder *builder, go_id id, int output)
 {
-    go_part *part = staging->part;
+    go_part *part = builder->part;
     go_output(part->graph, id);
-    GO_PUSH(staging->arena, &part->writes,
+    GO_PUSH(builder->arena, &part->writes,
             (go_write){ part->n_slots, output, *go_type_of(part->graph, id) });
     return part->n_slots++;
 }
 
-/* The slot that will hold a tensor once this stage has run. */
+/* The slot that will hold a tensor once this part has run. */
 static int slot_for(go_driver *driver, go_id id)
 {
-    go_staging *staging = driver->staging;
-    int *slot = go_table_at(driver->arena, &staging->slot_of, &id, sizeof id);
+    go_part_builder *builder = driver->builder;
+    int *slot = go_table_at(driver->arena, &builder->slot_of, &id, sizeof id);
     if (*slot < 0)
-        *slot = add_write(staging, id, GO_NONE);
+        *slot = add_write(builder, id, GO_NONE);
     return *slot;
 }
 
@@ -128,7 +128,7 @@ static go_id move_tensor(mover *m, go_id id)
     if (m->copies[id] == GO_NONE && m->to_rest) {
         int slot = slot_for(m->driver, id);
         if (m->captured) {
-            GO_PUSH(m->driver->staging->arena, m->captured, slot);
+            GO_PUSH(m->driver->builder->arena, m->captured, slot);
             slot = m->to_rest->n_slots++;
         }
         m->copies[id] = stand_for(m->to_rest, slot);
@@ -149,18 +149,18 @@ static go_value move(mover *m, go_value value)
 
 static void record(go_driver *driver, question to, go_value value)
 {
-    go_staging *staging = driver->staging;
-    *go_table_at(driver->arena, &staging->answer_to, &to, sizeof to) = staging->answers.count;
-    GO_PUSH(driver->arena, &staging->answers, (answer){ to, value });
+    go_part_builder *builder = driver->builder;
+    *go_table_at(driver->arena, &builder->answer_to, &to, sizeof to) = builder->answers.count;
+    GO_PUSH(driver->arena, &builder->answers, (answer){ to, value });
 }
 
-/* GO_NONE if the question is new. Where there are no stages, nothing is ever answered. */
+/* GO_NONE if the question is new. Where there are no parts, nothing is ever answered. */
 static go_value recall(go_driver *driver, question asked)
 {
-    if (!driver->staging)
+    if (!driver->builder)
         go_needs_run(driver);
-    const int place = go_table_get(&driver->staging->answer_to, &asked, sizeof asked);
-    return place < 0 ? GO_NONE : driver->staging->answers.at[place].value;
+    const int place = go_table_get(&driver->builder->answer_to, &asked, sizeof asked);
+    return place < 0 ? GO_NONE : driver->builder->answers.at[place].value;
 }
 
 const go_tensor *go_part_value(go_driver *driver, int number, go_id value)
@@ -168,23 +168,23 @@ const go_tensor *go_part_value(go_driver *driver, int number, go_id value)
     const question asked = { driver->node, number };
     const go_value answered = recall(driver, asked);
     const go_id id = answered == GO_NONE ? value : answered;
-    go_staging *staging = driver->staging;
-    const int place = go_table_get(&staging->read_of, &id, sizeof id);
-    go_read *read = place < 0 ? NULL : &staging->part->reads.at[place];
-    const go_tensor *tensor = read ? &staging->slots[read->slot] : NULL;
+    go_part_builder *builder = driver->builder;
+    const int place = go_table_get(&builder->read_of, &id, sizeof id);
+    go_read *read = place < 0 ? NULL : &builder->part->reads.at[place];
+    const go_tensor *tensor = read ? &builder->slots[read->slot] : NULL;
     if (!tensor || !tensor->data) {
         record(driver, asked, id);
         go_needs_run(driver);
     }
     if (!read->bytes)
-        read->bytes = go_copy(staging->arena, tensor->data, go_type_bytes(&tensor->type));
+        read->bytes = go_copy(builder->arena, tensor->data, go_type_bytes(&tensor->type));
     return tensor;
 }
 
 static const go_rest *body_of(go_import *im, go_call *call)
 {
     go_driver *driver = im->state->driver;
-    go_arena *arena = driver->staging->arena;
+    go_arena *arena = driver->builder->arena;
     go_rest *body = rest_of_graph(arena, driver->model, call->graph, im->state->scope->context,
                                   im->graph->sources.at[0]);
     const go_onnx_names *captures = &call->node->captures;
@@ -209,8 +209,8 @@ go_ints go_part_call(go_import *im, go_call call, const go_id *in, int n_in, int
     if (answered != GO_NONE)
         return go_sequence_items(&driver->store, answered);
 
-    go_staging *staging = driver->staging;
-    go_arena *arena = staging->arena;
+    go_part_builder *builder = driver->builder;
+    go_arena *arena = builder->arena;
     go_onnx_node *node = GO_COPY(arena, im->state->node, 1);
     node->attrs.at = GO_COPY(arena, node->attrs.at, node->attrs.count);
     call.node = node;
@@ -220,35 +220,35 @@ go_ints go_part_call(go_import *im, go_call call, const go_id *in, int n_in, int
     }
     if (call.graph)
         call.body = body_of(im, &call);
-    /* Until the next stage, each result is a node that nothing reads, which names its slot. */
+    /* Until the next part, each result is a node that nothing reads, which names its slot. */
     go_id *results = GO_NEW(im->arena, go_id, n_out);
     for (int i = 0; i < n_out; i++) {
         results[i] = go_opaque(im->graph, &(go_type){ GO_F32 }, driver->node, i, NULL, 0);
-        *go_table_at(im->arena, &staging->slot_of, &results[i], sizeof *results) =
-            staging->part->n_slots;
-        GO_PUSH(arena, &call.out, staging->part->n_slots++);
+        *go_table_at(im->arena, &builder->slot_of, &results[i], sizeof *results) =
+            builder->part->n_slots;
+        GO_PUSH(arena, &call.out, builder->part->n_slots++);
     }
-    GO_PUSH(arena, &staging->part->calls, call);
+    GO_PUSH(arena, &builder->part->calls, call);
     record(driver, asked, go_sequence_new(&driver->store, results, n_out));
     go_needs_run(driver);
 }
 
-/* Brings what the last stage left into this one's graph and scope. */
+/* Brings what the last part left into this one's graph and scope. */
 static void resume(go_driver *driver)
 {
-    go_staging *staging = driver->staging;
-    const go_rest *rest = staging->rest;
-    go_part *part = staging->part;
+    go_part_builder *builder = driver->builder;
+    const go_rest *rest = builder->rest;
+    go_part *part = builder->part;
     mover m = mover_new(driver, &driver->store, &rest->store);
     for (int i = 0; i < rest->slots.count; i++) {
-        const go_read read = { rest->slots.at[i], staging->slots[rest->slots.at[i]].type };
+        const go_read read = { rest->slots.at[i], builder->slots[rest->slots.at[i]].type };
         if (read.type.dtype != GO_NO_DTYPE) {
             const go_id id = go_input(part->graph, &read.type);
             m.copies[rest->store.graph->inputs.at[i]] = id;
-            *go_table_at(driver->arena, &staging->slot_of, &id, sizeof id) = read.slot;
-            *go_table_at(driver->arena, &staging->read_of, &id, sizeof id) = part->reads.count;
+            *go_table_at(driver->arena, &builder->slot_of, &id, sizeof id) = read.slot;
+            *go_table_at(driver->arena, &builder->read_of, &id, sizeof id) = part->reads.count;
         }
-        GO_PUSH(staging->arena, &part->reads, read);
+        GO_PUSH(builder->arena, &part->reads, read);
     }
     for (int i = 0; i < rest->bindings.count; i++)
         go_bind(driver, driver->top, rest->bindings.at[i].name,
@@ -268,14 +268,14 @@ static void carry_names(mover *m, go_table *seen, const go_onnx_names *names)
             continue;
         *carried = 1;
         const binding kept = { name, move(m, value) };
-        GO_PUSH(driver->staging->arena, &m->to_rest->bindings, kept);
+        GO_PUSH(driver->builder->arena, &m->to_rest->bindings, kept);
     }
 }
 
-/* Gives `next` all that its nodes will need of this stage. */
+/* Gives `next` all that its nodes will need of this part. */
 static void carry(go_driver *driver, go_rest *next, const bool *waits)
 {
-    const go_staging *staging = driver->staging;
+    const go_part_builder *builder = driver->builder;
     mover m = mover_new(driver, &next->store, &driver->store);
     m.to_rest = next;
     go_table seen = { 0 };
@@ -284,20 +284,20 @@ static void carry(go_driver *driver, go_rest *next, const bool *waits)
         carry_names(&m, &seen, &node->inputs);
         carry_names(&m, &seen, &node->captures);
     }
-    for (int i = 0; i < staging->answers.count; i++) {
-        const answer *old = &staging->answers.at[i];
+    for (int i = 0; i < builder->answers.count; i++) {
+        const answer *old = &builder->answers.at[i];
         if (waits[old->to.node]) {
             const answer kept = { old->to, move(&m, old->value) };
-            GO_PUSH(staging->arena, &next->answers, kept);
+            GO_PUSH(builder->arena, &next->answers, kept);
         }
     }
-    next->n_slots = staging->part->n_slots;
+    next->n_slots = builder->part->n_slots;
 }
 
 /* Lowers the nodes that need not wait, and returns which must. */
 static const bool *lower_nodes(go_driver *driver, go_rest *next)
 {
-    const go_rest *rest = driver->staging->rest;
+    const go_rest *rest = driver->builder->rest;
     go_refusal refusal = { .arena = driver->arena };
     bool *waits = GO_NEW(driver->arena, bool, rest->graph->nodes.count);
     for (int i = 0; i < rest->nodes.count; i++) {
@@ -309,7 +309,7 @@ static const bool *lower_nodes(go_driver *driver, go_rest *next)
         if (fate == GO_UNSUPPORTED)
             go_refuse(&refusal, driver->why, driver->inner);
         waits[at] = true;
-        GO_PUSH(driver->staging->arena, &next->nodes, at);
+        GO_PUSH(driver->builder->arena, &next->nodes, at);
         for (int j = 0; j < node->outputs.count; j++)
             go_bind(driver, driver->top, node->outputs.at[j], GO_WAITING);
     }
@@ -320,21 +320,21 @@ static const bool *lower_nodes(go_driver *driver, go_rest *next)
 
 static void write_outputs(go_driver *driver, go_rest *next)
 {
-    go_staging *staging = driver->staging;
-    const go_rest *rest = staging->rest;
+    go_part_builder *builder = driver->builder;
+    const go_rest *rest = builder->rest;
     for (int i = 0; i < rest->outputs.count; i++) {
         const int output = rest->outputs.at[i];
         const char *name = rest->graph->outputs.at[output].name;
         const go_value value = go_look_up(driver, driver->top, name);
         if (value == GO_WAITING) {
-            GO_PUSH(staging->arena, &next->outputs, output);
+            GO_PUSH(builder->arena, &next->outputs, output);
             continue;
         }
         if (value < 0)
             go_fail(GRAPHOPT_ERR_UNSUPPORTED, "output '%s' is of a type that is not supported",
                     go_name_text(name).str);
-        const int slot = add_write(staging, value, output);
-        int *known = go_table_at(driver->arena, &staging->slot_of, &value, sizeof value);
+        const int slot = add_write(builder, value, output);
+        int *known = go_table_at(driver->arena, &builder->slot_of, &value, sizeof value);
         if (*known < 0)
             *known = slot;
     }
@@ -344,9 +344,9 @@ go_part go_lower_part(go_arena *arena, go_graph *graph, const go_rest *rest, con
                       const go_part_options *options)
 {
     go_part part = { .graph = graph, .n_slots = rest->n_slots };
-    go_staging staging = { arena, &part, rest, slots };
+    go_part_builder builder = { arena, &part, rest, slots };
     go_arena *scratch = go_arena_new();
-    go_driver driver = { scratch, rest->model, options, { graph }, .staging = &staging };
+    go_driver driver = { scratch, rest->model, options, { graph }, .builder = &builder };
     driver.top = go_scope_new(scratch, NULL, rest->graph, rest->context);
     resume(&driver);
 

@@ -1,10 +1,10 @@
-/* Lowering in stages, for models whose shapes or branches depend on values.
+/* Lowering in parts, for models whose shapes or branches depend on values.
  *
- * A stage is all that can be lowered from what is known. Between stages, a run keeps its tensors in
+ * A part is all that can be lowered from what is known. Between parts, a run keeps its tensors in
  * numbered slots, and the feeds come first. A node that must wait is lowered again from its start
- * in the next stage, with the answers to the questions that it has asked so far. */
-#ifndef GO_ONNX_STAGE_H
-#define GO_ONNX_STAGE_H
+ * in the next part, with the answers to the questions that it has asked so far. */
+#ifndef GO_ONNX_PART_H
+#define GO_ONNX_PART_H
 
 #include "onnx/import/lower.h"
 
@@ -17,7 +17,7 @@ typedef struct go_part_options {
 /* What remains to be lowered of a graph. It never changes, and needs nothing but the model. */
 typedef struct go_rest go_rest;
 
-/* A stage holds for any run in which each slot that it reads has this type, and these bytes unless
+/* A part holds for any run in which each slot that it reads has this type, and these bytes unless
  * they are NULL. */
 typedef struct go_read {
     int slot;
@@ -38,7 +38,7 @@ typedef enum go_call_kind {
     GO_CALL_SCAN  /* In: the state, and tensors to walk along axis 0. The body is that of a Scan. */
 } go_call_kind;
 
-/* Work that is done between two stages. The results of a loop or a scan are its last state, and
+/* Work that is done between two parts. The results of a loop or a scan are its last state, and
  * then the body's other outputs, stacked. */
 typedef struct go_call {
     go_call_kind kind;
@@ -60,14 +60,14 @@ typedef struct go_part {
     GO_VEC(go_write) writes;
     GO_VEC(go_call) calls; /* To be made after the graph has run. */
     int n_slots;           /* In use once they are made. */
-    const go_rest *rest;   /* NULL after the last stage. */
+    const go_rest *rest;   /* NULL after the last part. */
 } go_part;
 
 const go_rest *go_rest_of_model(go_arena *arena, const go_onnx_model *model);
 
-/* Lowers the next stage into `graph`, which is empty. The rest of the result lies in `arena`, and
+/* Lowers the next part into `graph`, which is empty. The rest of the result lies in `arena`, and
  * does not need the graph. A slot's data may be NULL, and a node that needs it then waits. Fails
- * with GRAPHOPT_ERR_UNSUPPORTED, listing all the stage's nodes that cannot run. */
+ * with GRAPHOPT_ERR_UNSUPPORTED, listing all the part's nodes that cannot run. */
 go_part go_lower_part(go_arena *arena, go_graph *graph, const go_rest *rest, const go_tensor *slots,
                       const go_part_options *options);
 

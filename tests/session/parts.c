@@ -88,7 +88,7 @@ static const go_test_case cases[] = {
       { "float[2] {-1,1}", "float[2] {-4,1}" } },
 };
 
-GO_TEST_EACH(staged_models_give_their_defined_answers, GO_COUNT(cases))
+GO_TEST_EACH(models_in_parts_give_their_defined_answers, GO_COUNT(cases))
 {
     go_test_answers(arena, &cases[i]);
 }
@@ -140,7 +140,7 @@ static void count_weights(void *user, const go_plan *plan, const double *step_ns
         ck_assert_int_lt(go_type_count(&plan->inputs.at[i]), 64 * 64);
 }
 
-GO_TEST(a_weight_stays_constant_in_later_stages)
+GO_TEST(a_weight_stays_constant_in_later_parts)
 {
     const go_onnx_model *model = go_test_model(
         arena, "(float[3,64] x, bool[3] c) => (y) { W = float[64,64] V = Transpose(W) "
