@@ -42,6 +42,7 @@ include lib/cost/Makefile.inc
 include lib/rewrite/Makefile.inc
 include lib/backends/cpu/Makefile.inc
 include lib/backends/cuda/Makefile.inc
+include lib/backends/Makefile.inc
 include lib/export/Makefile.inc
 include lib/session/Makefile.inc
 include lib/report/Makefile.inc

@@ -52,9 +52,7 @@ tests_api_process_LDADD = $(API_TEST_LIBS)
 tests_api_run_LDADD = $(API_TEST_LIBS)
 tests_api_threads_LDADD = $(API_TEST_LIBS)
 
-check_PROGRAMS += tests/plan/file tests/plan/packed tests/plan/round_trip
-tests_plan_packed_LDADD = $(API_TEST_LIBS)
-tests_plan_round_trip_LDADD = $(API_TEST_LIBS)
+check_PROGRAMS += tests/plan/file
 tests_plan_file_SOURCES = tests/plan/file.c tests/plan/sealed.h
 tests_plan_file_CPPFLAGS = $(AM_CPPFLAGS) -DDATA_FOLDER='"$(abs_srcdir)/tests/plan/data"'
 tests_plan_file_LDADD = $(API_TEST_LIBS)

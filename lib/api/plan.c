@@ -3,7 +3,7 @@
 
 #include "api/objects.h"
 #include "graph/evaluate.h"
-#include "report/saved.h"
+#include "session/saved.h"
 
 static graphopt_plan *publish(graphopt_plan *plan, const go_report *report)
 {
@@ -72,7 +72,7 @@ graphopt_status graphopt_plan_save(graphopt_plan *plan, const char *path)
         GO_NOT_NULL(path);
         if (plan->cannot_run)
             go_fail(GRAPHOPT_ERR_UNSUPPORTED, "the plan cannot be saved: %s", plan->cannot_run);
-        go_report_save_plan(plan->report, path);
+        go_save_plan(go_report_to_saved(go_arena_new(), plan->report), plan->report->target, path);
     }
     return go_api_leave(&entry);
 }
@@ -88,7 +88,10 @@ graphopt_status graphopt_plan_load(const graphopt_host *host, const char *path,
         const go_settings *given = go_api_settings(plan->handle.arena, options, NULL);
         GO_USAGE(!given->shapes.n_shapes && !given->shapes.n_dims,
                  "a saved plan has its shapes; for others, make a plan from the model");
-        *out = publish(plan, go_report_load_plan(plan->handle.arena, path, &given->target));
+        const go_target *target;
+        const go_saved_plan *saved =
+            go_load_plan(plan->handle.arena, path, &given->target, &target);
+        *out = publish(plan, go_report_of_saved(plan->handle.arena, saved, target));
     }
     return go_api_leave(&entry);
 }

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "api/objects.h"
-#include "backends/cuda/cuda.h"
 
 struct graphopt_engine {
     go_handle handle;
@@ -232,7 +231,8 @@ graphopt_status graphopt_session_prepare(graphopt_session *session, const grapho
 static void enqueue(graphopt_session *session, void *stream)
 {
     const graphopt_engine *engine = session->engine;
-    GO_USAGE(engine->target->backend == &go_cuda_backend,
+    const go_backend *backend = engine->target->backend;
+    GO_USAGE(backend->run_on_stream,
              "only a session on a GPU takes device memory; use graphopt_session_run()");
     const go_ready ready =
         go_session_prepare(session->session, session->feeds, engine->inputs.count);
@@ -249,8 +249,8 @@ static void enqueue(graphopt_session *session, void *stream)
         outputs[i] = place_of(session, i, &ready.plan->outputs.at[i]);
         show_output(session, i, &ready.plan->outputs.at[i], outputs[i]);
     }
-    go_cuda_run_on_stream(ready.runner, ready.executable, (const void *const *)inputs, outputs,
-                          stream);
+    backend->run_on_stream(ready.runner, ready.executable, (const void *const *)inputs, outputs,
+                           stream);
     session->has_outputs = true;
 }
 

@@ -1,6 +1,7 @@
 lib_libinternal_la_SOURCES += \
 	lib/plan/backend.h \
 	lib/plan/bind.c \
+	lib/plan/devices.h \
 	lib/plan/file.h lib/plan/file_format.h lib/plan/file_read.c lib/plan/file_write.c \
 	lib/plan/summed.c lib/plan/summed.h \
 	lib/plan/verify.c \

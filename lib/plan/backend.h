@@ -1,4 +1,5 @@
-/* A backend is a table of functions. The search uses the first group, and sessions the rest. */
+/* A backend is a table of functions. The search uses the first group, sessions the second, and
+ * reports the last. Nothing outside a backend asks which one it has: what differs is a member. */
 #ifndef GO_PLAN_BACKEND_H
 #define GO_PLAN_BACKEND_H
 
@@ -6,6 +7,7 @@
 #include "plan/plan.h"
 
 typedef struct go_backend go_backend;
+typedef struct go_devices go_devices; /* See plan/devices.h. */
 typedef struct go_profile go_profile; /* A machine's measurements; see cost/profile.h. */
 
 /* The machine that a plan is for. */
@@ -85,6 +87,39 @@ struct go_backend {
 
     /* The mapped files that a run reads. May be NULL, where compile() copies all that it needs. */
     go_mappings (*files_of)(const go_executable *executable);
+
+    const go_devices *devices; /* NULL for a host's backend, which no device's name opens. */
+    bool uses_threads;         /* A target's `threads` means something. */
+    bool gains_from_pieces;    /* A batch may run faster in pieces that stay in a cache. */
+
+    /* From here on, each may be NULL. */
+
+    /* A whole run whose inputs and outputs are the device's memory. It is queued on `stream`, and
+     * may still be going when this returns. */
+    void (*run_on_stream)(go_runner *runner, const go_executable *executable,
+                          const void *const *inputs, void *const *outputs, void *stream);
+
+    /* A cache of the packed weights of a plan that was read from a file with this checksum. Once it
+     * is open, compile() takes them from there if they still serve. */
+    void (*save_packed)(const go_target *target, const go_plan *plan, uint64_t checksum,
+                        const char *path);
+    void (*open_packed)(go_arena *arena, const go_target *target, const go_plan *plan,
+                        uint64_t checksum, const char *path);
+
+    /* What the copies to and from the device took, in the last run that was given `step_ns`. */
+    void (*copy_times)(const go_runner *runner, double *upload_ns, double *download_ns);
+
+    /* Writes the source of each distinct generated kernel into `folder`, and returns how many. */
+    int (*dump_source)(const go_target *target, const go_plan *plan, const char *folder);
+
+    /* What a kernel's contractions multiply, such as "tf32"; NULL if it has none. */
+    const char *(*math_name)(const go_kernel *kernel);
+
+    /* Whether a kernel's price rests on coefficients that the target's calibration lacks. */
+    bool (*price_is_guessed)(const go_target *target, const go_kernel *kernel);
+
+    /* What would speed up a kernel that arithmetic bounds, such as "more cores". */
+    const char *(*faster_arithmetic)(const go_kernel *kernel);
 };
 
 #endif

@@ -9,7 +9,6 @@ lib_libinternal_la_SOURCES += \
 	lib/report/pieces.c \
 	lib/report/plan_diagram.c \
 	lib/report/report.c lib/report/report.h \
-	lib/report/saved.c lib/report/saved.h \
 	lib/report/step.c lib/report/step.h \
 	lib/report/summary.c \
 	lib/report/timings.c

@@ -112,8 +112,8 @@ static void note_general_kernels(go_report *report)
                        go_tally_text(&kinds, ", ", 240));
 }
 
-go_report *go_report_of_plan(go_arena *arena, const char *name, const go_plan *plan,
-                             const go_target *target)
+static go_report *report_of_plan(go_arena *arena, const char *name, const go_plan *plan,
+                                 const go_target *target)
 {
     go_report *report = GO_NEW(arena, go_report, 1);
     *report = (go_report){ .arena = arena, .name = name, .plan = plan, .target = target };
@@ -121,12 +121,43 @@ go_report *go_report_of_plan(go_arena *arena, const char *name, const go_plan *p
     return report;
 }
 
+go_report *go_report_of_saved(go_arena *arena, const go_saved_plan *saved, const go_target *target)
+{
+    go_report *report = report_of_plan(arena, saved->name, saved->plan, target);
+    for (int i = 0; i < saved->n_nodes; i++) {
+        const go_saved_node *node = &saved->nodes[i];
+        GO_PUSH(arena, &report->nodes, (go_report_node){ node->label, node->op, node->scope });
+    }
+    for (int i = 0; i < saved->plan->inputs.count; i++)
+        GO_PUSH(arena, &report->inputs, saved->inputs[i]);
+    for (int i = 0; i < saved->plan->outputs.count; i++)
+        GO_PUSH(arena, &report->outputs, saved->outputs[i]);
+    return report;
+}
+
+const go_saved_plan *go_report_to_saved(go_arena *arena, const go_report *report)
+{
+    go_saved_node *nodes = GO_NEW(arena, go_saved_node, report->nodes.count);
+    for (int i = 0; i < report->nodes.count; i++) {
+        const go_report_node *node = &report->nodes.at[i];
+        nodes[i] = (go_saved_node){ node->label, node->op, node->scope };
+    }
+    const go_saved_plan saved = { .name = report->name,
+                                  .device = report->target->backend->name,
+                                  .inputs = report->inputs.at,
+                                  .outputs = report->outputs.at,
+                                  .nodes = nodes,
+                                  .n_nodes = report->nodes.count,
+                                  .plan = report->plan };
+    return GO_COPY(arena, &saved, 1);
+}
+
 go_report *go_report_new(go_arena *arena, const char *name, const go_onnx_model *model,
                          const go_lowered *lowered, const go_type *types, int n_types,
                          const go_plan *plan, const go_target *target)
 {
     const go_onnx_graph *graph = &model->graph;
-    go_report *report = go_report_of_plan(arena, name, plan, target);
+    go_report *report = report_of_plan(arena, name, plan, target);
     report->model = model;
     report->lowered = lowered;
     for (int i = 0; i < graph->nodes.count; i++) {

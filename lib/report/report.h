@@ -4,7 +4,7 @@
 #define GO_REPORT_REPORT_H
 
 #include "onnx/import/lower.h"
-#include "plan/backend.h"
+#include "plan/file.h"
 
 /* A node of the model. A plan's source sets number these. */
 typedef struct go_report_node {
@@ -34,10 +34,9 @@ go_report *go_report_new(go_arena *arena, const char *name, const go_onnx_model 
                          const go_lowered *lowered, const go_type *types, int n_types,
                          const go_plan *plan, const go_target *target);
 
-/* For a plan with no model. The caller adds the `nodes`, `inputs` and `outputs` that it knows of,
- * and the others are shown by number. */
-go_report *go_report_of_plan(go_arena *arena, const char *name, const go_plan *plan,
-                             const go_target *target);
+/* From a plan file's contents, and to them. Both borrow what they are given. */
+go_report *go_report_of_saved(go_arena *arena, const go_saved_plan *saved, const go_target *target);
+const go_saved_plan *go_report_to_saved(go_arena *arena, const go_report *report);
 
 void go_report_note(go_report *report, const char *format, ...) GO_PRINTF(2);
 

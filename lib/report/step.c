@@ -67,7 +67,7 @@ const char *go_report_device(go_arena *arena, const go_report *report)
     const go_target *target = report->target;
     go_text text = { .arena = arena };
     go_text_add(&text, "%s", target->backend->name);
-    if (!strcmp(target->backend->name, "cpu"))
+    if (target->backend->uses_threads)
         go_text_add(&text, ", %s", go_count_text(target->threads, "thread").str);
     if (target->profile)
         go_text_add(&text, ", %s (%s)", go_name_text(target->profile->isa).str,

@@ -4,6 +4,7 @@ lib_libinternal_la_SOURCES += lib/session/engine.c lib/session/engine.h
 lib_libinternal_la_SOURCES += lib/session/generation.c lib/session/generation.h
 lib_libinternal_la_SOURCES += lib/session/hostile.c lib/session/hostile.h
 lib_libinternal_la_SOURCES += lib/session/planner.c
+lib_libinternal_la_SOURCES += lib/session/saved.c lib/session/saved.h
 lib_libinternal_la_SOURCES += lib/session/session.c lib/session/session.h
 lib_libinternal_la_SOURCES += lib/session/settings.c lib/session/settings.h
 lib_libinternal_la_SOURCES += lib/session/shapes.c lib/session/shapes.h
@@ -27,3 +28,7 @@ check_PROGRAMS += tests/session/schema
 check_PROGRAMS += tests/session/session
 check_PROGRAMS += tests/session/parts
 check_PROGRAMS += tests/session/tune
+
+check_PROGRAMS += tests/session/packed tests/session/round_trip
+tests_session_packed_LDADD = $(API_TEST_LIBS)
+tests_session_round_trip_LDADD = $(API_TEST_LIBS)

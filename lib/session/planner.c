@@ -1,7 +1,6 @@
 /* From a graph, or a whole model, to its plan. */
 #include <string.h>
 
-#include "backends/cpu/cpu.h"
 #include "session/engine.h"
 #include "session/pieces.h"
 #include "session/tune.h"
@@ -78,7 +77,7 @@ go_planned go_plan_graph(go_arena *arena, go_arena *scratch, go_graph *graph,
     const go_planned whole =
         search(arena, scratch, go_widen(scratch, graph, encode), 1, target, &own.search);
     go_planned planned = whole;
-    if (may_cut && target->backend == &go_cpu_backend &&
+    if (may_cut && target->backend->gains_from_pieces &&
         whole.plan->arena_bytes > SMALL_ARENA_BYTES)
         planned = cheapest_pieces(arena, scratch, whole, target, &own.search);
     if (options->search.n_forced) {

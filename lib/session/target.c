@@ -6,8 +6,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "backends/cpu/cpu.h"
-#include "backends/cuda/cuda.h"
+#include "backends/registry.h"
+#include "cost/profile.h"
 #include "session/timings.h"
 
 enum { BUSY_PROFILE_SECONDS = 1800 };
@@ -20,112 +20,123 @@ static bool has_expired(const go_profile *profile, const char *path)
            difftime(time(NULL), file.st_mtime) > BUSY_PROFILE_SECONDS;
 }
 
-static const go_profile *own_cpu_profile(go_arena *arena, const go_target_options *options)
+static const char *cache_path(go_arena *arena, const go_device *device)
 {
-    const int threads = options->threads ? options->threads : go_cpu_default_threads();
-    if (!options->cache_folder)
-        return go_cpu_estimate(arena, go_isa_chosen(), threads);
-    const char *path = go_target_cache_path(arena, options);
-    const go_profile *profile = go_cache_load(arena, path);
-    if (profile && go_cpu_profile_is_current(profile, threads) && !has_expired(profile, path))
+    if (!device->options->cache_folder)
+        return NULL;
+    return go_format(arena, "%s/%s", device->options->cache_folder,
+                     device->backend->devices->profile_file_name(arena, device));
+}
+
+static const go_profile *own_profile(go_arena *arena, const go_device *device)
+{
+    const go_devices *devices = device->backend->devices;
+    const char *path = cache_path(arena, device);
+    const go_profile *profile = path ? go_cache_load(arena, path) : NULL;
+    if (profile && devices->is_current(arena, device, profile) && !has_expired(profile, path))
         return profile;
+    if (!path || !devices->measured_when_first_used)
+        return devices->estimate(arena, device);
     go_log("measuring this machine, once; 'graphopt calibrate' makes a fuller profile");
-    profile = go_cpu_calibrate(arena, threads, GO_PROFILE_QUICK);
+    profile = devices->calibrate(arena, device, false);
     if (profile->busy)
         go_log("other work disturbed the measurement, so predictions are rough for now");
-    go_cache_save(profile, options->cache_folder, path);
+    go_cache_save(profile, device->options->cache_folder, path);
     return profile;
 }
 
-/* A GPU is measured only when the user asks. Until then, what it says of itself serves. */
-static const go_profile *own_gpu_profile(go_arena *arena, const go_target_options *options, int gpu)
-{
-    const go_profile *estimate = go_cuda_device_profile(arena, gpu);
-    const char *path = go_target_cache_path(arena, options);
-    const go_profile *kept = path ? go_cache_load(arena, path) : NULL;
-    return kept && !strcmp(kept->backend, estimate->backend) &&
-                   !strcmp(kept->processor, estimate->processor) &&
-                   kept->kernel_version == estimate->kernel_version
-               ? kept
-               : estimate;
-}
-
-/* An instruction set's name stands for a typical machine that has it. */
 static const go_profile *named_profile(go_arena *arena, const go_target_options *options)
 {
     const char *name = options->profile;
     if (access(name, F_OK) == 0 || strpbrk(name, "/."))
         return go_profile_load(arena, name);
-    if (go_isa_named(name) != GO_N_ISAS)
-        return go_cpu_estimate(arena, go_isa_named(name),
-                               options->threads ? options->threads : go_cpu_default_threads());
-    const go_profile *gpu = go_cuda_builtin_profile(arena, name);
-    if (gpu)
-        return gpu;
     go_text names = { .arena = arena };
-    for (int isa = 0; isa < GO_N_ISAS; isa++)
-        go_text_add(&names, "%s%s", isa ? ", " : "", go_isas[isa].name);
-    for (const char *const *other = go_cuda_profile_names; *other; other++)
-        go_text_add(&names, ", %s", *other);
+    for (const go_backend *const *backend = go_backends; *backend; backend++) {
+        const go_devices *devices = (*backend)->devices;
+        const go_profile *profile = devices->builtin_profile(arena, name, options->threads);
+        if (profile)
+            return profile;
+        for (int i = 0; devices->profile_name(i); i++)
+            go_text_add(&names, "%s%s", names.length ? ", " : "", devices->profile_name(i));
+    }
     go_fail(GRAPHOPT_ERR_USAGE, "the target '%s' is neither a file nor one of: %s",
             go_name_text(name).str, go_text_string(&names));
 }
 
-/* The GPU that a device's name means, or -1 for the CPU. */
-static int gpu_ordinal(const char *device)
+/* What goes before an item of a list in words. */
+static const char *separator(const go_text *list, bool is_last)
 {
-    if (!strcmp(device, "cpu"))
+    return !list->length ? "" : is_last ? " or " : ", ";
+}
+
+static const go_backend *backend_of(go_arena *arena, const go_profile *profile, const char *origin)
+{
+    go_text names = { .arena = arena };
+    for (const go_backend *const *backend = go_backends; *backend; backend++) {
+        if (!strcmp(profile->backend, (*backend)->name))
+            return *backend;
+        go_text_add(&names, "%s%s", separator(&names, !backend[1]), (*backend)->name);
+    }
+    go_fail(GRAPHOPT_ERR_INVALID, "%s: the profile's 'backend' must be %s", origin,
+            go_text_string(&names));
+}
+
+/* Which of the backend's devices has this name, or -1. */
+static int ordinal_in(const go_backend *backend, const char *name)
+{
+    const size_t length = strlen(backend->name);
+    if (strncmp(name, backend->name, length) != 0)
         return -1;
-    if (!strcmp(device, "cuda"))
+    if (!name[length])
         return 0;
-    const char *number = strncmp(device, "cuda:", 5) == 0 ? device + 5 : "";
-    if (!*number || strlen(number) > 6 || number[strspn(number, "0123456789")])
-        go_fail(GRAPHOPT_ERR_USAGE, "there is no device '%s'; use 'cpu', 'cuda' or 'cuda:N'",
-                go_name_text(device).str);
+    const char *number = name + length + 1;
+    if (!backend->devices->numbered || name[length] != ':' || !*number || strlen(number) > 6 ||
+        number[strspn(number, "0123456789")])
+        return -1;
     return (int)strtol(number, NULL, 10);
 }
 
-static unsigned math_of(const go_target_options *options)
+static go_device device_of(go_arena *arena, const go_target_options *options,
+                           const go_backend *otherwise)
 {
-    return (options->tf32_matmul ? GO_CUDA_TF32_MATMUL : 0U) |
-           (options->tf32_conv ? GO_CUDA_TF32_CONV : 0U) | (options->bf16 ? GO_CUDA_BF16 : 0U);
+    if (!options->device)
+        return (go_device){ otherwise, 0, options };
+    go_text names = { .arena = arena };
+    for (const go_backend *const *backend = go_backends; *backend; backend++) {
+        const int ordinal = ordinal_in(*backend, options->device);
+        if (ordinal >= 0)
+            return (go_device){ *backend, ordinal, options };
+        const bool numbered = (*backend)->devices->numbered, is_last = !backend[1];
+        go_text_add(&names, "%s'%s'", separator(&names, is_last && !numbered), (*backend)->name);
+        if (numbered)
+            go_text_add(&names, "%s'%s:N'", separator(&names, is_last), (*backend)->name);
+    }
+    go_fail(GRAPHOPT_ERR_USAGE, "there is no device '%s'; use %s",
+            go_name_text(options->device).str, go_text_string(&names));
 }
 
 const go_target *go_target_open(go_arena *arena, const go_target_options *options)
 {
     const go_profile *profile = options->profile ? named_profile(arena, options) : NULL;
-    GO_REQUIRE(!profile || !strcmp(profile->backend, "cpu") || !strcmp(profile->backend, "cuda"),
-               "%s: the profile's 'backend' must be cpu or cuda", options->profile);
-    const char *device = options->device ? options->device : profile ? profile->backend : "cpu";
-    const int gpu = gpu_ordinal(device);
-    if (profile && strcmp(profile->backend, gpu < 0 ? "cpu" : "cuda") != 0)
+    const go_backend *backend =
+        profile ? backend_of(arena, profile, options->profile) : go_backends[0];
+    const go_device device = device_of(arena, options, backend);
+    if (profile && device.backend != backend)
         go_fail(GRAPHOPT_ERR_USAGE, "the target '%s' is not a profile for the device '%s'",
-                go_name_text(options->profile).str, device);
-    go_target *target = GO_NEW(arena, go_target, 1);
-    if (gpu >= 0)
-        *target = go_cuda_target(arena, profile ? profile : own_gpu_profile(arena, options, gpu),
-                                 gpu, math_of(options) | (profile ? 0U : GO_CUDA_AT_HAND),
-                                 options->cache_folder);
-    else
-        *target = go_cpu_target(arena, profile ? profile : own_cpu_profile(arena, options),
-                                options->threads);
-    return target;
+                go_name_text(options->profile).str, options->device);
+    const go_target target = device.backend->devices->open(
+        arena, &device, profile ? profile : own_profile(arena, &device));
+    return GO_COPY(arena, &target, 1);
 }
 
 const go_profile *go_target_calibrate(go_arena *arena, const go_target_options *options)
 {
-    if (options->device && gpu_ordinal(options->device) >= 0)
-        return go_cuda_calibrate(arena, gpu_ordinal(options->device), options->cache_folder);
-    return go_cpu_calibrate(arena, options->threads, GO_PROFILE_FULL);
+    const go_device device = device_of(arena, options, go_backends[0]);
+    return device.backend->devices->calibrate(arena, &device, true);
 }
 
 const char *go_target_cache_path(go_arena *arena, const go_target_options *options)
 {
-    const int gpu = options->device ? gpu_ordinal(options->device) : -1;
-    if (!options->cache_folder)
-        return NULL;
-    if (gpu >= 0)
-        return go_format(arena, "%s/cuda-%d.json", options->cache_folder, gpu);
-    return go_format(arena, "%s/%s", options->cache_folder,
-                     go_cpu_profile_file_name(options->threads).str);
+    const go_device device = device_of(arena, options, go_backends[0]);
+    return cache_path(arena, &device);
 }

@@ -2,19 +2,7 @@
 #ifndef GO_SESSION_TARGET_H
 #define GO_SESSION_TARGET_H
 
-#include "plan/backend.h"
-
-/* All zeros is this machine's CPU, on the cores that the process may use. */
-typedef struct go_target_options {
-    const char *device;  /* "cpu", "cuda" or "cuda:N". NULL is the profile's own, or else "cpu". */
-    const char *profile; /* The file or name of a machine profile. NULL is this machine's. */
-    /* Where this machine's profile is kept once it has been measured. With NULL, nothing is
-     * measured, and plans are priced from an estimate. */
-    const char *cache_folder;
-    int threads;
-    /* On a GPU, what contractions may round their operands to, for the tensor cores. */
-    bool tf32_matmul, tf32_conv, bf16;
-} go_target_options;
+#include "plan/devices.h"
 
 /* Fails with GRAPHOPT_ERR_USAGE on a name that means nothing, and with GRAPHOPT_ERR_DEVICE if the
  * device is needed for its profile and is not there. */

@@ -255,6 +255,6 @@ GO_TEST(without_a_driver_nothing_runs_and_the_cause_is_named)
                     go_target_open(arena, &(go_target_options){ "cuda" }));
     GO_ASSERT_FAILS(GRAPHOPT_ERR_DEVICE, cause,
                     go_cuda_backend.new_weights(arena, target_named(arena, "h100", false)));
-    const go_cuda_findings found = go_cuda_survey(arena);
+    const go_findings found = go_cuda_survey(arena);
     ck_assert(found.at->is_device && !found.at->usable && strstr(found.at->detail, cause));
 }

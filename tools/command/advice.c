@@ -1,7 +1,6 @@
 /* graphopt explain MODEL: the kernels that cost most, and what would make them cheaper. */
 #include <string.h>
 
-#include "backends/cuda/cuda.h"
 #include "explain.h"
 #include "report/format.h"
 #include "report/step.h"
@@ -38,7 +37,6 @@ static const char *advice_on_traffic(const explainer *e, int index)
 
 static const char *advice_on(const explainer *e, int index)
 {
-    const go_target *target = e->report->target;
     const go_step *step = &e->report->plan->steps.at[index];
     const go_price *price = &step->kernel.price;
     if (go_step_is_reorder(step))
@@ -54,10 +52,9 @@ static const char *advice_on(const explainer *e, int index)
         return "It is too small to pay for its launch. A larger batch would share that cost.";
     if (price->bound == GO_BOUND_MEMORY)
         return advice_on_traffic(e, index);
-    const char *math = go_cuda_math_name(&step->kernel);
-    const char *more = target->backend != &go_cuda_backend ? "more cores"
-                       : math && !strcmp(math, "float32")  ? "'--math tf32'"
-                                                           : "a faster GPU";
+    const go_backend *backend = e->report->target->backend;
+    const char *more =
+        backend->faster_arithmetic ? backend->faster_arithmetic(&step->kernel) : "a faster machine";
     return go_format(e->arena,
                      "Arithmetic bounds it, at %.0f GFLOP/s. Only smaller shapes or %s would help.",
                      price->flops / price->cost_ns, more);

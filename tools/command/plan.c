@@ -1,7 +1,7 @@
 /* graphopt MODEL: the summary, and the files that can be made without running anything. */
-#include "backends/cuda/cuda.h"
+#include "backends/registry.h"
 #include "report/format.h"
-#include "report/saved.h"
+#include "session/saved.h"
 #include "subject.h"
 
 static void require_one_plan(const subject *s, const go_planned *planned)
@@ -15,12 +15,22 @@ static void require_one_plan(const subject *s, const go_planned *planned)
     }
 }
 
+static void require_source(const go_target *target)
+{
+    if (target->backend->dump_source)
+        return;
+    const go_backend *const *other = go_backends;
+    while (!(*other)->dump_source)
+        other++;
+    fail_usage("'--dump-cuda' needs a GPU to plan for, such as '--target %s'",
+               (*other)->devices->profile_name(0));
+}
+
 static void plan_model(subject *s)
 {
     const options *given = s->given;
-    if (given->dump_cuda && subject_target(s)->backend != &go_cuda_backend)
-        fail_usage("'--dump-cuda' needs a GPU to plan for, such as '--target %s'",
-                   go_cuda_profile_names[0]);
+    if (given->dump_cuda)
+        require_source(subject_target(s));
     go_planned planned;
     const go_report *report = subject_plan(s, &planned);
     /* What is going to fail does so before anything is printed. */
@@ -34,12 +44,13 @@ static void plan_model(subject *s)
         print(go_report_summary(s->arena, report, use_colour()));
     write_diagrams(s, report, &planned);
     if (given->dump_cuda) {
-        const int count = go_cuda_dump(s->target, report->plan, given->dump_cuda);
+        const int count =
+            s->target->backend->dump_source(s->target, report->plan, given->dump_cuda);
         tell(given, "Wrote %s to %s", go_count_text(count, "kernel").str,
              go_name_text(given->dump_cuda).str);
     }
     if (given->save_plan) {
-        go_report_save_plan(report, given->save_plan);
+        go_save_plan(go_report_to_saved(s->arena, report), s->target, given->save_plan);
         tell_written(given, given->save_plan);
     }
 }

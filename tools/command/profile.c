@@ -1,7 +1,6 @@
 /* graphopt profile */
 #include <string.h>
 
-#include "backends/cuda/cuda.h"
 #include "base/clock.h"
 #include "report/format.h"
 #include "report/step.h"
@@ -153,9 +152,9 @@ int command_profile(go_arena *arena, const options *given)
     double whole_ns, upload_ns = 0, download_ns = 0;
     const double *step_ns = time_steps(&c, &r, &whole_ns);
     const go_ready ready = go_session_prepare(c.session, c.feeds, s->n_feeds);
-    const bool copies = ready.whole && s->target->backend == &go_cuda_backend;
+    const bool copies = ready.whole && s->target->backend->copy_times;
     if (copies)
-        go_cuda_copy_times(ready.runner, &upload_ns, &download_ns);
+        s->target->backend->copy_times(ready.runner, &upload_ns, &download_ns);
     go_report *report = report_on(s, ready.whole ? ready.plan : with_model_inputs(&c, &r));
     report->step_ns = step_ns;
     report->measured_ns = whole_ns;

@@ -1,6 +1,5 @@
 /* graphopt rules: all that --disable takes. */
-#include "backends/cpu/cpu.h"
-#include "backends/cuda/cuda.h"
+#include "backends/registry.h"
 #include "report/format.h"
 #include "rewrite/egraph/rule.h"
 #include "subject.h"
@@ -53,10 +52,9 @@ int command_rules(go_arena *arena, const options *given)
     GO_PUSH(arena, &steps, NULL);
     add_names(root, "fusion_steps", &out, "Fusion steps", steps.at);
     json_t *algorithms = go_json_put(root, "algorithms", json_object());
-    const go_backend *const backends[] = { &go_cpu_backend, &go_cuda_backend };
-    for (int i = 0; i < GO_COUNT(backends); i++)
-        add_names(algorithms, backends[i]->name, &out,
-                  go_format(arena, "Algorithms on %s", backends[i]->name), backends[i]->algorithms);
+    for (const go_backend *const *backend = go_backends; *backend; backend++)
+        add_names(algorithms, (*backend)->name, &out,
+                  go_format(arena, "Algorithms on %s", (*backend)->name), (*backend)->algorithms);
     print(given->json ? go_json_text(arena, root) : go_text_string(&out));
     return 0;
 }

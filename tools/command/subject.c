@@ -2,14 +2,13 @@
 
 #include <string.h>
 
-#include "backends/cuda/cuda.h"
 #include "cost/profile.h"
 #include "onnx/tensor_file.h"
 #include "plan/file.h"
 #include "report/format.h"
-#include "report/saved.h"
 #include "report/step.h"
 #include "rewrite/egraph/rule.h"
+#include "session/saved.h"
 
 static void add_setting(go_arena *arena, words *list, const char *key, const char *value)
 {
@@ -161,8 +160,8 @@ static void open_plan_file(subject *s)
         fail_usage("'%s' is a plan, so its search is over; give these options with the ONNX model",
                    go_name_text(s->path).str);
     s->settings = settings_of(s->arena, given, NULL);
-    s->saved = go_report_load_plan(s->arena, s->path, &s->settings->target);
-    s->target = s->saved->target;
+    const go_saved_plan *saved = go_load_plan(s->arena, s->path, &s->settings->target, &s->target);
+    s->saved = go_report_of_saved(s->arena, saved, s->target);
     s->n_feeds = s->saved->plan->inputs.count;
 }
 
@@ -257,26 +256,33 @@ static void add_once(go_text *list, const char *name)
         go_text_add(list, "%s%s", list->length ? ", " : "", name);
 }
 
-static void add_gpu_notes(go_arena *arena, go_report *report)
+static void note_math(go_arena *arena, go_report *report)
 {
-    go_text math = { .arena = arena }, guessed = { .arena = arena };
-    for (int i = 0; i < report->plan->steps.count; i++) {
-        const go_kernel *kernel = &report->plan->steps.at[i].kernel;
-        add_once(&math, go_cuda_math_name(kernel));
-        if (go_cuda_price_is_guessed(report->target, kernel))
-            add_once(&guessed, kernel->algorithm[kernel->n_stages - 1].name);
-    }
+    go_text math = { .arena = arena };
+    for (int i = 0; i < report->plan->steps.count; i++)
+        add_once(&math, report->target->backend->math_name(&report->plan->steps.at[i].kernel));
     if (!math.length || !strcmp(go_text_string(&math), "float32"))
         go_report_note(report, "the arithmetic is float32");
     else
         go_report_note(report,
                        "the arithmetic is %s for products, and float32 for sums and all else",
                        go_text_string(&math));
+}
+
+static void note_guesses(go_arena *arena, go_report *report)
+{
+    const go_backend *backend = report->target->backend;
+    go_text guessed = { .arena = arena };
+    for (int i = 0; i < report->plan->steps.count; i++) {
+        const go_kernel *kernel = &report->plan->steps.at[i].kernel;
+        if (backend->price_is_guessed(report->target, kernel))
+            add_once(&guessed, kernel->algorithm[kernel->n_stages - 1].name);
+    }
     if (guessed.length)
         go_report_note(report,
                        "the profile has no measure of %s, so those times are guessed; run "
-                       "'graphopt calibrate --device cuda'",
-                       go_text_string(&guessed));
+                       "'graphopt calibrate --device %s'",
+                       go_text_string(&guessed), backend->name);
 }
 
 void subject_add_notes(const subject *s, go_report *report)
@@ -284,8 +290,10 @@ void subject_add_notes(const subject *s, go_report *report)
     const go_profile *profile = report->target->profile;
     if (*s->assumed)
         go_report_note(report, ASSUMED_FORMAT, s->assumed);
-    if (report->target->backend == &go_cuda_backend)
-        add_gpu_notes(s->arena, report);
+    if (report->target->backend->math_name)
+        note_math(s->arena, report);
+    if (report->target->backend->price_is_guessed)
+        note_guesses(s->arena, report);
     if (s->saved || !profile)
         return;
     if (profile->grade == GO_PROFILE_ESTIMATED)

@@ -2,6 +2,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/backend.c \
 	lib/backends/cpu/copy.c \
 	lib/backends/cpu/cpu.h \
+	lib/backends/cpu/devices.c \
 	lib/backends/cpu/general.c \
 	lib/backends/cpu/indexed.c \
 	lib/backends/cpu/lookup.c lib/backends/cpu/lookup.h \

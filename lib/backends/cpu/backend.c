@@ -3,6 +3,7 @@
 #include "backends/cpu/gemm/direct.h"
 #include "backends/cpu/program/lower.h"
 #include "backends/cpu/runtime/executor.h"
+#include "backends/cpu/runtime/packed_file.h"
 #include "backends/cpu/runtime/weights.h"
 
 extern const go_cpu_family go_cpu_general_family;
@@ -76,6 +77,12 @@ static void offer(const go_request *request, const go_kernel *body)
     go_cpu_offer_all((go_cpu_query){ request, &go_cpu_state_of(request->target)->machine }, body);
 }
 
+static const char *faster_arithmetic(const go_kernel *kernel)
+{
+    (void)kernel;
+    return "more cores";
+}
+
 const go_backend go_cpu_backend = {
     .name = "cpu",
     .fuses = go_cpu_fuses,
@@ -88,4 +95,10 @@ const go_backend go_cpu_backend = {
     .run = go_cpu_run_steps,
     .read_arena = go_cpu_read_arena,
     .files_of = go_cpu_files_of,
+    .devices = &go_cpu_devices,
+    .uses_threads = true,
+    .gains_from_pieces = true,
+    .save_packed = go_cpu_packed_file_save,
+    .open_packed = go_cpu_packed_file_open,
+    .faster_arithmetic = faster_arithmetic,
 };

@@ -1,4 +1,4 @@
-/* The CPU backend, as the rest of the library sees it. */
+/* The CPU backend: its table, its targets and its profiles. */
 #ifndef GO_CPU_CPU_H
 #define GO_CPU_CPU_H
 
@@ -9,6 +9,7 @@
 #include "plan/backend.h"
 
 extern const go_backend go_cpu_backend;
+extern const go_devices go_cpu_devices;
 
 /* A target that prices kernels from `profile`, which it borrows, and runs them with
  * go_isa_chosen(). A NULL profile means go_cpu_estimate() of that set. 0 threads means the

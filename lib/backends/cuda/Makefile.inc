@@ -4,6 +4,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cuda/calibrate.c \
 	lib/backends/cuda/cost.c \
 	lib/backends/cuda/cuda.h \
+	lib/backends/cuda/devices.c \
 	lib/backends/cuda/direct.c lib/backends/cuda/direct.h \
 	lib/backends/cuda/family.c lib/backends/cuda/family.h \
 	lib/backends/cuda/indexed.c \

@@ -9,10 +9,10 @@ static _Noreturn void absent(void)
     go_fail(GRAPHOPT_ERR_DEVICE, "cannot use a GPU: " REASON);
 }
 
-go_cuda_findings go_cuda_survey(go_arena *arena)
+go_findings go_cuda_survey(go_arena *arena)
 {
-    go_cuda_findings findings = { 0 };
-    GO_PUSH(arena, &findings, (go_cuda_finding){ "cuda", true, false, REASON });
+    go_findings findings = { 0 };
+    GO_PUSH(arena, &findings, (go_finding){ "cuda", true, false, REASON });
     return findings;
 }
 

@@ -1,5 +1,6 @@
 /* The backend's table, and its answers to the search. */
 #include <math.h>
+#include <string.h>
 
 #include "backends/cuda/cuda.h"
 #include "backends/cuda/library.h"
@@ -150,6 +151,12 @@ static void offer(const go_request *request, const go_kernel *body)
             offer_library(request, body, family, &best, &traffic);
 }
 
+static const char *faster_arithmetic(const go_kernel *kernel)
+{
+    const char *math = go_cuda_math_name(kernel);
+    return math && !strcmp(math, "float32") ? "'--math tf32'" : "a faster GPU";
+}
+
 const go_backend go_cuda_backend = {
     .name = "cuda",
     .fuses = fuses,
@@ -160,6 +167,13 @@ const go_backend go_cuda_backend = {
     .new_runner = go_cuda_new_runner,
     .run = go_cuda_run,
     .read_arena = go_cuda_read_arena,
+    .devices = &go_cuda_devices,
+    .run_on_stream = go_cuda_run_on_stream,
+    .copy_times = go_cuda_copy_times,
+    .dump_source = go_cuda_dump,
+    .math_name = go_cuda_math_name,
+    .price_is_guessed = go_cuda_price_is_guessed,
+    .faster_arithmetic = faster_arithmetic,
 };
 
 go_target go_cuda_target(go_arena *arena, const go_profile *profile, int ordinal, unsigned flags,

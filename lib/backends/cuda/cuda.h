@@ -4,10 +4,11 @@
 #ifndef GO_BACKENDS_CUDA_H
 #define GO_BACKENDS_CUDA_H
 
-#include "plan/backend.h"
+#include "plan/devices.h"
 
 /* Its run() takes host memory, as every backend's does. */
 extern const go_backend go_cuda_backend;
+extern const go_devices go_cuda_devices;
 
 /* The profiles that come from data sheets: "h100" and so on, ending with NULL. */
 extern const char *const go_cuda_profile_names[];
@@ -48,16 +49,8 @@ bool go_cuda_price_is_guessed(const go_target *target, const go_kernel *kernel);
  * be. Returns how many files it wrote. */
 int go_cuda_dump(const go_target *target, const go_plan *plan, const char *folder);
 
-/* One thing that was looked for: the driver, a library, or a GPU ("cuda:0"). */
-typedef struct go_cuda_finding {
-    const char *name;
-    bool is_device, usable;
-    const char *detail; /* What it is, or why it cannot be used. */
-} go_cuda_finding;
-typedef GO_VEC(go_cuda_finding) go_cuda_findings;
-
 /* Never fails for want of a GPU: that is a finding. */
-go_cuda_findings go_cuda_survey(go_arena *arena);
+go_findings go_cuda_survey(go_arena *arena);
 
 /* A whole run whose inputs and outputs are device memory in the primary context. It is queued on
  * `stream`, a CUstream or NULL, and may still be going when this returns. */

@@ -101,26 +101,25 @@ static const char *describe(go_arena *arena, int ordinal)
                      size_bytes >> 20);
 }
 
-static go_cuda_finding survey_device(go_arena *arena, int ordinal)
+static go_finding survey_device(go_arena *arena, int ordinal)
 {
     const char *name = go_format(arena, "cuda:%d", ordinal), *volatile detail = NULL;
     go_frame frame;
     GO_TRY (&frame, NULL)
         detail = describe(arena, ordinal);
     const bool usable = go_leave(&frame) == GRAPHOPT_OK;
-    return (go_cuda_finding){ name, true, usable,
-                              usable ? detail : go_strdup(arena, go_last_error()) };
+    return (go_finding){ name, true, usable, usable ? detail : go_strdup(arena, go_last_error()) };
 }
 
-go_cuda_findings go_cuda_survey(go_arena *arena)
+go_findings go_cuda_survey(go_arena *arena)
 {
-    go_cuda_findings findings = { 0 };
+    go_findings findings = { 0 };
     const go_cuda_loaded *driver = go_cuda_load_driver();
     int count = 0;
     if (driver->usable && go_cu.cuDeviceGetCount(&count) != CUDA_SUCCESS)
         count = 0;
     for (int ordinal = 0; ordinal < (count ? count : 1); ordinal++) {
-        const go_cuda_finding finding = survey_device(arena, ordinal);
+        const go_finding finding = survey_device(arena, ordinal);
         GO_PUSH(arena, &findings, finding);
     }
     const char *const names[] = { "driver", "NVRTC", go_cuda_blas.name, go_cuda_dnn.name };
@@ -128,7 +127,7 @@ go_cuda_findings go_cuda_survey(go_arena *arena)
                                        go_cuda_dnn.load() };
     for (int i = 0; i < GO_COUNT(names); i++)
         GO_PUSH(arena, &findings,
-                (go_cuda_finding){ names[i], false, loaded[i]->usable, loaded[i]->detail.str });
+                (go_finding){ names[i], false, loaded[i]->usable, loaded[i]->detail.str });
     return findings;
 }
 

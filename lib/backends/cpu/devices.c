@@ -1,0 +1,70 @@
+/* The processor, as a device that can be found, measured and opened. */
+#include "plan/devices.h"
+
+#include "backends/cpu/cpu.h"
+
+static int or_default(int threads)
+{
+    return threads ? threads : go_cpu_default_threads();
+}
+
+static go_findings survey(go_arena *arena)
+{
+    const int threads = go_cpu_default_threads();
+    const char *detail = go_format(arena, "%s, %s, %d thread%s", go_cpu_processor().str,
+                                   go_isas[go_isa_chosen()].name, threads, threads == 1 ? "" : "s");
+    go_findings findings = { 0 };
+    GO_PUSH(arena, &findings, (go_finding){ "cpu", true, true, detail });
+    return findings;
+}
+
+/* An instruction set's name stands for a typical machine that has it. */
+static const char *profile_name(int index)
+{
+    return index < GO_N_ISAS ? go_isas[index].name : NULL;
+}
+
+static const go_profile *builtin_profile(go_arena *arena, const char *name, int threads)
+{
+    const go_isa isa = go_isa_named(name);
+    return isa == GO_N_ISAS ? NULL : go_cpu_estimate(arena, isa, or_default(threads));
+}
+
+static const go_profile *estimate(go_arena *arena, const go_device *device)
+{
+    return go_cpu_estimate(arena, go_isa_chosen(), or_default(device->options->threads));
+}
+
+static const go_profile *calibrate(go_arena *arena, const go_device *device, bool in_full)
+{
+    return go_cpu_calibrate(arena, device->options->threads,
+                            in_full ? GO_PROFILE_FULL : GO_PROFILE_QUICK);
+}
+
+static const char *profile_file_name(go_arena *arena, const go_device *device)
+{
+    return go_strdup(arena, go_cpu_profile_file_name(device->options->threads).str);
+}
+
+static bool is_current(go_arena *arena, const go_device *device, const go_profile *profile)
+{
+    (void)arena;
+    return go_cpu_profile_is_current(profile, or_default(device->options->threads));
+}
+
+static go_target open_target(go_arena *arena, const go_device *device, const go_profile *profile)
+{
+    return go_cpu_target(arena, profile, device->options->threads);
+}
+
+const go_devices go_cpu_devices = {
+    .measured_when_first_used = true,
+    .survey = survey,
+    .profile_name = profile_name,
+    .builtin_profile = builtin_profile,
+    .estimate = estimate,
+    .calibrate = calibrate,
+    .profile_file_name = profile_file_name,
+    .is_current = is_current,
+    .open = open_target,
+};
