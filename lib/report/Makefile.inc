@@ -1,13 +1,17 @@
 lib_libinternal_la_SOURCES += \
+	lib/report/advice.c \
 	lib/report/diagram.c lib/report/diagram.h \
+	lib/report/diff.c lib/report/diff.h \
 	lib/report/drawing.c lib/report/drawing.h \
 	lib/report/egraph.c lib/report/egraph.h \
+	lib/report/explain.c lib/report/explain.h lib/report/explainer.h \
 	lib/report/format.c lib/report/format.h \
 	lib/report/input_diagram.c \
 	lib/report/json.c lib/report/json.h \
 	lib/report/outline.c lib/report/outline.h \
 	lib/report/pieces.c \
 	lib/report/plan_diagram.c \
+	lib/report/reasons.c \
 	lib/report/report.c lib/report/report.h \
 	lib/report/step.c lib/report/step.h \
 	lib/report/summary.c \

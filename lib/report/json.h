@@ -6,6 +6,12 @@
 
 #include "report/report.h"
 
+/* The same facts for people and for programs. Both die with the arena that they were made in. */
+typedef struct go_account {
+    const char *text;
+    const json_t *json;
+} go_account;
+
 /* An empty object, and the object in a file. They die with the arena. `what` is the kind of file
  * that is expected, for the message. */
 json_t *go_json_new(go_arena *arena);

@@ -1,24 +1,21 @@
 bin_PROGRAMS += tools/graphopt
 tools_graphopt_LDADD = lib/libinternal.la
 tools_graphopt_SOURCES = \
-	tools/command/advice.c \
 	tools/command/bench.c tools/command/bench.h \
 	tools/command/calibrate.c \
 	tools/command/check.c \
 	tools/command/devices.c \
 	tools/command/diagrams.c \
-	tools/command/diff.c \
-	tools/command/explain.c tools/command/explain.h \
 	tools/command/export.c \
 	tools/command/gate.c \
 	tools/command/help.c \
+	tools/command/inspect.c \
 	tools/command/main.c \
 	tools/command/ops.c \
 	tools/command/options.c tools/command/options.h \
 	tools/command/plan.c \
 	tools/command/plot.c \
 	tools/command/profile.c \
-	tools/command/reasons.c \
 	tools/command/rows.c \
 	tools/command/rules.c \
 	tools/command/run.c \

@@ -2,25 +2,25 @@
 #include <math.h>
 #include <string.h>
 
-#include "explain.h"
+#include "report/explainer.h"
 #include "report/format.h"
 #include "report/step.h"
 
 enum { MOST_ON_A_SIDE = 4 }; /* Each boundary takes an extraction. */
 
-const char *quoted_node(const explainer *e, int node)
+const char *go_quoted_node(const go_explainer *e, int node)
 {
     return go_format(e->arena, "'%s'", go_tail_text(e->report->nodes.at[node].label, 44).str);
 }
 
-const char *plan_cost_text(const explainer *e, double plan_ns)
+const char *go_plan_cost_text(const go_explainer *e, double plan_ns)
 {
     const double now_ns = e->report->plan->predicted_ns;
     return go_format(e->arena, "%s (%s)", go_time_text(plan_ns).str,
                      go_change_text(plan_ns - now_ns).str);
 }
 
-int alternatives_for(const explainer *e, int node, go_alternative **alternatives)
+int go_alternatives_for(const go_explainer *e, int node, go_alternative **alternatives)
 {
     const int count = go_search_alternatives(e->arena, e->search, node, alternatives);
     for (int i = 0; i < count; i++) {
@@ -30,31 +30,32 @@ int alternatives_for(const explainer *e, int node, go_alternative **alternatives
     return count;
 }
 
-static reason reason_of(const explainer *e, go_apart apart)
+static go_reason reason_of(const go_explainer *e, go_apart apart)
 {
     go_arena *arena = e->arena;
     const double plan_ns = apart.plan_ns * e->pieces;
     switch (apart.reason) {
     case GO_APART_DEARER:
-        return (reason){ "dearer",
-                         go_format(arena,
-                                   "one kernel for both is on offer, but the plan would take %s",
-                                   plan_cost_text(e, plan_ns)),
-                         plan_ns };
+        return (go_reason){ "dearer",
+                            go_format(arena,
+                                      "one kernel for both is on offer, but the plan would take %s",
+                                      go_plan_cost_text(e, plan_ns)),
+                            plan_ns };
     case GO_APART_OUTPUT:
-        return (reason){ "output", "the value between them is an output of the graph", plan_ns };
+        return (go_reason){ "output", "the value between them is an output of the graph", plan_ns };
     case GO_APART_SECOND_READER:
-        return (reason){ "second-reader",
-                         go_format(arena, "%s reads the value too", quoted_node(e, apart.other)),
-                         plan_ns };
+        return (go_reason){
+            "second-reader",
+            go_format(arena, "%s reads the value too", go_quoted_node(e, apart.other)), plan_ns
+        };
     case GO_APART_OPTION:
-        return (reason){ "option", "-O0 or --disable rules it out", plan_ns };
+        return (go_reason){ "option", "-O0 or --disable rules it out", plan_ns };
     case GO_APART_GUARD:
-        return (reason){ "guard", "one of them cannot be part of a fused program", plan_ns };
+        return (go_reason){ "guard", "one of them cannot be part of a fused program", plan_ns };
     case GO_APART_BUDGET:
-        return (reason){ "budget", "the fused program would be too long", plan_ns };
+        return (go_reason){ "budget", "the fused program would be too long", plan_ns };
     default:
-        return (reason){
+        return (go_reason){
             "no-kernel",
             go_format(arena, "no %s kernel joins them", e->report->target->backend->name), plan_ns
         };
@@ -62,7 +63,7 @@ static reason reason_of(const explainer *e, go_apart apart)
 }
 
 /* For each node, the nodes in kernels whose values it reads, perhaps through free views. */
-static go_set *find_makers(const explainer *e)
+static go_set *find_makers(const go_explainer *e)
 {
     const go_onnx_graph *graph = &e->report->model->graph;
     go_set *makers = GO_NEW(e->arena, go_set, graph->nodes.count);
@@ -86,11 +87,11 @@ static go_set *find_makers(const explainer *e)
     return makers;
 }
 
-boundaries boundaries_of(const explainer *e, int step)
+go_boundaries go_boundaries_of(const go_explainer *e, int step)
 {
     const go_set inside = e->report->plan->steps.at[step].sources;
     const go_set *makers = find_makers(e);
-    boundaries found = { 0 };
+    go_boundaries found = { 0 };
     go_table neighbours = { 0 };
     int on_side[2] = { 0 };
     for (int reader = 0; reader < e->report->nodes.count; reader++) {
@@ -106,14 +107,14 @@ boundaries boundaries_of(const explainer *e, int step)
                 continue;
             *go_table_at(e->arena, &neighbours, &neighbour, sizeof neighbour) = 1;
             on_side[reads_in]++;
-            GO_PUSH(e->arena, &found, (boundary){ maker, reader, reason_of(e, apart) });
+            GO_PUSH(e->arena, &found, (go_boundary){ maker, reader, reason_of(e, apart) });
         }
     }
     return found;
 }
 
 /* Who gave the reorder its data, or with `forward`, who takes it. */
-static const char *other_end(const explainer *e, int step, bool forward)
+static const char *other_end(const go_explainer *e, int step, bool forward)
 {
     const go_report *report = e->report;
     for (int i = 0; i < report->plan->edges.count; i++) {
@@ -128,27 +129,27 @@ static const char *other_end(const explainer *e, int step, bool forward)
                              go_tail_text(name, 32).str);
         }
         const int node = go_step_source(report, &report->plan->steps.at[other]);
-        return node == GO_NONE ? go_format(e->arena, "kernel %d", other) : quoted_node(e, node);
+        return node == GO_NONE ? go_format(e->arena, "kernel %d", other) : go_quoted_node(e, node);
     }
     return "a constant";
 }
 
-reason reason_for_reorder(const explainer *e, int step)
+go_reason go_reason_for_reorder(const go_explainer *e, int step)
 {
     const go_step *at = &e->report->plan->steps.at[step];
     const double plan_ns = go_search_cost_without_reorder(e->search, at->value) * e->pieces;
     const char *copies = go_format(e->arena, "it copies %s to %s, for %s",
                                    other_end(e, step, false), at->layout, other_end(e, step, true));
     if (isinf(plan_ns))
-        return (reason){ "needed", go_format(e->arena, "%s; no plan does without it", copies),
-                         plan_ns };
-    return (reason){ "dearer",
-                     go_format(e->arena, "%s; without it the plan would take %s", copies,
-                               plan_cost_text(e, plan_ns)),
-                     plan_ns };
+        return (go_reason){ "needed", go_format(e->arena, "%s; no plan does without it", copies),
+                            plan_ns };
+    return (go_reason){ "dearer",
+                        go_format(e->arena, "%s; without it the plan would take %s", copies,
+                                  go_plan_cost_text(e, plan_ns)),
+                        plan_ns };
 }
 
-static bool makes_only_views(const explainer *e, int node)
+static bool makes_only_views(const go_explainer *e, int node)
 {
     const go_graph *graph = e->report->lowered->graph;
     for (go_id id = 0; id < graph->nodes.count; id++) {
@@ -160,14 +161,15 @@ static bool makes_only_views(const explainer *e, int node)
     return true;
 }
 
-reason reason_for_no_kernel(const explainer *e, int node)
+go_reason go_reason_for_no_kernel(const go_explainer *e, int node)
 {
     if (e->report->lowered->fate[node] == GO_DEAD)
-        return (reason){ "dead", "no output needs it", INFINITY };
+        return (go_reason){ "dead", "no output needs it", INFINITY };
     if (e->report->nodes.at[node].constant)
-        return (reason){ "constant", "its value is known before any run", INFINITY };
+        return (go_reason){ "constant", "its value is known before any run", INFINITY };
     if (makes_only_views(e, node))
-        return (reason){ "view", "it moves no data, and only changes where kernels read or write",
-                         INFINITY };
-    return (reason){ "rewritten", "a rule found that the plan needs nothing of it", INFINITY };
+        return (go_reason){ "view",
+                            "it moves no data, and only changes where kernels read or write",
+                            INFINITY };
+    return (go_reason){ "rewritten", "a rule found that the plan needs nothing of it", INFINITY };
 }

@@ -1,7 +1,7 @@
-/* graphopt explain MODEL: the kernels that cost most, and what would make them cheaper. */
+/* The kernels that cost most, and what would make them cheaper. */
 #include <string.h>
 
-#include "explain.h"
+#include "report/explainer.h"
 #include "report/format.h"
 #include "report/step.h"
 
@@ -17,7 +17,7 @@ static double weight_bytes_of(const go_plan *plan, const go_kernel *kernel)
     return bytes;
 }
 
-static const char *advice_on_traffic(const explainer *e, int index)
+static const char *advice_on_traffic(const go_explainer *e, int index)
 {
     const go_kernel *kernel = &e->report->plan->steps.at[index].kernel;
     const double weight_bytes = weight_bytes_of(e->report->plan, kernel);
@@ -25,22 +25,23 @@ static const char *advice_on_traffic(const explainer *e, int index)
         return go_format(e->arena,
                          "It waits for %s of weights. A larger batch would use each more often.",
                          go_size_text(weight_bytes).str);
-    const boundaries all = boundaries_of(e, index);
+    const go_boundaries all = go_boundaries_of(e, index);
     const char *moves = go_format(e->arena, "It waits for %s of activations.",
                                   go_size_text(kernel->price.bytes).str);
     if (!all.count)
         return moves;
     return go_format(e->arena, "%s Fusing %s into %s would save some, but %s.", moves,
-                     quoted_node(e, all.at->maker), quoted_node(e, all.at->reader),
+                     go_quoted_node(e, all.at->maker), go_quoted_node(e, all.at->reader),
                      all.at->why.words);
 }
 
-static const char *advice_on(const explainer *e, int index)
+static const char *advice_on(const go_explainer *e, int index)
 {
     const go_step *step = &e->report->plan->steps.at[index];
     const go_price *price = &step->kernel.price;
     if (go_step_is_reorder(step))
-        return go_format(e->arena, "It only moves data: %s.", reason_for_reorder(e, index).words);
+        return go_format(e->arena, "It only moves data: %s.",
+                         go_reason_for_reorder(e, index).words);
     for (int s = 0; s < step->kernel.n_stages; s++)
         if (step->kernel.algorithm[s].general)
             return go_format(e->arena,
@@ -61,12 +62,12 @@ static const char *advice_on(const explainer *e, int index)
 }
 
 /* The same algorithm with less fused, or in another layout, is always close and says nothing. */
-static const char *runner_up(const explainer *e, json_t *entry, const go_step *step, int node)
+static const char *runner_up(const go_explainer *e, json_t *entry, const go_step *step, int node)
 {
     const char *own = go_format(e->arena, "%s/%s/", go_kernel_kind(&step->kernel).str,
                                 go_kernel_algorithm(&step->kernel).str);
     go_alternative *all;
-    const int count = alternatives_for(e, node, &all);
+    const int count = go_alternatives_for(e, node, &all);
     for (const go_alternative *a = all; a < all + count; a++) {
         if (!strncmp(a->name, own, strlen(own)))
             continue;
@@ -79,7 +80,7 @@ static const char *runner_up(const explainer *e, json_t *entry, const go_step *s
     return "No other algorithm is on offer.";
 }
 
-static void add_group(explainer *e, json_t *entries, const go_group *group)
+static void add_group(go_explainer *e, json_t *entries, const go_group *group)
 {
     go_arena *arena = e->arena;
     const go_step *step = &e->report->plan->steps.at[group->first];
@@ -94,36 +95,36 @@ static void add_group(explainer *e, json_t *entries, const go_group *group)
     const char *title =
         go_format(arena, "%s  %s", go_share_text(group->time_ns, e->report->plan->predicted_ns).str,
                   go_kernel_title(arena, &step->kernel));
-    go_text_add(&e->text, "\n%s, %s: %s%s\n", go_styled(arena, use_colour(), GO_BOLD, title),
+    go_text_add(&e->text, "\n%s, %s: %s%s\n", go_styled(arena, e->colour, GO_BOLD, title),
                 go_kernel_main_algorithm(arena, &step->kernel),
                 group->count > 1 ? go_format(arena, "%d × ", group->count) : "",
                 go_time_text(group->time_ns / group->count).str);
     if (node != GO_NONE)
         go_text_add(&e->text, "    %s %s\n", group->count > 1 ? "The first is at" : "At",
-                    quoted_node(e, node));
+                    go_quoted_node(e, node));
     go_add_wrapped(&e->text, advice, 4);
     if (node != GO_NONE)
         go_add_wrapped(&e->text, runner_up(e, entry, step, node), 4);
 }
 
 /* What the options that narrow the search cost. */
-static void add_restraints(explainer *e)
+static void add_restraints(go_explainer *e)
 {
-    subject *s = e->subject;
-    const go_search_options *search = &s->settings->engine.search;
+    const go_explained *about = e->about;
+    const go_search_options *search = about->options;
     if (!search->plain && !search->exact && !search->n_disabled && !search->n_forced)
         return;
     const go_engine_options unrestrained = { { .rules = search->rules,
                                                .n_rules = search->n_rules } };
-    const double plan_ns =
-        go_plan_model(e->arena, s->model, subject_types(s), s->n_feeds, s->target, &unrestrained)
-            .plan->predicted_ns;
+    const double plan_ns = go_plan_model(e->arena, e->report->model, about->types, about->n_types,
+                                         e->report->target, &unrestrained)
+                               .plan->predicted_ns;
     go_json_put_ms(e->root, "unrestrained_ms", plan_ns);
     go_text_add(&e->text, "Without -O0, --exact, --disable and --force it would take %s.\n",
-                plan_cost_text(e, plan_ns));
+                go_plan_cost_text(e, plan_ns));
 }
 
-static void add_facts(explainer *e)
+static void add_facts(go_explainer *e)
 {
     const go_search_facts facts = go_search_facts_of(e->search);
     const double gap = e->report->plan->gap;
@@ -145,7 +146,7 @@ static void add_facts(explainer *e)
                     "Rewriting stopped at its budget, so a rule may have more to give.\n");
 }
 
-void explain_plan(explainer *e)
+void go_add_advice(go_explainer *e)
 {
     add_facts(e);
     add_restraints(e);

@@ -1,8 +1,9 @@
-/* graphopt diff: kernels that share source nodes are compared as a group. */
+/* Kernels that share source nodes are compared as a group. */
+#include "report/diff.h"
+
 #include <math.h>
 #include <string.h>
 
-#include "command.h"
 #include "report/format.h"
 #include "report/step.h"
 
@@ -179,12 +180,13 @@ static const json_t *diff_json(const diff *d, const double total_ns[2], int n_sa
     return root;
 }
 
-int command_diff(go_arena *arena, const options *given)
+go_account go_diff_files(go_arena *arena, const char *before, const char *after)
 {
+    const char *const paths[] = { before, after };
     diff d = { arena, "measured_ms" };
     const json_t *reports[2];
     for (int side = 0; side < 2; side++) {
-        const char *path = given->operands.at[side];
+        const char *path = paths[side];
         reports[side] = go_json_load(arena, path, "a report from 'graphopt MODEL --json'");
         GO_REQUIRE(json_object_get(reports[side], "kernels"),
                    "'%s' is not a report from 'graphopt MODEL --json'", go_name_text(path).str);
@@ -193,13 +195,10 @@ int command_diff(go_arena *arena, const options *given)
     }
     double total_ns[2];
     for (int side = 0; side < 2; side++) {
-        const char *whole =
-            go_format(arena, "the report '%s'", go_name_text(given->operands.at[side]).str);
+        const char *whole = go_format(arena, "the report '%s'", go_name_text(paths[side]).str);
         read_kernels(&d, reports[side], side, whole);
         total_ns[side] = 1e6 * go_json_get_number(reports[side], d.key, whole);
     }
     const int n_same = find_changes(&d);
-    print(given->json ? go_json_text(arena, diff_json(&d, total_ns, n_same))
-                      : diff_text(&d, total_ns, n_same));
-    return 0;
+    return (go_account){ diff_text(&d, total_ns, n_same), diff_json(&d, total_ns, n_same) };
 }

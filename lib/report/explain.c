@@ -1,32 +1,32 @@
-/* graphopt explain MODEL NODE */
-#include "explain.h"
+#include "report/explain.h"
 
 #include <string.h>
 
+#include "report/explainer.h"
 #include "report/format.h"
 #include "report/step.h"
 
 enum { ALTERNATIVES_SHOWN = 8 };
 
-static void add_heading(explainer *e, const char *heading)
+static void add_heading(go_explainer *e, const char *heading)
 {
-    go_text_add(&e->text, "\n%s\n", go_styled(e->arena, use_colour(), GO_BOLD, heading));
+    go_text_add(&e->text, "\n%s\n", go_styled(e->arena, e->colour, GO_BOLD, heading));
 }
 
-static void put_reason(json_t *entry, reason why)
+static void put_reason(json_t *entry, go_reason why)
 {
     go_json_put_string(entry, "reason", why.key);
     go_json_put_string(entry, "text", why.words);
     go_json_put_ms(entry, "plan_ms", why.plan_ns);
 }
 
-static const char *ops_text(const explainer *e, go_set sources)
+static const char *ops_text(const go_explainer *e, go_set sources)
 {
     const go_tally ops = go_step_ops(e->arena, e->report, &(go_step){ .sources = sources });
     return go_tally_text(&ops, " + ", 60);
 }
 
-static void add_kernel(explainer *e, json_t *kernels, int index)
+static void add_kernel(go_explainer *e, json_t *kernels, int index)
 {
     go_arena *arena = e->arena;
     const go_step *step = &e->report->plan->steps.at[index];
@@ -60,12 +60,12 @@ static bool is_worth_a_line(const go_alternative *all, const go_alternative *a)
     return first == a || first->chosen;
 }
 
-static void add_alternatives(explainer *e, int node)
+static void add_alternatives(go_explainer *e, int node)
 {
     go_arena *arena = e->arena;
     json_t *entries = go_json_put(e->root, "alternatives", json_array());
     go_alternative *all;
-    const int count = alternatives_for(e, node, &all);
+    const int count = go_alternatives_for(e, node, &all);
     go_grid grid = { arena, "rrrll" };
     GO_GRID_ROW(&grid, "plan", "change", "kernel", "alternative", "does");
     int n_hidden = 0;
@@ -93,19 +93,19 @@ static void add_alternatives(explainer *e, int node)
         go_text_add(&e->text, "  and %d more, which --json lists\n", n_hidden);
 }
 
-static void add_boundaries(explainer *e, int step)
+static void add_boundaries(go_explainer *e, int step)
 {
     json_t *entries = go_json_put(e->root, "not_fused", json_array());
-    const boundaries all = step == GO_NONE ? (boundaries){ 0 } : boundaries_of(e, step);
+    const go_boundaries all = step == GO_NONE ? (go_boundaries){ 0 } : go_boundaries_of(e, step);
     if (all.count)
         add_heading(e, "Not fused with");
-    for (const boundary *b = all.at; b && b < all.at + all.count; b++) {
+    for (const go_boundary *b = all.at; b && b < all.at + all.count; b++) {
         json_t *entry = go_json_put(entries, NULL, json_object());
         go_json_put_string(entry, "maker", e->report->nodes.at[b->maker].label);
         go_json_put_string(entry, "reader", e->report->nodes.at[b->reader].label);
         put_reason(entry, b->why);
         const bool before = go_set_has(e->report->plan->steps.at[step].sources, b->reader);
-        go_text_add(&e->text, "  %s, %s it:\n", quoted_node(e, before ? b->maker : b->reader),
+        go_text_add(&e->text, "  %s, %s it:\n", go_quoted_node(e, before ? b->maker : b->reader),
                     before ? "before" : "after");
         go_add_wrapped(&e->text, b->why.words, 6);
     }
@@ -120,7 +120,7 @@ static bool touches(const go_plan *plan, int step, int other)
     return touching;
 }
 
-static void add_reorders(explainer *e, int step)
+static void add_reorders(go_explainer *e, int step)
 {
     const go_plan *plan = e->report->plan;
     json_t *entries = go_json_put(e->root, "reorders", json_array());
@@ -129,7 +129,7 @@ static void add_reorders(explainer *e, int step)
             continue;
         if (!json_array_size(entries))
             add_heading(e, "Reorders");
-        const reason why = reason_for_reorder(e, i);
+        const go_reason why = go_reason_for_reorder(e, i);
         json_t *entry = go_json_put(entries, NULL, json_object());
         go_json_put_int(entry, "index", i);
         go_json_put_ms(entry, "predicted_ms", plan->steps.at[i].kernel.price.cost_ns);
@@ -140,7 +140,7 @@ static void add_reorders(explainer *e, int step)
     }
 }
 
-static void explain_node(explainer *e, int node)
+static void explain_node(go_explainer *e, int node)
 {
     const go_report *report = e->report;
     const int step = e->step_of[node];
@@ -150,7 +150,7 @@ static void explain_node(explainer *e, int node)
         &e->text, "'%s' (%s), in a plan of %s\n", go_name_text(report->nodes.at[node].label).str,
         go_name_text(report->nodes.at[node].op).str, go_time_text(report->plan->predicted_ns).str);
     if (step == GO_NONE || report->nodes.at[node].constant) {
-        const reason why = reason_for_no_kernel(e, node);
+        const go_reason why = go_reason_for_no_kernel(e, node);
         put_reason(go_json_put(e->root, "removed", json_object()), why);
         go_text_add(&e->text, "It needs no kernel: %s.\n", why.words);
     }
@@ -173,40 +173,26 @@ static void explain_node(explainer *e, int node)
     add_reorders(e, computed ? step : GO_NONE);
 }
 
-int command_explain(go_arena *arena, const options *given)
+go_account go_explain(go_arena *arena, const go_explained *about, int node, bool colour)
 {
-    options own = *given;
-    subject *s = subject_open(arena, &own, given->operands.at[0]);
-    if (!s->model)
-        fail_usage("a plan file does not hold the alternatives; explain the ONNX model");
-    const char *name = given->operands.count > 1 ? given->operands.at[1] : NULL;
-    const int node = name ? go_find_model_node(s->model, name) : GO_NONE;
-    own.focus = given->focus ? given->focus : name;
-
-    go_planned planned;
-    const go_report *whole = subject_plan(s, &planned);
-    const go_report *report = go_report_of_one_piece(arena, whole);
-    explainer e = { arena,
-                    s,
-                    report,
-                    planned.search,
-                    planned.pieces,
-                    go_steps_of_nodes(arena, report),
-                    { .arena = arena },
-                    go_json_new(arena) };
+    const go_report *report = go_report_of_one_piece(arena, about->report);
+    go_explainer e = { .arena = arena,
+                       .about = about,
+                       .report = report,
+                       .search = about->planned->search,
+                       .pieces = about->planned->pieces,
+                       .step_of = go_steps_of_nodes(arena, report),
+                       .colour = colour,
+                       .text = { .arena = arena },
+                       .root = go_json_new(arena) };
     go_json_put_string(e.root, "model", report->name);
     go_json_put_string(e.root, "device", report->target->backend->name);
     go_json_put_ms(e.root, "predicted_ms", report->plan->predicted_ns);
-    if (name)
+    if (node != GO_NONE)
         explain_node(&e, node);
     else
-        explain_plan(&e);
+        go_add_advice(&e);
     go_json_put_strings(e.root, "notes", report->notes.at, report->notes.count);
-    go_report_add_notes(&e.text, report, use_colour());
-    if (given->json)
-        print_json(arena, e.root);
-    else if (!count_printed(given))
-        print(go_text_string(&e.text));
-    write_diagrams(s, whole, &planned);
-    return 0;
+    go_report_add_notes(&e.text, report, colour);
+    return (go_account){ go_text_string(&e.text), e.root };
 }
