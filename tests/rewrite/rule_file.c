@@ -1,4 +1,5 @@
 /* Users' rules: reading them, trying them, and searching with them. */
+#include "base/text.h"
 #include "rewrite/egraph/saturate.h"
 #include "support/test.h"
 
@@ -20,6 +21,36 @@ GO_TEST(a_true_rule_is_read_and_fires)
     go_egraph *egraph = go_egraph_new(arena, graph);
     go_saturate(egraph, &options);
     ck_assert_int_eq(go_egraph_find(egraph, go_unary(graph, GO_OP_ABS, x)), y);
+}
+
+static void keep_message(void *user, const char *message)
+{
+    go_text_add(user, "%s\n", message);
+}
+
+GO_TEST(a_rule_is_left_out_where_it_does_not_fit_and_the_log_says_so_once)
+{
+    go_search_options options = { 0 };
+    options.rules = read_rules(
+        arena, "pull: (matmul (mul ?a ?s:[1,1]) ?b) => (mul (matmul ?a ?b) ?s)", &options.n_rules);
+    go_graph *graph = go_graph_new(arena);
+    const go_id scale = go_input(graph, &(go_type){ GO_F32, 2, { 1, 1 } });
+    const go_id matrix = go_input(graph, &(go_type){ GO_F32, 2, { 3, 3 } });
+    for (int k = 0; k < 2; k++) {
+        const go_id vector = go_input(graph, &(go_type){ GO_F32, 1, { 3 } });
+        const go_id row = go_binary(graph, GO_OP_MUL, vector, scale);
+        go_output(graph, go_binary(graph, GO_OP_MATMUL, row, matrix));
+    }
+    go_egraph *egraph = go_egraph_new(arena, graph);
+    go_text *log = GO_COPY(arena, &(go_text){ .arena = arena }, 1);
+    const go_host host = { log, .log = keep_message };
+    go_frame frame;
+    GO_TRY (&frame, &host)
+        go_saturate(egraph, &options);
+    ck_assert_int_eq(go_leave(&frame), GRAPHOPT_OK);
+    ck_assert_str_eq(go_text_string(log),
+                     "the rule 'pull' is left out where its right side does not fit: matmul: want "
+                     "[..., m, k] and [..., k, n], got float32[3] and float32[3,3]\n");
 }
 
 GO_TEST(a_rule_that_rounds_differently_is_marked)

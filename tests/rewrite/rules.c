@@ -298,6 +298,30 @@ GO_TEST_EACH(all_rules_together_keep_random_graphs_right, 10)
     }
 }
 
+/* Valid models in which a rule matches, but could not build its result. */
+static const char *const misfits[] = {
+    "(float[$b] x, float[$b,$c] z) => (y) { S = float[1,1] {0.3} t = Mul(x, S) y = MatMul(t, z) }",
+    "(float[$a,1] x, float[$c] z) => (y) { S = float[1,1] {0.3} t = Mul(z, S) y = MatMul(x, t) }",
+    "(float[1,2147483648] x, float[2147483648,1] z, float[1,2147483648] u) => (y) { "
+    "t = MatMul(x, z) y = MatMul(t, u) }",
+    "(float[1,1,1] x) => (y) { P = int64[6] {0,0,2147483648,0,0,0} t = Pad(x, P) "
+    "W = float[1,1,3] y = Conv(t, W) }",
+};
+
+GO_TEST_EACH(a_guard_refuses_a_result_that_is_not_well_typed, GO_COUNT(misfits))
+{
+    ck_assert(go_saturate(go_egraph_new(arena, instance(arena, misfits[i], 0)),
+                          &(go_search_options){ 0 }));
+}
+
+GO_TEST(a_broken_rule_fails_the_search_by_name)
+{
+    const go_rule broken = { "squares", "test", "(neg ?x)", .to = "(matmul ?x ?x)" };
+    go_egraph *egraph = go_egraph_new(arena, instance(arena, ROWS "y = Neg(x) }", 0));
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, "the rule 'squares' is broken",
+                    go_saturate(egraph, &(go_search_options){ .rules = &broken, .n_rules = 1 }));
+}
+
 GO_TEST(a_rule_is_disabled_at_one_node_and_fires_at_the_other)
 {
     go_graph *graph = instance(arena,

@@ -1,5 +1,6 @@
-/* A rewrite rule is data: a pattern, a guard and a result. A guard says whether the rule is true,
- * and changes nothing. Only the cost model says whether it pays. Dimensions may be symbolic. */
+/* A rewrite rule is data: a pattern, a guard and a result. A guard changes nothing. It must
+ * refuse wherever the rule is false or its result is not well typed, and may refuse where the rule
+ * leads nowhere. It never asks for a price. Dimensions may be symbolic. */
 #ifndef GO_REWRITE_EGRAPH_RULE_H
 #define GO_REWRITE_EGRAPH_RULE_H
 
@@ -36,6 +37,8 @@ typedef struct go_rule {
     void (*sweep)(go_sweep *sweep);
     /* By more than the order of a sum. Such a rule applies to float32 and float64 alone. */
     bool changes_rounding;
+    /* From a file. It has no guard, so it may match where its result does not fit together. */
+    bool is_users;
 } go_rule;
 
 /* A sweep reads the cheapest term so far, emits nodes, and reports each equality. */

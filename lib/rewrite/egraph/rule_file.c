@@ -68,7 +68,8 @@ static void read_rule(reader *r, char *line)
     char *colon = strchr(line, ':'), *arrow = strstr(line, "=>");
     GO_REQUIRE(colon && arrow && colon < arrow, "expected 'NAME: FROM => TO'");
     *colon = *arrow = '\0';
-    go_rule rule = { trimmed(line), "user", trimmed(colon + 1), .to = trimmed(arrow + 2) };
+    go_rule rule = { trimmed(line), "user", trimmed(colon + 1), .to = trimmed(arrow + 2),
+                     .is_users = true };
     check_name(r, rule.name);
     r->name = rule.name;
     go_names names = { 0 };

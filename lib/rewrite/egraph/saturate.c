@@ -27,6 +27,7 @@ typedef struct go_saturation {
     GO_VEC(pending) pending;
     go_id credited; /* Nodes before this have their sources and rules. */
     go_sets bequeathed;
+    bool *misfit_told; /* For each rule. */
     int max_nodes;
     bool changed;
 } go_saturation;
@@ -150,18 +151,27 @@ static void record(const go_match *match, void *user)
     GO_PUSH(s->arena, &s->pending, (pending){ s->current, *match });
 }
 
-/* The result, or GO_NONE where its operands do not fit together. */
-static go_id build(const pending *p)
+/* The result, or GO_NONE if the rule declines. One that is not well typed is the rule's fault. */
+static go_id build(go_saturation *s, const pending *p)
 {
+    const go_rule *rule = p->rule->rule;
     volatile go_id made = GO_NONE;
     go_frame frame;
     GO_TRY (&frame, NULL)
-        made =
-            p->rule->to ? go_match_emit(&p->match, p->rule->to) : p->rule->rule->build(&p->match);
+        made = p->rule->to ? go_match_emit(&p->match, p->rule->to) : rule->build(&p->match);
     const graphopt_status status = go_leave(&frame);
-    if (status != GRAPHOPT_OK && status != GRAPHOPT_ERR_INVALID)
+    if (status == GRAPHOPT_OK)
+        return made;
+    if (status != GRAPHOPT_ERR_INVALID)
         go_fail(status, "%s", go_last_error());
-    return made;
+    if (!rule->is_users)
+        go_fail(status, "the rule '%s' is broken, and disabling it avoids this: %s", rule->name,
+                go_last_error());
+    if (!s->misfit_told[p->rule->index])
+        go_log("the rule '%s' is left out where its right side does not fit: %s", rule->name,
+               go_last_error());
+    s->misfit_told[p->rule->index] = true;
+    return GO_NONE;
 }
 
 /* Search, apply, rebuild. */
@@ -185,7 +195,7 @@ static void run_round(go_saturation *s)
         const pending *p = &s->pending.at[i];
         s->current = p->rule;
         graph->rule = p->rule->index;
-        const go_id made = build(p);
+        const go_id made = build(s, p);
         credit(s, p->match.nodes, p->match.n_nodes);
         equate(s, p->match.root, made);
     }
@@ -232,6 +242,7 @@ bool go_saturate(go_egraph *egraph, const go_search_options *options)
                         .max_nodes = NODES_PER_NODE * graph->nodes.count + SPARE_NODES,
                         .changed = true };
     parsed_rule *rules = GO_NEW(s.arena, parsed_rule, go_options_rule_count(options));
+    s.misfit_told = GO_NEW(s.arena, bool, go_options_rule_count(options));
     int count = 0;
     for (int i = 0; i < go_options_rule_count(options); i++) {
         const go_rule *rule = go_options_rule(options, i);

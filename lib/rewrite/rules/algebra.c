@@ -1,4 +1,5 @@
 /* Contractions are linear: they add, compose, and commute with averaging. */
+#include "base/number.h"
 #include "rewrite/rules/rules.h"
 
 #define FAMILY .family = "algebra"
@@ -62,12 +63,25 @@ static bool contractions_are_parallel(const go_match *match)
            go_egraph_operand(match->egraph, y, 0) == go_egraph_operand(match->egraph, z, 0);
 }
 
+/* Regrouping can make a product that is far larger than any value of the model. */
+static bool product_has_a_size(const go_type *a, const go_type *b)
+{
+    double bytes = sizeof(double);
+    for (int back = 1; back <= a->rank || back <= b->rank; back++) {
+        const go_dim from_a = back != 1 && back <= a->rank ? a->dim[a->rank - back] : 1;
+        const go_dim from_b = back != 2 && back <= b->rank ? b->dim[b->rank - back] : 1;
+        bytes *= (double)go_max(go_max(from_a, from_b), 1);
+    }
+    return bytes < 0x1p62;
+}
+
 static bool product_is_cheap(const go_match *match, const char *left, const char *right)
 {
     const go_node *a = go_match_node(match, left), *b = go_match_node(match, right);
-    return !a->constant || !b->constant ||
-           (a->type.rank == 2 && b->type.rank == 2 &&
-            (double)go_type_count(&a->type) * (double)b->type.dim[1] <= most_folded_work);
+    if (!a->constant || !b->constant)
+        return product_has_a_size(&a->type, &b->type);
+    return a->type.rank == 2 && b->type.rank == 2 &&
+           (double)go_type_count(&a->type) * (double)b->type.dim[1] <= most_folded_work;
 }
 
 static bool right_product_is_cheap(const go_match *match)
@@ -114,6 +128,8 @@ static go_id pad_into_conv(const go_match *match)
     for (int i = 0; i < window.rank; i++) {
         window.pad_before[i] = go_dim_add(match->graph->dims, window.pad_before[i], before[i]);
         window.pad_after[i] = go_dim_add(match->graph->dims, window.pad_after[i], after[i]);
+        if (window.pad_before[i] > INT32_MAX || window.pad_after[i] > INT32_MAX)
+            return GO_NONE;
     }
     const go_id in[] = { go_match_id(match, "?x"), go_match_id(match, "?w") };
     return go_emit(match->graph, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);

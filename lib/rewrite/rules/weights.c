@@ -166,9 +166,11 @@ static bool scales_merge(const go_match *match)
     return combine(match, "!s", "!t") && is_tame(match, "!s") && is_tame(match, "!t");
 }
 
+/* The scale must not be what makes a matrix of an operand. */
 static bool scale_is_scalar(const go_match *match)
 {
-    return go_is_scalar(go_match_type(match, "!s")) && is_tame(match, "!s");
+    return go_match_type(match, "?a")->rank >= 2 && go_match_type(match, "?b")->rank >= 2 &&
+           go_is_scalar(go_match_type(match, "!s")) && is_tame(match, "!s");
 }
 
 const go_rule go_weight_rules[] = {
