@@ -3,6 +3,7 @@ lib_libinternal_la_SOURCES += \
 	lib/plan/bind.c \
 	lib/plan/devices.h \
 	lib/plan/file.h lib/plan/file_format.h lib/plan/file_read.c lib/plan/file_write.c \
+	lib/plan/softmax.c lib/plan/softmax.h \
 	lib/plan/summed.c lib/plan/summed.h \
 	lib/plan/verify.c \
 	lib/plan/kernel.c lib/plan/kernel.h \

@@ -1,55 +1,24 @@
 #include "backends/cuda/attention.h"
 
-static bool is_op(const go_stage *stage, int i, go_op op)
-{
-    return stage->instr[i].op == op && stage->instr[i].dtype == GO_F32;
-}
+#include "plan/softmax.h"
 
-static bool is_constant(const go_stage *stage, int i, double value)
-{
-    return is_op(stage, i, GO_OP_CONST) && stage->instr[i].value == value;
-}
-
-static bool is_reduce_of(const go_stage *stage, int i, go_op op, int x)
-{
-    return is_op(stage, i, op) && stage->instr[i].arg[0] == x;
-}
-
-/* If instruction `p` is e / sum(e) or e * (1 / sum(e)), gives e; otherwise -1. */
-static int normalised(const go_stage *row, int p)
-{
-    const int *arg = row->instr[p].arg;
-    if (is_op(row, p, GO_OP_DIV))
-        return is_reduce_of(row, arg[1], GO_OP_REDUCE_SUM, arg[0]) ? arg[0] : -1;
-    for (int a = 0; a < 2 && is_op(row, p, GO_OP_MUL); a++) {
-        const int *inverse = row->instr[arg[a]].arg;
-        if (is_op(row, arg[a], GO_OP_DIV) && is_constant(row, inverse[0], 1) &&
-            is_reduce_of(row, inverse[1], GO_OP_REDUCE_SUM, arg[!a]))
-            return arg[!a];
-    }
-    return -1;
-}
-
-static bool match_softmax(go_cuda_attention_form *form)
+static bool ends_in_softmax(go_cuda_attention_form *form)
 {
     const go_stage *row = form->row;
     int p = row->n_instrs - 1;
     /* A chain need not round what it hands on. */
     while (row->instr[p].op == GO_OP_CAST && go_dtype_is_float(row->instr[p].dtype))
         p = row->instr[p].arg[0];
-    const int *arg = row->instr[p].arg;
-    form->nan_is_zero = is_op(row, p, GO_OP_WHERE) && row->instr[arg[0]].op == GO_OP_ISNAN &&
-                        row->instr[arg[0]].arg[0] == arg[2] && is_constant(row, arg[1], 0);
-    const int e = normalised(row, form->nan_is_zero ? arg[2] : p);
-    if (e < 0 || !is_op(row, e, GO_OP_EXP) || !is_op(row, row->instr[e].arg[0], GO_OP_SUB))
+    go_softmax softmax;
+    if (!go_softmax_at(row, p, &softmax))
         return false;
-    arg = row->instr[row->instr[e].arg[0]].arg;
-    form->logit = arg[0];
+    form->logit = softmax.logit;
+    form->nan_is_zero = softmax.nan_is_zero;
     const go_cuda_instrs needed = go_cuda_needs(row, form->logit, 0);
     for (int i = 0; i <= form->logit; i++)
         if (needed & GO_CUDA_INSTR(i) && go_cuda_is_reduce(row->instr[i].op))
             return false;
-    return is_reduce_of(row, arg[1], GO_OP_REDUCE_MAX, form->logit);
+    return true;
 }
 
 /* Whether a stage reads what it is handed only through its operands up to `end`, and then whole and
@@ -90,7 +59,7 @@ bool go_cuda_attention_of(const go_kernel *body, go_cuda_attention_form *form)
     const int64_t count = go_type_count(&first->domain);
     form->row = row;
     if (first->anchor != GO_OP_MATMUL || last->anchor != GO_OP_MATMUL || !row->row_axes ||
-        first_row_axis(row) < 0 || !match_softmax(form) || !go_cuda_is_dense(&first->out) ||
+        first_row_axis(row) < 0 || !ends_in_softmax(form) || !go_cuda_is_dense(&first->out) ||
         first->instr[first->n_instrs - 1].dtype != GO_F32 || !go_cuda_is_dense(&row->out) ||
         go_type_count(&row->domain) != count || !reads_in_order(row, row->n_operands, count) ||
         !reads_in_order(last, 1, count) ||

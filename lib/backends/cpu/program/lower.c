@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "plan/softmax.h"
+
 typedef struct lowering {
     const go_stage *stage;
     go_cpu_lowered *out;
@@ -460,11 +462,11 @@ static int lower_plainly(lowering *l, const go_instr *instr)
 }
 
 /* exp(x - max x), as in a softmax, cannot overflow. A positive factor of x moves into the power. */
-static int lower_sub_exp(lowering *l, const go_instr *difference)
+static int lower_sub_exp(lowering *l, int index)
 {
+    const go_instr *difference = &l->stage->instr[l->stage->instr[index].arg[0]];
     const int x = difference->arg[0];
-    const go_instr *peak = as(l, difference->arg[1], GO_OP_REDUCE_MAX);
-    if (!peak || peak->arg[0] != x)
+    if (go_shifted_exp_of(l->stage, index) < 0)
         return step_on(l, GO_STEP_sub_exp, x, difference->arg[1], -1);
     product p = { 1 };
     if (l->uses[x] == 2 && l->uses[difference->arg[1]] == 1)
@@ -478,11 +480,11 @@ static int lower_sub_exp(lowering *l, const go_instr *difference)
 }
 
 /* Exported attention replaces the NaNs that a wholly masked row of its softmax has. */
-static int lower_where(lowering *l, const go_instr *instr)
+static int lower_where(lowering *l, int where)
 {
-    const go_instr *test = only(l, instr->arg[0], GO_OP_ISNAN);
-    const int index = instr->arg[2];
-    if (!test || test->arg[0] != index || l->uses[index] != 2 || !as(l, instr->arg[1], GO_OP_CONST))
+    const go_instr *instr = &l->stage->instr[where];
+    const int index = go_nan_replaced_in(l->stage, where);
+    if (index < 0 || l->uses[index] != 2 || !only(l, instr->arg[0], GO_OP_ISNAN))
         return lower_plainly(l, instr);
     const int otherwise = lower(l, instr->arg[1]);
     l->uses[index] = 1;
@@ -512,7 +514,7 @@ static int lower_anew(lowering *l, int index)
     case GO_OP_ISNAN:
         return step_on(l, GO_STEP_ne, a, a, -1);
     case GO_OP_WHERE:
-        return lower_where(l, instr);
+        return lower_where(l, index);
     case GO_OP_ADD:
         return lower_add(l, instr);
     case GO_OP_MUL:
@@ -533,8 +535,7 @@ static int lower_anew(lowering *l, int index)
         return emit(l, GO_STEP_div, sum, constant(l, count), -1);
     }
     case GO_OP_EXP:
-        return only(l, a, GO_OP_SUB) ? lower_sub_exp(l, &l->stage->instr[a])
-                                     : lower_plainly(l, instr);
+        return only(l, a, GO_OP_SUB) ? lower_sub_exp(l, index) : lower_plainly(l, instr);
     default:
         return lower_plainly(l, instr);
     }
