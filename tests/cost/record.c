@@ -17,7 +17,7 @@
 #include "cost/recording.h"
 
 enum { WEIGHT_FLOATS = 8 << 20, MOST_ROUNDS = 40 };
-static const double timing_ns = 1e10;
+static const double timing_ns = 1e10, most_loss = 0.03;
 
 typedef struct runnable {
     const go_plan *plan;
@@ -122,6 +122,20 @@ static bool refresh(go_arena *arena, const char *path, const float *weights)
     return remove(path) == 0;
 }
 
+/* Each searched plan is followed by its -O0 plan. */
+static void require_the_search_to_win(go_arena *arena, const go_profile *profile)
+{
+    for (int i = 0; i < go_n_known_plans; i += 2) {
+        const char *name = go_known_measure(arena, i, "measured");
+        const char *plain = go_known_measure(arena, i + 1, "measured");
+        const double loss =
+            go_profile_get(profile, name, NAN) / go_profile_get(profile, plain, NAN) - 1;
+        GO_REQUIRE(loss <= most_loss,
+                   "%s is %.0f%% slower than with no search; nothing is recorded", name,
+                   100 * loss);
+    }
+}
+
 /* Writes this machine's measurements, and returns where. */
 static const char *record_own(go_arena *arena, const char *folder, int threads,
                               const float *weights)
@@ -130,6 +144,7 @@ static const char *record_own(go_arena *arena, const char *folder, int threads,
     if (own->busy)
         printf("other work disturbed the measurement, and the recording says so\n");
     measure(arena, own, weights);
+    require_the_search_to_win(arena, own);
     const char *path = path_for(arena, folder, own);
     go_profile_save(own, path);
     return path;
