@@ -9,6 +9,7 @@
 enum {
     EVERY_LOOK = GO_LOOKS_WHOLE | GO_LOOKS_SPARSE | GO_LOOKS_ONE_SIGNED,
     SAMPLED = EVERY_LOOK + 1, /* Marks a node's `looks` as known. */
+    HAS_ZEROS = 2 * SAMPLED,  /* Of a spot. */
     SPOTS = 8,
     DEEPEST = 16, /* Of a recipe. */
 };
@@ -25,17 +26,22 @@ static unsigned looks_of_spot(const go_tensor *tensor, int64_t first, int64_t co
         zeros += value[i] == 0;
     }
     return (whole == count ? GO_LOOKS_WHOLE : 0) | (16 * zeros > count ? GO_LOOKS_SPARSE : 0) |
-           (negative == 0 || negative + zeros == count ? GO_LOOKS_ONE_SIGNED : 0);
+           (negative == 0 || negative + zeros == count ? GO_LOOKS_ONE_SIGNED : 0) |
+           (zeros ? HAS_ZEROS : 0);
 }
 
-/* A look holds if every spot has it, so the first spot settles nearly any trained weight. */
+/* Sparseness is uneven, so most spots settle it, unless one has no zero at all. Another look needs
+ * every spot. So the first settles nearly any trained weight. */
 static unsigned looks_of_const(const go_node *node)
 {
     const go_tensor tensor = { node->type, (void *)node->data };
     const int64_t count = go_type_count(&node->type), spot = go_min(count, GO_BLOCK);
     unsigned looks = EVERY_LOOK;
-    for (int64_t i = 0; i < SPOTS && looks && spot; i++)
-        looks &= looks_of_spot(&tensor, (count - spot) / (SPOTS - 1) * i, spot);
+    for (int64_t i = 0, dense = 0; i < SPOTS && looks && spot; i++) {
+        const unsigned here = looks_of_spot(&tensor, (count - spot) / (SPOTS - 1) * i, spot);
+        dense += !(here & GO_LOOKS_SPARSE);
+        looks &= here & HAS_ZEROS && 2 * dense < SPOTS ? here | GO_LOOKS_SPARSE : here;
+    }
     if (node->mapped && spot)
         go_file_evict(node->data, go_type_bytes(&node->type));
     return looks;
@@ -54,8 +60,10 @@ static unsigned looks_of_recipe(go_graph *graph, const go_node *node, int depth)
         return GO_LOOKS_WHOLE;
     case GO_OP_ADD:
     case GO_OP_SUB:
-        return GO_LOOKS_WHOLE & looks_of(graph, node->in[0], depth) &
-               looks_of(graph, node->in[1], depth);
+        looks = looks_of(graph, node->in[1], depth);
+        /* Zero points are often zeros, which have every look. */
+        return looks_of(graph, node->in[0], depth) &
+               (looks == EVERY_LOOK ? looks : looks & GO_LOOKS_WHOLE);
     case GO_OP_MUL:
     case GO_OP_DIV: {
         const bool second = go_type_count(go_type_of(graph, node->in[1])) > go_type_count(first);

@@ -1,6 +1,9 @@
 #include "graph/graph.h"
 
+#include <math.h>
+
 #include "graph/evaluate.h"
+#include "graph/sample.h"
 #include "support/test.h"
 
 static go_id vector(go_graph *graph, int count, const int64_t *values)
@@ -106,4 +109,30 @@ GO_TEST(a_deep_graph_is_copied_and_evaluated)
     double value;
     ck_assert(go_graph_scalar(to, go_graph_copy(to, from, sum, copies), &value));
     ck_assert_double_eq(value, 50007);
+}
+
+GO_TEST(a_sample_tells_patterned_weights_from_trained_ones)
+{
+    enum { COUNT = 4096 };
+    go_graph *graph = go_graph_new(arena);
+    go_tensor noise = go_tensor_new(arena, &(go_type){ GO_F32, 1, { COUNT } });
+    go_tensor_randomise(&noise, 1);
+    float *w = noise.data, positive[COUNT];
+    int8_t coarse[COUNT];
+    for (int k = 0; k < COUNT; k++) {
+        positive[k] = fabsf(w[k]);
+        coarse[k] = (int8_t)lrintf(2 * w[k]);
+    }
+    memset(w, 0, COUNT / 4 * sizeof *w); /* Filters that are switched off. */
+    const go_id trained = go_const(graph, &noise.type, w), half = go_scalar(graph, GO_F32, 0.5);
+    const go_id bytes = go_const(graph, &(go_type){ GO_I8, 1, { COUNT } }, coarse);
+    const go_id centred =
+        go_binary(graph, GO_OP_SUB, go_cast(graph, bytes, GO_F32), go_scalar(graph, GO_F32, 0));
+    ck_assert_uint_eq(go_graph_looks(graph, trained), 0);
+    ck_assert_uint_eq(go_graph_looks(graph, go_input(graph, &noise.type)), 0);
+    ck_assert_uint_eq(go_graph_looks(graph, go_const(graph, &noise.type, positive)),
+                      GO_LOOKS_ONE_SIGNED);
+    ck_assert_uint_eq(go_graph_looks(graph, centred), GO_LOOKS_WHOLE | GO_LOOKS_SPARSE);
+    ck_assert_uint_eq(go_graph_looks(graph, go_binary(graph, GO_OP_MUL, centred, half)),
+                      GO_LOOKS_SPARSE);
 }

@@ -130,6 +130,7 @@ typedef enum weights {
     SCALED,
     DEAD_PARTS,
     SOME_ZEROS,
+    QUANTISED,
     WHOLE,
     ONE_WHOLE_COLUMN,
     ONE_SIGN,
@@ -159,6 +160,8 @@ static double weight_value(weights kind, spot s, double noise)
         return s.place % 4 == 1 || s.channel % 4 == 1 ? 0 : noise / 16;
     case SOME_ZEROS:
         return own_chance(s) < 0.01 ? 0 : noise / 16;
+    case QUANTISED: /* Some columns have many zeros. */
+        return round(noise * (s.place % 8 ? 100 : 8)) * 0.013;
     case WHOLE:
     case ONE_WHOLE_COLUMN:
         return is_whole_column(kind, s.place) ? copysign(ceil(fabs(noise) * 100), noise) : noise;
@@ -289,14 +292,15 @@ GO_TEST_EACH(inputs_aimed_at_the_least_weights_keep_the_bound, GO_COUNT(shapes))
 }
 
 /* What the guard hands on has the bits of the direct algorithm, and little else has. */
-GO_TEST_EACH(ordinary_values_stay_with_the_fast_algorithm, 2)
+GO_TEST_EACH(ordinary_values_stay_with_the_fast_algorithm, 3)
 {
+    static const weights kinds[] = { DENSE, SCALED, QUANTISED };
     static const int chosen[] = { 0, 4, 7, 10 };
     for (int j = 0; j < GO_COUNT(chosen); j++) {
         const shape *s = &shapes[chosen[j]];
         const trial t = trial_of(arena, s, true);
-        fill(&t, RECTIFIED, i ? SCALED : DENSE, 1);
-        for (int64_t k = 0; i && k < go_type_count(&t.x->type); k++)
+        fill(&t, RECTIFIED, kinds[i], 1);
+        for (int64_t k = 0; kinds[i] == SCALED && k < go_type_count(&t.x->type); k++)
             ((float *)t.x->data)[k] /= (float)pow(1e-4, chance(~(uint64_t)1 + 1, k % s->channels));
         const go_tensor fast = go_test_cpu_run(t.body, s->algorithm, go_isa_chosen(), 1);
         const go_tensor plain = go_test_cpu_run(t.body, "direct", go_isa_chosen(), 1);

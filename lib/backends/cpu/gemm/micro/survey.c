@@ -160,7 +160,8 @@ static bool can_trust(go_arena *arena, survey *s)
         return false;
     measure_channels(s);
     const float steps = (float)give_credit(arena, s);
-    return 2 * steps >= (float)s->depth && s->most_faint <= 3 + steps / 32 &&
+    /* Weights that were quantised have many zeros. With more, few inputs could pass. */
+    return 2 * steps >= (float)s->depth && s->most_faint <= 3 + steps / 5 &&
            s->least_mean >= 1.0F / 16;
 }
 
