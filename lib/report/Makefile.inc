@@ -17,6 +17,8 @@ lib_libinternal_la_SOURCES += \
 	lib/report/summary.c \
 	lib/report/timings.c
 
+check_PROGRAMS += tests/report/explain
+
 if GRAPHVIZ
 lib_libinternal_la_SOURCES += lib/report/dot_cgraph.c
 
