@@ -69,10 +69,14 @@ check-threads: SOME_TESTS = $(filter %/threads$(EXEEXT),$(check_PROGRAMS))
 check-kernels check-threads: $(BUILT_SOURCES)
 	$(MAKE) $(AM_MAKEFLAGS) check-TESTS check_PROGRAMS="$(SOME_TESTS)" TESTS="$(SOME_TESTS)"
 
-# clang-format and clang-tidy, on all the C there is, or on FILES="lib/graph tests/graph/dim.c".
+# The order of includes; then clang-format and clang-tidy, on all the C there is, or on
+# FILES="lib/graph tests/graph/dim.c".
 FILES = lib tools tests
 LINTED = cd $(srcdir) && find $(FILES) -name
-lint: lint-format lint-tidy
+lint: lint-includes lint-format lint-tidy
+EXTRA_DIST += tests/lint/includes.sh
+lint-includes:
+	cd $(srcdir) && tests/lint/includes.sh
 lint-format:
 	$(LINTED) '*.[ch]' | xargs clang-format --dry-run --Werror
 lint-tidy: $(BUILT_SOURCES)
@@ -82,4 +86,4 @@ LINT_FLAGS = -fno-caret-diagnostics -I$(abs_builddir) -I$(abs_builddir)/lib \
 	-I$(abs_srcdir)/lib -I$(abs_srcdir)/tests -I$(abs_srcdir)/tools $(AM_CPPFLAGS) $(AM_CFLAGS) \
 	$(ORT_CPPFLAGS) -DPLUGIN_PATH='""' -DDATA_FOLDER='""'
 
-.PHONY: check-kernels check-threads lint lint-format lint-tidy
+.PHONY: check-kernels check-threads lint lint-includes lint-format lint-tidy

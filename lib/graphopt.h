@@ -239,8 +239,8 @@ graphopt_status graphopt_model_add_operator(graphopt_model *model, const char *o
 
 typedef struct graphopt_plan graphopt_plan;
 
-/* Searches for the cheapest plan. It runs nothing and reads almost none of the weights. A size that
- * the model leaves open and the options do not give is assumed, and the log says so. */
+/* Finds the plan with the least predicted time among the kernels on offer. It runs nothing and
+ * reads almost no weights. A size that nothing gives is assumed, and the log says so. */
 graphopt_status graphopt_plan_new(graphopt_model *model, graphopt_options options,
                                   graphopt_plan **out);
 
@@ -396,7 +396,7 @@ typedef struct graphopt_plan_info {
     const graphopt_buffer *const *buffers;
     size_t arena_bytes, weight_bytes;
     double predicted_ms, baseline_ms; /* This plan's latency, and that of one with no search. */
-    double gap; /* How far its cost may be above the cheapest, as a fraction; 0 when proven. */
+    double gap; /* How far its predicted time may be above the least on offer, as a fraction. */
 } graphopt_plan_info;
 
 const graphopt_plan_info *graphopt_plan_describe(const graphopt_plan *plan);

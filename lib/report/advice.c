@@ -136,8 +136,8 @@ static void add_facts(go_explainer *e)
     go_json_put(entry, "saturated", json_boolean(facts.saturated));
     go_json_put_real(entry, "gap", gap);
     go_text_add(
-        &e->text, "%s takes %s: %s among the %s on offer.\n", go_name_text(e->report->name).str,
-        go_time_text(e->report->plan->predicted_ns).str,
+        &e->text, "%s is predicted to take %s: %s among the %s on offer.\n",
+        go_name_text(e->report->name).str, go_time_text(e->report->plan->predicted_ns).str,
         gap > 0 ? go_format(e->arena, "within %s of the cheapest plan", go_share_text(gap, 1).str)
                 : "the cheapest plan",
         go_count_text(facts.n_kernels, "kernel").str);

@@ -29,7 +29,8 @@ static const char *plan_text(go_arena *arena, const go_report *report)
     if (n_reorders)
         go_text_add(&text, ", with %s", go_count_text(n_reorders, "reorder").str);
     if (plan->gap > 0)
-        go_text_add(&text, "; at most %s above the cheapest", go_share_text(plan->gap, 1).str);
+        go_text_add(&text, "; at most %s above the cheapest on offer",
+                    go_share_text(plan->gap, 1).str);
     return go_text_string(&text);
 }
 

@@ -43,15 +43,15 @@ double go_search_cost_without_reorder(const go_search *search, go_id value);
 
 typedef struct go_search_facts {
     int n_classes, n_enodes; /* Of values. */
-    int n_kernels;           /* Kernel e-nodes. */
+    int n_kernels;           /* On offer. */
     int width;               /* Of the extraction. */
     bool saturated;          /* No budget ended the rewriting early. */
 } go_search_facts;
 
 go_search_facts go_search_facts_of(const go_search *search);
 
-/* The e-graph, flattened for drawing. Classes of values come first, and then those of kernels. A
- * constant is a leaf. */
+/* The e-graph and the table of kernels, flattened into one for drawing. Classes of values come
+ * first. A constant is a leaf. */
 typedef struct go_shown_class {
     go_type type;
     bool constant;

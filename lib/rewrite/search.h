@@ -1,4 +1,5 @@
-/* The search, from a graph of primitives to the cheapest plan for a target. */
+/* The search, from a graph of primitives to the plan with the least predicted time on a target,
+ * among the kernels that are offered. */
 #ifndef GO_REWRITE_SEARCH_H
 #define GO_REWRITE_SEARCH_H
 

@@ -5,8 +5,9 @@
 
 const command commands[] = {
     { "plan", "MODEL", PLAN, 1, 1, command_plan, "Plan a model, and print a summary",
-      "Searches for the cheapest plan for an ONNX model, and says what was fused and what it\n"
-      "will cost. It runs none of the model. A plan file may stand wherever MODEL does.",
+      "Finds the plan with the least predicted time among the kernels on offer for an ONNX\n"
+      "model, and says what was fused. It runs none of the model. A plan file may stand\n"
+      "wherever MODEL does.",
       "graphopt model.onnx --dump-dot --render svg\n"
       "graphopt model.onnx --dim batch=8 --target h100 --json\n"
       "graphopt model.onnx -o optimised.onnx" },

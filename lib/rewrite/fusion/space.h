@@ -1,7 +1,7 @@
-/* The kernel half of the e-graph: every way on offer to compute each value in each layout.
+/* The table of kernels: every way on offer to compute each value in each layout.
  *
  * A place is a value in one layout. It has two classes, "made here" and "available here", so that a
- * reorder is shared by its readers and closes no cycle. A candidate is an e-node of one of them.
+ * reorder is shared by its readers and closes no cycle. A candidate is an option for one.
  * Its bodies are a payload and not child classes, so work that is done twice is paid for twice. */
 #ifndef GO_REWRITE_FUSION_SPACE_H
 #define GO_REWRITE_FUSION_SPACE_H

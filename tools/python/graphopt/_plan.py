@@ -89,7 +89,7 @@ class Plan:
 
 
 def optimize(model: Source, **options: object) -> Plan:
-    """Searches for the cheapest plan for an ONNX file, given as a path or as bytes."""
+    """Plans an ONNX file, given as a path or as bytes, for the least predicted time."""
     return Plan(Handle("plan", c.graphopt_plan_new, read_model(model), c_options(options)))
 
 
