@@ -16,7 +16,7 @@ fuzz/%.o: %.c | lib/onnx/onnx.pb-c.h
 	$(AM_V_CC)$(MKDIR_P) $(@D) && $(FUZZ_CC) -I. $(AM_CPPFLAGS) -std=c11 $(FUZZ_FLAGS) -MMD -MP -c -o $@ $<
 -include $(wildcard $(FUZZ_OBJECTS:.o=.d))
 
-# An archive, because writing a model needs only some of the search.
+# An archive, because writing a model and calibrating each need only some of it.
 FUZZ_EXPORT_OBJECTS = $(patsubst %.c,fuzz/%.o,$(filter lib/plan/% lib/rewrite/% lib/export/%, \
 	$(filter %.c,$(lib_libinternal_la_SOURCES))))
 -include $(wildcard $(FUZZ_EXPORT_OBJECTS:.o=.d) fuzz/tests/fuzz/*.d)
@@ -46,7 +46,7 @@ fuzz/neon/%.o: %.c
 $(foreach isa,$(FUZZ_ISAS:%=fuzz/%) fuzz,$(cpu_isa_sources:%.c=$(isa)/%.o)): FUZZ_FLAGS += -O0
 
 fuzz/lib/backends/cpu/runtime/packed_file.o: lib/backends/cpu/sources.inc
-fuzz/plan: fuzz/tests/fuzz/plan.o $(FUZZ_OBJECTS) $(FUZZ_PLAN_OBJECTS)
+fuzz/plan: fuzz/tests/fuzz/plan.o $(FUZZ_OBJECTS) $(FUZZ_PLAN_OBJECTS) fuzz/export.a
 	$(AM_V_CCLD)$(FUZZ_CC) $(FUZZ_FLAGS) -o $@ $^ $(DEPENDENCY_LIBS) $(LIBS)
 
 fuzz/plan-corpus:
