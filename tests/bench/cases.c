@@ -97,6 +97,18 @@ static void add(go_body *body, const int64_t *size)
     go_body_store(body, GO_ROW_MAJOR);
 }
 
+void go_bench_micro_body(go_body *body, const go_micro *micro, int64_t group)
+{
+    const int64_t channels = 4 * (int64_t)micro->nr, kernel = group ? 3 : 1;
+    const go_window window = go_body_window(kernel, 1, kernel / 2, group ? channels / group : 1);
+    const go_operand in[] = {
+        go_body_input(body, GO_TYPE(micro->a, 1, channels, 24, 24), GO_CHANNELS_LAST),
+        go_body_weight(body, GO_TYPE(micro->b, channels, channels / window.groups, kernel, kernel))
+    };
+    go_body_anchor(body, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);
+    go_body_store(body, GO_CHANNELS_LAST);
+}
+
 const go_bench_case go_bench_cases[] = {
     { "matmul 1x2048x1000", linear, { 1, 2048, 1000 } },
     { "matmul 50x768x768", linear, { 50, 768, 768 } },

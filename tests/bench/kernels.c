@@ -4,6 +4,7 @@
  *
  * It times the cheapest offer for each case whose name has one of the words: with -a every offer,
  * and with -k those of one algorithm. -s tries each value for one of the algorithm's parameters.
+ * Each micro-kernel of the table is a case too, named "micro" and its algorithm.
  * A case runs on many copies of its weights in turn, so they are as cold as a model's. */
 #include <math.h>
 #include <stdio.h>
@@ -13,6 +14,7 @@
 
 #include "backends/cpu/calibrate/stress.h"
 #include "backends/cpu/cpu.h"
+#include "backends/cpu/gemm/micro/table.h"
 #include "backends/cpu/runtime/body.h"
 #include "backends/cpu/runtime/executor.h"
 #include "base/clock.h"
@@ -87,7 +89,7 @@ static void multiply_add(const void *stress, int64_t index, const go_cpu_worker 
 
 static double peak_flops_per_ns(const go_target *target, go_runner *runner)
 {
-    const go_isa isa = go_cpu_state_of(target)->isa;
+    const go_isa isa = go_isa_of(go_cpu_state_of(target)->features);
     const double start_ns = go_now_ns();
     go_cpu_parallel(go_cpu_caller(runner), target->threads, multiply_add,
                     GO_ISA_PICK(isa, go_cpu_stress));
@@ -171,18 +173,18 @@ static void add_sweep(go_arena *arena, entries *all, go_kernel kernel, const cha
     } while (*rest == ',');
 }
 
-static void run_case(const go_target *target, const go_bench_case *test, const choices *asked)
+/* Returns whether any offer is of the algorithm that was asked for. */
+static bool run_body(const go_target *target, const char *name, const go_body *body,
+                     const choices *asked)
 {
-    go_arena *arena = go_arena_new();
-    go_body *body = go_body_new(arena);
-    test->build(body, test->size);
+    go_arena *arena = body->arena;
     offers list = { arena };
     const size_t weight_bytes =
         (size_t)fmin(COLD_BYTES, (double)body->plan.weight_bytes * MOST_COPIES);
     const go_request request = { target, .weight_bytes = weight_bytes, .accept = accept,
                                  .user = &list };
     target->backend->offer(&request, &body->kernel);
-    GO_REQUIRE(list.kernels.count, "nothing runs '%s'", test->name);
+    GO_REQUIRE(list.kernels.count, "nothing runs '%s'", name);
     qsort(list.kernels.at, (size_t)list.kernels.count, sizeof(go_kernel), by_price);
 
     const bool many = asked->all || asked->algorithm;
@@ -201,8 +203,40 @@ static void run_case(const go_target *target, const go_bench_case *test, const c
         make_ready(arena, target, body, weights, data, &all.at[i]);
     const double peak = time_entries(arena, target, all.at, all.count);
     for (int i = 0; i < all.count; i++)
-        report(target, i ? "" : test->name, &all.at[i], peak, many || asked->sweep);
-    go_arena_free(arena);
+        report(target, i ? "" : name, &all.at[i], peak, many || asked->sweep);
+    return all.count;
+}
+
+static void run_case(const go_target *target, const go_bench_case *test, const choices *asked)
+{
+    go_body *body = go_body_new(go_arena_new());
+    test->build(body, test->size);
+    run_body(target, test->name, body, asked);
+    go_arena_free(body->arena);
+}
+
+/* On the first of a few shapes that it fits. */
+static void run_micro(const go_target *target, const char *name, int number, choices asked)
+{
+    const go_micro *micro = go_micro_at(number, go_cpu_state_of(target)->features);
+    asked.algorithm = go_micros[number].name[0];
+    bool ran = false;
+    for (int64_t group = 0; micro && !ran && group <= micro->lanes; group += 4) {
+        go_body *body = go_body_new(go_arena_new());
+        go_bench_micro_body(body, micro, group);
+        ran = run_body(target, name, body, &asked);
+        go_arena_free(body->arena);
+    }
+    if (!ran)
+        printf("%-34s skipped: %s\n", name, micro ? "no shape fits" : "not for this processor");
+}
+
+static bool is_wanted(const char *name, int n_words, char **words)
+{
+    for (int i = 0; i < n_words; i++)
+        if (strstr(name, words[i]))
+            return true;
+    return !n_words;
 }
 
 static void run_cases(int argc, char **argv)
@@ -231,13 +265,14 @@ static void run_cases(int argc, char **argv)
     printf("%s, %s, %d threads\n", profile->processor, profile->isa, target.threads);
     printf("%-34s %9s %9s %7s %5s %6s %5s  %s\n", "case", "us", "predicted", "GFLOP/s", "peak",
            "GB/s", "DRAM", "algorithm");
-    for (const go_bench_case *test = go_bench_cases; test->name; test++) {
-        bool wanted = optind == argc;
-        for (int i = optind; i < argc; i++)
-            wanted |= strstr(test->name, argv[i]) != NULL;
-        if (wanted)
-            run_case(&target, test, &asked);
+    for (int number = 0; number < GO_N_MICROS; number++) {
+        const char *name = go_format(arena, "micro %s", go_micros[number].name[0]);
+        if (is_wanted(name, argc - optind, argv + optind))
+            run_micro(&target, name, number, asked);
     }
+    for (const go_bench_case *test = go_bench_cases; test->name; test++)
+        if (is_wanted(test->name, argc - optind, argv + optind))
+            run_case(&target, test, &asked);
 }
 
 int main(int argc, char **argv)

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "backends/cpu/simd/isa.h"
+#include "backends/cpu/cpu.h"
 #include "support/folder.h"
 #include "support/model_text.h"
 
@@ -124,7 +124,7 @@ outcome graphopt(go_arena *arena, const char *format, ...)
         } else {
             GO_PUSH(arena, &arguments, "--threads=1");
             GO_PUSH(arena, &arguments,
-                    go_format(arena, "--target=%s", go_isas[go_isa_chosen()].name));
+                    go_format(arena, "--target=%s", go_features_name(go_cpu_features()).str));
         }
     }
     GO_PUSH(arena, &arguments, NULL);

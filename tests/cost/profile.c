@@ -94,7 +94,7 @@ GO_TEST_EACH(a_cached_profile_serves_unless_it_is_stale_or_damaged, OTHER_PROCES
 {
     const go_target_options options = { .cache_folder = go_test_folder(arena), .threads = 1 };
     const char *path = go_target_cache_path(arena, &options);
-    go_profile *profile = go_cpu_estimate(arena, go_isa_chosen(), 1);
+    go_profile *profile = go_cpu_estimate_with(arena, go_cpu_features(), 1);
     const go_short_text processor = go_cpu_processor();
     profile->processor = i == OTHER_PROCESSOR ? "an abacus" : processor.str;
     profile->grade = GO_PROFILE_QUICK;

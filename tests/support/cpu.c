@@ -3,6 +3,8 @@
 #include <math.h>
 
 #include "backends/cpu/cpu.h"
+#include "backends/cpu/gemm/contraction.h"
+#include "backends/cpu/gemm/direct.h"
 #include "backends/cpu/runtime/executor.h"
 
 typedef struct offers {
@@ -115,9 +117,11 @@ static void check_target(const go_target *target, const go_body *body, const go_
 
 static go_target target_for(go_arena *arena, go_isa isa, int threads)
 {
-    const go_target target = go_cpu_target(arena, go_cpu_estimate(arena, isa, threads), 0);
+    const go_features features = go_features_within(go_features_here(), isa);
+    const go_target target =
+        go_cpu_target(arena, go_cpu_estimate_with(arena, features, threads), 0);
     go_cpu_state *state = go_cpu_state_of(&target);
-    state->isa = isa;
+    state->features = features;
     state->machine.barrier_ns = 0;               /* So that even small bodies are shared out. */
     state->machine.term_ns[GO_TERM_PAIRED] /= 4; /* So that chains use it. */
     return target;
@@ -134,6 +138,26 @@ void go_test_cpu_body(const go_body *body, const char *algorithm, double toleran
             check_target(&target, body, want, algorithm, tolerance);
         }
     go_arena_free(arena);
+}
+
+int go_test_cpu_micro(const go_body *body, int number, go_isa isa, double tolerance)
+{
+    const go_target target = target_for(body->arena, isa, 1);
+    const offers all = offers_for(body->arena, &target, body);
+    const go_body *want = NULL;
+    int count = 0;
+    for (const go_kernel *kernel = all.kernels.at; kernel < all.kernels.at + all.kernels.count;
+         kernel++) {
+        if (go_cpu_families[kernel->algorithm->id] != &go_cpu_direct_family ||
+            go_tiling_of(kernel->algorithm).micro_number != number)
+            continue;
+        if (!count++) {
+            want = fresh(body->arena, body);
+            run_reference(body->arena, want);
+        }
+        check_offer(&target, body, kernel, want, tolerance);
+    }
+    return count;
 }
 
 static go_tensor result_of(const go_body *body)

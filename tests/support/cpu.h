@@ -12,6 +12,10 @@
  * go_kernel_algorithm() must contain `algorithm`. */
 void go_test_cpu_body(const go_body *body, const char *algorithm, double tolerance);
 
+/* The same on one instruction set, for the direct algorithm with micro-kernel `number` of the
+ * table. Returns how many such offers there are. */
+int go_test_cpu_micro(const go_body *body, int number, go_isa isa, double tolerance);
+
 /* The buffer that the body's last stage writes: as the reference leaves it, and as the first offer
  * does that has exactly this algorithm. The body stays as it is. */
 go_tensor go_test_cpu_reference(const go_body *body);

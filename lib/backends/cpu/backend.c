@@ -1,6 +1,7 @@
 /* The CPU backend's table, and its families. */
 #include "backends/cpu/cpu.h"
 #include "backends/cpu/gemm/direct.h"
+#include "backends/cpu/gemm/micro/table.h"
 #include "backends/cpu/program/lower.h"
 #include "backends/cpu/runtime/executor.h"
 #include "backends/cpu/runtime/packed_file.h"
@@ -14,7 +15,7 @@ extern const go_cpu_family go_cpu_indexed_family;
 extern const go_cpu_family go_cpu_winograd_family;
 extern const go_cpu_family go_cpu_transposed_family;
 extern const go_cpu_family go_cpu_chain_family;
-extern const go_cpu_family go_cpu_line_family;
+extern const go_cpu_family go_cpu_winograd_1d_family;
 
 /* New families go at the end. They are asked from last to first, so that the general one knows
  * whether it is needed. */
@@ -29,11 +30,12 @@ const go_cpu_family *const go_cpu_families[] = {
     &go_cpu_winograd_family,
     &go_cpu_transposed_family,
     &go_cpu_chain_family,
-    &go_cpu_line_family,
+    &go_cpu_winograd_1d_family,
 };
 
 const int go_cpu_n_families = GO_COUNT(go_cpu_families);
 
+#define MICRO_NAMES(name, ...) __VA_ARGS__,
 static const char *const algorithms[] = {
     "general",
     "tiled-copy",
@@ -42,19 +44,11 @@ static const char *const algorithms[] = {
     "vector-pool",
     "depthwise",
     "indexed-copy",
-    "direct",
     "staged",
-    "grouped",
     "phases",
     "few-rows",
-    "paired",
     "winograd-1d",
-    "winograd-2x2",
-    "winograd-4x4",
-    "winograd-5x5",
-    "paired-winograd-2x2",
-    "paired-winograd-4x4",
-    "paired-winograd-5x5",
+    GO_MICROS(MICRO_NAMES)
     NULL
 };
 // clang-format on

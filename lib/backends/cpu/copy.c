@@ -109,8 +109,8 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
     const copy_launch *c = argument;
     void *in = worker->base[c->stage->operand[c->stage->instr[0].arg[0]].buffer];
     void *out = worker->base[c->stage->out.buffer];
-    const int64_t end = go_cpu_cut(c->n_tiles, c->n_tasks, index + 1);
-    for (int64_t tile = go_cpu_cut(c->n_tiles, c->n_tasks, index); tile < end; tile++) {
+    const int64_t end = go_share(c->n_tiles, c->n_tasks, index + 1);
+    for (int64_t tile = go_share(c->n_tiles, c->n_tasks, index); tile < end; tile++) {
         const int64_t column = tile % c->n_across * c->tile_columns, band = tile / c->n_across;
         const int64_t row = band % c->n_down * c->tile_rows, plane = band / c->n_down;
         const go_cpu_block from =

@@ -11,14 +11,19 @@
 extern const go_backend go_cpu_backend;
 extern const go_devices go_cpu_devices;
 
+/* Those of go_features_chosen() that some kernel uses. Profiles name no others, so processors that
+ * run the same kernels share them. */
+go_features go_cpu_features(void);
+
 /* A target that prices kernels from `profile`, which it borrows, and runs them with
- * go_isa_chosen(). A NULL profile means go_cpu_estimate() of that set. 0 threads means the
+ * go_cpu_features(). A NULL profile means an estimate with those. 0 threads means the
  * profile's number, or with no profile the default. Fails if the profile is another backend's or
  * kernel version's. */
 go_target go_cpu_target(go_arena *arena, const go_profile *profile, int threads);
 
-/* A profile of a typical machine with this instruction set. It is the same everywhere. */
+/* A profile of a typical machine with this instruction set, or these features. It is the same everywhere. */
 go_profile *go_cpu_estimate(go_arena *arena, go_isa isa, int threads);
+go_profile *go_cpu_estimate_with(go_arena *arena, go_features features, int threads);
 
 /* Measures this machine: within 3 seconds for GO_PROFILE_QUICK, and 30 for GO_PROFILE_FULL. Reports
  * through go_progress(), and sets `busy` if other work got in the way. Writes no file. 0 threads

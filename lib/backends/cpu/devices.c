@@ -12,7 +12,7 @@ static go_findings survey(go_arena *arena)
 {
     const int threads = go_cpu_default_threads();
     const char *detail = go_format(arena, "%s, %s, %d thread%s", go_cpu_processor().str,
-                                   go_isas[go_isa_chosen()].name, threads, threads == 1 ? "" : "s");
+                                   go_features_name(go_cpu_features()).str, threads, threads == 1 ? "" : "s");
     go_findings findings = { 0 };
     GO_PUSH(arena, &findings, (go_finding){ "cpu", true, true, detail });
     return findings;
@@ -26,13 +26,15 @@ static const char *profile_name(int index)
 
 static const go_profile *builtin_profile(go_arena *arena, const char *name, int threads)
 {
-    const go_isa isa = go_isa_named(name);
-    return isa == GO_N_ISAS ? NULL : go_cpu_estimate(arena, isa, or_default(threads));
+    go_features features;
+    if (!go_features_named(name, &features))
+ return NULL;
+ return go_cpu_estimate_with(arena, features, or_default(threads));
 }
 
 static const go_profile *estimate(go_arena *arena, const go_device *device)
 {
-    return go_cpu_estimate(arena, go_isa_chosen(), or_default(device->options->threads));
+    return go_cpu_estimate_with(arena, go_cpu_features(), or_default(device->options->threads));
 }
 
 static const go_profile *calibrate(go_arena *arena, const go_device *device, bool in_full)

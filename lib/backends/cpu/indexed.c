@@ -141,8 +141,8 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
 {
     const indexed *self = argument;
     (self->last->n_instrs > 1 ? make_tiles : make_in_place)(
-        self, worker, go_cpu_cut(self->n_rows, self->n_tasks, index),
-        go_cpu_cut(self->n_rows, self->n_tasks, index + 1));
+        self, worker, go_share(self->n_rows, self->n_tasks, index),
+        go_share(self->n_rows, self->n_tasks, index + 1));
 }
 
 static void run(const void *prepared, const go_cpu_worker *caller)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backends/cpu/cpu.h"
+#include "backends/cpu/gemm/micro/table.h"
 #include "backends/cpu/runtime/executor.h"
 
 #define TYPICAL_CYCLE_NS (1.0 / 3)
@@ -15,19 +16,30 @@ static int settled_threads(int threads)
     return threads ? threads : go_cpu_default_threads();
 }
 
+go_features go_cpu_features(void)
+{
+    const go_features chosen = go_features_chosen();
+    return chosen & (go_isas[go_isa_of(chosen)].feature | go_micro_features());
+}
+
 go_profile *go_cpu_estimate(go_arena *arena, go_isa isa, int threads)
 {
+    return go_cpu_estimate_with(arena, go_isas[isa].feature, threads);
+}
+
+go_profile *go_cpu_estimate_with(go_arena *arena, go_features features, int threads)
+{
     const go_cpu_machine machine =
-        go_cpu_typical_machine(isa, settled_threads(threads), TYPICAL_CYCLE_NS);
+        go_cpu_typical_machine(features, settled_threads(threads), TYPICAL_CYCLE_NS);
     return go_cpu_profile_of(arena, &machine, "a typical processor");
 }
 
 go_target go_cpu_target(go_arena *arena, const go_profile *profile, int threads)
 {
     go_cpu_state *state = GO_NEW(arena, go_cpu_state, 1);
-    state->isa = go_isa_chosen();
+    state->features = go_cpu_features();
     if (!profile)
-        profile = go_cpu_estimate(arena, state->isa, threads);
+        profile = go_cpu_estimate_with(arena, state->features, threads);
     threads = settled_threads(threads ? threads : profile->threads);
     state->machine = go_cpu_machine_of(profile, threads);
     return (go_target){ &go_cpu_backend, profile, threads, state };
@@ -38,7 +50,7 @@ bool go_cpu_profile_is_current(const go_profile *profile, int threads)
     return strcmp(profile->backend, "cpu") == 0 && profile->grade != GO_PROFILE_ESTIMATED &&
            profile->kernel_version == GO_CPU_KERNEL_VERSION &&
            profile->threads == settled_threads(threads) &&
-           go_isa_named(profile->isa) == go_isa_chosen() &&
+           strcmp(profile->isa, go_features_name(go_cpu_features()).str) == 0 &&
            strcmp(profile->processor, go_cpu_processor().str) == 0 && !go_cpu_profile_flaw(profile);
 }
 
@@ -49,7 +61,7 @@ go_short_text go_cpu_profile_file_name(int threads)
     const uint64_t hash =
         go_cpu_hash_measures(go_hash(GO_CPU_KERNEL_VERSION, processor.str, strlen(processor.str)));
     go_short_text name;
-    (void)snprintf(name.str, sizeof name.str, "cpu-%08x-%s-%d.json", (unsigned)hash,
-                   go_isas[go_isa_chosen()].name, settled_threads(threads));
+    (void)snprintf(name.str, sizeof name.str, "cpu-%08x-%.40s-%d.json", (unsigned)hash,
+                   go_features_name(go_cpu_features()).str, settled_threads(threads));
     return name;
 }

@@ -65,7 +65,7 @@ static void run_on(go_body *body, go_isa isa)
 {
     go_arena *arena = body->arena;
     const go_target target = go_cpu_target(arena, go_cpu_estimate(arena, isa, 1), 0);
-    go_cpu_state_of(&target)->isa = isa;
+    go_cpu_state_of(&target)->features = go_isas[isa].feature;
     go_kernel kernel;
     go_cpu_backend.offer(&(go_request){ &target, .accept = keep, .user = &kernel }, &body->kernel);
     ck_assert_str_eq(kernel.algorithm[0].name, "vector-map");

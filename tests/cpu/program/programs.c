@@ -282,7 +282,7 @@ GO_TEST_EACH(random_programs_agree, 8 * GO_COUNT(row_shapes))
     go_test_cpu_body(body, "vector-rows", 2e-5);
 }
 
-GO_TEST(a_head_stops_where_the_anchor_is_needed_twice)
+GO_TEST(a_epilogue_stops_where_the_anchor_is_needed_twice)
 {
     go_body *body = go_body_new(arena);
     const go_operand in[] = { go_body_input(body, GO_SHAPE(5, 4), GO_ROW_MAJOR),
@@ -292,13 +292,13 @@ GO_TEST(a_head_stops_where_the_anchor_is_needed_twice)
     x = go_body_op(body, GO_OP_ADD, load_new(body, GO_SHAPE(5, 6)), x);
     x = go_body_unary(body, GO_OP_RELU, x);
     go_body_store(body, GO_ROW_MAJOR);
-    go_cpu_head head = go_cpu_head_of(body->stage, 2);
-    ck_assert(head.complete && head.bias == 2 && head.residual == 3 && head.residual_stride == 6);
-    ck_assert(head.low == 0 && head.high == INFINITY && head.out_stride == 6);
+    go_register_epilogue epilogue = go_register_epilogue_of(body->stage, 2);
+    ck_assert(epilogue.complete && epilogue.bias == 2 && epilogue.residual == 3 && epilogue.residual_stride == 6);
+    ck_assert(epilogue.low == 0 && epilogue.high == INFINITY && epilogue.out_stride == 6);
 
     go_body_gelu(body, x);
-    head = go_cpu_head_of(body->stage, 2);
-    ck_assert(!head.complete && head.last == x);
+    epilogue = go_register_epilogue_of(body->stage, 2);
+    ck_assert(!epilogue.complete && epilogue.last == x);
 }
 
 GO_TEST(a_fused_map_costs_less_than_its_parts)

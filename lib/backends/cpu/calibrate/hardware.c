@@ -187,7 +187,7 @@ static double scale_guesses(go_rig *rig)
     const double round_ns = go_quantile(ns, MOST_REPEATS, 0.25);
     go_cpu_machine *machine = rig->machine;
     const go_cpu_machine guess =
-        go_cpu_typical_machine(machine->isa, machine->threads, 2 * round_ns / GO_STRESS_CHAINS);
+        go_cpu_typical_machine(machine->features, machine->threads, 2 * round_ns / GO_STRESS_CHAINS);
     memcpy(machine->term_ns, guess.term_ns, sizeof guess.term_ns);
     rig->least_alone_ns = rig->least_beside_ns = INFINITY;
     go_rig_gauge_adders(rig);

@@ -12,21 +12,21 @@ enum { PIECES_PARAM, MOST_BUFFER_BYTES = 32 << 20, ROWS_OF_A_TILE = 6 };
 
 typedef struct chain {
     int last;
-    go_link link[GO_MAX_STAGES];
+    go_cpu_link link[GO_MAX_STAGES];
     int64_t n_pieces; /* Of each batch of the last link. */
     int64_t n_tasks, grain;
     size_t held_at, buffer_at[GO_MAX_STAGES];
     int threads;
-    bool may_pair, in_place[GO_MAX_STAGES];
+    bool may_round, in_place[GO_MAX_STAGES];
 } chain;
 
-static bool find_links(const go_kernel *kernel, chain *c)
+static bool find_links(const go_kernel *kernel, go_features features, chain *c)
 {
     bool anchored = false;
     c->last = kernel->n_stages - 1;
     c->grain = 1;
     for (int i = 0; i <= c->last; i++) {
-        if (!go_link_of(kernel->stage[i], &c->link[i]))
+        if (!go_cpu_link_of(kernel->stage[i], features, &c->link[i]))
             return false;
         anchored |= c->link[i].kind != GO_LINK_PROGRAM;
     }
@@ -38,34 +38,34 @@ static bool find_links(const go_kernel *kernel, chain *c)
 
 static void cut(chain *c, int64_t n_pieces)
 {
-    const go_link *last = &c->link[c->last];
+    const go_cpu_link *last = &c->link[c->last];
     c->n_pieces = go_within(n_pieces, 1, last->batch_units);
     c->n_tasks = last->units / last->batch_units * c->n_pieces;
 }
 
-static go_range piece_of(const chain *c, int64_t task)
+static go_interval piece_of(const chain *c, int64_t task)
 {
     const int64_t units = c->link[c->last].batch_units, start = task / c->n_pieces * units;
-    return (go_range){ start + go_block_start(units, c->grain, c->n_pieces, task % c->n_pieces),
-                       start +
-                           go_block_start(units, c->grain, c->n_pieces, task % c->n_pieces + 1) };
+    return (go_interval){ start + go_block_start(units, c->grain, c->n_pieces, task % c->n_pieces),
+                          start + go_block_start(units, c->grain, c->n_pieces,
+                                                 task % c->n_pieces + 1) };
 }
 
 /* The units of each link that a task needs, if none is kept from another. */
 static void count_needs(const chain *c, int64_t task, int64_t *count)
 {
-    go_range units = piece_of(c, task);
+    go_interval units = piece_of(c, task);
     for (int i = c->last; i >= 0; i--) {
         count[i] = units.end - units.first;
         if (i)
-            units = go_link_needs(&c->link[i], units, &c->link[i - 1]);
+            units = go_cpu_link_needs(&c->link[i], units, &c->link[i - 1]);
     }
 }
 
 /* Whether link `i` is a program that can put each result where its operand was. */
 static bool works_in_place(const chain *c, int i)
 {
-    const go_link *link = &c->link[i];
+    const go_cpu_link *link = &c->link[i];
     if (i == 0 || i == c->last || link->kind != GO_LINK_PROGRAM ||
         link->unit_floats != link[-1].unit_floats || link->units != link[-1].units)
         return false;
@@ -82,13 +82,9 @@ typedef struct candidate {
     double cost_ns;
 } candidate;
 
-static double packed_bytes(const go_link *link, const go_cpu_machine *machine)
+static double packed_bytes(const go_cpu_link *link)
 {
-    const go_product *p = &link->product;
-    if (link->kind != GO_LINK_CONTRACTION)
-        return 0;
-    return (double)(p->groups * go_round_up(p->columns, machine->lanes)) * (double)p->b.depth *
-           sizeof(float);
+    return link->kind == GO_LINK_CONTRACTION ? go_product_b_bytes(&link->product) : 0;
 }
 
 /* Every thread reads all of each B, and reads it again for each block if L2 cannot keep it. */
@@ -97,18 +93,18 @@ static void count_traffic(const chain *c, const go_cpu_machine *machine, double 
 {
     double all_bytes = 0;
     for (int i = 0; i <= c->last; i++)
-        all_bytes += packed_bytes(&c->link[i], machine);
+        all_bytes += packed_bytes(&c->link[i]);
     const double threads = fmin(machine->threads, (double)c->n_tasks);
     const double missed = go_l2_missed(machine, all_bytes + buffer_bytes);
     for (int i = 0; i <= c->last; i++) {
-        const go_link *link = &c->link[i];
+        const go_cpu_link *link = &c->link[i];
         if (i < c->last)
             offer->work.reread_bytes[GO_L3] +=
                 2 * go_l2_missed(machine, buffer_bytes + fmin(all_bytes, buffer_bytes)) *
                 (double)link->units * (double)link->unit_floats * sizeof(float);
         if (link->kind != GO_LINK_CONTRACTION)
             continue;
-        const double bytes = packed_bytes(link, machine), forms = (double)link->product.n_b_forms;
+        const double bytes = packed_bytes(link), forms = (double)link->product.n_b_forms;
         const double passes =
             (double)link->units / go_tiling_of(&offer->kernel.algorithm[i]).block_rows;
         const double fetches = fmax(threads, forms);
@@ -118,7 +114,7 @@ static void count_traffic(const chain *c, const go_cpu_machine *machine, double 
             .reread_bytes[go_max(go_cpu_level_of(machine, 2 * all_bytes / threads), GO_L3)] +=
             missed * bytes * fmax(passes - fetches, 0);
         offer->work.count[GO_TERM_COLD_LINE] +=
-            go_first_stretch_bytes(machine, &link->product) * threads / GO_CACHE_LINE_BYTES;
+            go_first_pass_bytes(machine, &link->product) * threads / GO_CACHE_LINE_BYTES;
     }
 }
 
@@ -131,14 +127,14 @@ static double consider(const go_cpu_query *query, const chain *c, candidate *off
     count_needs(c, c->n_pieces / 2, needed);
     double buffer_bytes = 0, scratch_bytes = 0;
     for (int i = 0; i <= c->last; i++) {
-        const go_link *link = &c->link[i];
+        const go_cpu_link *link = &c->link[i];
         const int64_t fresh = go_max(go_min(go_ceil_div(link->units, c->n_tasks), needed[i]), 1);
         const double shared = (double)go_max(needed[i] - fresh, 0),
                      batches = (double)link->units / (double)link->batch_units;
-        const go_link_cut link_cut = { fresh, fmax(threads / batches, 1), c->may_pair };
+        const go_cpu_link_cut link_cut = { fresh, fmax(threads / batches, 1), c->may_round };
         go_cpu_work own;
         scratch_bytes +=
-            (double)go_link_plan(link, machine, link_cut, &offer->kernel.algorithm[i], &own);
+            (double)go_cpu_link_plan(link, machine, link_cut, &offer->kernel.algorithm[i], &own);
         const double share = ((double)fresh * (double)c->n_tasks < (double)link->units
                                   ? (double)(fresh * c->n_tasks) / (double)link->units
                                   : 1) +
@@ -148,10 +144,9 @@ static double consider(const go_cpu_query *query, const chain *c, candidate *off
         if (link->kind == GO_LINK_WINDOW)
             offer->work.count[GO_TERM_BLOCK] += (double)c->n_tasks;
         else if (link->kind == GO_LINK_PROGRAM)
-            offer->work.count[GO_TERM_STRIP] += (double)c->n_tasks;
+            offer->work.count[GO_TERM_PASS] += (double)c->n_tasks;
         else if (link->stage->operand[1].constant)
-            offer->work.count[GO_TERM_CHAINED] +=
-                own.count[GO_TERM_FMA] + own.count[GO_TERM_PAIRED];
+            offer->work.count[GO_TERM_CHAINED] += own.multiply_adds;
         offer->work.count[GO_TERM_COPY] +=
             2 * shared * (double)c->n_tasks * (double)link->unit_floats / machine->lanes;
         if (i < c->last && !works_in_place(c, i))
@@ -197,7 +192,7 @@ static candidate cheapest(const go_cpu_query *query, const go_kernel *body, chai
     }
 }
 
-static bool pairs(const go_kernel *kernel)
+static bool rounds(const go_kernel *kernel)
 {
     for (int i = 0; i < kernel->n_stages; i++)
         if (kernel->algorithm[i].changes_rounding)
@@ -205,17 +200,17 @@ static bool pairs(const go_kernel *kernel)
     return false;
 }
 
-/* Paired products may be disabled, so a chain that has any is also offered without. */
+/* --exact leaves out a chain that changes rounding, so that is also offered without. */
 static void offer(const go_cpu_query *query, const go_kernel *body)
 {
     chain c;
-    if (body->n_stages < 2 || !find_links(body, &c))
+    if (body->n_stages < 2 || !find_links(body, query->machine->features, &c))
         return;
-    for (c.may_pair = true;; c.may_pair = false) {
+    for (c.may_round = true;; c.may_round = false) {
         candidate best = cheapest(query, body, &c);
         if (isfinite(best.cost_ns))
             go_cpu_accept(query, &best.kernel, &best.work);
-        if (!pairs(&best.kernel))
+        if (!rounds(&best.kernel))
             return;
     }
 }
@@ -223,7 +218,8 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
 static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
 {
     chain *c = GO_NEW(setup->arena, chain, 1);
-    GO_REQUIRE(kernel->n_stages >= 2 && find_links(kernel, c), "the plan's chain cannot be run");
+    GO_REQUIRE(kernel->n_stages >= 2 && find_links(kernel, setup->features, c),
+               "the plan's chain cannot be run");
     cut(c, kernel->schedule[PIECES_PARAM]);
     c->threads = setup->threads;
 
@@ -234,9 +230,9 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
             most[i] = go_max(most[i], needed[i]);
     }
     size_t used = 0;
-    c->held_at = go_scratch_take(&used, GO_MAX_STAGES, sizeof(go_range));
+    c->held_at = go_scratch_take(&used, GO_MAX_STAGES, sizeof(go_interval));
     for (int i = 0; i <= c->last; i++) {
-        go_link_prepare(&c->link[i], setup, &kernel->algorithm[i], &used);
+        go_cpu_link_prepare(&c->link[i], setup, &kernel->algorithm[i], &used);
         c->in_place[i] = works_in_place(c, i);
         if (c->in_place[i])
             c->buffer_at[i] = c->buffer_at[i - 1];
@@ -253,14 +249,15 @@ static void begin(const void *argument, int64_t index, const go_cpu_worker *work
 {
     (void)index;
     const chain *c = argument;
-    memset(go_scratch_at(worker, c->held_at), 0, GO_MAX_STAGES * sizeof(go_range));
+    memset(go_scratch_at(worker, c->held_at), 0, GO_MAX_STAGES * sizeof(go_interval));
     for (int i = 0; i <= c->last; i++)
         if (c->link[i].contraction)
             go_contraction_begin(c->link[i].contraction, worker);
 }
 
 /* Moves what a link's buffer holds of `wanted` to its start, and returns what is left to make. */
-static go_range keep(const go_link *link, float *buffer, go_range *held, go_range wanted)
+static go_interval keep(const go_cpu_link *link, float *buffer, go_interval *held,
+                        go_interval wanted)
 {
     const bool overlaps = held->first <= wanted.first && wanted.first < held->end;
     const int64_t kept = overlaps ? go_min(held->end, wanted.end) - wanted.first : 0;
@@ -268,33 +265,34 @@ static go_range keep(const go_link *link, float *buffer, go_range *held, go_rang
         memmove(buffer, buffer + (wanted.first - held->first) * link->unit_floats,
                 (size_t)(kept * link->unit_floats) * sizeof(float));
     *held = wanted;
-    return (go_range){ wanted.first + kept, wanted.end };
+    return (go_interval){ wanted.first + kept, wanted.end };
 }
 
 static void run_task(const void *argument, int64_t index, const go_cpu_worker *worker)
 {
     const chain *c = argument;
-    go_range *held = go_scratch_at(worker, c->held_at), fresh[GO_MAX_STAGES];
+    go_interval *held = go_scratch_at(worker, c->held_at), fresh[GO_MAX_STAGES];
     fresh[c->last] = piece_of(c, index);
     for (int i = c->last - 1; i >= 0; i--) {
         if (c->in_place[i] || c->in_place[i + 1])
-            held[i] = (go_range){ 0 };
+            held[i] = (go_interval){ 0 };
         fresh[i] = keep(&c->link[i], go_scratch_at(worker, c->buffer_at[i]), &held[i],
-                        go_link_needs(&c->link[i + 1], fresh[i + 1], &c->link[i]));
+                        go_cpu_link_needs(&c->link[i + 1], fresh[i + 1], &c->link[i]));
     }
 
-    const go_span next_input = go_link_input(
-        &c->link[0], (go_range){ fresh[0].end, 2 * fresh[0].end - fresh[0].first }, worker);
+    const go_span next_input = go_cpu_link_input(
+        &c->link[0], (go_interval){ fresh[0].end, 2 * fresh[0].end - fresh[0].first }, worker);
     const float *in = NULL;
     for (int i = 0; i < c->last; i++) {
         const int64_t floats = c->link[i].unit_floats;
         float *buffer = go_scratch_at(worker, c->buffer_at[i]);
-        go_link_run(&c->link[i], fresh[i], in, buffer + (fresh[i].first - held[i].first) * floats,
-                    i == 1 ? next_input : (go_span){ 0 }, worker);
+        go_cpu_link_run(&c->link[i], fresh[i], in,
+                        buffer + (fresh[i].first - held[i].first) * floats,
+                        i == 1 ? next_input : (go_span){ 0 }, worker);
         in = go_moved(buffer, -held[i].first * floats);
     }
-    go_link_run(&c->link[c->last], fresh[c->last], in, NULL,
-                c->last == 1 ? next_input : (go_span){ 0 }, worker);
+    go_cpu_link_run(&c->link[c->last], fresh[c->last], in, NULL,
+                    c->last == 1 ? next_input : (go_span){ 0 }, worker);
 }
 
 static void run(const void *prepared, const go_cpu_worker *caller)

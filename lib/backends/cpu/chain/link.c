@@ -34,7 +34,7 @@ static bool only_goes_forward(const go_nest *nest)
     return true;
 }
 
-static bool contraction_link(const go_stage *stage, go_link *link)
+static bool contraction_link(const go_stage *stage, go_cpu_link *link)
 {
     const go_product *p = &link->product;
     link->kind = GO_LINK_CONTRACTION;
@@ -53,7 +53,7 @@ static bool contraction_link(const go_stage *stage, go_link *link)
     return p->gather != GO_GATHER_STAGED && p->a_group_step >= 0 && only_goes_forward(&p->a_rows);
 }
 
-static bool window_link(const go_stage *stage, go_link *link)
+static bool window_link(const go_stage *stage, go_cpu_link *link)
 {
     const int64_t *dim = stage->domain.dim;
     link->kind = GO_LINK_WINDOW;
@@ -70,7 +70,7 @@ static bool is_flat(const go_stage *stage)
     return !stage->anchor && !stage->row_axes && stage->domain.rank == 1;
 }
 
-static int64_t columns_of(const go_link *link)
+static int64_t columns_of(const go_cpu_link *link)
 {
     int64_t columns = 1;
     for (int axis = 0; axis < link->stage->domain.rank; axis++)
@@ -79,7 +79,7 @@ static int64_t columns_of(const go_link *link)
     return columns;
 }
 
-static bool program_link(const go_stage *stage, go_link *link)
+static bool program_link(const go_stage *stage, go_cpu_link *link)
 {
     link->kind = GO_LINK_PROGRAM;
     link->column_axes = stage->row_axes ? stage->row_axes : 1U << (stage->domain.rank - 1);
@@ -92,17 +92,18 @@ static bool program_link(const go_stage *stage, go_link *link)
     return true;
 }
 
-bool go_link_of(const go_stage *stage, go_link *link)
+bool go_cpu_link_of(const go_stage *stage, go_features features, go_cpu_link *link)
 {
     link->stage = stage;
     if (stage->domain.rank == 0 || go_type_count(&stage->domain) == 0 ||
         (stage->anchor && reads_handed_on(stage, 1, stage->n_operands)) ||
         !go_cpu_program_fits(stage))
         return false;
-    const bool fits = !stage->anchor ? program_link(stage, link)
-                      : stage->domain.rank == 4 && go_cpu_window_fits(stage)
-                          ? window_link(stage, link)
-                          : go_product_of(stage, &link->product) && contraction_link(stage, link);
+    const bool fits =
+        !stage->anchor ? program_link(stage, link)
+        : stage->domain.rank == 4 && go_cpu_window_fits(stage)
+            ? window_link(stage, link)
+            : go_product_of(stage, features, &link->product) && contraction_link(stage, link);
     if (!fits)
         return false;
     link->units = go_type_count(&stage->domain) / link->unit_floats;
@@ -112,7 +113,7 @@ bool go_link_of(const go_stage *stage, go_link *link)
 
 /* The line of a window's input, numbered on through the images, where the windows of output line
  * `unit` start or end. */
-static int64_t input_line(const go_link *link, int64_t unit, bool end)
+static int64_t input_line(const go_cpu_link *link, int64_t unit, bool end)
 {
     const go_window *window = (const go_window *)link->stage->attrs.at;
     const int64_t height = link->stage->operand[0].type.dim[2];
@@ -121,16 +122,16 @@ static int64_t input_line(const go_link *link, int64_t unit, bool end)
     return unit / link->batch_units * height + go_within(y, 0, height);
 }
 
-static int64_t input_line_floats(const go_link *link)
+static int64_t input_line_floats(const go_cpu_link *link)
 {
     return link->stage->operand[0].type.dim[1] * link->stage->operand[0].type.dim[3];
 }
 
-go_range go_link_needs(const go_link *link, go_range units, const go_link *before)
+go_interval go_cpu_link_needs(const go_cpu_link *link, go_interval units, const go_cpu_link *before)
 {
-    go_range read = { units.first * link->unit_floats, units.end * link->unit_floats };
+    go_interval read = { units.first * link->unit_floats, units.end * link->unit_floats };
     if (units.end <= units.first)
-        return (go_range){ 0, 0 };
+        return (go_interval){ 0, 0 };
     if (link->kind == GO_LINK_WINDOW) {
         read.first = input_line(link, units.first, false) * input_line_floats(link);
         read.end = input_line(link, units.end - 1, true) * input_line_floats(link);
@@ -141,48 +142,53 @@ go_range go_link_needs(const go_link *link, go_range units, const go_link *befor
         read.end += link->stage->operand[0].access.offset;
     }
     const int64_t first = go_within(read.first / before->unit_floats, 0, before->units);
-    return (go_range){ first, go_within(go_ceil_div(go_max(read.end, 0), before->unit_floats),
-                                        first, before->units) };
+    return (go_interval){ first, go_within(go_ceil_div(go_max(read.end, 0), before->unit_floats),
+                                           first, before->units) };
 }
 
-static size_t plan_product(const go_link *link, const go_product *p, const go_cpu_machine *machine,
-                           go_link_cut cut, go_algorithm *algorithm, go_cpu_work *work)
+static size_t plan_product(const go_cpu_link *link, const go_product *p,
+                           const go_cpu_machine *machine, go_cpu_link_cut cut,
+                           go_algorithm *algorithm, go_cpu_work *work)
 {
-    const int vectors = go_product_most_vectors(p, machine->isa);
+    const int vectors = go_micro_vectors(p->micro);
     const int64_t piece = go_min(cut.piece_units, p->rows),
                   parts = go_ceil_div(piece, MOST_BLOCK_ROWS);
     const go_tiling tiling = { vectors, (int)go_ceil_div(piece, parts), 1,
-                               go_sum_steps(machine, p, vectors), p->multiplier };
+                               go_product_kc(machine, p, vectors), p->micro_number };
     *algorithm = go_tiling_algorithm(link->stage, p, tiling);
     algorithm->may_overwrite = false;
     go_count_contraction(work, machine, link->stage, p, tiling, go_ceil_div(p->rows, piece) * parts,
                          1, cut.users);
-    go_count_finish(work, machine, link->stage, link->column_axes, tiling.block_rows,
-                    go_min(p->columns, vectors * machine->lanes));
-    return go_contraction_scratch_bytes(link->stage, p, tiling, machine->isa);
+    go_count_epilogue(work, machine, link->stage, link->column_axes, tiling.block_rows,
+                      go_min(p->columns, vectors * machine->lanes));
+    return go_contraction_scratch_bytes(link->stage, p, tiling);
 }
 
-static size_t plan_contraction(const go_link *link, const go_cpu_machine *machine, go_link_cut cut,
-                               go_algorithm *algorithm, go_cpu_work *work)
+static size_t plan_contraction(const go_cpu_link *link, const go_cpu_machine *machine,
+                               go_cpu_link_cut cut, go_algorithm *algorithm, go_cpu_work *work)
 {
-    const size_t plain_bytes = plan_product(link, &link->product, machine, cut, algorithm, work);
-    if (!cut.may_pair)
-        return plain_bytes;
-    go_product p = link->product;
-    if (!go_product_use(&p, link->stage, GO_PAIRED, machine->lanes))
-        return plain_bytes;
-    go_algorithm paired;
-    go_cpu_work less = { 0 };
-    const size_t paired_bytes = plan_product(link, &p, machine, cut, &paired, &less);
-    if (go_cpu_arithmetic_ns(machine, &less) >= go_cpu_arithmetic_ns(machine, work))
-        return plain_bytes;
-    *algorithm = paired;
-    *work = less;
-    return paired_bytes;
+    size_t scratch_bytes = plan_product(link, &link->product, machine, cut, algorithm, work);
+    for (int number = link->product.micro_number + 1; number < GO_N_MICROS; number++) {
+        const go_micro *micro = go_micro_for(number, machine->features, &link->product.shape);
+        /* A chain's traffic is counted from the groups as they are. */
+        if (!micro || micro->joins_groups || (micro->changes_rounding && !cut.may_round))
+            continue;
+        go_product p = link->product;
+        go_product_use(&p, number);
+        go_algorithm other;
+        go_cpu_work its = { 0 };
+        const size_t its_bytes = plan_product(link, &p, machine, cut, &other, &its);
+        if (go_cpu_arithmetic_ns(machine, &its) < go_cpu_arithmetic_ns(machine, work)) {
+            *algorithm = other;
+            *work = its;
+            scratch_bytes = its_bytes;
+        }
+    }
+    return scratch_bytes;
 }
 
-size_t go_link_plan(const go_link *link, const go_cpu_machine *machine, go_link_cut cut,
-                    go_algorithm *algorithm, go_cpu_work *work)
+size_t go_cpu_link_plan(const go_cpu_link *link, const go_cpu_machine *machine, go_cpu_link_cut cut,
+                        go_algorithm *algorithm, go_cpu_work *work)
 {
     const int64_t piece_units = cut.piece_units;
     *work = (go_cpu_work){ 0 };
@@ -201,8 +207,8 @@ size_t go_link_plan(const go_link *link, const go_cpu_machine *machine, go_link_
     return 0;
 }
 
-void go_link_prepare(go_link *link, go_cpu_setup *setup, const go_algorithm *algorithm,
-                     size_t *scratch_bytes)
+void go_cpu_link_prepare(go_cpu_link *link, go_cpu_setup *setup, const go_algorithm *algorithm,
+                         size_t *scratch_bytes)
 {
     link->most_units = link->batch_units;
     if (link->kind == GO_LINK_CONTRACTION) {
@@ -218,7 +224,7 @@ void go_link_prepare(go_link *link, go_cpu_setup *setup, const go_algorithm *alg
     }
 }
 
-go_span go_link_input(const go_link *link, go_range units, const go_cpu_worker *worker)
+go_span go_cpu_link_input(const go_cpu_link *link, go_interval units, const go_cpu_worker *worker)
 {
     const go_stage *stage = link->stage;
     for (int i = 0; link->kind == GO_LINK_PROGRAM && i < stage->n_operands; i++) {
@@ -236,8 +242,8 @@ go_span go_link_input(const go_link *link, go_range units, const go_cpu_worker *
 }
 
 /* The units lie in one batch, and are few enough. */
-static void run_part(const go_link *link, int64_t unit, int64_t count, const float *in, float *out,
-                     go_span ahead, const go_cpu_worker *worker)
+static void run_part(const go_cpu_link *link, int64_t unit, int64_t count, const float *in,
+                     float *out, go_span ahead, const go_cpu_worker *worker)
 {
     const int64_t floats = link->unit_floats;
     if (link->kind == GO_LINK_CONTRACTION) {
@@ -273,8 +279,8 @@ static void run_part(const go_link *link, int64_t unit, int64_t count, const flo
     }
 }
 
-void go_link_run(const go_link *link, go_range units, const float *in, float *out, go_span ahead,
-                 const go_cpu_worker *worker)
+void go_cpu_link_run(const go_cpu_link *link, go_interval units, const float *in, float *out,
+                     go_span ahead, const go_cpu_worker *worker)
 {
     for (int64_t unit = units.first, count; unit < units.end; unit += count) {
         const int64_t left = go_min(units.end - unit, link->batch_units - unit % link->batch_units);

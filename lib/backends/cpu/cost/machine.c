@@ -37,12 +37,14 @@ static const field fields[] = {
 
 static const double least_divisor = 1e-6;
 
-go_cpu_machine go_cpu_typical_machine(go_isa isa, int threads, double cycle_ns)
+go_cpu_machine go_cpu_typical_machine(go_features features, int threads, double cycle_ns)
 {
 #define TERM_CYCLES(NAME, name, cycles) [GO_TERM_##NAME] = (cycles),
     static const double cycles[GO_N_TERMS] = { GO_CPU_TERMS(TERM_CYCLES) };
+    const go_isa isa = go_isa_of(features);
     const int lanes = go_isas[isa].lanes;
     go_cpu_machine machine = {
+        .features = features,
         .isa = isa,
         .lanes = lanes,
         .threads = threads,
@@ -73,7 +75,7 @@ static double shortened(double value)
 
 go_profile *go_cpu_profile_of(go_arena *arena, const go_cpu_machine *machine, const char *processor)
 {
-    go_profile *profile = go_profile_new(arena, "cpu", processor, go_isas[machine->isa].name);
+    go_profile *profile = go_profile_new(arena, "cpu", processor, go_features_name(machine->features).str);
     profile->threads = machine->threads;
     profile->kernel_version = GO_CPU_KERNEL_VERSION;
     for (int i = 0; i < GO_COUNT(fields); i++) {
@@ -100,12 +102,13 @@ go_cpu_machine go_cpu_machine_of(const go_profile *profile, int threads)
                "the profile measured version %d of the kernels, and these are version %d; run "
                "'graphopt calibrate' on that machine again",
                profile->kernel_version, GO_CPU_KERNEL_VERSION);
-    const go_isa isa = go_isa_named(profile->isa);
-    GO_REQUIRE(isa != GO_N_ISAS, "the profile's instruction set '%s' is unknown",
+    go_features features;
+    GO_REQUIRE(go_features_named(profile->isa, &features), "the profile's instruction set '%s' is unknown",
                go_name_text(profile->isa).str);
     const char *flaw = go_cpu_profile_flaw(profile);
     GO_REQUIRE(!flaw, "the profile has no usable '%s'; run 'graphopt calibrate' again", flaw);
-    go_cpu_machine machine = { isa, go_isas[isa].lanes, threads };
+    const go_isa isa = go_isa_of(features);
+    go_cpu_machine machine = { features, isa, go_isas[isa].lanes, threads };
     for (int i = 0; i < GO_COUNT(fields); i++) {
         const double value = go_profile_get(profile, fields[i].name, 0);
         memcpy((char *)&machine + fields[i].offset, &value, sizeof value);

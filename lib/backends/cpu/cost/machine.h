@@ -13,7 +13,8 @@ typedef enum go_cpu_level { GO_L1, GO_L2, GO_L3, GO_DRAM, GO_N_LEVELS } go_cpu_l
 
 /* A target's profile in the form that prices use. */
 typedef struct go_cpu_machine {
-    go_isa isa;
+    go_features features;
+    go_isa isa; /* The best among them. */
     int lanes, threads;
     double cache_bytes[GO_DRAM];      /* L1 and L2 are one core's; L3 is what all share. */
     double bytes_per_ns[GO_N_LEVELS]; /* Read by one thread while all are reading. */
@@ -28,7 +29,7 @@ typedef struct go_cpu_machine {
 } go_cpu_machine;
 
 /* A typical machine, whose terms take `cycle_ns` for each cycle of their guess. */
-go_cpu_machine go_cpu_typical_machine(go_isa isa, int threads, double cycle_ns);
+go_cpu_machine go_cpu_typical_machine(go_features features, int threads, double cycle_ns);
 
 /* An estimated profile that holds the machine's numbers. */
 go_profile *go_cpu_profile_of(go_arena *arena, const go_cpu_machine *machine,

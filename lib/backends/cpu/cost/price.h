@@ -14,8 +14,9 @@ typedef struct go_cpu_work {
     double reread_bytes[GO_N_LEVELS]; /* Further traffic, by the level that serves it. */
     /* The equal tasks that the work is cut into, for thread waves. 0 or 1 uses one thread. */
     int64_t n_tasks;
-    int n_barriers; /* Calls of go_cpu_parallel() after the first. */
-    double flops;   /* For reports, as the plain algorithm would count them. */
+    int n_barriers;       /* Calls of go_cpu_parallel() after the first. */
+    double multiply_adds; /* The micro-kernels' vectors, whichever terms they are counted in. */
+    double flops;         /* For reports, as the plain algorithm would count them. */
 } go_cpu_work;
 
 typedef struct go_cpu_query go_cpu_query;

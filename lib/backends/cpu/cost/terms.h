@@ -41,9 +41,9 @@
     X(CHAINED, chained, 0.05)       /* What one loses where a chain's weights crowd L2. */         \
     X(TILE_SUM, tile_sum, 1.5)      /* Starting, finishing and storing a vector of sums. */        \
     X(TAP_ROW, tap_row, 1)          /* A row of a tile moving on to its next run of A. */          \
-    X(STRIP, strip, 250)            /* Starting a panel on a block of rows. */                     \
+    X(PASS, strip, 250)             /* Starting a pass of a block's rows over B. */                 \
     X(BLOCK, block, 4000)           /* Starting a block of rows, or a window on a piece. */        \
-    X(REFILL, refill, 3)            /* A line of B that a paired strip waits for from L2. */       \
+    X(REFILL, refill, 3)            /* A line of B that a paired pass waits for from L2. */       \
     X(POINTER, pointer, 3)          /* An entry in a block's table of rows. */                     \
     X(PACK, pack, 5)                /* A vector of B that is packed during the run. */             \
     X(COLD_LINE, cold_line, 6)      /* A cache line that nothing could fetch ahead of its use. */  \

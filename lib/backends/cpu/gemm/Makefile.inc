@@ -2,7 +2,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/gemm/contraction.c lib/backends/cpu/gemm/contraction.h \
 	lib/backends/cpu/gemm/count.c \
 	lib/backends/cpu/gemm/direct.c lib/backends/cpu/gemm/direct.h \
-	lib/backends/cpu/gemm/finish.c lib/backends/cpu/gemm/finish.h \
+	lib/backends/cpu/gemm/epilogue.c lib/backends/cpu/gemm/epilogue.h \
 	lib/backends/cpu/gemm/gather.c \
 	lib/backends/cpu/gemm/product.c lib/backends/cpu/gemm/product.h \
 	lib/backends/cpu/gemm/transposed.c
@@ -10,4 +10,5 @@ lib_libinternal_la_SOURCES += \
 check_PROGRAMS += \
 	tests/cpu/gemm/accuracy \
 	tests/cpu/gemm/conv \
-	tests/cpu/gemm/matmul
+	tests/cpu/gemm/matmul \
+	tests/cpu/gemm/micro

@@ -5,18 +5,19 @@
 
 #include "backends/cpu/runtime/weights.h"
 
-enum { MOST_KEPT_B_FLOATS = 1 << 21 };
+enum { MOST_KEPT_B_BYTES = 8 << 20 };
 
-/* A stretch of the sum: `taps` runs, or part of one. */
-typedef struct stretch {
+/* The part of the sum that one call of the micro-kernel does: `taps` runs, or part of one. */
+typedef struct part {
     int64_t tap, taps, skipped, depth;
-    int64_t step; /* Its first row of B. */
-} stretch;
+    int64_t b_at, b_bytes; /* In each column of a panel. */
+} part;
 
 /* Where things lie in a thread's scratch. */
 typedef struct layout {
-    size_t memo, table, sums, staged, b, paired, whole_rows;
-    int64_t b_slots; /* Panels of a B that is packed during the run. */
+    size_t memo, table, sums, staged, b, packed_a, pack_a_scratch;
+    int64_t sums_bytes;          /* Of one panel; 0 if they all use the same. */
+    int64_t b_slots, slot_bytes; /* Panels of a B that is packed during the run. */
 } layout;
 
 /* Where a panel lies among the columns, and in a packed B. */
@@ -28,22 +29,17 @@ struct go_contraction {
     const go_stage *stage;
     go_product product;
     go_tiling tiling;
-    go_panels panels;
+    go_gemm gemm;
     panel_place *place;
-    go_finish finish;
+    go_epilogue epilogue;
     go_staging staging;
     layout at;
-    go_strip_runner *run_strip;
-    go_panel_packer *pack;
     go_surveyor *survey;
-    const go_paired_packers *paired; /* NULL for another micro-kernel. */
-    go_paired_runner *run_paired;
-    go_pairing pairing;
-    const float *b, *zeros;
+    const void *b, *zeros;
     const go_guard *guard; /* It lies after a packed B. */
     const int64_t *offset;
     int64_t group_step;
-    GO_VEC(stretch) stretches;
+    GO_VEC(part) parts;
     bool b_stays;                     /* In L2, from one block to the next. */
     bool fetches_in, fetches_results; /* Of the next block, which fit in L2 beside this one's. */
 };
@@ -58,105 +54,60 @@ typedef struct memo {
     int64_t held[]; /* The panel in each slot for B. */
 } memo;
 
-static int64_t panel_floats(const go_product *p, go_tiling tiling, int lanes)
+static layout lay_out(const go_stage *stage, const go_product *p, const go_gemm *gemm,
+                      go_tiling tiling, size_t *used)
 {
-    return p->b.depth * go_min(tiling.vectors * lanes, go_round_up(p->columns, lanes));
-}
-
-static layout lay_out(const go_stage *stage, const go_product *p, go_tiling tiling, go_isa isa,
-                      size_t *used)
-{
-    layout at = { 0 };
-    const int lanes = go_isas[isa].lanes;
-    int64_t sum_rows = tiling.block_rows;
-    if (p->multiplier == GO_PAIRED) {
-        const go_pairing pairing = go_pairing_of(p->b.depth, tiling.sum_steps, isa);
-        sum_rows = go_round_up(sum_rows, pairing.tile_rows);
-        at.paired =
-            go_scratch_take(used, go_paired_block_floats(&pairing, sum_rows), sizeof(float));
-        at.whole_rows = go_scratch_take(used, go_paired_staging_floats(&pairing), sizeof(float));
-        tiling.chunk_panels = 1;
-    }
-    const int64_t panels = p->groups * go_panels_of(p->columns, lanes, tiling.vectors).count;
-    const int64_t open = p->b.depth > tiling.sum_steps ? go_min(tiling.chunk_panels, panels) : 1;
+    layout at = { .slot_bytes = gemm->column_bytes * go_panel_width(&gemm->panels, 0) };
+    const int64_t panels = p->groups * gemm->panels.count;
+    const bool in_parts = !p->micro->whole_sum && gemm->k > gemm->kc;
+    const int64_t open = in_parts ? go_min(tiling.chunk_panels, panels) : 1;
     if (!stage->operand[1].constant) {
         const bool kept = p->batches * p->rows > p->n_b_forms * tiling.block_rows &&
-                          panels * panel_floats(p, tiling, lanes) <= MOST_KEPT_B_FLOATS;
+                          panels * at.slot_bytes <= MOST_KEPT_B_BYTES;
         at.b_slots = kept ? panels : open;
     }
     const int64_t pointers = tiling.block_rows * (p->gather == GO_GATHER_INDIRECT ? p->taps : 1);
+    const int64_t sums_bytes = go_gemm_sums_bytes(gemm, tiling.block_rows);
+    at.sums_bytes = in_parts ? sums_bytes : 0;
+    at.packed_a = go_scratch_take(used, go_gemm_packed_a_bytes(gemm, tiling.block_rows), 1);
+    at.pack_a_scratch = go_scratch_take(used, gemm->pack_a_scratch_bytes, 1);
     at.memo = go_scratch_take(used, 1, sizeof(memo) + (size_t)at.b_slots * sizeof(int64_t));
-    at.table = go_scratch_take(used, pointers, sizeof(float *));
-    at.sums = go_scratch_take(used, open * sum_rows * tiling.vectors * lanes, sizeof(float));
-    at.b = go_scratch_take(used, at.b_slots * panel_floats(p, tiling, lanes), sizeof(float));
+    at.table = go_scratch_take(used, pointers, sizeof(void *));
+    at.sums = go_scratch_take(used, open * sums_bytes, 1);
+    at.b = go_scratch_take(used, at.b_slots * at.slot_bytes, 1);
     if (p->gather == GO_GATHER_STAGED)
-        at.staged =
-            go_scratch_take(used, go_staging_of(p, tiling.block_rows).floats, sizeof(float));
+        at.staged = go_scratch_take(used, go_staging_of(p, tiling.block_rows).items,
+                                    (size_t)p->a_item_bytes);
     return at;
 }
 
 size_t go_contraction_scratch_bytes(const go_stage *stage, const go_product *product,
-                                    go_tiling tiling, go_isa isa)
+                                    go_tiling tiling)
 {
+    const go_gemm gemm = go_gemm_of(product->micro, &product->shape, tiling.vectors, tiling.kc);
     size_t used = 0;
-    lay_out(stage, product, tiling, isa, &used);
+    lay_out(stage, product, &gemm, tiling, &used);
     return used;
 }
 
 static panel_place place_of(const go_contraction *c, int64_t panel)
 {
-    const go_product *p = &c->product;
-    const int64_t group = panel / c->panels.count, index = panel % c->panels.count;
-    const int64_t start = go_panel_start(&c->panels, index),
-                  end = go_panel_start(&c->panels, index + 1);
-    return (panel_place){ group, group * p->columns + start, go_min(end, p->columns) - start,
-                          end - start,
-                          c->paired ? go_paired_panel_at(&c->pairing, start)
-                                    : (group * c->panels.vectors * c->panels.lanes + start) *
-                                          p->b.depth };
+    const go_panels *panels = &c->gemm.panels;
+    const int64_t group = panel / panels->count, index = panel % panels->count;
+    const int64_t start = go_panel_start(panels, index), width = go_panel_width(panels, index);
+    return (panel_place){ group, group * panels->columns + start,
+                          go_min(width, panels->columns - start), width,
+                          go_gemm_panel_at(&c->gemm, group, index) };
 }
 
-static int64_t form_floats(const go_contraction *c)
-{
-    const int64_t columns = c->product.groups * c->panels.vectors * c->panels.lanes;
-    return c->paired ? go_paired_panel_at(&c->pairing, columns) : columns * c->product.b.depth;
-}
-
-/* A paired product scales each step of the sum on its own, so to its guard each is a channel. */
 static int64_t guard_length(const go_contraction *c)
 {
-    return c->paired ? c->product.b.depth : c->tiling.guard_pixels * c->product.channels;
+    return c->tiling.guard_pixels * c->product.channels;
 }
 
-static size_t guard_offset_bytes(const go_contraction *c)
+static int64_t guard_at(const go_contraction *c)
 {
-    return (size_t)go_round_up(c->product.n_b_forms * form_floats(c), GO_MAX_LANES) * sizeof(float);
-}
-
-/* There is one B, of one group. */
-static void pack_guarded(const go_cpu_packing *packing, const go_operand *operand, const void *base,
-                         void *packed)
-{
-    const go_contraction *c = packing->context;
-    const go_product *p = &c->product;
-    const char *b = (const char *)base + operand->access.offset * (int64_t)sizeof(float);
-    go_arena *arena = go_arena_new();
-    const float **tops = GO_NEW(arena, const float *, c->panels.count);
-    for (int64_t panel = 0; panel < c->panels.count; panel++) {
-        const panel_place place = c->place[panel];
-        float *to = (float *)packed + place.packed_at +
-                    (c->paired ? GO_PAIRED_EXTRA_ROWS * place.width : 0);
-        c->pack(&p->b, b, place.column, place.n_columns, to);
-        tops[panel] = to;
-    }
-    go_guard *guard = (go_guard *)((char *)packed + guard_offset_bytes(c));
-    const go_surveyed surveyed = { &c->panels, tops, p->b.depth,
-                                   c->paired ? p->b.depth : p->channels,
-                                   c->paired ? 1 : go_product_channel_spread(p) };
-    c->survey(&surveyed, guard_length(c), guard);
-    if (c->paired)
-        c->paired->weights(&c->pairing, &c->panels, packed, guard->trusted);
-    go_arena_free(arena);
+    return go_round_up(c->product.n_b_forms * c->gemm.b_bytes, GO_CACHE_LINE_BYTES);
 }
 
 static void pack_weights(const go_cpu_packing *packing, const go_operand *operand, const void *base,
@@ -164,37 +115,41 @@ static void pack_weights(const go_cpu_packing *packing, const go_operand *operan
 {
     const go_contraction *c = packing->context;
     const go_product *p = &c->product;
+    const go_micro *micro = p->micro;
+    go_arena *arena = go_arena_new();
+    void *scratch = go_alloc_data(
+        arena,
+        (size_t)go_max(c->gemm.finish_b_scratch_bytes,
+                       guard_length(c) ? go_survey_scratch_bytes(&c->gemm, p->channels) : 0));
     for (int64_t batch = 0, form = 0; form < p->n_b_forms; batch++) {
         if (go_nest_locate(&p->b_forms, batch) != form)
             continue;
-        const char *b =
-            (const char *)base + (operand->access.offset + go_nest_locate(&p->b_batches, batch)) *
-                                     (int64_t)sizeof(float);
+        const int64_t offset = operand->access.offset + go_nest_locate(&p->b_batches, batch);
+        char *b = (char *)packed + form++ * c->gemm.b_bytes;
         for (int64_t panel = 0; panel < go_contraction_panels(c); panel++) {
             const panel_place place = c->place[panel];
-            float *to = (float *)packed + form * form_floats(c) + place.packed_at;
-            if (p->multiplier != GO_LANEWISE) {
-                c->pack(&p->b, b, place.column, place.n_columns, to);
-                continue;
-            }
-            for (int64_t j = 0, lanes = c->panels.lanes; j < place.width; j += lanes) {
-                c->pack(&p->b, b, place.column + j, lanes, to + j * p->b.depth);
-                go_panel_make_lanewise(to + j * p->b.depth, p->taps, p->depth, lanes);
-            }
+            micro->pack_b(&p->b, base, offset, place.column, place.n_columns,
+                          b + place.packed_at + place.width * micro->header_bytes);
         }
-        form++;
+        if (micro->finish_b)
+            micro->finish_b(&c->gemm, b, scratch);
     }
+    if (guard_length(c))
+        c->survey(&(go_surveyed){ &c->gemm, packed, p->channels, go_product_channel_spread(p) },
+                  guard_length(c), go_moved_bytes(packed, guard_at(c)), scratch);
+    go_arena_free(arena);
 }
 
 static go_cpu_packing packing_of(const go_contraction *c)
 {
+    const go_product *p = &c->product;
     const int64_t length = guard_length(c);
     return (go_cpu_packing){
-        .pack = length ? pack_guarded : pack_weights,
-        .param = { c->stage->anchor, c->panels.lanes, c->panels.count, c->product.groups,
-                   c->product.b.to.count, c->product.multiplier, length },
-        .size_bytes = length ? guard_offset_bytes(c) + go_guard_bytes(length)
-                             : (size_t)(c->product.n_b_forms * form_floats(c)) * sizeof(float),
+        .pack = pack_weights,
+        .param = { c->stage->anchor, p->micro->lanes, c->gemm.panels.count, p->groups,
+                   p->b.to.count, p->micro_number, length, p->micro->kr > 1 ? p->depth : 0 },
+        .size_bytes = length ? (size_t)guard_at(c) + go_guard_bytes(length)
+                             : (size_t)(p->n_b_forms * c->gemm.b_bytes),
         .context = c,
     };
 }
@@ -204,17 +159,18 @@ static go_cpu_packing packing_of(const go_contraction *c)
 static void cut_panels(const go_cpu_setup *setup, go_contraction *c)
 {
     const go_operand *b = &c->stage->operand[1];
-    const int widest = go_product_most_vectors(&c->product, setup->isa);
+    const go_product *p = &c->product;
+    const int widest = go_micro_vectors(p->micro);
     const int widths[] = { c->tiling.vectors, widest, (int)go_max(widest - 1, 1) };
     for (int i = 0; b->constant && i < GO_COUNT(widths); i++) {
-        c->panels = go_panels_of(c->product.columns, setup->lanes, widths[i]);
+        c->gemm = go_gemm_of(p->micro, &p->shape, widths[i], c->tiling.kc);
         const go_cpu_packing packing = packing_of(c);
         if (go_cpu_holds_packed(setup->loader, b, &packing)) {
             c->tiling.vectors = widths[i];
             break;
         }
     }
-    c->panels = go_panels_of(c->product.columns, setup->lanes, c->tiling.vectors);
+    c->gemm = go_gemm_of(p->micro, &p->shape, c->tiling.vectors, c->tiling.kc);
     c->place = GO_NEW(setup->arena, panel_place, go_contraction_panels(c));
     for (int64_t panel = 0; panel < go_contraction_panels(c); panel++)
         c->place[panel] = place_of(c, panel);
@@ -228,7 +184,7 @@ static void load_operands(go_cpu_setup *setup, go_contraction *c)
     if (b->constant)
         c->b = go_cpu_load_packed(setup->loader, b, &packing);
     if (guard_length(c))
-        c->guard = (const go_guard *)((const char *)c->b + guard_offset_bytes(c));
+        c->guard = go_moved_bytes(c->b, guard_at(c));
 }
 
 static void list_taps(go_arena *arena, go_contraction *c)
@@ -239,7 +195,7 @@ static void list_taps(go_arena *arena, go_contraction *c)
     c->offset = offset;
     c->group_step = p->a_group_step;
     if (p->gather == GO_GATHER_INDIRECT) {
-        c->zeros = GO_NEW(arena, float, p->channels);
+        c->zeros = GO_NEW(arena, char, (p->channels * p->a_item_bytes));
         return;
     }
     if (p->gather == GO_GATHER_STAGED) {
@@ -251,23 +207,33 @@ static void list_taps(go_arena *arena, go_contraction *c)
         offset[tap] = go_nest_locate(sum, tap * p->depth);
 }
 
+static void add_part(go_arena *arena, go_contraction *c, part next)
+{
+    const go_micro *micro = c->product.micro;
+    next.b_at = go_micro_sum_bytes(micro, next.tap, c->product.depth) +
+                go_micro_sum_bytes(micro, 1, next.skipped);
+    next.b_bytes = go_micro_sum_bytes(micro, next.taps, next.depth);
+    GO_PUSH(arena, &c->parts, next);
+}
+
 static void cut_sum(go_arena *arena, go_contraction *c)
 {
     const go_product *p = &c->product;
-    const int64_t most = c->paired ? p->b.depth : c->tiling.sum_steps;
+    const int64_t most = p->micro->whole_sum ? p->b.k : c->tiling.kc, kr = p->micro->kr;
     if (p->depth <= most) {
         const int64_t parts = go_ceil_div(p->taps, most / p->depth);
         for (int64_t i = 0; i < parts; i++) {
             const int64_t tap = go_share(p->taps, parts, i), end = go_share(p->taps, parts, i + 1);
-            GO_PUSH(arena, &c->stretches, (stretch){ tap, end - tap, 0, p->depth, tap * p->depth });
+            add_part(arena, c, (part){ tap, end - tap, 0, p->depth });
         }
         return;
     }
-    const int64_t parts = go_ceil_div(p->depth, most);
+    const int64_t units = go_ceil_div(p->depth, kr), parts = go_ceil_div(units, most / kr);
     for (int64_t tap = 0; tap < p->taps; tap++)
         for (int64_t i = 0; i < parts; i++) {
-            const int64_t k = go_share(p->depth, parts, i), end = go_share(p->depth, parts, i + 1);
-            GO_PUSH(arena, &c->stretches, (stretch){ tap, 1, k, end - k, tap * p->depth + k });
+            const int64_t k = go_share(units, parts, i) * kr;
+            const int64_t end = go_min(go_share(units, parts, i + 1) * kr, p->depth);
+            add_part(arena, c, (part){ tap, 1, k, end - k });
         }
 }
 
@@ -275,16 +241,17 @@ static void cut_sum(go_arena *arena, go_contraction *c)
 static void choose_fetches(const go_cpu_setup *setup, go_contraction *c)
 {
     const go_product *p = &c->product;
-    const int64_t room = (int64_t)setup->machine->cache_bytes[GO_L2] / (int64_t)sizeof(float);
+    const int64_t room = (int64_t)setup->machine->cache_bytes[GO_L2];
     const int64_t rows = go_min(c->tiling.block_rows, p->rows), columns = p->groups * p->columns;
     int64_t first, end;
     go_product_reach(p, 0, rows, &first, &end);
-    c->b_stays = form_floats(c) <= room / 3;
+    c->b_stays = c->gemm.b_bytes <= room / 3;
     c->fetches_in = c->stage->operand[0].buffer != GO_HANDED_ON && p->gather != GO_GATHER_STAGED &&
-                    end - first <= go_min(room / 5, 2 * rows * p->a_row_floats);
+                    end - first <= go_min(room / 5 / p->a_item_bytes, 2 * rows * p->a_row_items);
     c->fetches_results = p->batches * p->rows >= setup->threads * rows &&
-                         rows * columns <= room / 8 && c->finish.out_stride <= columns &&
-                         c->finish.head.residual_stride <= columns;
+                         rows * columns * (int64_t)sizeof(float) <= room / 8 &&
+                         c->epilogue.out_stride <= columns &&
+                         c->epilogue.registers.residual_stride <= columns;
 }
 
 const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *stage,
@@ -292,26 +259,17 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
 {
     go_contraction *c = GO_NEW(setup->arena, go_contraction, 1);
     c->stage = stage;
-    GO_REQUIRE(go_product_of(stage, &c->product), "the plan's algorithm does not fit its kernel");
-    go_product_use(&c->product, stage, tiling.multiplier, setup->lanes);
-    tiling.vectors =
-        (int)go_within(tiling.vectors, 1, go_product_most_vectors(&c->product, setup->isa));
+    GO_REQUIRE(go_product_of(stage, setup->features, &c->product),
+               "the plan's algorithm does not fit its kernel");
+    go_product_use(&c->product, tiling.micro_number);
+    tiling.vectors = (int)go_within(tiling.vectors, 1, go_micro_vectors(c->product.micro));
     tiling.chunk_panels = (int)go_max(tiling.chunk_panels, 1);
-    tiling.sum_steps = (int)go_max(tiling.sum_steps,
-                                   c->product.multiplier == GO_LANEWISE ? c->product.b.depth : 1);
-    if (c->product.multiplier == GO_PAIRED) {
-        c->paired = GO_ISA_PICK(setup->isa, go_paired_pack);
-        c->run_paired = GO_ISA_PICK(setup->isa, go_paired_run);
-        c->pairing = go_pairing_of(c->product.b.depth, tiling.sum_steps, setup->isa);
-    }
+    tiling.kc = (int)go_max(tiling.kc, c->product.micro->kr);
     c->tiling = tiling;
     cut_panels(setup, c);
-    c->at = lay_out(stage, &c->product, c->tiling, setup->isa, scratch_bytes);
-    c->run_strip = c->product.multiplier == GO_LANEWISE ? GO_ISA_PICK(setup->isa, go_lanewise_run)
-                                                        : GO_ISA_PICK(setup->isa, go_strip_run);
-    c->pack = GO_ISA_PICK(setup->isa, go_panel_pack);
+    c->at = lay_out(stage, &c->product, &c->gemm, c->tiling, scratch_bytes);
     c->survey = GO_ISA_PICK(setup->isa, go_guard_survey);
-    c->finish = go_finish_new(setup, stage, c->product.column_axes);
+    c->epilogue = go_epilogue_new(setup, stage, c->product.column_axes);
     load_operands(setup, c);
     list_taps(setup->arena, c);
     cut_sum(setup->arena, c);
@@ -331,7 +289,7 @@ const go_guard *go_contraction_guard(const go_contraction *contraction)
 
 int64_t go_contraction_panels(const go_contraction *contraction)
 {
-    return contraction->product.groups * contraction->panels.count;
+    return contraction->product.groups * contraction->gemm.panels.count;
 }
 
 void go_contraction_begin(const go_contraction *c, const go_cpu_worker *worker)
@@ -348,7 +306,7 @@ typedef struct job {
     const go_block *block;
     const go_cpu_worker *worker;
     memo *memo;
-    go_finish_places places;
+    go_epilogue_places places;
 } job;
 
 static int64_t form_of_row(const go_contraction *c, int64_t row)
@@ -356,13 +314,13 @@ static int64_t form_of_row(const go_contraction *c, int64_t row)
     return go_nest_locate(&c->product.b_forms, row / c->product.rows);
 }
 
-static void aim_at_next_block(const job *j, const float *a)
+static void aim_at_next_block(const job *j, const void *a)
 {
     const go_contraction *c = j->c;
     const go_block *block = j->block;
     go_ahead *ahead = &j->memo->ahead;
-    *ahead = (go_ahead){ .strips_left = go_contraction_panels(c) *
-                                        (c->paired ? c->pairing.spells : c->stretches.count) };
+    *ahead =
+        (go_ahead){ .passes_left = go_contraction_panels(c) * c->parts.count * c->gemm.passes };
     ahead->span[GO_AHEAD_IN] = block->ahead;
     if (!block->next_n_rows)
         return;
@@ -372,33 +330,30 @@ static void aim_at_next_block(const job *j, const float *a)
         go_product_reach(&c->product, block->row, block->n_rows, &present_first, &present_end);
         if (first >= present_first && first < present_end)
             first = present_end;
-        ahead->span[GO_AHEAD_IN] = go_span_of(a, first, end - first);
+        ahead->span[GO_AHEAD_IN] = go_span_of_bytes(a, first * c->product.a_item_bytes,
+                                                    (end - first) * c->product.a_item_bytes);
     }
     if (c->fetches_results) {
-        go_finish_aim(&j->places, block->next_row, block->next_n_rows, ahead);
+        go_epilogue_aim(&j->places, block->next_row, block->next_n_rows, ahead);
         j->memo->aimed_row = block->next_row;
     }
 }
 
-static go_paired_block paired_block(const job *j)
-{
-    return (go_paired_block){ &j->c->pairing, go_scratch_at(j->worker, j->c->at.paired),
-                              j->block->n_rows };
-}
-
-/* A strip with only its A set. */
-static go_strip rows_of(const job *j, const stretch *s)
+/* A call with only its A set. */
+static go_micro_call rows_of(const job *j, const part *s)
 {
     const go_contraction *c = j->c;
     const int64_t a_step = c->product.gather == GO_GATHER_INDIRECT ? j->block->n_rows : 0;
-    const float *const *table = go_scratch_at(j->worker, c->at.table);
-    return (go_strip){ .n_rows = j->block->n_rows,
-                       .a = table + s->tap * a_step,
-                       .offset = c->offset + s->tap,
-                       .a_step = a_step,
-                       .shift = s->skipped,
-                       .taps = s->taps,
-                       .depth = s->depth };
+    const void *const *table = go_scratch_at(j->worker, c->at.table);
+    return (go_micro_call){ .n_rows = j->block->n_rows,
+                            .a = table + s->tap * a_step,
+                            .offset = c->offset + s->tap,
+                            .a_step = a_step,
+                            .shift = s->skipped,
+                            .taps = s->taps,
+                            .depth = s->depth,
+                            .gemm = &c->gemm,
+                            .packed_a = go_scratch_at(j->worker, c->at.packed_a) };
 }
 
 static void enter_block(const job *j)
@@ -407,20 +362,21 @@ static void enter_block(const job *j)
     const go_product *p = &c->product;
     const go_operand *operand = &c->stage->operand[0];
     const int64_t row = j->block->row, n_rows = j->block->n_rows, form = form_of_row(c, row);
-    const float *a = operand->buffer == GO_HANDED_ON ? go_moved(j->block->a, operand->access.offset)
-                                                     : go_cpu_floats(j->worker, operand);
-    const float **table = go_scratch_at(j->worker, c->at.table);
+    const void *base =
+        operand->buffer == GO_HANDED_ON ? j->block->a : j->worker->base[operand->buffer];
+    const void *a = go_moved_bytes(base, operand->access.offset * p->a_item_bytes);
+    const void **table = go_scratch_at(j->worker, c->at.table);
     if (p->gather == GO_GATHER_DIRECT)
-        go_gather_direct(&p->a_rows, a, row, n_rows, table);
+        go_gather_direct(p, a, row, n_rows, table);
     else if (p->gather == GO_GATHER_INDIRECT)
         go_gather_indirect(p, a, c->zeros, row, n_rows, table);
     else
         go_gather_staged(p, &c->staging, a, row, n_rows, go_scratch_at(j->worker, c->at.staged),
                          table);
-    if (c->paired) {
-        const go_paired_block block = paired_block(j);
-        const go_strip rows = rows_of(j, c->stretches.at);
-        c->paired->rows(&block, &rows, c->b, c->guard, go_scratch_at(j->worker, c->at.whole_rows));
+    if (p->micro->pack_a) {
+        const go_micro_call rows = rows_of(j, c->parts.at);
+        p->micro->pack_a(&rows, go_moved_bytes(c->b, form * c->gemm.b_bytes),
+                         go_scratch_at(j->worker, c->at.pack_a_scratch));
     }
 
     memo *m = j->memo;
@@ -433,29 +389,29 @@ static void enter_block(const job *j)
 }
 
 /* A panel of B, or NULL if it has yet to be packed. */
-static float *find_panel(const job *j, int64_t form, int64_t panel, const panel_place *place,
-                         bool packing)
+static const char *find_panel(const job *j, int64_t form, int64_t panel, const panel_place *place,
+                              bool packing)
 {
     const go_contraction *c = j->c;
     if (c->b)
-        return (float *)c->b + form * form_floats(c) + place->packed_at;
+        return (const char *)c->b + form * c->gemm.b_bytes + place->packed_at;
     const int64_t slot = panel < c->at.b_slots ? panel : panel % c->at.b_slots,
                   tag = form * go_contraction_panels(c) + panel;
-    float *packed = go_scratch_at(j->worker, c->at.b);
-    packed += slot * panel_floats(&c->product, c->tiling, (int)c->panels.lanes);
+    char *packed = go_scratch_at(j->worker, c->at.b + (size_t)(slot * c->at.slot_bytes));
     if (j->memo->held[slot] == tag)
         return packed;
     if (!packing)
         return NULL;
     const int64_t start = go_nest_locate(&c->product.b_batches, j->block->row / c->product.rows);
-    c->pack(&c->product.b, go_cpu_floats(j->worker, &c->stage->operand[1]) + start, place->column,
-            place->n_columns, packed);
+    const go_operand *b = &c->stage->operand[1];
+    c->product.micro->pack_b(&c->product.b, j->worker->base[b->buffer], b->access.offset + start,
+                             place->column, place->n_columns, packed);
     j->memo->held[slot] = tag;
     return packed;
 }
 
-/* The part of B for a strip. A panel past the last means the first of the next block. */
-static go_span span_of_b(const job *j, int64_t panel, const stretch *s)
+/* The part of B for a call. A panel past the last means the first of the next block. */
+static go_span span_of_b(const job *j, int64_t panel, const part *s)
 {
     int64_t form = j->memo->form;
     if (panel == go_contraction_panels(j->c)) {
@@ -467,86 +423,74 @@ static go_span span_of_b(const job *j, int64_t panel, const stretch *s)
     if (j->memo->b_near && form == j->memo->form)
         return (go_span){ 0 };
     const panel_place place = j->c->place[panel];
-    const float *b = find_panel(j, form, panel, &place, false);
+    const char *b = find_panel(j, form, panel, &place, false);
     if (!b)
         return (go_span){ 0 };
-    return go_span_of(b, s->step * place.width, s->taps * s->depth * place.width);
+    return go_span_of_bytes(b, s->b_at * place.width, s->b_bytes * place.width);
 }
 
-static void multiply(const job *j, const go_strip *strip, float *unfinished)
-{
-    if (j->c->paired) {
-        const go_paired_block block = paired_block(j);
-        j->c->run_paired(&block, strip, unfinished, &j->memo->ahead);
-    } else {
-        j->c->run_strip(strip, &j->memo->ahead);
-    }
-}
-
-static void run_strip(const job *j, int64_t panel, const stretch *s, float *unfinished)
+static void multiply(const job *j, int64_t panel, const part *s, void *unfinished)
 {
     const go_contraction *c = j->c;
     const go_block *block = j->block;
     const panel_place place = c->place[panel];
     const go_rows sums = { unfinished, place.width };
-    go_strip strip = rows_of(j, s);
-    strip.n_columns = place.n_columns;
-    strip.shift +=
-        c->product.multiplier == GO_LANEWISE ? place.column : place.group * c->group_step;
-    strip.b = find_panel(j, j->memo->form, panel, &place, true) + s->step * place.width;
-    /* Each stretch is summed from zero, which rounds less than going on from the last. */
-    strip.residual = sums;
-    if (s->step == 0) {
-        strip.start = go_rows_from(j->places.bias, 0, place.column);
-        strip.residual = go_rows_from(j->places.residual, block->row, place.column);
-        strip.far[0] = j->memo->results_near ? (go_rows){ 0 } : strip.residual;
+    go_micro_call call = rows_of(j, s);
+    call.n_columns = place.n_columns;
+    call.column = place.column;
+    call.shift += place.group * c->group_step;
+    call.b = find_panel(j, j->memo->form, panel, &place, true) + s->b_at * place.width;
+    call.sums = unfinished;
+    /* Each part is summed from zero, which rounds less than going on from the last. */
+    call.residual = sums;
+    if (s == c->parts.at) {
+        call.start = go_rows_from(j->places.bias, 0, place.column);
+        call.residual = go_rows_from(j->places.residual, block->row, place.column);
+        call.far[0] = j->memo->results_near ? (go_rows){ 0 } : call.residual;
     }
-    strip.c = sums;
-    strip.low = -INFINITY;
-    strip.high = INFINITY;
-    if (s != &c->stretches.at[c->stretches.count - 1]) {
-        multiply(j, &strip, unfinished);
+    call.c = sums;
+    call.low = -INFINITY;
+    call.high = INFINITY;
+    if (s != &c->parts.at[c->parts.count - 1]) {
+        c->product.micro->run(&call, &j->memo->ahead);
         return;
     }
 
     const go_rows handed = go_rows_from(block->out, 0, place.column);
     const go_rows stored = go_rows_from(j->places.out, block->row, place.column);
-    strip.low = c->finish.head.low;
-    strip.high = c->finish.head.high;
-    if (!c->finish.program)
-        strip.c = handed.at ? handed : stored;
-    if (!j->memo->results_near && stored.at != strip.residual.at)
-        strip.far[1] = stored;
-    multiply(j, &strip, unfinished);
-    if (c->finish.program) {
+    call.low = c->epilogue.registers.low;
+    call.high = c->epilogue.registers.high;
+    if (!c->epilogue.program)
+        call.c = handed.at ? handed : stored;
+    if (!j->memo->results_near && stored.at != call.residual.at)
+        call.far[1] = stored;
+    c->product.micro->run(&call, &j->memo->ahead);
+    if (c->epilogue.program) {
         const go_cpu_tile tile = { block->row, block->n_rows, place.column, place.n_columns,
                                    sums.at,    sums.stride,   handed.at,    handed.stride };
-        go_cpu_program_run(c->finish.program, &tile, j->worker);
+        go_cpu_program_run(c->epilogue.program, &tile, j->worker);
     }
 }
 
 static void run_chunk(const job *j, int64_t first, int64_t end)
 {
     const go_contraction *c = j->c;
-    const stretch *stretches = c->stretches.at;
-    const int count = c->stretches.count;
-    const int64_t sums_floats =
-        count > 1 ? c->tiling.block_rows * c->tiling.vectors * c->panels.lanes : 0;
-    float *sums = go_scratch_at(j->worker, c->at.sums);
+    const part *parts = c->parts.at;
+    const int count = c->parts.count;
+    char *sums = go_scratch_at(j->worker, c->at.sums);
     for (int i = 0; i < count; i++)
         for (int64_t panel = first; panel < end; panel++) {
-            j->memo->ahead.span[GO_AHEAD_B] =
-                panel + 1 < end ? span_of_b(j, panel + 1, &stretches[i])
-                : i + 1 < count ? span_of_b(j, first, &stretches[i + 1])
-                                : span_of_b(j, end, stretches);
-            run_strip(j, panel, &stretches[i], sums + (panel - first) * sums_floats);
+            j->memo->ahead.span[GO_AHEAD_B] = panel + 1 < end ? span_of_b(j, panel + 1, &parts[i])
+                                              : i + 1 < count ? span_of_b(j, first, &parts[i + 1])
+                                                              : span_of_b(j, end, parts);
+            multiply(j, panel, &parts[i], sums + (panel - first) * c->at.sums_bytes);
         }
 }
 
 void go_contraction_run(const go_contraction *c, const go_block *block, const go_cpu_worker *worker)
 {
     const job j = { c, block, worker, go_scratch_at(worker, c->at.memo),
-                    go_finish_places_of(&c->finish, worker) };
+                    go_epilogue_places_of(&c->epilogue, worker) };
     if (j.memo->row != block->row || j.memo->n_rows != block->n_rows || block->a)
         enter_block(&j);
     for (int64_t panel = block->panel; panel < block->end_panel; panel += c->tiling.chunk_panels)

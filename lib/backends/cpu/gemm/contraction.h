@@ -2,17 +2,18 @@
 #ifndef GO_CPU_GEMM_CONTRACTION_H
 #define GO_CPU_GEMM_CONTRACTION_H
 
-#include "backends/cpu/gemm/finish.h"
+#include "backends/cpu/gemm/epilogue.h"
+#include "backends/cpu/gemm/micro/guard.h"
 #include "backends/cpu/gemm/product.h"
 
 /* An algorithm's parameters. A block of A stays in L2 while panels of B pass over it, each for
- * `sum_steps` of the sum at a time. */
+ * `kc` of the sum at a time. */
 typedef struct go_tiling {
     int vectors;      /* Across a panel, at most. */
     int block_rows;   /* At most. */
     int chunk_panels; /* The most whose sums are unfinished at once. */
-    int sum_steps;
-    go_multiplier multiplier; /* If the product can be made so. */
+    int kc;
+    int micro_number; /* If that micro-kernel fits. */
     /* If set, a constant B is surveyed for Winograd's algorithm, and the guard has the channels'
      * sizes for so many pixels. It is no parameter of a plan. */
     int64_t guard_pixels;
@@ -25,22 +26,14 @@ go_algorithm go_tiling_algorithm(const go_stage *stage, const go_product *produc
                                  go_tiling tiling);
 go_tiling go_tiling_of(const go_algorithm *algorithm);
 
-/* The steps of the sum that suit this machine's L2. */
-int go_sum_steps(const go_cpu_machine *machine, const go_product *product, int vectors);
+/* The steps of the sum that suit this machine's caches. */
+int go_product_kc(const go_cpu_machine *machine, const go_product *product, int vectors);
 
 /* The share of a cycle through `bytes` that misses L2. */
 double go_l2_missed(const go_cpu_machine *machine, double bytes);
 
 /* The part of B that a thread starts on, which nothing has fetched. */
-double go_first_stretch_bytes(const go_cpu_machine *machine, const go_product *product);
-
-/* Adds the micro-kernel's terms for `count` strips of this size, each across all of `panels`. */
-void go_count_strips(go_cpu_work *work, const go_cpu_machine *machine, const go_panels *panels,
-                     double rows, double taps, double steps, double count);
-
-/* The same for `count` blocks of a paired product, each packed by `users` threads. */
-void go_count_paired(go_cpu_work *work, const go_cpu_machine *machine, const go_panels *panels,
-                     const go_pairing *pairing, double rows, double count, double users);
+double go_first_pass_bytes(const go_cpu_machine *machine, const go_product *product);
 
 /* Adds all the terms of a stage whose rows are cut into `n_blocks` for each batch, and where each
  * block, and each B, is made ready by `block_users` and `b_users` threads. No traffic is added. */
@@ -48,12 +41,13 @@ void go_count_contraction(go_cpu_work *work, const go_cpu_machine *machine, cons
                           const go_product *product, go_tiling tiling, int64_t n_blocks,
                           double block_users, double b_users);
 
-/* The program that follows the head, if any, which go_count_contraction() leaves out. */
-void go_count_finish(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
-                     uint32_t column_axes, int64_t tile_rows, int64_t tile_columns);
+/* The program that follows the register epilogue, if any, which go_count_contraction() leaves out.
+ */
+void go_count_epilogue(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
+                       uint32_t column_axes, int64_t tile_rows, int64_t tile_columns);
 
 size_t go_contraction_scratch_bytes(const go_stage *stage, const go_product *product,
-                                    go_tiling tiling, go_isa isa);
+                                    go_tiling tiling);
 
 typedef struct go_contraction go_contraction;
 
@@ -63,7 +57,7 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
 
 const go_product *go_contraction_product(const go_contraction *contraction);
 
-/* Ready once the weights are packed. NULL unless the product is paired or has `guard_pixels`. */
+/* Ready once the weights are packed. NULL unless the tiling has `guard_pixels`. */
 const go_guard *go_contraction_guard(const go_contraction *contraction);
 
 /* Panels are numbered on through the groups. */
@@ -75,7 +69,7 @@ typedef struct go_block {
     /* The rows that this thread will likely do once all panels of these are done; perhaps none. */
     int64_t next_row, next_n_rows;
     /* In a chain: the address that A's access counts from, and where row `row` goes. */
-    const float *a;
+    const void *a;
     go_rows out;
     go_span ahead; /* What an earlier stage will read next. */
 } go_block;
@@ -87,18 +81,17 @@ void go_contraction_run(const go_contraction *contraction, const go_block *block
                         const go_cpu_worker *worker);
 
 /* Where block `index` starts, of `n_blocks` that are made of whole and nearly equal tiles. */
-static inline int64_t go_block_start(int64_t rows, int64_t tile_rows, int64_t n_blocks,
-                                     int64_t index)
+static inline int64_t go_block_start(int64_t rows, int64_t mr, int64_t n_blocks, int64_t index)
 {
-    const int64_t tiles = go_max(go_ceil_div(rows, tile_rows), n_blocks);
+    const int64_t tiles = go_max(go_ceil_div(rows, mr), n_blocks);
     const int64_t tile = tiles * index / n_blocks;
     return rows / tiles * tile + rows % tiles * tile / tiles;
 }
 
 /* The most rows that one of those blocks has. */
-static inline int64_t go_block_most(int64_t rows, int64_t tile_rows, int64_t n_blocks)
+static inline int64_t go_block_most(int64_t rows, int64_t mr, int64_t n_blocks)
 {
-    const int64_t tiles = go_max(go_ceil_div(rows, tile_rows), n_blocks);
+    const int64_t tiles = go_max(go_ceil_div(rows, mr), n_blocks);
     return go_min(rows, go_ceil_div(tiles, n_blocks) * go_ceil_div(rows, tiles));
 }
 

@@ -12,8 +12,8 @@ enum {
     BLOCKS_PARAM = GO_TILING_PARAMS,
     ALONE_PARAM,
     MOST_BLOCK_ROWS = 1024,
-    MOST_PAIRED_FLOATS = 1 << 20, /* In a packed block. */
-    TASK_FMAS = 20000,            /* Enough that a task's own cost is lost in them. */
+    MOST_PACKED_A_BYTES = 4 << 20,
+    TASK_FMAS = 20000, /* Enough that a task's own cost is lost in them. */
 };
 
 typedef struct cut {
@@ -43,7 +43,7 @@ static void count_traffic(const question *q, const cut *c, double block_users, d
     const go_product *p = &q->product;
     const double l2_bytes = machine->cache_bytes[GO_L2], threads = c->alone ? 1 : machine->threads;
     const double columns = (double)(p->groups * go_round_up(p->columns, machine->lanes));
-    const double b_bytes = columns * (double)p->b.depth * sizeof(float);
+    const double b_bytes = go_product_b_bytes(p);
     const double blocks = (double)p->batches * (double)c->n_blocks;
 
     /* Every thread that uses a B fetches it from where it rests, and again for each later block. */
@@ -54,9 +54,9 @@ static void count_traffic(const question *q, const cut *c, double block_users, d
         work->reread_bytes[go_max(go_cpu_level_of(machine, b_bytes / threads), GO_L3)] +=
             b_bytes * (double)p->n_b_forms * fmax(passes - b_users, 0);
 
-    const double window = (double)(p->sweep[0].kernel * p->sweep[1].kernel * p->sweep[2].kernel);
+    const double window = (double)(p->axis[0].kernel * p->axis[1].kernel * p->axis[2].kernel);
     const double in_bytes =
-        fmin(q->a_bytes, (double)c->tiling.block_rows * (double)p->a_row_floats * sizeof(float) /
+        fmin(q->a_bytes, (double)c->tiling.block_rows * (double)(p->a_row_items * p->a_item_bytes) /
                              fmax(window / 2, 1));
     const double reads = in_bytes > l2_bytes / 2 ? chunks : block_users;
     work->reread_bytes[GO_L3] += blocks * in_bytes * (reads - 1);
@@ -64,7 +64,7 @@ static void count_traffic(const question *q, const cut *c, double block_users, d
     /* Nothing runs ahead of a thread's first block, nor of one that is too large to wait in L2. */
     const double out_bytes = c->tiling.block_rows * columns * sizeof(float);
     const double cold_bytes =
-        threads * go_first_stretch_bytes(machine, p) +
+        threads * go_first_pass_bytes(machine, p) +
         in_bytes * (in_bytes > l2_bytes / 5 ? blocks * reads : threads) +
         out_bytes * (out_bytes > l2_bytes / 8 ? blocks : fmin(blocks, threads));
     work->count[GO_TERM_COLD_LINE] += cold_bytes / GO_CACHE_LINE_BYTES;
@@ -75,7 +75,7 @@ static void consider(const question *q, const go_cpu_work *common, cut c, candid
     const go_cpu_machine *machine = q->query->machine;
     const go_product *p = &q->product;
     const int64_t panels =
-        p->groups * go_panels_of(p->columns, machine->lanes, c.tiling.vectors).count;
+        p->groups * go_panels_of(p->columns, p->micro->lanes, c.tiling.vectors).count;
     const int64_t chunks = go_ceil_div(panels, c.tiling.chunk_panels),
                   blocks = p->batches * c.n_blocks;
     const double threads = c.alone ? 1 : machine->threads;
@@ -88,26 +88,23 @@ static void consider(const question *q, const go_cpu_work *common, cut c, candid
     go_count_contraction(&work, machine, q->stage, p, c.tiling, c.n_blocks, block_users, b_users);
     count_traffic(q, &c, block_users, b_users, (double)chunks, &work);
     work.n_tasks = c.alone ? 1 : blocks * chunks;
-    work.count[GO_TERM_STRIP] += (double)(blocks * chunks);
+    work.count[GO_TERM_PASS] += (double)(blocks * chunks);
     const double cost_ns = go_cpu_cost_ns(q->query, &work);
     if (cost_ns < best->cost_ns)
         *best = (candidate){ c, work, cost_ns };
 }
 
-static void consider_blocks(const question *q, const go_cpu_work *common, int vectors,
-                            int64_t n_blocks, candidate *best)
+static void consider_blocks(const question *q, const go_cpu_work *common, const go_gemm *gemm,
+                            int vectors, int64_t n_blocks, candidate *best)
 {
     const go_cpu_machine *machine = q->query->machine;
     const go_product *p = &q->product;
-    const int64_t rows =
-        go_block_most(p->rows, go_product_tile_rows(p, machine->isa, vectors), n_blocks);
-    if (rows > MOST_BLOCK_ROWS ||
-        (p->multiplier == GO_PAIRED && rows * p->b.depth > MOST_PAIRED_FLOATS))
+    const int64_t rows = go_block_most(p->rows, go_product_mr(p, vectors), n_blocks);
+    if (rows > MOST_BLOCK_ROWS || go_gemm_packed_a_bytes(gemm, rows) > MOST_PACKED_A_BYTES)
         return;
-    cut c = { { vectors, (int)rows, 1, go_sum_steps(machine, p, vectors), p->multiplier },
-              n_blocks };
+    cut c = { { vectors, (int)rows, 1, (int)gemm->kc, p->micro_number }, n_blocks };
     /* Small tasks let an idle thread take work from one that is held up. */
-    const double panel_fmas = (double)rows * vectors * (double)p->b.depth;
+    const double panel_fmas = (double)rows * vectors * (double)p->b.k;
     c.tiling.chunk_panels = (int)ceil(TASK_FMAS / panel_fmas);
     consider(q, common, c, best);
     if (c.tiling.chunk_panels > 1 && p->batches * n_blocks < machine->threads) {
@@ -117,7 +114,7 @@ static void consider_blocks(const question *q, const go_cpu_work *common, int ve
     }
     /* A block that L2 cannot hold is read again for each chunk, so wide ones may pay. */
     const double sums_bytes = (double)rows * vectors * machine->lanes * sizeof(float);
-    if ((double)rows * (double)p->b.depth * sizeof(float) > machine->cache_bytes[GO_L2] / 2)
+    if ((double)rows * (double)(p->b.k * p->a_item_bytes) > machine->cache_bytes[GO_L2] / 2)
         for (c.tiling.chunk_panels = 2;
              c.tiling.chunk_panels <= 32 &&
              c.tiling.chunk_panels * sums_bytes <= machine->cache_bytes[GO_L2] / 4;
@@ -130,20 +127,20 @@ static void offer_with(const question *q, const go_kernel *body, int vectors)
     const go_cpu_machine *machine = q->query->machine;
     const go_product *p = &q->product;
     go_cpu_work common = q->common;
-    go_count_finish(&common, machine, q->stage, p->column_axes, go_min(p->rows, 64),
-                    go_min(p->columns, vectors * machine->lanes));
+    go_count_epilogue(&common, machine, q->stage, p->column_axes, go_min(p->rows, 64),
+                      go_min(p->columns, vectors * machine->lanes));
 
     candidate best = { .cost_ns = INFINITY };
-    const int64_t tile_rows = go_product_tile_rows(p, machine->isa, vectors),
-                  tiles = go_ceil_div(p->rows, tile_rows);
+    const int64_t mr = go_product_mr(p, vectors), tiles = go_ceil_div(p->rows, mr);
+    const go_gemm gemm =
+        go_gemm_of(p->micro, &p->shape, vectors, go_product_kc(machine, p, vectors));
     int64_t tried = 0;
-    for (int64_t block_tiles = 576 / tile_rows; block_tiles >= 1;
-         block_tiles = block_tiles * 2 / 3) {
+    for (int64_t block_tiles = 576 / mr; block_tiles >= 1; block_tiles = block_tiles * 2 / 3) {
         int64_t n_blocks = go_ceil_div(tiles, block_tiles);
         if (n_blocks > 1 && p->batches % machine->threads && 2 * n_blocks > machine->threads)
             n_blocks = go_min(go_round_up(n_blocks, machine->threads), tiles);
         if (n_blocks != tried)
-            consider_blocks(q, &common, vectors, n_blocks, &best);
+            consider_blocks(q, &common, &gemm, vectors, n_blocks, &best);
         tried = n_blocks;
     }
 
@@ -151,8 +148,8 @@ static void offer_with(const question *q, const go_kernel *body, int vectors)
     kernel.algorithm[0] = go_tiling_algorithm(q->stage, p, best.cut.tiling);
     kernel.algorithm[0].param[BLOCKS_PARAM] = (int)best.cut.n_blocks;
     kernel.algorithm[0].param[ALONE_PARAM] = best.cut.alone;
-    kernel.scratch_bytes = (size_t)machine->threads *
-                           go_contraction_scratch_bytes(q->stage, p, best.cut.tiling, machine->isa);
+    kernel.scratch_bytes =
+        (size_t)machine->threads * go_contraction_scratch_bytes(q->stage, p, best.cut.tiling);
     if (isfinite(best.cost_ns))
         go_cpu_accept(q->query, &kernel, &best.work);
 }
@@ -160,12 +157,12 @@ static void offer_with(const question *q, const go_kernel *body, int vectors)
 /* Narrower panels make taller tiles, which pass over B less often, or share out more evenly. */
 static void offer_widths(const question *q, const go_kernel *body)
 {
-    const go_cpu_machine *machine = q->query->machine;
-    const int widest = go_product_most_vectors(&q->product, machine->isa);
+    const go_micro *micro = q->product.micro;
+    const int widest = go_micro_vectors(micro);
     offer_with(q, body, widest);
-    if (widest > 2 && q->product.multiplier != GO_LANEWISE &&
-        go_panels_of(q->product.columns, machine->lanes, widest - 1).count >
-            go_panels_of(q->product.columns, machine->lanes, widest).count)
+    if (widest > 2 && micro->narrow_mr &&
+        go_panels_of(q->product.columns, micro->lanes, widest - 1).count >
+            go_panels_of(q->product.columns, micro->lanes, widest).count)
         offer_with(q, body, widest - 1);
 }
 
@@ -176,23 +173,24 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     question q;
     q.query = query;
     q.stage = body->stage[0];
-    if (!go_product_of(q.stage, &q.product) || !go_cpu_program_fits(q.stage) ||
-        q.product.rows > INT32_MAX)
+    if (!go_product_of(q.stage, query->machine->features, &q.product) ||
+        !go_cpu_program_fits(q.stage) || q.product.rows > INT32_MAX)
         return;
     q.common = (go_cpu_work){ 0 };
     go_cpu_count_stage(&q.common, q.stage);
-    q.a_bytes = (double)go_access_footprint(&q.stage->operand[0].access) * sizeof(float);
+    q.a_bytes =
+        (double)go_access_footprint(&q.stage->operand[0].access) * (double)q.product.a_item_bytes;
 
     offer_widths(&q, body);
-    const int lanes = query->machine->lanes;
-    if (!query->request->plain && (go_product_use(&q.product, q.stage, GO_LANEWISE, lanes) ||
-                                   go_product_use(&q.product, q.stage, GO_PAIRED, lanes)))
-        offer_widths(&q, body);
+    for (int number = q.product.micro_number + 1; number < GO_N_MICROS && !query->request->plain;
+         number++)
+        if (go_product_use(&q.product, number))
+            offer_widths(&q, body);
 }
 
 typedef struct prepared {
     const go_contraction *contraction;
-    int64_t rows, tile_rows, n_blocks, all_blocks, panels, chunks;
+    int64_t rows, mr, n_blocks, all_blocks, panels, chunks;
     int threads;
     bool alone;
 } prepared;
@@ -201,18 +199,19 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
 {
     const go_algorithm *algorithm = &kernel->algorithm[0];
     go_product p;
-    GO_REQUIRE(go_product_of(kernel->stage[0], &p), "the plan's algorithm does not fit its kernel");
+    GO_REQUIRE(go_product_of(kernel->stage[0], setup->features, &p),
+               "the plan's algorithm does not fit its kernel");
     go_tiling tiling = go_tiling_of(algorithm);
-    go_product_use(&p, kernel->stage[0], tiling.multiplier, setup->lanes);
-    tiling.vectors = (int)go_within(tiling.vectors, 1, go_product_most_vectors(&p, setup->isa));
+    go_product_use(&p, tiling.micro_number);
+    tiling.vectors = (int)go_within(tiling.vectors, 1, go_micro_vectors(p.micro));
 
     prepared *d = GO_NEW(setup->arena, prepared, 1);
     d->rows = p.rows;
-    d->tile_rows = go_product_tile_rows(&p, setup->isa, tiling.vectors);
+    d->mr = go_product_mr(&p, tiling.vectors);
     d->n_blocks =
         go_within(algorithm->param[BLOCKS_PARAM], go_ceil_div(p.rows, MOST_BLOCK_ROWS), p.rows);
     d->all_blocks = p.batches * d->n_blocks;
-    tiling.block_rows = (int)go_block_most(p.rows, d->tile_rows, d->n_blocks);
+    tiling.block_rows = (int)go_block_most(p.rows, d->mr, d->n_blocks);
     size_t scratch_bytes = 0;
     d->contraction = go_contraction_new(setup, kernel->stage[0], tiling, &scratch_bytes);
     d->panels = go_contraction_panels(d->contraction);
@@ -227,7 +226,7 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
 static int64_t first_row(const prepared *d, int64_t block)
 {
     return block / d->n_blocks * d->rows +
-           go_block_start(d->rows, d->tile_rows, d->n_blocks, block % d->n_blocks);
+           go_block_start(d->rows, d->mr, d->n_blocks, block % d->n_blocks);
 }
 
 static void begin(const void *argument, int64_t index, const go_cpu_worker *worker)

@@ -3,64 +3,71 @@
 
 #include "backends/cpu/gemm/product.h"
 
-void go_gather_direct(const go_nest *rows, const float *a, int64_t row, int64_t n_rows,
-                      const float **table)
+static void point_rows(const go_nest *rows, int64_t item_bytes, const void *a, int64_t row,
+                       int64_t n_rows, const void **table)
 {
     const go_factor inner = go_nest_inner(rows);
     for (int64_t i = 0; i < n_rows;) {
         const int64_t end = go_min(n_rows, i + inner.size - (row + i) % inner.size);
         for (int64_t at = go_nest_locate(rows, row + i); i < end; at += inner.stride)
-            table[i++] = go_moved(a, at);
+            table[i++] = go_moved_bytes(a, at * item_bytes);
     }
 }
 
+void go_gather_direct(const go_product *p, const void *a, int64_t row, int64_t n_rows,
+                      const void **table)
+{
+    point_rows(&p->a_rows, p->a_item_bytes, a, row, n_rows, table);
+}
+
 /* The first output of an axis whose tap, `shift` past the window's start, is not before `limit`. */
-static int64_t first_reaching(const go_sweep *s, int64_t shift, int64_t limit)
+static int64_t first_reaching(const go_conv_axis *s, int64_t shift, int64_t limit)
 {
     const int64_t distance = limit + s->pad - shift;
     return distance <= 0 ? 0 : s->stride == 1 ? distance : go_ceil_div(distance, s->stride);
 }
 
 /* One tap of `count` outputs that follow each other along axis `along`, from `out` on. */
-static void point_line(const go_product *p, const float *image, const float *zeros, int along,
-                       const int64_t *out, const int64_t *tap, int64_t count, const float **table)
+static void point_line(const go_product *p, const void *image, const void *zeros, int along,
+                       const int64_t *out, const int64_t *tap, int64_t count, const void **table)
 {
     int64_t offset = 0;
     bool inside = true;
     for (int i = 0; i <= along; i++) {
-        const go_sweep *s = &p->sweep[i];
+        const go_conv_axis *s = &p->axis[i];
         const int64_t at = out[i] * s->stride + tap[i] * s->dilation - s->pad;
         inside &= i == along || (at >= 0 && at < s->in);
         offset += at * s->step;
     }
-    const go_sweep *s = &p->sweep[along];
+    const go_conv_axis *s = &p->axis[along];
     const int64_t shift = tap[along] * s->dilation;
     const int64_t first = first_reaching(s, shift, 0) - out[along];
     const int64_t end = inside ? first_reaching(s, shift, s->in) - out[along] : 0;
-    for (int64_t i = 0; i < count; i++, offset += s->stride * s->step)
-        table[i] = i >= first && i < end ? go_moved(image, offset) : zeros;
+    const int64_t step_bytes = s->stride * s->step * p->a_item_bytes;
+    for (int64_t i = 0, at = offset * p->a_item_bytes; i < count; i++, at += step_bytes)
+        table[i] = i >= first && i < end ? go_moved_bytes(image, at) : zeros;
 }
 
-void go_gather_indirect(const go_product *p, const float *a, const float *zeros, int64_t row,
-                        int64_t n_rows, const float **table)
+void go_gather_indirect(const go_product *p, const void *a, const void *zeros, int64_t row,
+                        int64_t n_rows, const void **table)
 {
     int along = GO_MAX_SPATIAL - 1;
-    while (along > 0 && p->sweep[along].in == 1 && p->sweep[along].out == 1 &&
-           p->sweep[along].kernel == 1 && p->sweep[along].pad == 0)
+    while (along > 0 && p->axis[along].in == 1 && p->axis[along].out == 1 &&
+           p->axis[along].kernel == 1 && p->axis[along].pad == 0)
         along--;
     for (int64_t done = 0, count; done < n_rows; done += count) {
         int64_t out[GO_MAX_SPATIAL], tap[GO_MAX_SPATIAL], image = row + done;
         for (int i = GO_MAX_SPATIAL - 1; i >= 0; i--) {
-            out[i] = image % p->sweep[i].out;
-            image /= p->sweep[i].out;
+            out[i] = image % p->axis[i].out;
+            image /= p->axis[i].out;
         }
-        count = go_min(n_rows - done, p->sweep[along].out - out[along]);
+        count = go_min(n_rows - done, p->axis[along].out - out[along]);
         int64_t place = done;
-        for (tap[0] = 0; tap[0] < p->sweep[0].kernel; tap[0]++)
-            for (tap[1] = 0; tap[1] < p->sweep[1].kernel; tap[1]++)
-                for (tap[2] = 0; tap[2] < p->sweep[2].kernel; tap[2]++, place += n_rows)
-                    point_line(p, go_moved(a, image * p->image_step), zeros, along, out, tap, count,
-                               table + place);
+        for (tap[0] = 0; tap[0] < p->axis[0].kernel; tap[0]++)
+            for (tap[1] = 0; tap[1] < p->axis[1].kernel; tap[1]++)
+                for (tap[2] = 0; tap[2] < p->axis[2].kernel; tap[2]++, place += n_rows)
+                    point_line(p, go_moved_bytes(a, image * p->image_step * p->a_item_bytes), zeros,
+                               along, out, tap, count, table + place);
     }
 }
 
@@ -69,24 +76,33 @@ typedef struct level {
     int64_t extent, start, size, from_step, to_step;
 } level;
 
-static void copy_padded(const level *axis, int n_axes, const float *from, float *to)
+static inline void copy_spaced(char *to, const void *from, int64_t count, int64_t step_bytes,
+                               size_t item_bytes)
+{
+    for (int64_t i = 0; i < count; i++, to += item_bytes)
+        memcpy(to, go_moved_bytes(from, i * step_bytes), item_bytes);
+}
+
+static void copy_padded(const level *axis, int n_axes, int64_t item_bytes, const void *from,
+                        char *to)
 {
     const int64_t first = go_min(go_max(-axis->start, 0), axis->extent);
     const int64_t end = go_max(go_min(axis->size - axis->start, axis->extent), first);
-    memset(to, 0, (size_t)(first * axis->to_step) * sizeof *to);
-    memset(to + end * axis->to_step, 0,
-           (size_t)((axis->extent - end) * axis->to_step) * sizeof *to);
-    from = go_moved(from, axis->start * axis->from_step);
-    if (n_axes == 1 && axis->from_step == 1 && end > first) {
-        memcpy(to + first, go_moved(from, first), (size_t)(end - first) * sizeof *to);
-        return;
-    }
-    for (int64_t i = first; i < end; i++)
-        if (n_axes == 1)
-            to[i] = *go_moved(from, i * axis->from_step);
-        else
-            copy_padded(axis + 1, n_axes - 1, go_moved(from, i * axis->from_step),
-                        to + i * axis->to_step);
+    const int64_t from_bytes = axis->from_step * item_bytes, to_bytes = axis->to_step * item_bytes;
+    memset(to, 0, (size_t)(first * to_bytes));
+    memset(to + end * to_bytes, 0, (size_t)((axis->extent - end) * to_bytes));
+    from = go_moved_bytes(from, (axis->start + first) * from_bytes);
+    to += first * to_bytes;
+    if (n_axes > 1)
+        for (int64_t i = 0; i < end - first; i++)
+            copy_padded(axis + 1, n_axes - 1, item_bytes, go_moved_bytes(from, i * from_bytes),
+                        to + i * to_bytes);
+    else if (axis->from_step == 1 && end > first)
+        memcpy(to, from, (size_t)((end - first) * item_bytes));
+    else if (item_bytes == sizeof(float)) /* A constant size takes no call. */
+        copy_spaced(to, from, end - first, from_bytes, sizeof(float));
+    else
+        copy_spaced(to, from, end - first, from_bytes, (size_t)item_bytes);
 }
 
 /* An axis with no padding joins the one outside it, if the input has no gap between them. */
@@ -102,23 +118,24 @@ static void add_level(level *axis, int *n_axes, level next)
         axis[(*n_axes)++] = next;
 }
 
-void go_gather_staged(const go_product *p, const go_staging *staging, const float *a, int64_t row,
-                      int64_t n_rows, float *copy, const float **table)
+void go_gather_staged(const go_product *p, const go_staging *staging, const void *a, int64_t row,
+                      int64_t n_rows, void *copy, const void **table)
 {
-    const int64_t line_rows = p->sweep[1].out * p->sweep[2].out, line = row % p->rows / line_rows;
+    const int64_t line_rows = p->axis[1].out * p->axis[2].out, line = row % p->rows / line_rows;
     const level channels = { p->channels, 0, p->channels, p->channel_step, staging->channel_step };
     level axis[GO_MAX_SPATIAL + 1];
     int n_axes = 0;
     if (!staging->channels_last)
         add_level(axis, &n_axes, channels);
     for (int i = 0; i < GO_MAX_SPATIAL; i++) {
-        const go_sweep *s = &p->sweep[i];
+        const go_conv_axis *s = &p->axis[i];
         const int64_t start = (i == 0 ? line * s->stride : 0) - s->pad;
         add_level(axis, &n_axes,
                   (level){ staging->extent[i], start, s->in, s->step, staging->step[i] });
     }
     if (staging->channels_last)
         add_level(axis, &n_axes, channels);
-    copy_padded(axis, n_axes, go_moved(a, row / p->rows * p->image_step), copy);
-    go_gather_direct(&staging->rows, copy, row % line_rows, n_rows, table);
+    copy_padded(axis, n_axes, p->a_item_bytes,
+                go_moved_bytes(a, row / p->rows * p->image_step * p->a_item_bytes), copy);
+    point_rows(&staging->rows, p->a_item_bytes, copy, row % line_rows, n_rows, table);
 }

@@ -1,11 +1,8 @@
 #include "backends/cpu/gemm/product.h"
 
-#include <string.h>
-
 enum {
     MOST_TAPS = 1 << 16,
-    MOST_PAIRED_DEPTH = 1 << 15, /* Each thread keeps a packed block of whole rows. */
-    MOST_STAGED_FLOATS = 1 << 22,
+    MOST_STAGED_ITEMS = 1 << 22,
     FEW_CHANNELS = 8, /* So few that a pointer for each tap would cost more than a padded copy. */
 };
 
@@ -57,15 +54,15 @@ static bool matmul_product(const go_stage *stage, go_product *p)
     go_nest_add_axis(&p->a_rows, &a->access, a->type.rank - 2);
     go_nest_add_axis(&p->a_sum, &a->access, a->type.rank - 1);
 
-    p->b.depth = a->type.dim[a->type.rank - 1];
+    p->b.k = a->type.dim[a->type.rank - 1];
     go_nest_add_axis(&p->b.from, &b->access, b->type.rank - 2);
-    go_nest_add(&p->b.to, p->b.depth, 1);
+    go_nest_add(&p->b.to, p->b.k, 1);
     go_nest_add_axis(&p->b.columns, &b->access, b->type.rank - 1);
     p->depth = go_nest_run(&p->a_sum);
     return true;
 }
 
-static int64_t reach_of(const go_sweep *s, int64_t n_out)
+static int64_t reach_of(const go_conv_axis *s, int64_t n_out)
 {
     return (n_out - 1) * s->stride + (s->kernel - 1) * s->dilation + 1;
 }
@@ -78,7 +75,7 @@ static bool channels_innermost(const go_product *p)
 
 int64_t go_product_channel_spread(const go_product *p)
 {
-    return channels_innermost(p) ? 1 : p->b.depth / (p->channels / p->groups);
+    return channels_innermost(p) ? 1 : p->b.k / (p->channels / p->groups);
 }
 
 /* For an input whose axes step by `step` and `channel_step`. */
@@ -88,7 +85,7 @@ static void window_nests(const go_product *p, const int64_t *step, int64_t chann
     if (!channels_innermost(p))
         go_nest_add(sum, p->channels / p->groups, channel_step);
     for (int i = 0; i < GO_MAX_SPATIAL; i++) {
-        const go_sweep *s = &p->sweep[i];
+        const go_conv_axis *s = &p->axis[i];
         go_nest_add(rows, s->out, s->out > 1 ? s->stride * step[i] : 0);
         go_nest_add(sum, s->kernel, s->kernel > 1 ? s->dilation * step[i] : 0);
     }
@@ -99,46 +96,45 @@ static void window_nests(const go_product *p, const int64_t *step, int64_t chann
 go_staging go_staging_of(const go_product *p, int64_t block_rows)
 {
     go_staging staging = { .channels_last = channels_innermost(p) };
-    staging.floats = staging.channels_last ? p->channels : 1;
+    staging.items = staging.channels_last ? p->channels : 1;
     /* A block need not start where a line of outputs does. */
-    const int64_t lines = go_ceil_div(block_rows - 1, p->sweep[1].out * p->sweep[2].out) + 1;
+    const int64_t lines = go_ceil_div(block_rows - 1, p->axis[1].out * p->axis[2].out) + 1;
     for (int i = GO_MAX_SPATIAL - 1; i >= 0; i--) {
-        const go_sweep *s = &p->sweep[i];
+        const go_conv_axis *s = &p->axis[i];
         staging.extent[i] = reach_of(s, i == 0 ? go_min(lines, s->out) : s->out);
-        staging.step[i] = staging.floats;
-        staging.floats *= staging.extent[i];
+        staging.step[i] = staging.items;
+        staging.items *= staging.extent[i];
     }
-    staging.channel_step = staging.channels_last ? 1 : staging.floats;
-    staging.floats *= staging.channels_last ? 1 : p->channels;
+    staging.channel_step = staging.channels_last ? 1 : staging.items;
+    staging.items *= staging.channels_last ? 1 : p->channels;
     window_nests(p, staging.step, staging.channel_step, &staging.rows, &staging.sum);
     return staging;
 }
 
 static bool staging_is_small(const go_product *p)
 {
-    double floats = (double)p->channels;
+    double items = (double)p->channels;
     for (int i = 0; i < GO_MAX_SPATIAL; i++)
-        floats *=
-            (double)reach_of(&p->sweep[i], i == 0 ? go_min(2, p->sweep[i].out) : p->sweep[i].out);
-    return floats <= MOST_STAGED_FLOATS;
+        items *= (double)reach_of(&p->axis[i], i == 0 ? go_min(2, p->axis[i].out) : p->axis[i].out);
+    return items <= MOST_STAGED_ITEMS;
 }
 
-static bool find_sweeps(const go_stage *stage, go_product *p, bool *padded)
+static bool find_axes(const go_stage *stage, go_product *p, bool *padded)
 {
     const go_operand *x = &stage->operand[0];
     const go_window *window = (const go_window *)stage->attrs.at;
     for (int i = 0; i < GO_MAX_SPATIAL; i++) {
-        go_sweep *s = &p->sweep[i];
-        *s = (go_sweep){ 1, 1, 1, 1, 1, 0, 0 };
+        go_conv_axis *s = &p->axis[i];
+        *s = (go_conv_axis){ 1, 1, 1, 1, 1, 0, 0 };
         if (i >= window->rank)
             continue;
-        *s = (go_sweep){ x->type.dim[2 + i],
-                         stage->domain.dim[2 + i],
-                         window->kernel[i],
-                         window->stride[i],
-                         window->dilation[i],
-                         window->pad_before[i],
-                         0 };
+        *s = (go_conv_axis){ x->type.dim[2 + i],
+                             stage->domain.dim[2 + i],
+                             window->kernel[i],
+                             window->stride[i],
+                             window->dilation[i],
+                             window->pad_before[i],
+                             0 };
         if (!go_access_stride(&x->access, 2 + i, 3 + i, &s->step) ||
             go_max(go_max(s->stride, s->dilation), go_max(s->pad, -s->pad)) > INT16_MAX)
             return false;
@@ -152,11 +148,11 @@ static bool find_sweeps(const go_stage *stage, go_product *p, bool *padded)
 static void conv_weights(const go_operand *w, go_product *p)
 {
     const int64_t channels = w->type.dim[1];
-    p->b.depth = go_type_count(&w->type) / w->type.dim[0];
+    p->b.k = go_type_count(&w->type) / w->type.dim[0];
     for (int axis = 1; axis < w->type.rank; axis++)
         go_nest_add_axis(&p->b.from, &w->access, axis);
     go_nest_add_axis(&p->b.columns, &w->access, 0);
-    const int64_t window = p->b.depth / channels;
+    const int64_t window = p->b.k / channels;
     go_nest_add(&p->b.to, channels, channels_innermost(p) ? 1 : window);
     go_nest_add(&p->b.to, window, channels_innermost(p) ? channels : 1);
 }
@@ -169,12 +165,12 @@ static bool conv_product(const go_stage *stage, go_product *p)
     p->column_axes = 1U << 1;
     p->channels = stage->operand[0].type.dim[1];
     bool padded = false;
-    if (!find_sweeps(stage, p, &padded))
+    if (!find_axes(stage, p, &padded))
         return false;
     conv_weights(&stage->operand[1], p);
 
     const int64_t per_group = p->channels / p->groups;
-    const int64_t step[] = { p->sweep[0].step, p->sweep[1].step, p->sweep[2].step };
+    const int64_t step[] = { p->axis[0].step, p->axis[1].step, p->axis[2].step };
     go_nest_add(&p->a_rows, images, p->image_step);
     window_nests(p, step, p->channel_step, &p->a_rows, &p->a_sum);
     p->a_group_step = per_group * p->channel_step;
@@ -194,80 +190,69 @@ static bool conv_product(const go_stage *stage, go_product *p)
     return true;
 }
 
-bool go_product_of(const go_stage *stage, go_product *product)
+static go_gemm_shape shape_of(const go_stage *stage, const go_product *p)
+{
+    const go_operand *b = &stage->operand[1];
+    return (go_gemm_shape){
+        .a = stage->operand[0].type.dtype,
+        .b = b->type.dtype,
+        .groups = p->groups,
+        .columns = p->columns,
+        .taps = p->taps,
+        .depth = p->depth,
+        .n_b = p->n_b_forms,
+        .groups_adjoin = p->gather != GO_GATHER_STAGED && channels_innermost(p) &&
+                         p->depth * p->groups == p->channels && b->constant,
+        .values = b->constant && !b->patterned ? GO_B_NOISE : GO_B_ANY,
+    };
+}
+
+bool go_product_of(const go_stage *stage, go_features features, go_product *p)
 {
     if (stage->anchor != GO_OP_MATMUL && stage->anchor != GO_OP_CONV)
         return false;
-    for (int i = 0; i < 2; i++)
-        if (stage->operand[i].type.dtype != GO_F32 || go_type_count(&stage->operand[i].type) == 0)
-            return false;
-    if (go_type_count(&stage->domain) == 0)
+    if (!go_type_count(&stage->operand[0].type) || !go_type_count(&stage->operand[1].type) ||
+        !go_type_count(&stage->domain))
         return false;
-    *product = (go_product){ .batches = 1, .rows = 1, .groups = 1, .n_b_forms = 1 };
-    if (!(stage->anchor == GO_OP_MATMUL ? matmul_product : conv_product)(stage, product))
+    *p = (go_product){ .batches = 1, .rows = 1, .groups = 1, .n_b_forms = 1, .features = features };
+    if (!(stage->anchor == GO_OP_MATMUL ? matmul_product : conv_product)(stage, p))
         return false;
-    product->taps = product->b.depth / product->depth;
-    product->a_row_floats = product->groups * product->b.depth;
-    product->a_row_reach = (product->groups - 1) * product->a_group_step +
-                           go_nest_locate(&product->a_sum, product->b.depth - 1) + 1;
-    return product->gather != GO_GATHER_INDIRECT || product->taps <= MOST_TAPS;
+    p->b.run = p->depth;
+    p->taps = p->b.k / p->depth;
+    p->a_item_bytes = (int64_t)go_dtype_bytes(stage->operand[0].type.dtype);
+    p->a_row_items = p->groups * p->b.k;
+    p->a_row_reach = (p->groups - 1) * p->a_group_step + go_nest_locate(&p->a_sum, p->b.k - 1) + 1;
+    p->shape = shape_of(stage, p);
+    if (p->gather == GO_GATHER_INDIRECT && p->taps > MOST_TAPS)
+        return false;
+    for (int number = 0; number < GO_N_MICROS; number++)
+        if (go_product_use(p, number))
+            return true;
+    return false;
 }
 
-static bool make_lanewise(go_product *p, int lanes)
+bool go_product_use(go_product *p, int number)
 {
-    if (p->groups == 1 || p->gather == GO_GATHER_STAGED || !channels_innermost(p) ||
-        p->depth != p->columns || p->depth * p->groups != p->channels ||
-        p->depth % GO_LANEWISE_SUMS || lanes % p->depth || p->channels % lanes)
+    const go_micro *micro = go_micro_for(number, p->features, &p->shape);
+    if (!micro)
         return false;
-    p->columns = p->channels;
-    p->groups = 1;
+    p->micro = micro;
+    p->micro_number = number;
+    p->groups = micro->joins_groups ? 1 : p->shape.groups;
+    p->columns = p->shape.columns * (p->shape.groups / p->groups);
     return true;
 }
 
-static bool can_pair(const go_product *p, int64_t lanes)
+int64_t go_product_mr(const go_product *p, int vectors)
 {
-    return p->groups == 1 && p->n_b_forms == 1 && p->b.depth >= 3 * lanes &&
-           p->b.depth <= MOST_PAIRED_DEPTH;
+    const go_panels panels = go_panels_of(p->columns, p->micro->lanes, vectors);
+    return go_micro_mr(p->micro, go_ceil_div(panels.vectors, panels.count));
 }
 
-bool go_product_use(go_product *p, const go_stage *stage, go_multiplier multiplier, int lanes)
+double go_product_b_bytes(const go_product *p)
 {
-    const bool can =
-        stage->operand[1].constant &&
-        (multiplier == GO_PAIRED ? can_pair(p, lanes) && !stage->operand[1].patterned
-                                 : multiplier == GO_LANEWISE && make_lanewise(p, lanes));
-    if (can)
-        p->multiplier = multiplier;
-    return can || multiplier == GO_PLAIN;
-}
-
-int go_product_most_vectors(const go_product *p, go_isa isa)
-{
-    const int registers = go_isas[isa].registers;
-    return p->multiplier == GO_PAIRED ? GO_PAIRED_VECTORS(registers) : GO_PANEL_VECTORS(registers);
-}
-
-int64_t go_product_tile_rows(const go_product *p, go_isa isa, int vectors)
-{
-    const int registers = go_isas[isa].registers;
-    const go_panels panels = go_panels_of(p->columns, go_isas[isa].lanes, vectors);
-    return p->multiplier == GO_PAIRED ? GO_PAIRED_ROWS(registers)
-           : p->multiplier == GO_LANEWISE
-               ? GO_LANEWISE_ROWS(registers)
-               : GO_TILE_ROWS(registers, go_ceil_div(panels.vectors, panels.count));
-}
-
-void go_panel_make_lanewise(float *panel, int64_t taps, int64_t depth, int64_t width)
-{
-    for (int64_t tap = 0; tap < taps; tap++)
-        for (int64_t column = 0; column < width; column += depth) {
-            float *group = panel + tap * depth * width + column, plain[GO_MAX_LANES][GO_MAX_LANES];
-            for (int64_t in = 0; in < depth; in++)
-                memcpy(plain[in], group + in * width, (size_t)depth * sizeof(float));
-            for (int64_t k = 0; k < depth; k++)
-                for (int64_t in = 0; in < depth; in++)
-                    group[k * width + in] = plain[in][in ^ k];
-        }
+    return (double)(p->groups * go_round_up(p->columns, p->micro->lanes)) *
+           (double)go_micro_sum_bytes(p->micro, p->taps, p->depth);
 }
 
 void go_product_reach(const go_product *p, int64_t row, int64_t n_rows, int64_t *first,
@@ -275,7 +260,7 @@ void go_product_reach(const go_product *p, int64_t row, int64_t n_rows, int64_t 
 {
     int64_t before = 0;
     for (int i = 0; i < GO_MAX_SPATIAL; i++)
-        before += p->sweep[i].pad * p->sweep[i].step;
+        before += p->axis[i].pad * p->axis[i].step;
     *first = go_nest_locate(&p->a_rows, row) - before;
     *end = go_nest_locate(&p->a_rows, row + n_rows - 1) - before + p->a_row_reach;
 }

@@ -5,7 +5,7 @@
 #ifndef GO_CPU_GEMM_PRODUCT_H
 #define GO_CPU_GEMM_PRODUCT_H
 
-#include "backends/cpu/gemm/micro/paired.h"
+#include "backends/cpu/gemm/micro/table.h"
 #include "plan/kernel.h"
 
 /* How the micro-kernel comes by the rows of A. */
@@ -16,47 +16,53 @@ typedef enum go_gather {
 } go_gather;
 
 /* One spatial axis. Those that a convolution lacks come last, with size 1. */
-typedef struct go_sweep {
+typedef struct go_conv_axis {
     int64_t in, out, kernel, stride, dilation, pad;
     int64_t step; /* Between the input's elements. */
-} go_sweep;
+} go_conv_axis;
 
 typedef struct go_product {
     int64_t batches, rows, groups, columns; /* Columns of one group. */
-    int64_t taps, depth;                    /* The sum runs over taps runs of depth floats. */
+    int64_t taps, depth;                    /* The sum runs over taps runs of depth elements. */
     uint32_t column_axes;
     go_gather gather;
     go_nest a_rows, a_sum; /* But for staging, where they depend on the block. */
     int64_t a_group_step;
-    int64_t a_row_floats, a_row_reach; /* How many floats a row reads, and within how many. */
-    go_multiplier multiplier;
+    int64_t a_row_items, a_row_reach; /* How many elements a row reads, and within how many. */
+    int64_t a_item_bytes;
     go_panel_source b;
     go_nest b_batches; /* Where each batch's B starts... */
     go_nest b_forms;   /* ...and its number among the different ones. */
     int64_t n_b_forms;
+    /* The micro-kernel, which may join the groups, and the shape that it was chosen for. */
+    go_gemm_shape shape;
+    go_features features;
+    const go_micro *micro;
+    int micro_number;
     /* Convolutions only. */
-    go_sweep sweep[GO_MAX_SPATIAL];
+    go_conv_axis axis[GO_MAX_SPATIAL];
     int64_t channels, channel_step, image_step;
 } go_product;
 
-/* False for any other stage, and for one that is empty, not float32, or past these kernels. */
-bool go_product_of(const go_stage *stage, go_product *product);
+/* With the first micro-kernel that fits it. False for any other stage, and for one that is empty or
+ * past these kernels. */
+bool go_product_of(const go_stage *stage, go_features features, go_product *product);
 
-/* Changes a plain product to use this micro-kernel, if it can. GO_LANEWISE makes a convolution of
- * small groups one product. */
-bool go_product_use(go_product *product, const go_stage *stage, go_multiplier multiplier,
-                    int lanes);
+/* Changes to micro-kernel `number` of the table, if that fits. */
+bool go_product_use(go_product *product, int number);
 
 /* How many steps of a convolution's sum in a row read one channel. */
 int64_t go_product_channel_spread(const go_product *product);
 
-/* The widest panel that the product's micro-kernel takes, and the rows of its tiles. */
-int go_product_most_vectors(const go_product *product, go_isa isa);
-int64_t go_product_tile_rows(const go_product *product, go_isa isa, int vectors);
+/* The rows of a tile, with panels of `vectors` at most. */
+int64_t go_product_mr(const go_product *product, int vectors);
+
+/* What one B's rows take when they are packed. */
+double go_product_b_bytes(const go_product *product);
 
 /* The padded copy for blocks of up to `block_rows`, and the nests that read it. */
 typedef struct go_staging {
-    int64_t floats;
+    int64_t items;
     bool channels_last;
     int64_t extent[GO_MAX_SPATIAL], step[GO_MAX_SPATIAL], channel_step;
     go_nest rows, sum;
@@ -66,12 +72,12 @@ go_staging go_staging_of(const go_product *product, int64_t block_rows);
 
 /* These fill `table` for `n_rows` rows from `row` on, with `a` at the operand's first element.
  * An indirect table has n_rows entries for each tap. Staged rows lie in one batch. */
-void go_gather_direct(const go_nest *rows, const float *a, int64_t row, int64_t n_rows,
-                      const float **table);
-void go_gather_indirect(const go_product *product, const float *a, const float *zeros, int64_t row,
-                        int64_t n_rows, const float **table);
-void go_gather_staged(const go_product *product, const go_staging *staging, const float *a,
-                      int64_t row, int64_t n_rows, float *copy, const float **table);
+void go_gather_direct(const go_product *product, const void *a, int64_t row, int64_t n_rows,
+                      const void **table);
+void go_gather_indirect(const go_product *product, const void *a, const void *zeros, int64_t row,
+                        int64_t n_rows, const void **table);
+void go_gather_staged(const go_product *product, const go_staging *staging, const void *a,
+                      int64_t row, int64_t n_rows, void *copy, const void **table);
 
 /* The offsets in A between which those rows read. Exact where A is dense, and else a guess. */
 void go_product_reach(const go_product *product, int64_t row, int64_t n_rows, int64_t *first,

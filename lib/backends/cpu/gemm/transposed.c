@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "backends/cpu/gemm/direct.h"
-#include "backends/cpu/gemm/finish.h"
+#include "backends/cpu/gemm/epilogue.h"
 
 enum { MOST_PHASES = 1024 };
 

@@ -1,5 +1,5 @@
 lib_libinternal_la_SOURCES += \
-	lib/backends/cpu/program/head.c \
+	lib/backends/cpu/program/epilogue.c \
 	lib/backends/cpu/program/lower.c lib/backends/cpu/program/lower.h \
 	lib/backends/cpu/program/map.c \
 	lib/backends/cpu/program/program.c lib/backends/cpu/program/program.h \

@@ -155,11 +155,11 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
     const map_launch *launch = argument;
     const tiling *t = &launch->tiling;
     const int64_t down = index / launch->n_across, across = index % launch->n_across;
-    const int64_t row = go_cpu_cut(t->n_bands, launch->n_down, down) * t->band_rows;
-    const int64_t row_end = go_cpu_cut(t->n_bands, launch->n_down, down + 1) * t->band_rows;
-    const int64_t column = go_cpu_cut(t->n_strips, launch->n_across, across) * t->strip_columns;
+    const int64_t row = go_share(t->n_bands, launch->n_down, down) * t->band_rows;
+    const int64_t row_end = go_share(t->n_bands, launch->n_down, down + 1) * t->band_rows;
+    const int64_t column = go_share(t->n_strips, launch->n_across, across) * t->strip_columns;
     const int64_t column_end = go_min(
-        go_cpu_cut(t->n_strips, launch->n_across, across + 1) * t->strip_columns, t->n_columns);
+        go_share(t->n_strips, launch->n_across, across + 1) * t->strip_columns, t->n_columns);
     const go_cpu_tile tile = { row, row_end - row, column, column_end - column };
     go_cpu_program_run(launch->program, &tile, worker);
 }
@@ -178,9 +178,9 @@ static void run_part(const void *argument, int64_t index, const go_cpu_worker *w
     const go_cpu_part part = { launch->pass, index % n_running, n_parts,
                                (float *)worker->shared +
                                    band * launch->n_reductions * n_parts * t->n_columns };
-    const int64_t row = go_cpu_cut(t->band_rows, n_parts, part.index);
+    const int64_t row = go_share(t->band_rows, n_parts, part.index);
     const go_cpu_tile tile = { band * t->band_rows + row,
-                               go_cpu_cut(t->band_rows, n_parts, part.index + 1) - row, 0,
+                               go_share(t->band_rows, n_parts, part.index + 1) - row, 0,
                                t->n_columns };
     go_cpu_program_run_part(launch->program, &tile, &part, worker);
 }

@@ -28,7 +28,7 @@ typedef struct go_cpu_tile {
 /* Whether every instruction of the stage can be run here. */
 bool go_cpu_program_fits(const go_stage *stage);
 
-/* `start` is the instruction whose value a tile's `in` holds: 0, or a go_cpu_head's `last`. It
+/* `start` is the instruction whose value a tile's `in` holds: 0, or a go_register_epilogue's `last`. It
  * means nothing without an anchor. Calls go_cpu_use_plain() for the operands that it reads. */
 const go_cpu_program *go_cpu_program_new(go_cpu_setup *setup, const go_stage *stage,
                                          uint32_t column_axes, int start);
@@ -44,7 +44,7 @@ void go_cpu_count_program(go_cpu_work *work, const go_cpu_machine *machine, cons
  *     min(high, max(low, anchor + bias + residual)), which passes NaN on.
  * Both operands are float32, and their columns are neighbours. The kernel calls go_cpu_use_plain()
  * for them. */
-typedef struct go_cpu_head {
+typedef struct go_register_epilogue {
     int bias;     /* An operand that is the same in every row, or -1. */
     int residual; /* An operand whose rows lie residual_stride apart, or -1. */
     int64_t residual_stride;
@@ -54,9 +54,9 @@ typedef struct go_cpu_head {
      * columns and rows that lie out_stride apart. */
     bool complete;
     int64_t out_stride;
-} go_cpu_head;
+} go_register_epilogue;
 
-go_cpu_head go_cpu_head_of(const go_stage *stage, uint32_t column_axes);
+go_register_epilogue go_register_epilogue_of(const go_stage *stage, uint32_t column_axes);
 
 /* An access as a matrix of rank 2: axis 0 is the rows, and axis 1 the columns. */
 go_access go_cpu_matrix(const go_access *access, uint32_t column_axes);

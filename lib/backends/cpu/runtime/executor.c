@@ -90,8 +90,9 @@ go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go
     go_arena *temporary = go_arena_new();
     go_cpu_setup setup = { .arena = arena,
                            .machine = &state->machine,
-                           .isa = state->isa,
-                           .lanes = go_isas[state->isa].lanes,
+                           .features = state->features,
+.isa = go_isa_of(state->features),
+                           .lanes = go_isas[go_isa_of(state->features)].lanes,
                            .threads = target->threads,
                            .plan = plan,
                            .loader = go_cpu_loader_open(temporary, weights, plan),

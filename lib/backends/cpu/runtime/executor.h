@@ -7,7 +7,7 @@
 /* A target's `user`. */
 typedef struct go_cpu_state {
     go_cpu_machine machine; /* What is priced. */
-    go_isa isa;             /* What is run. */
+    go_features features;           /* What is run. */
     struct go_cpu_packed_file *packed_file;
 } go_cpu_state;
 

@@ -5,12 +5,13 @@
 #include "backends/cpu/cost/price.h"
 #include "backends/cpu/runtime/system.h"
 
-/* Getting one kernel ready. A plan may come from a file or another machine's profile, so `isa` and
- * `threads` need not be those that its parameters were chosen for. */
+/* Getting one kernel ready. A plan may come from a file or another machine's profile, so `features`
+ * and `threads` need not be those that its parameters were chosen for. */
 typedef struct go_cpu_setup {
     go_arena *arena; /* The executable's. */
     const go_cpu_machine *machine;
-    go_isa isa;
+    go_features features;
+    go_isa isa; /* The best among them. */
     int lanes, threads;
     const go_plan *plan;
     struct go_cpu_loader *loader; /* See weights.h. */
@@ -42,15 +43,40 @@ typedef void go_cpu_task(const void *argument, int64_t index, const go_cpu_worke
 void go_cpu_parallel(const go_cpu_worker *caller, int64_t n_tasks, go_cpu_task *task,
                      const void *argument);
 
+/* As go_cpu_parallel(), but a thread calls `begin` before its first task. So what it keeps in its
+ * scratch for later tasks is never taken for something that another launch left there. */
+void go_parallel_keeping(const go_cpu_worker *caller, int64_t n_tasks, go_cpu_task *begin,
+                         go_cpu_task *task, const void *argument, int threads);
+
+/* Takes room for `count` items in a thread's scratch, of which `used_bytes` are taken, and returns
+ * where. */
+static inline size_t go_scratch_take(size_t *used_bytes, int64_t count, size_t item_bytes)
+{
+    const size_t at = *used_bytes;
+    *used_bytes += (size_t)go_round_up(count * (int64_t)item_bytes, GO_CACHE_LINE_BYTES);
+    return at;
+}
+
+static inline void *go_scratch_at(const go_cpu_worker *worker, size_t offset_bytes)
+{
+    return (char *)worker->scratch + offset_bytes;
+}
+
 static inline float *go_cpu_floats(const go_cpu_worker *worker, const go_operand *operand)
 {
     return (float *)worker->base[operand->buffer] + operand->access.offset;
 }
 
 /* Where piece `index` starts, when `count` things are cut into `n_pieces` of nearly one size. */
-static inline int64_t go_cpu_cut(int64_t count, int64_t n_pieces, int64_t index)
+static inline int64_t go_share(int64_t count, int64_t n_pieces, int64_t index)
 {
     return count / n_pieces * index + go_min(index, count % n_pieces);
+}
+
+/* A parameter from a plan, which may have been made for another machine. */
+static inline int64_t go_within(int64_t value, int64_t least, int64_t most)
+{
+    return go_max(least, go_min(value, most));
 }
 
 typedef struct go_body go_body; /* See body.h. */

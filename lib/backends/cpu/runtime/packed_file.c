@@ -44,7 +44,7 @@ static uint64_t hash_text(uint64_t seed, const char *text)
 static uint64_t stamp_of(const go_target *target, const go_plan *plan, uint64_t checksum)
 {
     uint64_t stamp = hash_text(checksum, sources_sum);
-    stamp = hash_text(stamp, go_isas[go_cpu_state_of(target)->isa].name);
+    stamp = hash_text(stamp, go_features_name(go_cpu_state_of(target)->features).str);
     for (int i = 0; i < plan->steps.count; i++)
         stamp = hash_text(stamp, go_kernel_algorithm(&plan->steps.at[i].kernel).str);
     return stamp;

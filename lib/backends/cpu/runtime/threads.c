@@ -151,8 +151,8 @@ static void run_job(go_cpu_pool *pool, job next, int64_t n_tasks)
     atomic_store_explicit(&pool->cancelled, false, memory_order_relaxed);
     atomic_store_explicit(&pool->unfinished, n_tasks, memory_order_relaxed);
     for (int i = pool->threads; i-- > 0;) {
-        const uint64_t first = (uint64_t)go_cpu_cut(n_tasks, pool->threads, i);
-        const uint64_t range = first << 32 | (uint64_t)go_cpu_cut(n_tasks, pool->threads, i + 1);
+        const uint64_t first = (uint64_t)go_share(n_tasks, pool->threads, i);
+        const uint64_t range = first << 32 | (uint64_t)go_share(n_tasks, pool->threads, i + 1);
         /* The last store is a full barrier: a thread sees its range, or is seen to be asleep. */
         atomic_store_explicit(&pool->members[i].range, range,
                               i ? memory_order_release : memory_order_seq_cst);
@@ -249,4 +249,28 @@ go_cpu_pool *go_cpu_pool_new(go_arena *arena, int threads, const go_lent_threads
 go_cpu_worker *go_cpu_pool_worker(go_cpu_pool *pool, int thread)
 {
     return &pool->members[thread].worker;
+}
+
+typedef struct keeping {
+    go_cpu_task *begin, *task;
+    const void *argument;
+    bool *begun;
+} keeping;
+
+static void run_keeping(const void *argument, int64_t index, const go_cpu_worker *worker)
+{
+    const keeping *k = argument;
+    if (!k->begun[worker->thread]) {
+        k->begun[worker->thread] = true;
+        k->begin(k->argument, index, worker);
+    }
+    k->task(k->argument, index, worker);
+}
+
+void go_parallel_keeping(const go_cpu_worker *caller, int64_t n_tasks, go_cpu_task *begin,
+                         go_cpu_task *task, const void *argument, int threads)
+{
+    bool begun[GO_CPU_MAX_THREADS];
+    memset(begun, 0, (size_t)threads * sizeof *begun);
+    go_cpu_parallel(caller, n_tasks, run_keeping, &(keeping){ begin, task, argument, begun });
 }

@@ -9,3 +9,5 @@ cpu_isa_sources += \
 	lib/backends/cpu/simd/vec_c.h \
 	lib/backends/cpu/simd/vec_math.h \
 	lib/backends/cpu/simd/vec_neon.h
+
+check_PROGRAMS += tests/cpu/simd

@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#define GO_FOR_C /* For what a file defines only once. */
 #define VEC_LANES 4
 #define VEC_REGISTERS 16
 #define GO_ISA_NAME(name) name##_c

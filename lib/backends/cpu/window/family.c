@@ -73,11 +73,11 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
     const cutting *c = &launch->cut;
     const int64_t group = index % c->n_groups, rows = index / c->n_groups % c->n_bands;
     const int64_t units = go_ceil_div(c->n_channels, GROUP_CHANNELS);
-    const int64_t end = go_cpu_cut(units, c->n_groups, group + 1) * GROUP_CHANNELS;
+    const int64_t end = go_share(units, c->n_groups, group + 1) * GROUP_CHANNELS;
     go_cpu_band band = { .image = index / c->n_groups / c->n_bands,
-                         .y = go_cpu_cut(c->height, c->n_bands, rows),
-                         .channel = go_cpu_cut(units, c->n_groups, group) * GROUP_CHANNELS };
-    band.n_rows = go_cpu_cut(c->height, c->n_bands, rows + 1) - band.y;
+                         .y = go_share(c->height, c->n_bands, rows),
+                         .channel = go_share(units, c->n_groups, group) * GROUP_CHANNELS };
+    band.n_rows = go_share(c->height, c->n_bands, rows + 1) - band.y;
     band.n_channels = go_min(end, c->n_channels) - band.channel;
     go_cpu_window_run(launch->window, &band, worker);
 }

@@ -41,8 +41,8 @@ struct go_cpu_window {
     const go_stage *stage;
     geometry g;
     int64_t lanes;
-    go_cpu_head head;
-    const go_cpu_program *program; /* What follows the head. */
+    go_register_epilogue epilogue;
+    const go_cpu_program *program; /* What follows the register epilogue. */
     const go_cpu_mover *mover;
     go_cpu_taps_function *function;
     const float *weights, *plane_scale, *row_scale, *pixel_scale;
@@ -117,10 +117,10 @@ bool go_cpu_window_fits(const go_stage *stage)
     return reach(&g.y, g.tile_rows) <= MOST_SLAB_PIXELS / reach(&g.x, g.tile_pixels) / g.z.kernel;
 }
 
-static go_cpu_head head_of(const go_stage *stage)
+static go_register_epilogue epilogue_of(const go_stage *stage)
 {
-    const go_cpu_head head = go_cpu_head_of(stage, CHANNEL_AXES);
-    return head.residual < 0 ? head : (go_cpu_head){ -1, -1, .low = -INFINITY, .high = INFINITY };
+    const go_register_epilogue epilogue = go_register_epilogue_of(stage, CHANNEL_AXES);
+    return epilogue.residual < 0 ? epilogue : (go_register_epilogue){ -1, -1, .low = -INFINITY, .high = INFINITY };
 }
 
 /* For each vector of channels, a vector for each tap. */
@@ -180,17 +180,17 @@ static void prepare_taps(go_cpu_setup *setup, go_cpu_window *w)
 const go_cpu_window *go_cpu_window_new(go_cpu_setup *setup, const go_stage *stage)
 {
     go_cpu_window *w = GO_NEW(setup->arena, go_cpu_window, 1);
-    *w = (go_cpu_window){ stage, geometry_of(stage), setup->lanes, head_of(stage),
+    *w = (go_cpu_window){ stage, geometry_of(stage), setup->lanes, epilogue_of(stage),
                           .mover = GO_ISA_PICK(setup->isa, go_cpu_mover) };
     prepare_taps(setup, w);
     go_cpu_use_plain(setup, &stage->operand[0]);
-    if (w->head.bias >= 0)
-        go_cpu_use_plain(setup, &stage->operand[w->head.bias]);
+    if (w->epilogue.bias >= 0)
+        go_cpu_use_plain(setup, &stage->operand[w->epilogue.bias]);
 
     const geometry *g = &w->g;
     const int64_t others_bytes = (int64_t)setup->slot_bytes;
     setup->slot_bytes = 0;
-    w->program = go_cpu_program_new(setup, stage, CHANNEL_AXES, w->head.last);
+    w->program = go_cpu_program_new(setup, stage, CHANNEL_AXES, w->epilogue.last);
     w->slab_at = go_round_up((int64_t)(setup->slot_bytes / sizeof(float)), GO_MAX_LANES);
     const int64_t slab_pixels =
         g->z.kernel * reach(&g->y, g->tile_rows) * reach(&g->x, g->tile_pixels);
@@ -271,7 +271,7 @@ static int64_t group_channels(const geometry *g, int64_t lanes)
     return g->staged ? SLAB_CHANNELS : go_max(GROUP_VECTORS * lanes, 2L * SLAB_CHANNELS);
 }
 
-/* Computes the band's channels from `first` up to `end` into `out`, as far as the head goes. */
+/* Computes the band's channels from `first` up to `end` into `out`, as far as the register epilogue goes. */
 static void run_channels(const go_cpu_window *w, const go_cpu_band *band,
                          const go_cpu_worker *worker, tile *t, int64_t first, int64_t end,
                          float *out)
@@ -285,8 +285,8 @@ static void run_channels(const go_cpu_window *w, const go_cpu_band *band,
         if (w->weights)
             taps->weights =
                 w->weights + channel * taps->all_planes * taps->kernel[0] * taps->kernel[1];
-        if (w->head.bias >= 0)
-            taps->bias = go_cpu_floats(worker, &w->stage->operand[w->head.bias]) + channel;
+        if (w->epilogue.bias >= 0)
+            taps->bias = go_cpu_floats(worker, &w->stage->operand[w->epilogue.bias]) + channel;
         if (taps->size[0]) {
             const float *in = t->in + c * t->channel_stride;
             taps->in = w->g.staged ? fill_slab(w, worker, t, in) : in;
@@ -303,8 +303,8 @@ static void run_tile(const go_cpu_window *w, const go_cpu_band *band, const go_c
     float *out =
         band->out ? band->out + ((t->y - band->y) * width + t->x) * band->out_stride : NULL;
     find_input(w, band, worker, t);
-    if (out ? w->head.last == w->stage->n_instrs - 1 : w->head.complete) {
-        taps->out_pixel = out ? band->out_stride : w->head.out_stride;
+    if (out ? w->epilogue.last == w->stage->n_instrs - 1 : w->epilogue.complete) {
+        taps->out_pixel = out ? band->out_stride : w->epilogue.out_stride;
         taps->out_row = taps->out_pixel * width;
         if (!out)
             out = go_cpu_floats(worker, &w->stage->out) + pixel * taps->out_pixel + band->channel;
@@ -340,8 +340,8 @@ void go_cpu_window_run(const go_cpu_window *window, const go_cpu_band *band,
                          { g->y.stride, g->x.stride },
                          { g->y.dilation, g->x.dilation },
                          .all_planes = g->z.kernel,
-                         .low = window->head.low,
-                         .high = window->head.high } };
+                         .low = window->epilogue.low,
+                         .high = window->epilogue.high } };
     const int64_t end = band->y + band->n_rows;
     for (t.y = band->y; t.y < end; t.y += t.taps.n_rows) {
         t.taps.n_rows = evenly(end - t.y, g->tile_rows);
@@ -398,7 +398,7 @@ void go_cpu_count_window(go_cpu_work *work, const go_cpu_machine *machine, const
                          int64_t band_rows)
 {
     const geometry g = geometry_of(stage);
-    const go_cpu_head head = head_of(stage);
+    const go_register_epilogue epilogue = epilogue_of(stage);
     const int64_t rows = evenly(go_min(band_rows, g.y.out), g.tile_rows);
     const double images = (double)(stage->domain.dim[0] * g.z.out);
     const double planes = taps_inside(&g.z) / (double)g.z.out;
@@ -426,8 +426,8 @@ void go_cpu_count_window(go_cpu_work *work, const go_cpu_machine *machine, const
     count[GO_TERM_WINDOW_STRIP] += groups * (strips + 4 * tiles);
     if (g.staged)
         count_slabs(work, machine, &g, rows, planes * tiles);
-    if (!head.complete)
-        go_cpu_count_program(work, machine, stage, CHANNEL_AXES, head.last,
+    if (!epilogue.complete)
+        go_cpu_count_program(work, machine, stage, CHANNEL_AXES, epilogue.last,
                              g.tile_pixels >= g.x.out ? rows * g.x.out : g.tile_pixels,
                              EPILOGUE_CHANNELS);
 }

@@ -6,10 +6,13 @@ const go_contraction *go_fallback_new(go_cpu_setup *setup, const go_stage *stage
                                       const go_product *product, int64_t guard_pixels,
                                       size_t *scratch_bytes)
 {
-    const int vectors = go_product_most_vectors(product, setup->isa);
-    const go_tiling tiling = { vectors,  (int)go_min(BLOCK_ROWS, product->rows),
-                               1,        go_sum_steps(setup->machine, product, vectors),
-                               GO_PLAIN, guard_pixels };
+    const int vectors = go_micro_vectors(product->micro);
+    const go_tiling tiling = { vectors,
+                               (int)go_min(BLOCK_ROWS, product->rows),
+                               1,
+                               go_product_kc(setup->machine, product, vectors),
+                               product->micro_number,
+                               guard_pixels };
     return go_contraction_new(setup, stage, tiling, scratch_bytes);
 }
 

@@ -3,6 +3,7 @@
 #define GO_CPU_WINOGRAD_FALLBACK_H
 
 #include "backends/cpu/gemm/contraction.h"
+#include "backends/cpu/winograd/guard.h"
 
 /* Its guard has the channels' sizes for `guard_pixels` pixels. It takes what it needs of each
  * thread's scratch from `*scratch_bytes` on. */

@@ -1,7 +1,8 @@
-/* The guard on the inputs of a Winograd tile. */
-#include "backends/cpu/gemm/micro/guard_vec.h"
+#include "backends/cpu/winograd/guard.h"
 
 #include <math.h>
+
+#include "backends/cpu/gemm/micro/guard_vec.h"
 
 /* A glance takes two pixels from each of so many lines, or whole lines if channels are few. */
 enum { GLANCED_LINES = 4, FEW_CHANNELS = 16 };

@@ -12,18 +12,18 @@ typedef struct winograd {
     go_product product;
     go_winograd_cut cut;
     go_winograd_shape shape;
-    go_finish finish;
+    go_epilogue epilogue;
     const go_transforms *transforms;
-    go_strip_runner *run_strip;
+    const go_micro *micro;
     go_panel_packer *pack;
-    const go_paired_packers *paired; /* NULL for plain products. */
-    go_paired_runner *run_paired;
     const go_contraction *direct;
     const go_guard *guard;
     go_tile_judge *passes;
-    const float *weights, *zeros;
-    size_t memo_at, passed_at, table_at, inputs_at, products_at, results_at, sums_at, whole_rows_at;
-    int64_t point_floats, chunks;
+    const char *weights;
+    const float *zeros;
+    size_t memo_at, passed_at, table_at, inputs_at, products_at, results_at, sums_at,
+        pack_a_scratch_at;
+    int64_t point_bytes, chunks;
     int threads;
     bool weights_stay, inputs_stay; /* In L2, from one use to the next. */
     bool fetches_in, fetches_results;
@@ -36,7 +36,7 @@ typedef struct memo {
     bool weights_near, inputs_packed;
 } memo;
 
-bool go_winograd_fits(const go_stage *stage, go_product *p)
+bool go_winograd_fits(const go_stage *stage, go_features features, go_product *p)
 {
     if (stage->anchor != GO_OP_CONV || stage->domain.rank != 4 || !stage->operand[1].constant)
         return false;
@@ -44,34 +44,45 @@ bool go_winograd_fits(const go_stage *stage, go_product *p)
     for (int i = 0; i < 2; i++)
         if (window->kernel[i] != 3 || window->stride[i] != 1 || window->dilation[i] != 1)
             return false;
-    return window->groups == 1 && go_product_of(stage, p) && p->channel_step == 1 &&
-           p->channels > 1 && p->gather != GO_GATHER_STAGED;
+    return window->groups == 1 && go_product_of(stage, features, p) && p->micro_number == 0 &&
+           p->channel_step == 1 && p->channels > 1 && p->gather != GO_GATHER_STAGED;
 }
 
-bool go_winograd_pair(go_product *p, int lanes)
+static go_gemm_shape point_shape(const go_product *p)
 {
-    if (p->channels >= 3 * (int64_t)lanes)
-        p->multiplier = GO_PAIRED;
-    return p->multiplier == GO_PAIRED;
+    return (go_gemm_shape){ GO_F32,      GO_F32,
+                            .groups = 1, .columns = p->columns,
+                            .taps = 1,   .depth = p->channels,
+                            .n_b = 1,    .values = GO_B_JUDGED };
 }
 
-go_winograd_shape go_winograd_shape_of(const go_product *p, go_winograd_cut cut, go_isa isa)
+const go_micro *go_winograd_micro(const go_product *p, int number)
 {
-    const int64_t lanes = go_isas[isa].lanes, line = GO_CACHE_LINE_BYTES / sizeof(float);
+    const go_gemm_shape shape = point_shape(p);
+    const go_micro *micro = go_micro_for(number, p->features, &shape);
+    return micro && go_micros[number].name[1] ? micro : NULL;
+}
+
+go_winograd_shape go_winograd_shape_of(const go_product *p, go_winograd_cut cut)
+{
+    const go_micro *micro = go_micro_at(cut.micro_number, p->features);
+    const go_gemm_shape shape = point_shape(p);
+    const int64_t lanes = micro->lanes, line = GO_CACHE_LINE_BYTES / sizeof(float);
     go_winograd_shape s = { .points = (cut.size + 2) * (cut.size + 2),
-                            .tiles_y = go_ceil_div(p->sweep[0].out, cut.size),
-                            .tiles_x = go_ceil_div(p->sweep[1].out, cut.size),
-                            .panels = go_panels_of(p->columns, lanes, cut.vectors) };
-    s.tiles = p->rows / (p->sweep[0].out * p->sweep[1].out) * s.tiles_y * s.tiles_x;
-    s.pairing = go_pairing_of(p->channels, cut.spell_steps, isa);
-    s.tile_rows = cut.spell_steps ? s.pairing.tile_rows : go_product_tile_rows(p, isa, cut.vectors);
-    s.block_tiles = go_block_most(s.tiles, s.tile_rows, go_within(cut.n_blocks, 1, s.tiles));
-    const int64_t floats = cut.spell_steps ? go_paired_block_floats(&s.pairing, s.block_tiles)
-                                           : s.block_tiles * go_round_up(p->channels, lanes);
+                            .tiles_y = go_ceil_div(p->axis[0].out, cut.size),
+                            .tiles_x = go_ceil_div(p->axis[1].out, cut.size),
+                            .gemm = go_gemm_of(micro, &shape, cut.vectors,
+                                               micro->whole_sum ? cut.kc : p->channels) };
+    s.tiles = p->rows / (p->axis[0].out * p->axis[1].out) * s.tiles_y * s.tiles_x;
+    s.mr = go_micro_mr(micro, go_panel_width(&s.gemm.panels, 0) / lanes);
+    s.block_tiles = go_block_most(s.tiles, s.mr, go_within(cut.n_blocks, 1, s.tiles));
+    const int64_t floats =
+        micro->pack_a ? go_ceil_div(go_gemm_packed_a_bytes(&s.gemm, s.block_tiles), sizeof(float))
+                      : s.block_tiles * go_round_up(p->channels, lanes);
     /* An odd number of lines, so that the points do not fight over one set of a cache. */
     s.input_stride = (go_ceil_div(floats, line) | 1) * line;
-    /* A paired product packs each point's inputs into the place of the point before. */
-    s.input_floats = (s.points + (cut.spell_steps > 0)) * s.input_stride;
+    /* A micro-kernel that packs A puts each point's inputs in the place of the point before. */
+    s.input_floats = (s.points + (micro->pack_a != NULL)) * s.input_stride;
     s.product_floats = s.block_tiles * s.points * cut.vectors * lanes;
     s.result_floats = go_min(s.block_tiles, s.tiles_x) * cut.size * cut.size * cut.vectors * lanes;
     return s;
@@ -79,43 +90,39 @@ go_winograd_shape go_winograd_shape_of(const go_product *p, go_winograd_cut cut,
 
 static int64_t width_of(const winograd *w, int64_t panel)
 {
-    return go_panel_start(&w->shape.panels, panel + 1) - go_panel_start(&w->shape.panels, panel);
+    return go_panel_width(&w->shape.gemm.panels, panel);
 }
 
 static int64_t columns_of(const winograd *w, int64_t panel)
 {
-    return go_min(width_of(w, panel), w->product.columns - go_panel_start(&w->shape.panels, panel));
+    return go_min(width_of(w, panel),
+                  w->product.columns - go_panel_start(&w->shape.gemm.panels, panel));
 }
 
 /* Weights lie by point, and each point's are a packed B. Panel `count` is the end of the last. */
 static int64_t weights_at(const winograd *w, int64_t panel, int64_t point)
 {
-    const int64_t column = go_panel_start(&w->shape.panels, panel);
-    return point * w->point_floats + (w->paired ? go_paired_panel_at(&w->shape.pairing, column)
-                                                : column * w->product.channels);
+    return point * w->point_bytes + go_gemm_panel_at(&w->shape.gemm, 0, panel);
 }
 
 static void pack_weights(const go_cpu_packing *packing, const go_operand *operand, const void *base,
                          void *packed)
 {
     const winograd *w = packing->context;
-    const go_winograd_shape *s = &w->shape;
-    const char *first = (const char *)base + operand->access.offset * (int64_t)sizeof(float);
+    const go_gemm *gemm = &w->shape.gemm;
     go_arena *arena = go_arena_new();
-    float *taps =
-        go_alloc_data(arena, (size_t)(w->product.b.depth * width_of(w, 0)) * sizeof(float));
-    for (int64_t panel = 0; panel < s->panels.count; panel++) {
-        const int64_t width = width_of(w, panel);
-        float *to = (float *)packed + weights_at(w, panel, 0);
-        w->pack(&w->product.b, first, go_panel_start(&s->panels, panel), columns_of(w, panel),
-                taps);
-        w->transforms->weights(
-            taps, w->product.channels * width,
-            (go_rows){ w->paired ? to + GO_PAIRED_EXTRA_ROWS * width : to, w->point_floats });
+    void *scratch = go_alloc_data(
+        arena, (size_t)go_max(w->product.b.k * width_of(w, 0) * (int64_t)sizeof(float),
+                              gemm->finish_b_scratch_bytes));
+    for (int64_t panel = 0; panel < gemm->panels.count; panel++) {
+        w->pack(&w->product.b, base, operand->access.offset, go_panel_start(&gemm->panels, panel),
+                columns_of(w, panel), scratch);
+        w->transforms->weights(scratch, w->product.channels * width_of(w, panel),
+                               (go_rows){ go_moved_bytes(packed, go_gemm_rows_at(gemm, 0, panel)),
+                                          w->point_bytes / (int64_t)sizeof(float) });
     }
-    for (int64_t point = 0; w->paired && point < s->points; point++)
-        w->paired->weights(&s->pairing, &s->panels, (float *)packed + point * w->point_floats,
-                           true);
+    for (int64_t point = 0; w->micro->finish_b && point < w->shape.points; point++)
+        w->micro->finish_b(gemm, go_moved_bytes(packed, point * w->point_bytes), scratch);
     go_arena_free(arena);
 }
 
@@ -126,54 +133,51 @@ static void choose_fetches(const go_cpu_setup *setup, winograd *w)
     const int64_t room = (int64_t)setup->machine->cache_bytes[GO_L2] / (int64_t)sizeof(float);
     const int64_t own = s->input_floats + w->cut.chunk_panels * s->product_floats;
     const int64_t pixels = go_max(s->block_tiles, s->tiles_x) * w->cut.size * w->cut.size;
-    w->weights_stay = own + s->points * w->point_floats <= room / 2;
-    w->inputs_stay = own + s->points * weights_at(w, w->cut.chunk_panels, 0) <= room;
-    w->fetches_in = pixels * p->sweep[1].step <= room / 4 && p->sweep[1].step <= 2 * p->channels;
+    w->weights_stay = own + s->points * w->point_bytes / (int64_t)sizeof(float) <= room / 2;
+    w->inputs_stay =
+        own + s->points * weights_at(w, w->cut.chunk_panels, 0) / (int64_t)sizeof(float) <= room;
+    w->fetches_in = pixels * p->axis[1].step <= room / 4 && p->axis[1].step <= 2 * p->channels;
     w->fetches_results = w->cut.n_blocks >= setup->threads && pixels * p->columns <= room / 4 &&
-                         w->finish.out_stride <= p->columns &&
-                         w->finish.head.residual_stride <= p->columns;
+                         w->epilogue.out_stride <= p->columns &&
+                         w->epilogue.registers.residual_stride <= p->columns;
 }
 
 const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
 {
     winograd *w = GO_NEW(setup->arena, winograd, 1);
     const go_stage *stage = w->stage = kernel->stage[0];
-    GO_REQUIRE(go_winograd_fits(stage, &w->product),
+    GO_REQUIRE(go_winograd_fits(stage, setup->features, &w->product),
                "the plan's algorithm does not fit its kernel");
     const int *param = kernel->algorithm[0].param;
-    go_product as_run = w->product;
-    if (param[4] > 0 && go_winograd_pair(&as_run, setup->lanes)) {
-        w->paired = GO_ISA_PICK(setup->isa, go_paired_pack);
-        w->run_paired = GO_ISA_PICK(setup->isa, go_paired_run);
-    }
+    const int number = go_winograd_micro(&w->product, param[5]) ? param[5] : 0;
+    w->micro = go_winograd_micro(&w->product, number);
     w->cut = (go_winograd_cut){ param[0] == 2 || param[0] == 5 ? param[0] : 4,
-                                (int)go_within(param[1], 1,
-                                               go_product_most_vectors(&as_run, setup->isa)),
-                                param[2], param[3], w->paired ? param[4] : 0 };
-    w->shape = go_winograd_shape_of(&w->product, w->cut, setup->isa);
+                                (int)go_within(param[1], 1, go_micro_vectors(w->micro)),
+                                param[2],
+                                param[3],
+                                param[4],
+                                number };
+    w->shape = go_winograd_shape_of(&w->product, w->cut);
     const go_winograd_shape *s = &w->shape;
     w->cut.n_blocks = (int)go_within(w->cut.n_blocks, 1, s->tiles);
-    w->cut.chunk_panels = (int)go_within(w->cut.chunk_panels, 1, s->panels.count);
-    w->chunks = go_ceil_div(s->panels.count, w->cut.chunk_panels);
+    w->cut.chunk_panels = (int)go_within(w->cut.chunk_panels, 1, s->gemm.panels.count);
+    w->chunks = go_ceil_div(s->gemm.panels.count, w->cut.chunk_panels);
     w->threads = setup->threads;
-    const int64_t point_floats = weights_at(w, s->panels.count, 0);
     /* Or the points would fight over one set of a cache while they are made. */
-    w->point_floats = (go_ceil_div(point_floats, GO_MAX_LANES) | 1) * GO_MAX_LANES;
+    w->point_bytes = (go_ceil_div(s->gemm.b_bytes, GO_CACHE_LINE_BYTES) | 1) * GO_CACHE_LINE_BYTES;
 
     w->transforms = w->cut.size == 2   ? GO_ISA_PICK(setup->isa, go_transforms_2)
                     : w->cut.size == 4 ? GO_ISA_PICK(setup->isa, go_transforms_4)
                                        : GO_ISA_PICK(setup->isa, go_transforms_5);
-    w->run_strip = GO_ISA_PICK(setup->isa, go_strip_run);
     w->pack = GO_ISA_PICK(setup->isa, go_panel_pack);
-    w->finish = go_finish_new(setup, stage, w->product.column_axes);
+    w->epilogue = go_epilogue_new(setup, stage, w->product.column_axes);
     w->zeros = GO_NEW(setup->arena, float, w->product.channels);
     go_cpu_use_plain(setup, &stage->operand[0]);
-    const go_cpu_packing packing = {
-        .pack = pack_weights,
-        .param = { w->cut.size, setup->lanes, s->panels.count, w->paired != NULL },
-        .size_bytes = (size_t)(s->points * w->point_floats) * sizeof(float),
-        .context = w
-    };
+    const go_cpu_packing packing = { .pack = pack_weights,
+                                     .param = { w->cut.size, setup->lanes, s->gemm.panels.count,
+                                                number },
+                                     .size_bytes = (size_t)(s->points * w->point_bytes),
+                                     .context = w };
     w->weights = go_cpu_load_packed(setup->loader, &stage->operand[1], &packing);
     choose_fetches(setup, w);
 
@@ -183,16 +187,13 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     w->passes = GO_ISA_PICK(setup->isa, go_guard_passes);
     w->memo_at = go_scratch_take(&used, 1, sizeof(memo));
     w->passed_at = go_scratch_take(&used, s->block_tiles, sizeof(bool));
-    w->table_at = go_scratch_take(&used, s->block_tiles, sizeof(float *));
+    w->table_at = go_scratch_take(&used, s->block_tiles, sizeof(void *));
     w->inputs_at = go_scratch_take(&used, s->input_floats, sizeof(float));
     w->products_at = go_scratch_take(&used, w->cut.chunk_panels * s->product_floats, sizeof(float));
-    w->results_at = go_scratch_take(&used, w->finish.program ? s->result_floats : 0, sizeof(float));
-    if (w->paired) {
-        w->sums_at = go_scratch_take(
-            &used, go_round_up(s->block_tiles, s->tile_rows) * width_of(w, 0), sizeof(float));
-        w->whole_rows_at =
-            go_scratch_take(&used, go_paired_staging_floats(&s->pairing), sizeof(float));
-    }
+    w->results_at =
+        go_scratch_take(&used, w->epilogue.program ? s->result_floats : 0, sizeof(float));
+    w->sums_at = go_scratch_take(&used, go_gemm_sums_bytes(&s->gemm, s->block_tiles), 1);
+    w->pack_a_scratch_at = go_scratch_take(&used, s->gemm.pack_a_scratch_bytes, 1);
     if (setup->thread_bytes < used)
         setup->thread_bytes = used;
     return w;
@@ -213,34 +214,34 @@ static corner corner_of(const winograd *w, int64_t tile)
 static void move_on(const winograd *w, corner *at)
 {
     at->x += w->cut.size;
-    if (at->x < w->product.sweep[1].out)
+    if (at->x < w->product.axis[1].out)
         return;
     *at = (corner){ at->image, at->y + w->cut.size, 0 };
-    if (at->y >= w->product.sweep[0].out)
+    if (at->y >= w->product.axis[0].out)
         *at = (corner){ at->image + 1, 0, 0 };
 }
 
 static int64_t row_of(const winograd *w, corner at)
 {
-    return (at.image * w->product.sweep[0].out + at.y) * w->product.sweep[1].out + at.x;
+    return (at.image * w->product.axis[0].out + at.y) * w->product.axis[1].out + at.x;
 }
 
 static int64_t first_tile(const winograd *w, int64_t block)
 {
-    return go_block_start(w->shape.tiles, w->shape.tile_rows, w->cut.n_blocks,
+    return go_block_start(w->shape.tiles, w->shape.mr, w->cut.n_blocks,
                           go_min(block, w->cut.n_blocks));
 }
 
 /* For the tile whose first output is `at`. */
-static go_tile_axis axis_of(const winograd *w, const go_sweep *sweep, int64_t at)
+static go_tile_axis axis_of(const winograd *w, const go_conv_axis *axis, int64_t at)
 {
-    const int64_t start = at - sweep->pad;
-    return (go_tile_axis){ .outputs = go_min(w->cut.size, sweep->out - at),
+    const int64_t start = at - axis->pad;
+    return (go_tile_axis){ .outputs = go_min(w->cut.size, axis->out - at),
                            .stride = 1,
                            .kernel = 3,
-                           .step = sweep->step,
+                           .step = axis->step,
                            .first = go_max(-start, 0),
-                           .end = go_min(sweep->in - start, w->cut.size + 2) };
+                           .end = go_min(axis->in - start, w->cut.size + 2) };
 }
 
 /* Notes whether the guard passes each tile, and returns how many it does. */
@@ -252,9 +253,9 @@ static int64_t transform_inputs(const winograd *w, int64_t tile, int64_t n_tiles
     if (!w->guard->trusted)
         return 0;
     const go_product *p = &w->product;
-    const go_sweep *down = &p->sweep[0], *across = &p->sweep[1];
+    const go_conv_axis *down = &p->axis[0], *across = &p->axis[1];
     const float *in = go_cpu_floats(worker, &w->stage->operand[0]);
-    const float *const *table = go_scratch_at(worker, w->table_at);
+    const void *const *table = go_scratch_at(worker, w->table_at);
     int64_t n_passed = 0;
     corner at = corner_of(w, tile);
     for (int64_t i = 0; i < n_tiles; i++, move_on(w, &at)) {
@@ -286,17 +287,17 @@ static int64_t row_after(const winograd *w, int64_t tile)
 
 /* While a block multiplies, the lines of the result that it starts are fetched, and the lines of
  * the input that the next block starts. */
-static void aim(const winograd *w, int64_t block, const go_finish_places *places,
+static void aim(const winograd *w, int64_t block, const go_epilogue_places *places,
                 const go_cpu_worker *worker)
 {
     go_ahead *ahead = &((memo *)go_scratch_at(worker, w->memo_at))->ahead;
-    *ahead = (go_ahead){ .strips_left = w->shape.points * w->shape.panels.count *
-                                        (w->paired ? w->shape.pairing.spells : 1) };
+    *ahead = (go_ahead){ .passes_left =
+                             w->shape.points * w->shape.gemm.panels.count * w->shape.gemm.passes };
     const int64_t row = row_after(w, first_tile(w, block)),
                   next = row_after(w, first_tile(w, block + 1));
     const int64_t end = row_after(w, first_tile(w, block + 2));
     if (w->fetches_results)
-        go_finish_aim(places, row, next - row, ahead);
+        go_epilogue_aim(places, row, next - row, ahead);
     if (w->fetches_in && end > next) {
         int64_t first, last;
         go_product_reach(&w->product, next, end - next, &first, &last);
@@ -307,25 +308,25 @@ static void aim(const winograd *w, int64_t block, const go_finish_places *places
 
 static go_span weights_span(const winograd *w, int64_t panel, int64_t point)
 {
-    /* The factors for packing come before a point's first panel. */
-    const int64_t first = panel ? weights_at(w, panel, point) : point * w->point_floats;
-    return go_span_of(w->weights, first, weights_at(w, panel + 1, point) - first);
+    /* A point's preface comes before its first panel. */
+    const int64_t first = panel ? weights_at(w, panel, point) : point * w->point_bytes;
+    return go_span_of_bytes(w->weights, first, weights_at(w, panel + 1, point) - first);
 }
 
 /* One point of a block, for panels `first` up to `end`. */
-static void multiply(const winograd *w, go_strip *strip, int64_t point, int64_t first, int64_t end,
-                     const go_cpu_worker *worker)
+static void multiply(const winograd *w, go_micro_call *call, int64_t point, int64_t first,
+                     int64_t end, const go_cpu_worker *worker)
 {
     const go_winograd_shape *s = &w->shape;
     memo *m = go_scratch_at(worker, w->memo_at);
     float *products = go_scratch_at(worker, w->products_at),
           *inputs = go_scratch_at(worker, w->inputs_at);
-    const go_paired_block block = { &s->pairing, inputs + point * s->input_stride, strip->n_rows };
-    const bool last = point + 1 == s->points, packs = w->paired && !m->inputs_packed;
-    strip->shift = point * s->input_stride;
+    const bool last = point + 1 == s->points, packs = w->micro->pack_a && !m->inputs_packed;
+    call->shift = point * s->input_stride;
+    call->packed_a = inputs + point * s->input_stride;
     if (packs)
-        w->paired->rows(&block, strip, w->weights + point * w->point_floats, NULL,
-                        go_scratch_at(worker, w->whole_rows_at));
+        w->micro->pack_a(call, w->weights + point * w->point_bytes,
+                         go_scratch_at(worker, w->pack_a_scratch_at));
     if (!w->inputs_stay)
         m->ahead.span[GO_AHEAD_A] =
             go_span_of(inputs, last ? 0 : (point + 1 + packs) * s->input_stride, s->input_stride);
@@ -333,50 +334,49 @@ static void multiply(const winograd *w, go_strip *strip, int64_t point, int64_t 
         if (!m->weights_near)
             m->ahead.span[GO_AHEAD_B] = panel + 1 < end ? weights_span(w, panel + 1, point)
                                         : !last         ? weights_span(w, first, point + 1)
-                                                        : weights_span(w, end % s->panels.count, 0);
+                                                : weights_span(w, end % s->gemm.panels.count, 0);
         const int64_t width = width_of(w, panel);
-        strip->n_columns = width;
-        strip->b = w->weights + weights_at(w, panel, point);
-        strip->c = (go_rows){ products + (panel - first) * s->product_floats + point * width,
-                              s->points * width };
-        if (w->paired)
-            w->run_paired(&block, strip, go_scratch_at(worker, w->sums_at), &m->ahead);
-        else
-            w->run_strip(strip, &m->ahead);
+        call->column = go_panel_start(&s->gemm.panels, panel);
+        call->n_columns = width;
+        call->b = w->weights + weights_at(w, panel, point);
+        call->c = (go_rows){ products + (panel - first) * s->product_floats + point * width,
+                             s->points * width };
+        w->micro->run(call, &m->ahead);
     }
 }
 
 static go_pixels pixels_of(const winograd *w, go_rows rows, int64_t row, int64_t column)
 {
-    return (go_pixels){ go_rows_from(rows, row, column).at, rows.stride * w->product.sweep[1].out,
+    return (go_pixels){ go_rows_from(rows, row, column).at, rows.stride * w->product.axis[1].out,
                         rows.stride };
 }
 
 /* Tiles that lie side by side. */
-static void transform_outputs(const winograd *w, const go_finish_places *places, corner at,
+static void transform_outputs(const winograd *w, const go_epilogue_places *places, corner at,
                               int64_t n_tiles, int64_t panel, float *products,
                               const go_cpu_worker *worker)
 {
     const int64_t size = w->cut.size, width = width_of(w, panel), row = row_of(w, at);
-    const int64_t column = go_panel_start(&w->shape.panels, panel);
-    const int64_t pixels = go_min(n_tiles * size, w->product.sweep[1].out - at.x);
+    const int64_t column = go_panel_start(&w->shape.gemm.panels, panel);
+    const int64_t pixels = go_min(n_tiles * size, w->product.axis[1].out - at.x);
     const go_pixels results = { go_scratch_at(worker, w->results_at), pixels * width, width };
-    go_tile_output to = { .height = go_min(size, w->product.sweep[0].out - at.y),
+    go_tile_output to = { .height = go_min(size, w->product.axis[0].out - at.y),
                           .n_columns = columns_of(w, panel),
                           .bias = go_rows_from(places->bias, 0, column).at,
-                          .low = w->finish.head.low,
-                          .high = w->finish.head.high };
+                          .low = w->epilogue.registers.low,
+                          .high = w->epilogue.registers.high };
     for (int64_t x = 0; x < pixels; x += size, products += w->shape.points * width) {
         to.width = go_min(size, pixels - x);
         to.residual = pixels_of(w, places->residual, row + x, column);
-        to.out = w->finish.program ? (go_pixels){ results.at + x * width, results.y_stride, width }
-                                   : pixels_of(w, places->out, row + x, column);
+        to.out = w->epilogue.program
+                     ? (go_pixels){ results.at + x * width, results.y_stride, width }
+                     : pixels_of(w, places->out, row + x, column);
         w->transforms->output((go_rows){ products, width }, &to);
     }
-    for (int64_t y = 0; w->finish.program && y < to.height; y++) {
-        const go_cpu_tile tile = { row + y * w->product.sweep[1].out, pixels, column, to.n_columns,
+    for (int64_t y = 0; w->epilogue.program && y < to.height; y++) {
+        const go_cpu_tile tile = { row + y * w->product.axis[1].out,  pixels, column, to.n_columns,
                                    results.at + y * results.y_stride, width };
-        go_cpu_program_run(w->finish.program, &tile, worker);
+        go_cpu_program_run(w->epilogue.program, &tile, worker);
     }
 }
 
@@ -385,12 +385,12 @@ static void begin(const void *argument, int64_t index, const go_cpu_worker *work
     (void)index;
     const winograd *w = argument;
     *(memo *)go_scratch_at(worker, w->memo_at) = (memo){ .block = -1 };
-    const float **table = go_scratch_at(worker, w->table_at),
-                *inputs = go_scratch_at(worker, w->inputs_at);
-    if (w->paired)
+    const void **table = go_scratch_at(worker, w->table_at);
+    const float *inputs = go_scratch_at(worker, w->inputs_at);
+    if (w->micro->pack_a)
         inputs += w->shape.input_stride;
     for (int64_t i = 0; i < w->shape.block_tiles; i++)
-        table[i] = inputs + i * go_round_up(w->product.channels, w->shape.panels.lanes);
+        table[i] = inputs + i * go_round_up(w->product.channels, w->shape.gemm.panels.lanes);
 }
 
 /* The tiles that the guard did not pass, by lines of the result. */
@@ -398,8 +398,8 @@ static void fall_back(const winograd *w, int64_t tile, int64_t n_tiles, int64_t 
                       const go_cpu_worker *worker)
 {
     const bool *passed = go_scratch_at(worker, w->passed_at);
-    const int64_t size = w->cut.size, height = w->product.sweep[0].out,
-                  width = w->product.sweep[1].out;
+    const int64_t size = w->cut.size, height = w->product.axis[0].out,
+                  width = w->product.axis[1].out;
     go_fallback fallback = go_fallback_start(w->direct, chunk, w->chunks, worker);
     for (int64_t done = 0, count; done < n_tiles; done += count) {
         const corner at = corner_of(w, tile + done);
@@ -418,7 +418,7 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
     const go_winograd_shape *s = &w->shape;
     const int64_t block = index / w->chunks, chunk = index % w->chunks;
     const int64_t tile = first_tile(w, block), n_tiles = first_tile(w, block + 1) - tile;
-    const go_finish_places places = go_finish_places_of(&w->finish, worker);
+    const go_epilogue_places places = go_epilogue_places_of(&w->epilogue, worker);
     memo *m = go_scratch_at(worker, w->memo_at);
     if (m->block != block) {
         m->weights_near = w->weights_stay && m->block >= 0;
@@ -432,18 +432,20 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
     if (!m->n_passed)
         return;
 
-    const int64_t first = go_share(s->panels.count, w->chunks, chunk),
-                  end = go_share(s->panels.count, w->chunks, chunk + 1);
+    const int64_t first = go_share(s->gemm.panels.count, w->chunks, chunk),
+                  end = go_share(s->gemm.panels.count, w->chunks, chunk + 1);
     static const int64_t no_offset;
-    go_strip strip = { .n_rows = n_tiles,
-                       .a = go_scratch_at(worker, w->table_at),
-                       .offset = &no_offset,
-                       .taps = 1,
-                       .depth = w->product.channels,
-                       .low = -INFINITY,
-                       .high = INFINITY };
+    go_micro_call call = { .n_rows = n_tiles,
+                           .a = go_scratch_at(worker, w->table_at),
+                           .offset = &no_offset,
+                           .taps = 1,
+                           .depth = w->product.channels,
+                           .low = -INFINITY,
+                           .high = INFINITY,
+                           .gemm = &s->gemm,
+                           .sums = go_scratch_at(worker, w->sums_at) };
     for (int64_t point = 0; point < s->points; point++)
-        multiply(w, &strip, point, first, end, worker);
+        multiply(w, &call, point, first, end, worker);
     m->inputs_packed = true;
     float *products = go_scratch_at(worker, w->products_at);
     const bool *passed = go_scratch_at(worker, w->passed_at);

@@ -12,23 +12,26 @@
 typedef struct go_winograd_cut {
     int size; /* Of a tile's side: 2, 4 or 5. */
     int vectors, n_blocks, chunk_panels;
-    int spell_steps; /* Of a paired product; 0 for a plain one. */
+    int kc; /* For a micro-kernel that takes the whole sum in passes; 0 for another. */
+    int micro_number;
 } go_winograd_cut;
 
 /* What follows from a cut. */
 typedef struct go_winograd_shape {
-    int64_t points, tiles_y, tiles_x, tiles, tile_rows, block_tiles;
-    go_panels panels;
-    go_pairing pairing;
+    int64_t points, tiles_y, tiles_x, tiles, mr, block_tiles;
+    go_gemm gemm;                         /* Of one point. */
     int64_t input_stride;                 /* From one point to the next. */
     int64_t input_floats, product_floats; /* Of a block; of a block and one panel. */
     int64_t result_floats;                /* Of a block and one panel, as a program takes them. */
 } go_winograd_shape;
 
-bool go_winograd_fits(const go_stage *stage, go_product *product);
-/* Changes the product to a paired one, if a point's sum is long enough. */
-bool go_winograd_pair(go_product *product, int lanes);
-go_winograd_shape go_winograd_shape_of(const go_product *product, go_winograd_cut cut, go_isa isa);
+bool go_winograd_fits(const go_stage *stage, go_features features, go_product *product);
+
+/* Micro-kernel `number` of the table, if it can multiply the points; or NULL. */
+const go_micro *go_winograd_micro(const go_product *product, int number);
+
+/* The cut's micro-kernel can. */
+go_winograd_shape go_winograd_shape_of(const go_product *product, go_winograd_cut cut);
 
 const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel);
 void go_winograd_run(const void *prepared, const go_cpu_worker *caller);

@@ -1,13 +1,16 @@
+lib_libinternal_la_SOURCES += \
+	lib/backends/cpu/gemm/micro/table.c lib/backends/cpu/gemm/micro/table.h
+
 cpu_isa_sources += \
+	lib/backends/cpu/gemm/micro/ahead.h \
 	lib/backends/cpu/gemm/micro/guard.h \
 	lib/backends/cpu/gemm/micro/guard_vec.h \
 	lib/backends/cpu/gemm/micro/lanewise.c \
 	lib/backends/cpu/gemm/micro/micro.h \
 	lib/backends/cpu/gemm/micro/nest.h \
-	lib/backends/cpu/gemm/micro/pack.c \
+	lib/backends/cpu/gemm/micro/pack.c lib/backends/cpu/gemm/micro/pack.h \
 	lib/backends/cpu/gemm/micro/paired.c lib/backends/cpu/gemm/micro/paired.h \
 	lib/backends/cpu/gemm/micro/paired_avx2.h \
-	lib/backends/cpu/gemm/micro/paired_layout.h \
 	lib/backends/cpu/gemm/micro/paired_pack.c \
 	lib/backends/cpu/gemm/micro/plain.c \
 	lib/backends/cpu/gemm/micro/survey.c \

@@ -45,32 +45,23 @@ static inline const float *go_guard_credits(const go_guard *guard)
     return guard->size + go_guard_pitch(guard->length);
 }
 
-/* A B as go_panel_pack() makes it. Step k of the sum reads channel k / spread % channels. */
+/* A packed B of one group, whose rows are as go_panel_pack() makes them. Step k of the sum reads
+ * channel k / spread % channels. */
 typedef struct go_surveyed {
-    const go_panels *panels;
-    const float *const *panel;
-    int64_t depth, channels, spread;
+    const go_gemm *gemm;
+    const void *b;
+    int64_t channels, spread;
 } go_surveyed;
 
+static inline int64_t go_survey_scratch_bytes(const go_gemm *gemm, int64_t channels)
+{
+    return gemm->panels.vectors * 2 * GO_MAX_LANES * (int64_t)sizeof(float) +
+           gemm->k * (int64_t)sizeof(int64_t) +
+           channels * (GO_MAX_LANES + 1) * (int64_t)sizeof(float);
+}
+
 /* Writes all go_guard_bytes() of the guard. `length` is a multiple of the channels. */
-typedef void go_surveyor(const go_surveyed *b, int64_t length, go_guard *guard);
+typedef void go_surveyor(const go_surveyed *b, int64_t length, go_guard *guard, void *scratch);
 GO_ISA_DECLARE(go_surveyor, go_guard_survey);
-
-/* Along one axis of a tile, output i reads `kernel` pixels from i * stride on. Pixels lie `step`
- * floats apart. Those from `first` up to `end` are the tile's inputs, and any others are zeros. */
-typedef struct go_tile_axis {
-    int64_t outputs, stride, kernel, step, first, end;
-} go_tile_axis;
-
-typedef struct go_guarded_tile {
-    const float *at; /* Pixel (0, 0), whose channels lie side by side. */
-    int64_t channels;
-    go_tile_axis down, across;
-    float energy; /* The sum of the inputs' squares, each scaled by its channel's size. */
-} go_guarded_tile;
-
-/* Whether Winograd's algorithm may make this tile. The guard is trusted. */
-typedef bool go_tile_judge(const go_guard *guard, const go_guarded_tile *tile);
-GO_ISA_DECLARE(go_tile_judge, go_guard_passes);
 
 #endif

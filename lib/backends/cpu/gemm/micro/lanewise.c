@@ -1,27 +1,36 @@
-/* The micro-kernel for groups so small that several share a vector. */
+/* The micro-kernel for groups so small that several share a vector.
+ *
+ * A group has as many columns as its run of A is deep. B lies a vector of columns after another,
+ * and row k of a tap holds in lane j the weight from input j to output j ^ k. So nothing is
+ * shuffled until the end. */
 #include "backends/cpu/gemm/micro/tile.h"
 
-enum { MOST_ROWS = GO_LANEWISE_ROWS(VEC_REGISTERS), SUMS = GO_LANEWISE_SUMS };
+GO_ISA_DECLARE(go_micro_runner, go_lanewise_run);
+GO_ISA_DECLARE(go_panel_packer, go_lanewise_pack);
+
+/* A tile keeps several sums for each row, and so has few rows. */
+#define MR(registers) ((registers) >= 32 ? 5 : 3)
+enum { MOST_ROWS = MR(VEC_REGISTERS), SUMS = 4 };
 
 #define EACH_SUM(r, v)                                                                             \
     VEC_EACH (r, rows)                                                                             \
         VEC_EACH (v, SUMS)
 
 /* Adds the products with SUMS rows of each tap's B, from row `k` on, to one vector of each row. */
-VEC_INLINE void accumulate(int rows, vec *total, const go_strip *s, int64_t row, int64_t column,
-                           int64_t k)
+VEC_INLINE void accumulate(int rows, vec *total, const go_micro_call *s, int64_t row,
+                           int64_t column, int64_t k)
 {
     vec sum[MOST_ROWS][SUMS];
     EACH_SUM (r, v)
         sum[r][v] = vec_zero();
-    const float *b = s->b + (column * s->taps * s->depth + k * VEC_LANES), *const *table =
-                                                                               s->a + row;
+    const float *b = (const float *)s->b + (column * s->taps * s->depth + k * VEC_LANES);
+    const void *const *table = s->a + row;
     const int64_t *offset = s->offset;
     do {
         vec x[MOST_ROWS];
         const int64_t at = *offset + s->shift + column;
         VEC_EACH (r, rows)
-            x[r] = vec_load(table[r] + at);
+            x[r] = vec_load((const float *)table[r] + at);
         VEC_EACH (v, SUMS) {
             const vec weight = vec_load(b + v * VEC_LANES);
             VEC_EACH (r, rows)
@@ -41,10 +50,11 @@ VEC_INLINE void accumulate(int rows, vec *total, const go_strip *s, int64_t row,
     }
 }
 
-VEC_INLINE void tiles(int rows, const go_strip *given, int64_t row, int64_t end,
+VEC_INLINE void tiles(int rows, const go_micro_call *given, int64_t row, int64_t end,
                       go_fetcher *fetcher)
 {
-    go_strip s = *given; /* Which no store can change. */
+    go_micro_call s = *given; /* Which no store can change. */
+    s.shift += s.column;
     for (; row < end; row += rows) {
         go_fetch_far(given, row, rows);
         go_fetch fetch = go_fetcher_take(fetcher);
@@ -65,12 +75,73 @@ VEC_INLINE void tiles(int rows, const go_strip *given, int64_t row, int64_t end,
     }
 }
 
-void GO_ISA_NAME(go_lanewise_run)(const go_strip *strip, go_ahead *ahead)
+void GO_ISA_NAME(go_lanewise_run)(const go_micro_call *call, go_ahead *ahead)
 {
-    const int64_t whole_rows = strip->n_rows / MOST_ROWS * MOST_ROWS;
-    go_fetcher fetcher = go_fetcher_start(ahead, strip->n_columns / VEC_LANES * MOST_ROWS,
-                                          go_ceil_div(strip->n_rows, MOST_ROWS));
-    tiles(MOST_ROWS, strip, 0, whole_rows, &fetcher);
-    tiles(1, strip, whole_rows, strip->n_rows, &fetcher);
+    const int64_t whole_rows = call->n_rows / MOST_ROWS * MOST_ROWS;
+    go_fetcher fetcher = go_fetcher_start(ahead, call->n_columns / VEC_LANES * MOST_ROWS,
+                                          go_ceil_div(call->n_rows, MOST_ROWS));
+    tiles(MOST_ROWS, call, 0, whole_rows, &fetcher);
+    tiles(1, call, whole_rows, call->n_rows, &fetcher);
     go_fetcher_stop(&fetcher);
 }
+
+/* `group` is the first of its columns in a tap's first row. */
+static void rearrange(float *group, int64_t depth)
+{
+    float plain[VEC_LANES][VEC_LANES];
+    for (int64_t in = 0; in < depth; in++)
+        memcpy(plain[in], group + in * VEC_LANES, (size_t)depth * sizeof(float));
+    for (int64_t k = 0; k < depth; k++)
+        for (int64_t in = 0; in < depth; in++)
+            group[k * VEC_LANES + in] = plain[in][in ^ k];
+}
+
+void GO_ISA_NAME(go_lanewise_pack)(const go_panel_source *source, const void *base, int64_t offset,
+                                   int64_t column, int64_t n_columns, void *panel)
+{
+    for (int64_t j = 0; j < n_columns; j += VEC_LANES) {
+        float *rows = (float *)panel + j * source->k;
+        GO_ISA_NAME(go_panel_pack)(source, base, offset, column + j, VEC_LANES, rows);
+        for (int64_t k = 0; k < source->k; k += source->run)
+            for (int64_t first = 0; first < VEC_LANES; first += source->run)
+                rearrange(rows + k * VEC_LANES + first, source->run);
+    }
+}
+
+#ifdef GO_FOR_C
+static bool fits(const go_micro *micro, const go_gemm_shape *s)
+{
+    return s->groups > 1 && s->groups_adjoin && s->depth == s->columns && s->depth % SUMS == 0 &&
+           micro->lanes % s->depth == 0 && s->groups * s->depth % micro->lanes == 0;
+}
+
+static int choose_kc(const go_cpu_machine *machine, int64_t k, int64_t panel_columns)
+{
+    (void)machine, (void)panel_columns;
+    return (int)go_min(k, INT32_MAX);
+}
+
+static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gemm *gemm,
+                  double rows, double blocks, double users)
+{
+    (void)machine, (void)users;
+    const double vectors = blocks * (double)gemm->panels.vectors,
+                 tiles = ceil(rows / gemm->micro->mr);
+    work->multiply_adds += vectors * rows * (double)gemm->k;
+    work->count[GO_TERM_LANEWISE] +=
+        vectors * (double)gemm->shape.depth * (rows + tiles / 2) * (double)(gemm->shape.taps + 2);
+    work->count[GO_TERM_TILE_SUM] += vectors * rows;
+    work->count[GO_TERM_PASS] += blocks * (double)gemm->panels.count;
+}
+
+// clang-format off
+#define ROW(isa, name, feature, floats, registers) [isa] = {                                       \
+    .needs = (feature), .a = GO_F32, .b = GO_F32, .sums = GO_F32, .lanes = (floats),               \
+    .mr = MR(registers), .nr = ((registers) >= 32 ? 4 : 2) * (floats),                             \
+    .kr = 1, .kr_bytes = sizeof(float), .whole_sum = true, .joins_groups = true,                   \
+    .fits = fits, .kc = choose_kc, .count = count,                                                 \
+    .pack_b = GO_ISA_PICK(isa, go_lanewise_pack), .run = GO_ISA_PICK(isa, go_lanewise_run) },
+// clang-format on
+
+const go_micro go_micro_lanewise[GO_N_ISAS] = { GO_ISAS(ROW) };
+#endif

@@ -1,136 +1,157 @@
-/* The one micro-kernel under every matmul and convolution, and the form that it reads B in. */
+/* The contract between a micro-kernel and the drivers of matmul and convolution. A driver knows a
+ * micro-kernel only as a go_micro, and counts its operands in bytes. table.h lists them. */
 #ifndef GO_CPU_GEMM_MICRO_MICRO_H
 #define GO_CPU_GEMM_MICRO_MICRO_H
 
-#include "backends/cpu/gemm/micro/nest.h"
-#include "backends/cpu/simd/isa.h"
+#include "backends/cpu/cost/price.h"
+#include "backends/cpu/gemm/micro/ahead.h"
+#include "backends/cpu/gemm/micro/pack.h"
 
-#define GO_MAX_PANEL_COLUMNS (4 * GO_MAX_LANES)
+/* What is known of B's values. */
+typedef enum go_b_values {
+    GO_B_ANY,
+    GO_B_NOISE,  /* A sample of it has no pattern, so it will likely pass guard.h's survey. */
+    GO_B_JUDGED, /* Both operands are Winograd's points, whose tiles have been through the guard. */
+} go_b_values;
 
-/* A tile's sums fill the registers: this many vectors across at most, and this many rows down. */
-#define GO_PANEL_VECTORS(registers) ((registers) >= 32 ? 4 : 2)
-#define GO_TILE_ROWS(registers, vectors)                                                           \
-    ((vectors) == GO_PANEL_VECTORS(registers) ? 6 : (registers) >= 32 ? 9 : 8)
+/* What a micro-kernel is asked to multiply, for any number of rows: `groups` products side by side,
+ * of `columns` each. A row of A is `taps` runs of `depth` neighbouring elements. */
+typedef struct go_gemm_shape {
+    go_dtype a, b;
+    int64_t groups, columns, taps, depth;
+    int64_t n_b;        /* The different Bs, of all batches. */
+    bool groups_adjoin; /* Each group's run of A ends where the next group's starts. */
+    go_b_values values;
+} go_gemm_shape;
 
-/* Lanewise tiles, see go_lanewise_run(), keep this many sums for each row, and so have few rows. */
-#define GO_LANEWISE_SUMS 4
-#define GO_LANEWISE_ROWS(registers) ((registers) >= 32 ? 5 : 3)
+typedef struct go_micro go_micro;
 
-/* The micro-kernels. See go_lanewise_run() for the second, and paired.h for the third. */
-typedef enum go_multiplier { GO_PLAIN, GO_LANEWISE, GO_PAIRED } go_multiplier;
-
-/* Where part `index` starts when `total` things are cut into `parts` as evenly as can be. */
-static inline int64_t go_share(int64_t total, int64_t parts, int64_t index)
-{
-    return total / parts * index + go_min(total % parts, index);
-}
-
-/* Worked out as a number, for an address that may lie outside any object on its way. */
-static inline float *go_moved(const float *base, int64_t floats)
-{
-    return (float *)((uintptr_t)base + (uintptr_t)floats * sizeof(float));
-}
-
-/* Memory that will soon be needed. The micro-kernel fetches it into L2 behind its arithmetic. Any
- * address will do, so these are numbers and not pointers. */
-typedef struct go_span {
-    uintptr_t at, end;
-} go_span;
-
-static inline go_span go_span_of(const float *base, int64_t first, int64_t count)
-{
-    return (go_span){ (uintptr_t)go_moved(base, first), (uintptr_t)go_moved(base, first + count) };
-}
-
-/* Earlier spans go first. The urgent ones are wanted by the end of the next strip, and the others
- * by the end of `strips_left` strips. */
-enum {
-    GO_AHEAD_B,
-    GO_AHEAD_A,
-    GO_N_URGENT,
-    GO_AHEAD_RESIDUAL = GO_N_URGENT,
-    GO_AHEAD_OUT,
-    GO_AHEAD_IN,
-    GO_N_SPANS
-};
-
-typedef struct go_ahead {
-    go_span span[GO_N_SPANS];
-    int64_t strips_left;
-} go_ahead;
-
-/* Rows of floats that lie `stride` apart; or none, if `at` is NULL. */
-typedef struct go_rows {
-    float *at;
-    int64_t stride;
-} go_rows;
-
-static inline go_rows go_rows_from(go_rows rows, int64_t row, int64_t column)
-{
-    return (go_rows){ rows.at ? rows.at + row * rows.stride + column : NULL, rows.stride };
-}
+/* A shape as one micro-kernel multiplies it.
+ *
+ * A packed B is a preface, the panels of each group, and whatever else fills `b_bytes`. A panel is
+ * a header, and then the rows of the sum, with each run filled up to a multiple of kr. */
+typedef struct go_gemm {
+    const go_micro *micro;
+    go_gemm_shape shape;
+    go_panels panels;     /* Of one group. */
+    int64_t k, kc;        /* The steps of the sum, and the most in one pass over a block's rows. */
+    int64_t column_bytes; /* Of a packed B, the header included. */
+    /* The micro-kernel's lay_out() may change the rest. */
+    int64_t preface_bytes, b_bytes;
+    int64_t passes; /* In one call. */
+    int64_t pack_a_scratch_bytes, finish_b_scratch_bytes;
+    int64_t own[3];
+} go_gemm;
 
 /* C = clamp(start + A * B + residual), for any number of rows and one panel of columns.
  *
- * A row of A is `taps` runs of `depth` neighbouring floats, both at least 1. Run t of row r begins
- * at a[t * a_step + r] + offset[t] + shift, so a window over an image is never copied out.
- * B is taps * depth rows of whole vectors, just enough for n_columns.
- * Only n_rows by n_columns of `start`, `residual` and `c` are touched. The first two may be absent,
- * and either may be exactly where `c` is. */
-typedef struct go_strip {
+ * Run t of row r begins offset[t] + shift elements past a[t * a_step + r], so a window over an
+ * image is never copied out. `taps` and `depth` are at least 1, and with `b` say which part of the
+ * sum this is. Only n_rows by n_columns of `start`, `residual` and `c` are touched. The first two
+ * may be absent, and either may be exactly where `c` is. All rows of `start` are one. */
+typedef struct go_micro_call {
     int64_t n_rows, n_columns;
-    const float *const *a;
+    const void *const *a;
     const int64_t *offset;
     int64_t a_step, shift, taps, depth;
-    const float *b;
+    const void *b; /* In the panel. */
     go_rows start, residual, c;
     float low, high;
     /* Matrices of C's size that are about to be touched, and are not among the spans ahead. Each
      * tile's part is fetched as the tile starts. */
     go_rows far[2];
-} go_strip;
+    const go_gemm *gemm;
+    int64_t column; /* The panel's first. */
+    void *packed_a; /* For a micro-kernel that has pack_a(). */
+    void *sums;     /* Room for whole tiles of unfinished sums. It may be where `c` is. */
+} go_micro_call;
 
-typedef void go_strip_runner(const go_strip *strip, go_ahead *ahead);
-GO_ISA_DECLARE(go_strip_runner, go_strip_run);
+typedef void go_micro_runner(const go_micro_call *call, go_ahead *ahead);
 
-/* The same for groups of `depth` channels in and out, several to a vector, which n_columns fills.
- * Column j sums over its own group of A's run, which is n_columns long. B lies a vector of columns
- * after another, and row k of a tap holds in lane j the weight from input j to output j ^ k. So
- * nothing is shuffled until the end. */
-GO_ISA_DECLARE(go_strip_runner, go_lanewise_run);
+/* Packs the rows of a call's A, which has the whole sum, to meet the packed B at `b`. */
+typedef void go_micro_a_packer(const go_micro_call *call, const void *b, void *scratch);
 
-/* Where the elements of B lie. Step k of `from` is row to[k] of the packed form, so that B can be
- * read in its own order and multiplied in that of A. */
-typedef struct go_panel_source {
-    go_nest from, to, columns;
-    int64_t depth;
-} go_panel_source;
+typedef void go_micro_b_finisher(const go_gemm *gemm, void *b, void *scratch);
 
-/* Packs `n_columns` columns from `column` on as one panel, with zeros to fill the last vector.
- * `base` need not be aligned. */
-typedef void go_panel_packer(const go_panel_source *source, const void *base, int64_t column,
-                             int64_t n_columns, float *panel);
-GO_ISA_DECLARE(go_panel_packer, go_panel_pack);
+/* One micro-kernel for one instruction set. No function of it fails or allocates. */
+struct go_micro {
+    go_features needs;
+    go_dtype a, b, sums;
+    int lanes;        /* The columns of a vector. Panels are whole vectors wide. */
+    int mr, nr;       /* A tile's rows and columns, at most. */
+    int narrow_mr;    /* The rows of a narrower tile; 0 if such tiles are never worth choosing. */
+    int kr, kr_bytes; /* So many steps of the sum go together, and take this in a column of B. */
+    int header_bytes; /* For each column. It needs `whole_sum`. */
+    /* One call does all of the sum, in passes of its own. Otherwise the driver makes a call for
+     * each pass, and adds up their results as floats. */
+    bool whole_sum;
+    bool joins_groups;     /* They are one product to the driver, with all their columns. */
+    bool changes_rounding; /* By more than the order of a sum. */
 
-/* Rearranges a packed panel of `taps` x `depth` rows, one vector wide, for a lanewise strip. */
-void go_panel_make_lanewise(float *panel, int64_t taps, int64_t depth, int64_t width);
+    /* These plan for any machine, so they are plain C. Only kc() and count() are required. */
+    bool (*fits)(const go_micro *micro, const go_gemm_shape *shape);
+    int (*kc)(const go_cpu_machine *machine, int64_t k, int64_t panel_columns);
+    void (*lay_out)(go_gemm *gemm);
+    int64_t (*packed_a_bytes)(const go_gemm *gemm, int64_t n_rows);
+    /* Adds the terms of `blocks` blocks of `rows`, each packed by `users` threads. */
+    void (*count)(go_cpu_work *work, const go_cpu_machine *machine, const go_gemm *gemm,
+                  double rows, double blocks, double users);
 
-/* Columns cut into panels of whole vectors, whose widths differ by one vector at most. The first is
- * as wide as any, and the wide ones are spread out, so that threads get equal shares. */
-typedef struct go_panels {
-    int64_t columns, lanes, vectors, count;
-} go_panels;
+    /* Only pack_b() and run() are required. */
+    go_panel_packer *pack_b;       /* What follows a panel's header. */
+    go_micro_b_finisher *finish_b; /* All else of a packed B, once it has its panels. */
+    go_micro_a_packer *pack_a;
+    go_micro_runner *run;
+};
 
-static inline go_panels go_panels_of(int64_t columns, int64_t lanes, int64_t most_vectors)
+/* With panels of `vectors` at most. */
+go_gemm go_gemm_of(const go_micro *micro, const go_gemm_shape *shape, int vectors, int64_t kc);
+
+static inline int go_micro_vectors(const go_micro *micro)
 {
-    const int64_t vectors = go_ceil_div(columns, lanes);
-    return (go_panels){ columns, lanes, vectors, go_ceil_div(vectors, most_vectors) };
+    return micro->nr / micro->lanes;
 }
 
-/* For index `count`, the columns rounded up to whole vectors. */
-static inline int64_t go_panel_start(const go_panels *panels, int64_t index)
+/* The rows of a tile that is so many vectors wide. */
+static inline int go_micro_mr(const go_micro *micro, int64_t vectors)
 {
-    return go_ceil_div(panels->vectors * index, panels->count) * panels->lanes;
+    return vectors * micro->lanes < micro->nr && micro->narrow_mr ? micro->narrow_mr : micro->mr;
+}
+
+/* What `taps` runs of `depth` take in a packed column. */
+static inline int64_t go_micro_sum_bytes(const go_micro *micro, int64_t taps, int64_t depth)
+{
+    return taps * go_ceil_div(depth, micro->kr) * micro->kr_bytes;
+}
+
+/* Where a panel starts in a packed B, in bytes. Panel `count` is the end of a group's last. */
+static inline int64_t go_gemm_panel_at(const go_gemm *gemm, int64_t group, int64_t panel)
+{
+    const go_panels *panels = &gemm->panels;
+    return gemm->preface_bytes +
+           (group * panels->vectors * panels->lanes + go_panel_start(panels, panel)) *
+               gemm->column_bytes;
+}
+
+/* The same, past its header. */
+static inline int64_t go_gemm_rows_at(const go_gemm *gemm, int64_t group, int64_t panel)
+{
+    return go_gemm_panel_at(gemm, group, panel) +
+           go_panel_width(&gemm->panels, panel) * gemm->micro->header_bytes;
+}
+
+static inline int64_t go_gemm_packed_a_bytes(const go_gemm *gemm, int64_t n_rows)
+{
+    return gemm->micro->pack_a ? gemm->micro->packed_a_bytes(gemm, n_rows) : 0;
+}
+
+/* The room for a call's `sums`. */
+static inline int64_t go_gemm_sums_bytes(const go_gemm *gemm, int64_t n_rows)
+{
+    const go_micro *micro = gemm->micro;
+    const int64_t rows =
+        go_round_up(n_rows, go_micro_mr(micro, go_panel_width(&gemm->panels, 0) / micro->lanes));
+    return rows * go_panel_width(&gemm->panels, 0) * (int64_t)go_dtype_bytes(micro->sums);
 }
 
 #endif

@@ -1,5 +1,6 @@
 /* Packing B into panels. Weights may lie unaligned in a file, so every read is a memcpy(). */
-#include "backends/cpu/gemm/micro/micro.h"
+#include "backends/cpu/gemm/micro/pack.h"
+
 #include "backends/cpu/simd/vec.h"
 
 enum { STEPS = 64 }; /* Of k at a time. */
@@ -89,11 +90,11 @@ static void pack_one_by_one(const part *p)
     }
 }
 
-void GO_ISA_NAME(go_panel_pack)(const go_panel_source *source, const void *base, int64_t column,
-                                int64_t n_columns, float *panel)
+void GO_ISA_NAME(go_panel_pack)(const go_panel_source *source, const void *base, int64_t offset,
+                                int64_t column, int64_t n_columns, void *panel)
 {
     part p;
-    p.base = base;
+    p.base = (const char *)base + offset * (int64_t)sizeof(float);
     p.n_columns = n_columns;
     p.width = go_round_up(n_columns, VEC_LANES);
     p.panel = panel;
@@ -102,8 +103,8 @@ void GO_ISA_NAME(go_panel_pack)(const go_panel_source *source, const void *base,
     const int64_t column_run = go_nest_run(&source->columns), run = go_nest_run(&source->from);
     const bool along_columns = column % column_run + n_columns <= column_run && n_columns > 1;
     const bool transposing = !along_columns && 2 * run >= VEC_LANES;
-    for (int64_t k = 0; k < source->depth; k += p.n_steps) {
-        p.n_steps = go_min(STEPS, transposing ? run - k % run : source->depth - k);
+    for (int64_t k = 0; k < source->k; k += p.n_steps) {
+        p.n_steps = go_min(STEPS, transposing ? run - k % run : source->k - k);
         go_nest_list(&source->from, k, p.n_steps, p.from);
         go_nest_list(&source->to, k, p.n_steps, p.to);
         if (along_columns)

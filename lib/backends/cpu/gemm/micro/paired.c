@@ -1,18 +1,18 @@
-#include "backends/cpu/gemm/micro/paired_layout.h"
+#include "backends/cpu/gemm/micro/paired.h"
 
 enum { MOST_VECTORS = GO_PAIRED_VECTORS(VEC_REGISTERS), FETCHES = GO_PAIRED_FETCHES(VEC_LANES) };
 
 typedef vec tile_sums[ROWS][MOST_VECTORS];
 
-/* One spell of a strip. */
-typedef struct spell {
-    const go_strip *strip;
+/* One pass of a call. */
+typedef struct pass {
+    const go_micro_call *call;
     const tile_notes *notes;
     const float *a, *b;
     float *sums;
     int64_t rounds, tail;
     bool first;
-} spell;
+} pass;
 
 #define EACH_SUM(r, v)                                                                             \
     VEC_EACH (r, ROWS)                                                                             \
@@ -74,12 +74,12 @@ VEC_INLINE void plain_steps(int vectors, tile_sums sum, const float *a, const fl
 }
 
 /* A plain tile's rows may be near overflow, so their scales go in after the columns'. */
-VEC_INLINE void finish(int vectors, tile_sums sum, const go_strip *s, int64_t row,
+VEC_INLINE void finish(int vectors, tile_sums sum, const go_micro_call *s, int64_t row,
                        const tile_notes *notes)
 {
     const int64_t width = (int64_t)vectors * VEC_LANES,
                   last_lanes = s->n_columns - width + VEC_LANES;
-    const float *scales = s->b + COLUMN_SCALES * width;
+    const float *scales = (const float *)s->b + COLUMN_SCALES * width;
     const bool paired = is_paired(notes);
     if (__builtin_expect(paired, 1))
         EACH_SUM (r, v)
@@ -103,19 +103,20 @@ VEC_INLINE void finish(int vectors, tile_sums sum, const go_strip *s, int64_t ro
             go_store_tile(1, vectors, sum[r], MOST_VECTORS, s, row + r, last_lanes);
 }
 
-VEC_INLINE void run_spell(int vectors, bool last, const spell *given, go_ahead *ahead)
+VEC_INLINE void run_pass(int vectors, bool last, const pass *given, go_ahead *ahead)
 {
-    const spell s = *given;
-    const go_strip strip = *s.strip; /* Which no store can change. */
-    const int64_t n_rows = s.strip->n_rows, width = (int64_t)vectors * VEC_LANES;
+    const pass s = *given;
+    const go_micro_call call = *s.call; /* Which no store can change. */
+    const int64_t n_rows = s.call->n_rows, width = (int64_t)vectors * VEC_LANES;
     const int64_t turns = s.rounds * VEC_LANES * FETCHES;
-    const float *from = s.first ? s.strip->b + COLUMN_TERMS * width : s.sums, *a = s.a;
+    const float *from = s.first ? (const float *)s.call->b + COLUMN_TERMS * width : s.sums,
+                *a = s.a;
     const int64_t from_stride = s.first ? 0 : width;
     const tile_notes *notes = s.notes;
     go_fetcher fetcher = go_fetcher_start(ahead, turns, tiles_of(n_rows));
     for (int64_t row = 0; row < n_rows; row += ROWS, notes++, from += ROWS * from_stride) {
-        if (last && (strip.far[0].at || strip.far[1].at))
-            go_fetch_far(s.strip, row, go_min(ROWS, n_rows - row));
+        if (last && (call.far[0].at || call.far[1].at))
+            go_fetch_far(s.call, row, go_min(ROWS, n_rows - row));
         const float *end = a + s.rounds * ROUND_FLOATS;
         tile_sums sum = { 0 };
         const bool paired = is_paired(notes);
@@ -134,7 +135,7 @@ VEC_INLINE void run_spell(int vectors, bool last, const spell *given, go_ahead *
             plain_steps(vectors, sum, a, s.b + s.rounds * ROUND_STEPS * width, s.tail);
             a += ROUND_FLOATS;
         }
-        /* Each spell is summed from zero, which rounds less than going on from the last. */
+        /* Each pass is summed from zero, which rounds less than going on from the last. */
         if (paired || !s.first)
             EACH_SUM (r, v)
                 sum[r][v] += vec_load(from + r * from_stride + v * VEC_LANES);
@@ -143,7 +144,7 @@ VEC_INLINE void run_spell(int vectors, bool last, const spell *given, go_ahead *
                 vec_store(s.sums + (row + r) * width + v * VEC_LANES, sum[r][v]);
             continue;
         }
-        finish(vectors, sum, &strip, row, notes);
+        finish(vectors, sum, &call, row, notes);
     }
     go_fetcher_stop(&fetcher);
 }
@@ -154,46 +155,144 @@ VEC_INLINE void run_spell(int vectors, bool last, const spell *given, go_ahead *
 #define WIDTHS(X) X(1) X(2) X(3) X(4) X(5)
 #endif
 
-#define DEFINE_SPELLS(vectors)                                                                     \
-    static void early_##vectors(const spell *s, go_ahead *ahead)                                   \
+#define DEFINE_PASSES(vectors)                                                                     \
+    static void early_##vectors(const pass *s, go_ahead *ahead)                                    \
     {                                                                                              \
-        run_spell(vectors, false, s, ahead);                                                       \
+        run_pass(vectors, false, s, ahead);                                                        \
     }                                                                                              \
-    static void last_##vectors(const spell *s, go_ahead *ahead)                                    \
+    static void last_##vectors(const pass *s, go_ahead *ahead)                                     \
     {                                                                                              \
-        run_spell(vectors, true, s, ahead);                                                        \
+        run_pass(vectors, true, s, ahead);                                                         \
     }
-WIDTHS(DEFINE_SPELLS)
+WIDTHS(DEFINE_PASSES)
 
-#define LIST_SPELLS(vectors) { early_##vectors, last_##vectors },
-static void (*const spells[][2])(const spell *, go_ahead *) = { WIDTHS(LIST_SPELLS) };
+#define LIST_PASSES(vectors) { early_##vectors, last_##vectors },
+static void (*const passes[][2])(const pass *, go_ahead *) = { WIDTHS(LIST_PASSES) };
 
-void GO_ISA_NAME(go_paired_run)(const go_paired_block *block, const go_strip *strip, float *sums,
-                                go_ahead *ahead)
+void GO_ISA_NAME(go_paired_run)(const go_micro_call *call, go_ahead *ahead)
 {
-    const go_pairing *pairing = block->pairing;
-    const int64_t vectors = (strip->n_columns + VEC_LANES - 1) / VEC_LANES,
+    const go_gemm *gemm = call->gemm;
+    const int64_t vectors = (call->n_columns + VEC_LANES - 1) / VEC_LANES,
                   width = vectors * VEC_LANES;
-    spell s = { strip, (const tile_notes *)block->at, spells_of(block),
-                strip->b + GO_PAIRED_EXTRA_ROWS * width };
-    s.sums = sums;
+    pass s = { call, call->packed_a, passes_of(call), (const float *)call->b + HEADER_ROWS * width,
+               call->sums };
     const go_span next = ahead->span[GO_AHEAD_B];
-    for (int64_t i = 0; i < pairing->spells; i++) {
-        const bool last = i + 1 == pairing->spells;
+    for (int64_t i = 0; i < gemm->passes; i++) {
+        const bool last = i + 1 == gemm->passes;
         s.first = i == 0;
-        s.rounds = rounds_in(pairing, i);
-        s.tail = tail_in(pairing, i);
+        s.rounds = rounds_in(gemm, i);
+        s.tail = tail_in(gemm, i);
         const float *after = s.b + s.rounds * ROUND_STEPS * width;
         const int64_t coming = last ? 0 : i + 1;
-        const int64_t steps = rounds_in(pairing, coming) * ROUND_STEPS + tail_in(pairing, coming);
-        const uintptr_t bytes =
-            (uintptr_t)((steps + GO_PAIRED_EXTRA_ROWS) * MOST_VECTORS) * sizeof(vec);
+        const int64_t steps = rounds_in(gemm, coming) * ROUND_STEPS + tail_in(gemm, coming);
+        const uintptr_t bytes = (uintptr_t)((steps + HEADER_ROWS) * MOST_VECTORS) * sizeof(vec);
         ahead->span[GO_AHEAD_B] = !last ? go_span_of(after, 0, steps * width)
                                   : next.end > next.at + bytes
                                       ? (go_span){ next.at, next.at + bytes }
                                       : next;
-        spells[vectors - 1][last](&s, ahead);
-        s.a += tiles_of(block->n_rows) * s.rounds * ROUND_FLOATS;
+        passes[vectors - 1][last](&s, ahead);
+        s.a += tiles_of(call->n_rows) * s.rounds * ROUND_FLOATS;
         s.b = after;
     }
 }
+
+#ifdef GO_FOR_C
+enum {
+    MOST_K = 1 << 15, /* Each thread keeps a packed block of whole rows. */
+    ROW_VECTORS = 8,  /* Finding a row's scale takes as long as packing this many. */
+};
+
+static int64_t round_steps(const go_micro *micro)
+{
+    return 3 * (int64_t)micro->lanes;
+}
+
+static bool fits(const go_micro *micro, const go_gemm_shape *s)
+{
+    const int64_t k = s->taps * s->depth;
+    return s->values != GO_B_ANY && s->groups == 1 && s->n_b == 1 && k >= round_steps(micro) &&
+           k <= MOST_K;
+}
+
+/* Tiles have so few rows that a pass's part of B must stay in L1. */
+static int choose_kc(const go_cpu_machine *machine, int64_t k, int64_t panel_columns)
+{
+    (void)k;
+    const double fitting =
+        0.6 * machine->cache_bytes[GO_L1] / ((double)panel_columns * sizeof(float));
+    return (int)fmin(fmax(fitting, 32), 1024);
+}
+
+static void lay_out(go_gemm *gemm)
+{
+    const int64_t steps = round_steps(gemm->micro), rounds = gemm->k / steps;
+    gemm->passes = go_max(go_ceil_div(rounds, go_max(gemm->kc / steps, 1)), 1);
+    gemm->own[ROUNDS] = rounds;
+    gemm->own[LEAST_ROUNDS] = rounds / gemm->passes;
+    gemm->own[LONG_PASSES] = rounds % gemm->passes;
+
+    gemm->preface_bytes = go_round_up(gemm->k, GO_MAX_LANES) * (int64_t)sizeof(float);
+    gemm->b_bytes += gemm->preface_bytes;
+    if (gemm->shape.values != GO_B_JUDGED)
+        gemm->b_bytes = guard_at(gemm) + (int64_t)go_guard_bytes(gemm->k);
+    gemm->finish_b_scratch_bytes = go_survey_scratch_bytes(gemm, gemm->k);
+    /* Two tiles' rows, where they must be made whole first. */
+    gemm->pack_a_scratch_bytes =
+        2 * (gemm->preface_bytes + (int64_t)sizeof(float[GO_MAX_LANES])) * gemm->micro->mr;
+}
+
+static int64_t packed_a_bytes(const go_gemm *gemm, int64_t n_rows)
+{
+    const int64_t rows = go_round_up(n_rows, gemm->micro->mr);
+    return (go_round_up(2 * rows, GO_MAX_LANES) +
+            rows * go_round_up(gemm->k, round_steps(gemm->micro))) *
+           (int64_t)sizeof(float);
+}
+
+static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gemm *gemm,
+                  double rows, double blocks, double users)
+{
+    const go_panels *panels = &gemm->panels;
+    const double mr = gemm->micro->mr, vectors = (double)panels->vectors;
+    const double all_rows = blocks * ceil(rows / mr) * mr, sums = all_rows * vectors;
+    const double paired = (double)(gemm->own[ROUNDS] * round_steps(gemm->micro));
+    /* A step is bound by its loads, so a narrow panel saves less than its share. */
+    const double widest = go_micro_vectors(gemm->micro);
+    const double loaded =
+        all_rows * paired * (vectors + mr * (double)panels->count) * widest / (widest + mr);
+    work->count[GO_TERM_PAIRED] += loaded;
+    work->count[GO_TERM_FMA] += sums * ((double)gemm->k - paired);
+    work->multiply_adds += loaded + sums * ((double)gemm->k - paired);
+    /* Few tiles cannot fetch the next pass in time. */
+    const double least_tiles = 3 * widest * machine->lanes * sizeof(float) / GO_CACHE_LINE_BYTES /
+                               GO_PAIRED_FETCHES(machine->lanes);
+    work->count[GO_TERM_STARVED] +=
+        fmax(blocks * least_tiles * mr - all_rows, 0) * vectors * paired;
+    work->count[GO_TERM_REFILL] +=
+        blocks * vectors * (double)(machine->lanes * gemm->k) * sizeof(float) / GO_CACHE_LINE_BYTES;
+    work->count[GO_TERM_TILE_SUM] += sums * (double)(gemm->passes + 1);
+    work->count[GO_TERM_PASS] += blocks * (double)(panels->count * gemm->passes);
+    work->count[GO_TERM_PAIRED_PACK] +=
+        users * all_rows * (double)(go_ceil_div(gemm->k, machine->lanes) + ROW_VECTORS);
+    if (gemm->shape.taps > 1 || gemm->shape.depth % machine->lanes) {
+        const double runs = blocks * users * rows * (double)gemm->shape.taps;
+        work->count[GO_TERM_COPY_RUN] += runs / 2;
+        work->count[GO_TERM_COPY] += runs * (double)go_ceil_div(gemm->shape.depth, machine->lanes);
+    }
+}
+
+// clang-format off
+#define ROW(isa, name, feature, floats, registers) [isa] = {                                       \
+    .needs = (feature), .a = GO_F32, .b = GO_F32, .sums = GO_F32, .lanes = (floats),               \
+    .mr = GO_PAIRED_ROWS(registers), .nr = GO_PAIRED_VECTORS(registers) * (floats),                \
+    .narrow_mr = GO_PAIRED_ROWS(registers),                                                        \
+    .kr = 1, .kr_bytes = sizeof(float), .header_bytes = sizeof(float[HEADER_ROWS]),                \
+    .whole_sum = true, .changes_rounding = true,                                                   \
+    .fits = fits, .kc = choose_kc, .lay_out = lay_out, .packed_a_bytes = packed_a_bytes,           \
+    .count = count,                                                                                \
+    .pack_b = GO_ISA_PICK(isa, go_panel_pack), .finish_b = GO_ISA_PICK(isa, go_paired_finish_b),   \
+    .pack_a = GO_ISA_PICK(isa, go_paired_pack_a), .run = GO_ISA_PICK(isa, go_paired_run) },
+// clang-format on
+
+const go_micro go_micro_paired[GO_N_ISAS] = { GO_ISAS(ROW) };
+#endif

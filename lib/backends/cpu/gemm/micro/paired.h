@@ -15,6 +15,7 @@
 #define GO_CPU_GEMM_MICRO_PAIRED_H
 
 #include "backends/cpu/gemm/micro/guard.h"
+#include "backends/cpu/gemm/micro/tile.h"
 
 /* A tile's sums, two values of A for each row, and two factors fill the registers. */
 #define GO_PAIRED_ROWS(registers) ((registers) >= 32 ? 4 : 2)
@@ -23,81 +24,68 @@
 /* The lines that a tile fetches ahead for each pair. */
 #define GO_PAIRED_FETCHES(lanes) ((lanes) >= 16 ? 2 : 1)
 
+GO_ISA_DECLARE(go_micro_b_finisher, go_paired_finish_b);
+GO_ISA_DECLARE(go_micro_a_packer, go_paired_pack_a);
+
+/* Each pass fetches the next, and the last the start of span GO_AHEAD_B. */
+GO_ISA_DECLARE(go_micro_runner, go_paired_run);
+
 /* The sum goes in "rounds" of three vectors' worth of steps, and then a tail of plain steps. Rounds
- * are taken in `spells`, during each of which a panel's part stays in L1. */
-typedef struct go_pairing {
-    int64_t depth, round_steps, rounds, spells;
-    int64_t least_rounds, long_spells; /* The first so many spells have one round more. */
-    int64_t tile_rows;
-} go_pairing;
+ * are taken in passes, during each of which a panel's part stays in L1. The first LONG_PASSES have
+ * one round more than the least. These are a go_gemm's `own`. */
+enum { ROUNDS, LEAST_ROUNDS, LONG_PASSES };
 
-static inline go_pairing go_pairing_of(int64_t depth, int64_t spell_steps, go_isa isa)
+/* A packed B's preface has a factor for each step of the sum, and a guard follows its panels,
+ * unless its values are judged. A panel's header is two rows: minus each column's sum of b0 b1, and
+ * the scale that was taken out of it. */
+enum { COLUMN_TERMS, COLUMN_SCALES, HEADER_ROWS };
+
+static inline int64_t guard_at(const go_gemm *gemm)
 {
-    const int64_t round_steps = 3 * (int64_t)go_isas[isa].lanes, rounds = depth / round_steps;
-    const int64_t spells = go_max(go_ceil_div(rounds, go_max(spell_steps / round_steps, 1)), 1);
-    return (go_pairing){ depth,
-                         round_steps,
-                         rounds,
-                         spells,
-                         rounds / spells,
-                         rounds % spells,
-                         GO_PAIRED_ROWS(go_isas[isa].registers) };
+    return go_round_up(go_gemm_panel_at(gemm, 0, gemm->panels.count), GO_CACHE_LINE_BYTES);
 }
 
-/* A packed B is a preface, and then its panels, each with this many rows before those of the sum.
- */
-#define GO_PAIRED_EXTRA_ROWS 2
+enum {
+    ROWS = GO_PAIRED_ROWS(VEC_REGISTERS),
+    ROUND_STEPS = 3 * VEC_LANES,
+    ROUND_FLOATS = ROWS * ROUND_STEPS, /* Of a tile of A. */
+};
 
-static inline int64_t go_paired_preface_floats(const go_pairing *pairing)
+/* A block of A starts with one of these for each tile. Then come its passes, and in each the tiles,
+ * their rounds, and their rows. Steps j and j + VEC_LANES of a round are a pair. There, a row holds
+ * only its difference from the row above, so that a tile's factors are updated in place. */
+typedef struct tile_notes {
+    /* Minus the row's sum of a0 a1, times its scale. In a tile that is multiplied plainly, the
+     * row's scale itself. */
+    float term[ROWS];
+    float scale[ROWS]; /* Taken out of the row; the first is 0 in a plain tile. */
+} tile_notes;
+
+VEC_INLINE bool is_paired(const tile_notes *notes)
 {
-    return go_round_up(pairing->depth, GO_MAX_LANES);
+    uint32_t bits;
+    memcpy(&bits, notes->scale, sizeof bits);
+    return bits != 0;
 }
 
-/* Where the panel that starts at `column` lies in a packed B. */
-static inline int64_t go_paired_panel_at(const go_pairing *pairing, int64_t column)
+VEC_INLINE int64_t tiles_of(int64_t n_rows)
 {
-    return go_paired_preface_floats(pairing) + column * (pairing->depth + GO_PAIRED_EXTRA_ROWS);
+    return (n_rows + ROWS - 1) / ROWS;
 }
 
-/* The room that a packed block of A takes. */
-static inline int64_t go_paired_block_floats(const go_pairing *pairing, int64_t n_rows)
+VEC_INLINE float *passes_of(const go_micro_call *call)
 {
-    const int64_t rows = go_round_up(n_rows, pairing->tile_rows);
-    return go_round_up(2 * rows, GO_MAX_LANES) +
-           rows * go_round_up(pairing->depth, pairing->round_steps);
+    return (float *)call->packed_a + go_round_up(tiles_of(call->n_rows) * 2 * ROWS, GO_MAX_LANES);
 }
 
-/* The room for two tiles' rows, where they must be made whole first. */
-static inline int64_t go_paired_staging_floats(const go_pairing *pairing)
+VEC_INLINE int64_t rounds_in(const go_gemm *gemm, int64_t pass)
 {
-    return 2 * pairing->tile_rows * (go_round_up(pairing->depth, GO_MAX_LANES) + GO_MAX_LANES);
+    return gemm->own[LEAST_ROUNDS] + (pass < gemm->own[LONG_PASSES]);
 }
 
-/* A block of A, packed for one B. */
-typedef struct go_paired_block {
-    const go_pairing *pairing;
-    float *at;
-    int64_t n_rows;
-} go_paired_block;
-
-typedef struct go_paired_packers {
-    /* Each panel of `b` holds what go_panel_pack() makes, after its extra rows. This finishes them.
-     * Unless B is trusted, nothing is scaled. */
-    void (*weights)(const go_pairing *pairing, const go_panels *panels, float *b, bool trusted);
-
-    /* Packs the block from the rows of a strip's A. There is no guard where the rows are Winograd's
-     * points, whose tiles have been through one. */
-    void (*rows)(const go_paired_block *block, const go_strip *rows, const float *b,
-                 const go_guard *guard, float *staging);
-} go_paired_packers;
-
-GO_ISA_DECLARE(extern const go_paired_packers, go_paired_pack);
-
-/* As go_strip_run(), with A taken from `block`. The strip's `b` is a panel, and all rows of `start`
- * are one. `sums` holds the unfinished tiles, and may be where `c` is. Each spell fetches the next,
- * and the last the start of span GO_AHEAD_B. */
-typedef void go_paired_runner(const go_paired_block *block, const go_strip *strip, float *sums,
-                              go_ahead *ahead);
-GO_ISA_DECLARE(go_paired_runner, go_paired_run);
+VEC_INLINE int64_t tail_in(const go_gemm *gemm, int64_t pass)
+{
+    return pass + 1 == gemm->passes ? gemm->k - gemm->own[ROUNDS] * ROUND_STEPS : 0;
+}
 
 #endif

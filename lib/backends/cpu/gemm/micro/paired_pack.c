@@ -1,7 +1,6 @@
 /* Scaling and packing the operands of a paired product. */
 #include "backends/cpu/gemm/micro/guard_vec.h"
-#include "backends/cpu/gemm/micro/paired_layout.h"
-#include "base/arena.h"
+#include "backends/cpu/gemm/micro/paired.h"
 
 /* Taken out of a huge row of a plain tile, whose sums with the scaled B might overflow. */
 static const float huge_row_scale = 0x1p32F;
@@ -25,11 +24,11 @@ static float inverse_power(float power)
     return power;
 }
 
-static void scale_panel(const go_pairing *pairing, float *panel, int64_t width, float *tally)
+static void scale_panel(const go_gemm *gemm, float *panel, int64_t width, float *tally)
 {
-    const int64_t depth = pairing->depth;
+    const int64_t depth = gemm->k;
     for (float *top = panel; top < panel + width; top += VEC_LANES) {
-        float *b = top + GO_PAIRED_EXTRA_ROWS * width;
+        float *b = top + HEADER_ROWS * width;
         vec largest = vec_splat(0x1p-100F), squares = vec_zero(), scale = vec_splat(1);
         for (int64_t k = 0; k < depth; k++)
             largest = vec_at_least(vec_abs(vec_load(b + k * width)), largest);
@@ -56,11 +55,10 @@ static void scale_panel(const go_pairing *pairing, float *panel, int64_t width, 
 }
 
 /* The preface holds the factor for each column of A. */
-static void choose_factors(const go_pairing *pairing, int64_t columns, const float *tally,
-                           float *preface)
+static void choose_factors(const go_gemm *gemm, int64_t columns, const float *tally, float *preface)
 {
     uint64_t seed = 1;
-    for (int64_t k = 0; k < pairing->depth; k++) {
+    for (int64_t k = 0; k < gemm->k; k++) {
         const float square = vec_sum(vec_load(tally + k * VEC_LANES)) / (float)columns;
         /* Mixed signs keep the sum of a0 a1 small where A is all positive, as after a ReLU. */
         preface[k] = root_power(fmaxf(square, 0x1p-60F)) * (go_random(&seed) >> 63 ? -1.0F : 1.0F);
@@ -68,11 +66,11 @@ static void choose_factors(const go_pairing *pairing, int64_t columns, const flo
 }
 
 /* A column's term is in every row's result, so its error would not average out in later layers. */
-static void sum_column_terms(const go_pairing *pairing, float *panel, int64_t width)
+static void sum_column_terms(const go_gemm *gemm, float *panel, int64_t width)
 {
     double sum[GO_PAIRED_VECTORS(VEC_REGISTERS) * VEC_LANES] = { 0 };
-    const float *row = panel + GO_PAIRED_EXTRA_ROWS * width;
-    for (int64_t round = 0; round < pairing->rounds; round++, row += ROUND_STEPS * width)
+    const float *row = panel + HEADER_ROWS * width;
+    for (int64_t round = 0; round < gemm->own[ROUNDS]; round++, row += ROUND_STEPS * width)
         for (int64_t j = 0; j < width; j += VEC_LANES) {
             const float *b = row + j;
             vec part = vec_zero();
@@ -85,16 +83,15 @@ static void sum_column_terms(const go_pairing *pairing, float *panel, int64_t wi
         panel[COLUMN_TERMS * width + j] = (float)-sum[j];
 }
 
-static void balance_panel(const go_pairing *pairing, const float *preface, float *panel,
-                          int64_t width)
+static void balance_panel(const go_gemm *gemm, const float *preface, float *panel, int64_t width)
 {
-    float *row = panel + GO_PAIRED_EXTRA_ROWS * width;
-    for (int64_t k = 0; k < pairing->depth; k++, row += width) {
+    float *row = panel + HEADER_ROWS * width;
+    for (int64_t k = 0; k < gemm->k; k++, row += width) {
         const vec factor = vec_splat(1 / preface[k]);
         for (int64_t j = 0; j < width; j += VEC_LANES)
             vec_store(row + j, vec_load(row + j) * factor);
     }
-    sum_column_terms(pairing, panel, width);
+    sum_column_terms(gemm, panel, width);
 }
 
 static void fill(float *to, int64_t count, float value)
@@ -103,39 +100,46 @@ static void fill(float *to, int64_t count, float value)
         to[i] = value;
 }
 
-static void pack_weights(const go_pairing *pairing, const go_panels *panels, float *b, bool trusted)
+/* Each step of the sum is scaled on its own, so to the guard each is a channel. */
+static bool is_trusted(const go_gemm *gemm, void *b, void *scratch)
 {
-    go_arena *arena = go_arena_new();
-    float *tally = GO_NEW(arena, float, (pairing->depth * VEC_LANES));
-    fill(b, go_paired_preface_floats(pairing), 0);
-    fill(b, pairing->depth, 1);
-    for (int64_t i = 0; i < panels->count; i++) {
-        const int64_t column = go_panel_start(panels, i);
-        const int64_t width = go_panel_start(panels, i + 1) - column;
-        float *panel = b + go_paired_panel_at(pairing, column);
-        fill(panel, GO_PAIRED_EXTRA_ROWS * width, 1);
-        if (trusted)
-            scale_panel(pairing, panel, width, tally);
-    }
-    if (trusted)
-        choose_factors(pairing, panels->columns, tally, b);
-    for (int64_t i = 0; trusted && i < panels->count; i++) {
-        const int64_t column = go_panel_start(panels, i);
-        balance_panel(pairing, b, b + go_paired_panel_at(pairing, column),
-                      go_panel_start(panels, i + 1) - column);
-    }
-    go_arena_free(arena);
+    if (gemm->shape.values == GO_B_JUDGED)
+        return true;
+    go_guard *guard = go_moved_bytes(b, guard_at(gemm));
+    GO_ISA_NAME(go_guard_survey)(&(go_surveyed){ gemm, b, gemm->k, 1 }, gemm->k, guard, scratch);
+    return guard->trusted;
 }
 
-/* A row of the strip's A as one run of whole vectors, which is a copy unless it lies so. */
-VEC_INLINE const float *whole_row(const go_strip *s, int64_t row, float *copy)
+/* Unless B is trusted, nothing is scaled. */
+void GO_ISA_NAME(go_paired_finish_b)(const go_gemm *gemm, void *b, void *scratch)
+{
+    const go_panels *panels = &gemm->panels;
+    const bool trusted = is_trusted(gemm, b, scratch);
+    float *tally = memset(scratch, 0, (size_t)gemm->k * sizeof(vec));
+    memset(b, 0, (size_t)gemm->preface_bytes);
+    fill(b, gemm->k, 1);
+    for (int64_t i = 0; i < panels->count; i++) {
+        float *panel = go_moved_bytes(b, go_gemm_panel_at(gemm, 0, i));
+        fill(panel, HEADER_ROWS * go_panel_width(panels, i), 1);
+        if (trusted)
+            scale_panel(gemm, panel, go_panel_width(panels, i), tally);
+    }
+    if (trusted)
+        choose_factors(gemm, panels->columns, tally, b);
+    for (int64_t i = 0; trusted && i < panels->count; i++)
+        balance_panel(gemm, b, go_moved_bytes(b, go_gemm_panel_at(gemm, 0, i)),
+                      go_panel_width(panels, i));
+}
+
+/* A row of the call's A as one run of whole vectors, which is a copy unless it lies so. */
+VEC_INLINE const float *whole_row(const go_micro_call *s, int64_t row, float *copy)
 {
     if (s->taps == 1 && s->depth % VEC_LANES == 0)
-        return s->a[row] + s->offset[0] + s->shift;
+        return (const float *)s->a[row] + s->offset[0] + s->shift;
     const int64_t depth = s->depth, whole = depth / VEC_LANES * VEC_LANES;
     float *to = copy;
     for (int64_t tap = 0; tap < s->taps; tap++, to += depth) {
-        const float *from = s->a[tap * s->a_step + row] + s->offset[tap] + s->shift;
+        const float *from = (const float *)s->a[tap * s->a_step + row] + s->offset[tap] + s->shift;
         for (int64_t k = 0; k < whole; k += VEC_LANES)
             vec_store(to + k, vec_load(from + k));
         if (whole < depth)
@@ -175,14 +179,14 @@ typedef struct gauge {
     float cap_share;       /* Of a row's scale. */
 } gauge;
 
-VEC_INLINE void measure_rows(const go_pairing *pairing, const float *const *row,
-                             const float *preface, const gauge *g, tile_notes *notes)
+VEC_INLINE void measure_rows(const go_gemm *gemm, const float *const *row, const float *preface,
+                             const gauge *g, tile_notes *notes)
 {
     vec squares[ROWS][2], term[ROWS];
     VEC_EACH (r, ROWS)
         squares[r][0] = squares[r][1] = term[r] = vec_zero();
     int64_t k = 0;
-    for (; k < pairing->rounds * ROUND_STEPS; k += ROUND_STEPS)
+    for (; k < gemm->own[ROUNDS] * ROUND_STEPS; k += ROUND_STEPS)
         VEC_EACH (r, ROWS) {
             vec x[3];
             VEC_EACH (i, 3) {
@@ -191,7 +195,7 @@ VEC_INLINE void measure_rows(const go_pairing *pairing, const float *const *row,
             }
             term[r] = vec_fma(x[0], x[1], term[r]);
         }
-    for (; k < pairing->depth; k += VEC_LANES)
+    for (; k < gemm->k; k += VEC_LANES)
         VEC_EACH (r, ROWS) {
             const vec x = vec_load(row[r] + k) * vec_load(preface + k);
             squares[r][1] = vec_fma(x, x, squares[r][1]);
@@ -207,7 +211,7 @@ VEC_INLINE void measure_rows(const go_pairing *pairing, const float *const *row,
         cap[r] = g->cap_share * notes->scale[r];
     }
     const bool trusted = !g->guard || g->guard->trusted;
-    if (scalable && trusted && (!g->guard || rows_have_mass(g->guard, row, pairing->depth, cap)))
+    if (scalable && trusted && (!g->guard || rows_have_mass(g->guard, row, gemm->k, cap)))
         return;
     notes->scale[0] = 0;
     VEC_EACH (r, ROWS)
@@ -226,10 +230,10 @@ VEC_INLINE void pack_vector(const float *const *row, const float *preface, const
     }
 }
 
-VEC_INLINE void pack_tile(const go_pairing *pairing, const go_paired_block *block, int64_t tile,
+VEC_INLINE void pack_tile(const go_gemm *gemm, const go_micro_call *call, int64_t tile,
                           const float *const *rows, const float *preface, bool paired)
 {
-    const tile_notes *notes = (const tile_notes *)block->at + tile;
+    const tile_notes *notes = (const tile_notes *)call->packed_a + tile;
     const float *row[ROWS];
     vec shrink[ROWS];
     VEC_EACH (r, ROWS) {
@@ -237,34 +241,37 @@ VEC_INLINE void pack_tile(const go_pairing *pairing, const go_paired_block *bloc
         shrink[r] = vec_splat(inverse_power(paired ? notes->scale[r] : notes->term[r]));
     }
 
-    float *spell = spells_of(block), *to = spell;
+    float *pass = passes_of(call), *to = pass;
     int64_t k = 0;
-    for (int64_t i = 0; i < pairing->spells; i++) {
-        const int64_t rounds = rounds_in(pairing, i);
-        const int64_t floats = (rounds + (tail_in(pairing, i) > 0)) * ROUND_FLOATS;
-        to = spell + tile * floats;
+    for (int64_t i = 0; i < gemm->passes; i++) {
+        const int64_t rounds = rounds_in(gemm, i);
+        const int64_t floats = (rounds + (tail_in(gemm, i) > 0)) * ROUND_FLOATS;
+        to = pass + tile * floats;
         for (int64_t round = 0; round < rounds; round++, to += ROUND_FLOATS)
             VEC_EACH (j, 3) {
                 pack_vector(row, preface, shrink, k, paired && j < 2, to + j * VEC_LANES);
                 k += VEC_LANES;
             }
-        spell += tiles_of(block->n_rows) * floats;
+        pass += tiles_of(call->n_rows) * floats;
     }
-    for (; k < pairing->depth; k += VEC_LANES, to += VEC_LANES)
+    for (; k < gemm->k; k += VEC_LANES, to += VEC_LANES)
         pack_vector(row, preface, shrink, k, false, to);
 }
 
 /* A tile is measured a turn before it is packed, since its scales take a while to come. */
-static void pack(const go_paired_block *given, const go_strip *rows, const float *b,
-                 const go_guard *guard, float *staging)
+void GO_ISA_NAME(go_paired_pack_a)(const go_micro_call *rows, const void *b, void *scratch)
 {
-    const go_paired_block block = *given;
-    const go_pairing pairing = *block.pairing;
-    const int64_t pitch = go_round_up(pairing.depth, VEC_LANES) + VEC_LANES;
+    /* Copies, which no store can change. */
+    const go_micro_call call = { .n_rows = rows->n_rows, .packed_a = rows->packed_a };
+    const go_gemm gemm = *rows->gemm;
+    const go_guard *guard =
+        gemm.shape.values == GO_B_JUDGED ? NULL : go_moved_bytes(b, guard_at(&gemm));
+    float *staging = scratch;
+    const int64_t pitch = go_round_up(gemm.k, VEC_LANES) + VEC_LANES;
     const int64_t n_tiles = tiles_of(rows->n_rows);
-    const gauge g = { guard, 1 / (float)pairing.depth,
-                      guard ? guard->cap_share * sqrtf((float)pairing.depth) : 0 };
-    tile_notes *notes = (tile_notes *)block.at;
+    const gauge g = { guard, 1 / (float)gemm.k,
+                      guard ? guard->cap_share * sqrtf((float)gemm.k) : 0 };
+    tile_notes *notes = call.packed_a;
     const float *row[2][ROWS];
     for (int64_t i = 0; i <= n_tiles; i++) {
         if (i < n_tiles) {
@@ -274,13 +281,11 @@ static void pack(const go_paired_block *given, const go_strip *rows, const float
                     r && i * ROWS + r >= rows->n_rows
                         ? next[0]
                         : whole_row(rows, i * ROWS + r, staging + ((i & 1) * ROWS + r) * pitch);
-            measure_rows(&pairing, next, b, &g, &notes[i]);
+            measure_rows(&gemm, next, b, &g, &notes[i]);
         }
         if (i > 0 && is_paired(&notes[i - 1]))
-            pack_tile(&pairing, &block, i - 1, row[~i & 1], b, true);
+            pack_tile(&gemm, &call, i - 1, row[~i & 1], b, true);
         else if (i > 0)
-            pack_tile(&pairing, &block, i - 1, row[~i & 1], b, false);
+            pack_tile(&gemm, &call, i - 1, row[~i & 1], b, false);
     }
 }
-
-const go_paired_packers GO_ISA_NAME(go_paired_pack) = { pack_weights, pack };

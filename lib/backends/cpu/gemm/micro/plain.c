@@ -1,8 +1,16 @@
+/* The plain micro-kernel for floats: an element of A times a few vectors of B, row after row. */
 #include "backends/cpu/gemm/micro/tile.h"
 
+GO_ISA_DECLARE(go_micro_runner, go_plain_run);
+
+/* A tile's sums fill the registers. */
+#define VECTORS(registers) ((registers) >= 32 ? 4 : 2)
+#define NARROW_MR(registers) ((registers) >= 32 ? 9 : 8)
+
 enum {
+    MR = 6,
     MOST_ROWS = 9,
-    MOST_VECTORS = GO_PANEL_VECTORS(VEC_REGISTERS),
+    MOST_VECTORS = VECTORS(VEC_REGISTERS),
     LINE_FLOATS = GO_CACHE_LINE_BYTES / sizeof(float),
     /* With few registers a step is short, and the loop's own instructions need spreading. */
     STEPS_PER_FETCH = VEC_REGISTERS >= 32 ? 1 : 2,
@@ -14,7 +22,7 @@ enum {
 typedef vec tile_sums[MOST_ROWS][MOST_VECTORS];
 
 /* Runs the tiles, all of one height, from `row` up to `end`. */
-typedef void tiles_runner(const go_strip *s, int64_t row, int64_t end, go_fetcher *fetcher);
+typedef void tiles_runner(const go_micro_call *s, int64_t row, int64_t end, go_fetcher *fetcher);
 
 #define EACH_SUM(r, v)                                                                             \
     VEC_EACH (r, rows)                                                                             \
@@ -43,7 +51,7 @@ VEC_INLINE void step(int rows, int vectors, tile_sums sum, const float *const *a
 }
 
 /* Returns the row of B after the run. */
-VEC_INLINE const float *add_run(int rows, int vectors, tile_sums sum, const float *const *table,
+VEC_INLINE const float *add_run(int rows, int vectors, tile_sums sum, const void *const *table,
                                 int64_t k, int64_t depth, const float *b, go_fetch *fetch)
 {
     const float *a[MOST_ROWS];
@@ -67,8 +75,8 @@ VEC_INLINE const float *add_run(int rows, int vectors, tile_sums sum, const floa
     return b;
 }
 
-VEC_INLINE void start_sums(int rows, int vectors, tile_sums sum, const go_strip *s, int64_t row,
-                           int64_t last_lanes)
+VEC_INLINE void start_sums(int rows, int vectors, tile_sums sum, const go_micro_call *s,
+                           int64_t row, int64_t last_lanes)
 {
     if (!s->start.at) {
         EACH_SUM (r, v)
@@ -83,7 +91,7 @@ VEC_INLINE void start_sums(int rows, int vectors, tile_sums sum, const go_strip 
     }
 }
 
-VEC_INLINE void tiles(int rows, int vectors, const go_strip *s, int64_t row, int64_t end,
+VEC_INLINE void tiles(int rows, int vectors, const go_micro_call *s, int64_t row, int64_t end,
                       go_fetcher *fetcher)
 {
     for (; row < end; row += rows) {
@@ -96,7 +104,8 @@ VEC_INLINE void tiles(int rows, int vectors, const go_strip *s, int64_t row, int
             start_sums(rows, vectors, sum, s, row, VEC_LANES);
         else
             start_sums(rows, vectors, sum, s, row, s->n_columns % VEC_LANES);
-        const float *b = s->b, *const *table = s->a + row;
+        const float *b = s->b;
+        const void *const *table = s->a + row;
         int64_t tap = 0;
         do {
             b = add_run(rows, vectors, sum, table, s->offset[tap] + s->shift, s->depth, b, &fetch);
@@ -104,7 +113,7 @@ VEC_INLINE void tiles(int rows, int vectors, const go_strip *s, int64_t row, int
             table += s->a_step;
         } while (++tap != s->taps);
         /* A copy, which no store can change. */
-        const go_strip ending = {
+        const go_micro_call ending = {
             .residual = s->residual, .c = s->c, .low = s->low, .high = s->high
         };
         go_store_tile(rows, vectors, sum[0], MOST_VECTORS, &ending, row,
@@ -125,7 +134,7 @@ VEC_INLINE void tiles(int rows, int vectors, const go_strip *s, int64_t row, int
 // clang-format on
 
 #define DEFINE_TILES(rows, vectors)                                                                \
-    static void tiles_##rows##x##vectors(const go_strip *s, int64_t row, int64_t end,              \
+    static void tiles_##rows##x##vectors(const go_micro_call *s, int64_t row, int64_t end,         \
                                          go_fetcher *fetcher)                                      \
     {                                                                                              \
         tiles(rows, vectors, s, row, end, fetcher);                                                \
@@ -135,17 +144,76 @@ TILES(DEFINE_TILES)
 #define LIST_TILES(rows, vectors) [(vectors)-1][(rows)-1] = tiles_##rows##x##vectors,
 static tiles_runner *const runners[MOST_VECTORS][MOST_ROWS] = { TILES(LIST_TILES) };
 
-void GO_ISA_NAME(go_strip_run)(const go_strip *strip, go_ahead *ahead)
+void GO_ISA_NAME(go_plain_run)(const go_micro_call *call, go_ahead *ahead)
 {
-    const uint32_t vectors = (uint32_t)(strip->n_columns + VEC_LANES - 1) / VEC_LANES;
-    const uint32_t n_rows = (uint32_t)strip->n_rows,
-                   most_rows = GO_TILE_ROWS(VEC_REGISTERS, vectors);
+    const uint32_t vectors = (uint32_t)(call->n_columns + VEC_LANES - 1) / VEC_LANES;
+    const uint32_t n_rows = (uint32_t)call->n_rows,
+                   most_rows = vectors == MOST_VECTORS ? MR : NARROW_MR(VEC_REGISTERS);
     const uint32_t n_tiles = (n_rows + most_rows - 1) / most_rows, short_rows = n_rows / n_tiles;
     const uint32_t tall_rows = (n_rows - short_rows * n_tiles) * (short_rows + 1);
-    const int64_t fetches = strip->taps * (strip->depth / STEPS_PER_TURN) * FETCHES_PER_TURN;
+    const int64_t fetches = call->taps * (call->depth / STEPS_PER_TURN) * FETCHES_PER_TURN;
     go_fetcher fetcher = go_fetcher_start(ahead, fetches, n_tiles);
     if (tall_rows)
-        runners[vectors - 1][short_rows](strip, 0, tall_rows, &fetcher);
-    runners[vectors - 1][short_rows - 1](strip, tall_rows, n_rows, &fetcher);
+        runners[vectors - 1][short_rows](call, 0, tall_rows, &fetcher);
+    runners[vectors - 1][short_rows - 1](call, tall_rows, n_rows, &fetcher);
     go_fetcher_stop(&fetcher);
 }
+
+#ifdef GO_FOR_C
+enum {
+    MOST_KC = 512, /* Longer runs of one sum lose digits. */
+    LEAST_SUMS_IN_FLIGHT = 8,
+};
+
+/* Two parts of B, the one in use and the one on its way, share L2 with a block of A. */
+static int choose_kc(const go_cpu_machine *machine, int64_t k, int64_t panel_columns)
+{
+    const double fitting =
+        machine->cache_bytes[GO_L2] / 6 / ((double)panel_columns * sizeof(float));
+    return (int)go_min(k, (int64_t)fmin(fmax(fitting, 64), MOST_KC));
+}
+
+static void count_panel(go_cpu_work *work, const go_micro *micro, int64_t vectors, double rows,
+                        double taps, double steps, double calls)
+{
+    const double tiles = ceil(rows / go_micro_mr(micro, vectors)), tile_rows = rows / tiles,
+                 sums = tile_rows * (double)vectors;
+    /* In the time of one multiply-add: a step's loads, B's way from L2, and the adder's latency. */
+    const double needed =
+        fmax(fmax(1.5 * (tile_rows + (double)vectors), 5 * (double)vectors), LEAST_SUMS_IN_FLIGHT);
+    work->multiply_adds += calls * tiles * steps * sums;
+    work->count[GO_TERM_FMA] += calls * tiles * steps * sums;
+    work->count[GO_TERM_STARVED] += calls * tiles * steps * fmax(needed - sums, 0);
+    work->count[GO_TERM_TILE_SUM] += calls * tiles * sums;
+    work->count[GO_TERM_TAP_ROW] += calls * rows * taps;
+    work->count[GO_TERM_PASS] += calls;
+}
+
+static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gemm *gemm,
+                  double rows, double blocks, double users)
+{
+    (void)machine, (void)users;
+    const go_panels *panels = &gemm->panels;
+    const double passes = (double)go_ceil_div(gemm->k, gemm->kc);
+    const double taps = fmax((double)gemm->shape.taps / passes, 1),
+                 steps = (double)gemm->k / passes;
+    const double calls = blocks * passes * (double)gemm->shape.groups;
+    const int64_t narrow = panels->vectors / panels->count,
+                  n_wide = panels->vectors % panels->count;
+    count_panel(work, gemm->micro, narrow, rows, taps, steps,
+                calls * (double)(panels->count - n_wide));
+    if (n_wide)
+        count_panel(work, gemm->micro, narrow + 1, rows, taps, steps, calls * (double)n_wide);
+}
+
+// clang-format off
+#define ROW(isa, name, feature, floats, registers) [isa] = {                                       \
+    .needs = (feature), .a = GO_F32, .b = GO_F32, .sums = GO_F32, .lanes = (floats),               \
+    .mr = MR, .nr = VECTORS(registers) * (floats), .narrow_mr = NARROW_MR(registers),              \
+    .kr = 1, .kr_bytes = sizeof(float),                                                            \
+    .kc = choose_kc, .count = count,                                                               \
+    .pack_b = GO_ISA_PICK(isa, go_panel_pack), .run = GO_ISA_PICK(isa, go_plain_run) },
+// clang-format on
+
+const go_micro go_micro_plain[GO_N_ISAS] = { GO_ISAS(ROW) };
+#endif

@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "backends/cpu/simd/vec.h"
-#include "base/arena.h"
 
 /* Against its column's size times its channel's. About one in a thousand of noise is below it. */
 static const float faint_share = 0x1p-10F;
@@ -22,18 +21,20 @@ enum { SPARE_INPUTS = 4 };
 static const float spare_growth = 1.25F;
 
 /* A vector's worth of columns. */
-typedef struct strip {
+typedef struct column_vector {
     const float *top;
     int64_t pitch;
     float shrink[VEC_LANES]; /* To a root mean square of 1; or 0, for a column of zeros. */
-} strip;
+} column_vector;
+
+_Static_assert(sizeof(column_vector) <= sizeof(float[2 * GO_MAX_LANES]), "see the scratch's size");
 
 typedef struct survey {
-    int64_t depth, channels, n_strips;
-    strip *strips;
+    int64_t depth, channels, n_vectors;
+    column_vector *vectors;
     int64_t *channel_of; /* For each step. */
     float *tally;        /* A vector for each channel. */
-    float *size, *credit;
+    float *size, *credit, *inverse;
     int64_t n_live, n_one_signed; /* Columns. */
     /* Of any live column, in the channels that have credit: the most faint weights, and the least
      * mean of its weights against their sizes, with none counted as more than 1. That of noise is
@@ -42,7 +43,7 @@ typedef struct survey {
 } survey;
 
 /* False if a column is whole numbers, huge or not finite. */
-static bool measure_columns(survey *s, strip *columns)
+static bool measure_columns(survey *s, column_vector *columns)
 {
     vec total = vec_zero(), sum = vec_zero(), fractions = vec_zero();
     for (int64_t k = 0; k < s->depth; k++) {
@@ -88,7 +89,8 @@ static float take_mean(const survey *s, int64_t channel)
 
 static void measure_channels(const survey *s)
 {
-    for (const strip *columns = s->strips; columns < s->strips + s->n_strips; columns++) {
+    for (const column_vector *columns = s->vectors; columns < s->vectors + s->n_vectors;
+         columns++) {
         const vec shrink = vec_load(columns->shrink);
         for (int64_t k = 0; k < s->depth; k++) {
             const vec w = vec_load(columns->top + k * columns->pitch) * shrink;
@@ -100,13 +102,15 @@ static void measure_channels(const survey *s)
 }
 
 /* Counts the faint weights of each column, and tallies those of each channel. */
-static void count_faint(survey *s, float *inverse)
+static void count_faint(survey *s)
 {
+    float *inverse = s->inverse;
     for (int64_t channel = 0; channel < s->channels; channel++)
         inverse[channel] = s->credit[channel] > 0 ? 1 / s->credit[channel] : 0;
     s->most_faint = 0;
     s->least_mean = 1;
-    for (const strip *columns = s->strips; columns < s->strips + s->n_strips; columns++) {
+    for (const column_vector *columns = s->vectors; columns < s->vectors + s->n_vectors;
+         columns++) {
         const vec shrink = vec_load(columns->shrink);
         const vec live = vec_select(vec_lt(vec_zero(), shrink), vec_splat(1), vec_zero());
         vec n_faint = vec_zero(), total = vec_zero();
@@ -134,10 +138,9 @@ static void count_faint(survey *s, float *inverse)
 /* Trained networks have channels that most columns ignore. Such a channel vouches for no output,
  * and then its faint weights need not count against the rest. Returns the steps that have credit.
  */
-static int64_t give_credit(go_arena *arena, survey *s)
+static int64_t give_credit(survey *s)
 {
-    float *inverse = GO_NEW(arena, float, s->channels);
-    count_faint(s, inverse);
+    count_faint(s);
     int64_t credited = 0, withdrawn = 0;
     for (int64_t channel = 0; channel < s->channels; channel++) {
         if (take_mean(s, channel) > 1.0F / 16) {
@@ -147,45 +150,45 @@ static int64_t give_credit(go_arena *arena, survey *s)
         credited += s->credit[channel] > 0;
     }
     if (withdrawn)
-        count_faint(s, inverse);
+        count_faint(s);
     return credited * (s->depth / s->channels);
 }
 
-static bool can_trust(go_arena *arena, survey *s)
+static bool can_trust(survey *s)
 {
-    for (int64_t i = 0; i < s->n_strips; i++)
-        if (!measure_columns(s, &s->strips[i]))
+    for (int64_t i = 0; i < s->n_vectors; i++)
+        if (!measure_columns(s, &s->vectors[i]))
             return false;
     if (s->depth < GO_GUARD_LEAST_DEPTH || 2 * s->n_one_signed >= s->n_live)
         return false;
     measure_channels(s);
-    const float steps = (float)give_credit(arena, s);
+    const float steps = (float)give_credit(s);
     /* Weights that were quantised have many zeros. With more, few inputs could pass. */
     return 2 * steps >= (float)s->depth && s->most_faint <= 3 + steps / 5 &&
            s->least_mean >= 1.0F / 16;
 }
 
-void GO_ISA_NAME(go_guard_survey)(const go_surveyed *b, int64_t length, go_guard *guard)
+void GO_ISA_NAME(go_guard_survey)(const go_surveyed *b, int64_t length, go_guard *guard,
+                                  void *scratch)
 {
     memset(guard, 0, go_guard_bytes(length));
-    go_arena *arena = go_arena_new();
-    survey s = { b->depth,
-                 b->channels,
-                 .strips = GO_NEW(arena, strip, b->panels->vectors),
-                 .channel_of = GO_NEW(arena, int64_t, b->depth),
-                 .tally = GO_NEW(arena, float, (b->channels * VEC_LANES)),
-                 .size = guard->size,
+    const go_panels *panels = &b->gemm->panels;
+    survey s = { b->gemm->k, b->channels, .vectors = scratch, .size = guard->size,
                  .credit = guard->size + go_guard_pitch(length) };
-    for (int64_t panel = 0; panel < b->panels->count; panel++) {
-        const int64_t width =
-            go_panel_start(b->panels, panel + 1) - go_panel_start(b->panels, panel);
+    s.channel_of = (int64_t *)(s.vectors + panels->vectors);
+    s.tally = (float *)(s.channel_of + s.depth);
+    s.inverse = s.tally + s.channels * VEC_LANES;
+    memset(s.tally, 0, (size_t)s.channels * sizeof(vec));
+    for (int64_t panel = 0; panel < panels->count; panel++) {
+        const float *top = go_moved_bytes(b->b, go_gemm_rows_at(b->gemm, 0, panel));
+        const int64_t width = go_panel_width(panels, panel);
         for (int64_t j = 0; j < width; j += VEC_LANES)
-            s.strips[s.n_strips++] = (strip){ b->panel[panel] + j, width };
+            s.vectors[s.n_vectors++] = (column_vector){ top + j, width };
     }
-    for (int64_t k = 0; k < b->depth; k++)
+    for (int64_t k = 0; k < s.depth; k++)
         s.channel_of[k] = k / b->spread % b->channels;
 
-    guard->trusted = can_trust(arena, &s);
+    guard->trusted = can_trust(&s);
     guard->length = length;
     guard->count = SPARE_INPUTS + spare_growth * s.most_faint;
     /* The more inputs an output must read, the less each need be. Uneven weights need larger. */
@@ -195,5 +198,4 @@ void GO_ISA_NAME(go_guard_survey)(const go_surveyed *b, int64_t length, go_guard
         s.size[i] = s.size[i - b->channels];
         s.credit[i] = s.credit[i - b->channels];
     }
-    go_arena_free(arena);
 }

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "backends/cpu/gemm/micro/micro.h"
+#include "backends/cpu/gemm/micro/table.h"
 #include "backends/cpu/simd/vec.h"
 
 #define VEC_EACH(i, count) VEC_UNROLL for (int i = 0; i < (count); i++)
@@ -20,12 +20,12 @@ VEC_INLINE void go_add_product(vec *sum, vec a, vec b)
 #endif
 }
 
-/* The same strip, of which the compiler knows nothing. What it would otherwise work out before a
+/* The same call, of which the compiler knows nothing. What it would otherwise work out before a
  * loop and keep would take registers from the sums. */
-VEC_INLINE const go_strip *go_afresh(const go_strip *strip)
+VEC_INLINE const go_micro_call *go_afresh(const go_micro_call *call)
 {
-    __asm__ volatile("" : "+r"(strip));
-    return strip;
+    __asm__ volatile("" : "+r"(call));
+    return call;
 }
 
 /* What one tile fetches: an address in each turn of its inner loop. */
@@ -44,7 +44,7 @@ VEC_INLINE void go_fetch_next(go_fetch *fetch)
     fetch->at += fetch->step_bytes;
 }
 
-/* The bytes to move on by in each of a strip's turns, so that what is due arrives evenly. */
+/* The bytes to move on by in each of a pass's turns, so that what is due arrives evenly. */
 VEC_INLINE uintptr_t go_ahead_pace(go_ahead *ahead, int64_t turns)
 {
     int64_t urgent = 0, other = 0;
@@ -52,12 +52,12 @@ VEC_INLINE uintptr_t go_ahead_pace(go_ahead *ahead, int64_t turns)
         *(i < GO_N_URGENT ? &urgent : &other) +=
             go_max((int64_t)(ahead->span[i].end - ahead->span[i].at), 0);
     /* A tile serves one span and may run past its end, hence the margin. */
-    const float due = (float)urgent + 1.25F * (float)other / (float)go_max(ahead->strips_left--, 1);
+    const float due = (float)urgent + 1.25F * (float)other / (float)go_max(ahead->passes_left--, 1);
     const float step_bytes = due / (float)go_max(turns, 1);
     return step_bytes < GO_CACHE_LINE_BYTES ? (uintptr_t)(int)step_bytes + 1 : GO_CACHE_LINE_BYTES;
 }
 
-/* Shares the spans out among a strip's tiles. It holds what is left of one span. */
+/* Shares the spans out among a pass's tiles. It holds what is left of one span. */
 typedef struct go_fetcher {
     go_span *span, *end;
     go_span left;
@@ -88,7 +88,7 @@ VEC_INLINE go_fetch go_fetcher_take(go_fetcher *f)
     return (go_fetch){ f->left.at - f->tile_bytes, f->step_bytes };
 }
 
-VEC_INLINE void go_fetch_far(const go_strip *s, int64_t row, int64_t rows)
+VEC_INLINE void go_fetch_far(const go_micro_call *s, int64_t row, int64_t rows)
 {
     const uintptr_t row_bytes = (uintptr_t)s->n_columns * sizeof(float);
     VEC_EACH (i, GO_COUNT(s->far))
@@ -116,7 +116,7 @@ VEC_INLINE float *go_row_below(const float *row, int64_t stride)
     return below;
 }
 
-VEC_INLINE void go_add_residual(int rows, int vectors, vec *sum, int pitch, const go_strip *s,
+VEC_INLINE void go_add_residual(int rows, int vectors, vec *sum, int pitch, const go_micro_call *s,
                                 int64_t row, int64_t last_lanes)
 {
     const float *from = s->residual.at + row * s->residual.stride;
@@ -127,9 +127,9 @@ VEC_INLINE void go_add_residual(int rows, int vectors, vec *sum, int pitch, cons
     }
 }
 
-/* Adds the strip's residual to a tile's sums, whose rows lie `pitch` apart, clamps and stores them.
+/* Adds the call's residual to a tile's sums, whose rows lie `pitch` apart, clamps and stores them.
  */
-VEC_INLINE void go_store_tile(int rows, int vectors, vec *sum, int pitch, const go_strip *s,
+VEC_INLINE void go_store_tile(int rows, int vectors, vec *sum, int pitch, const go_micro_call *s,
                               int64_t row, int64_t last_lanes)
 {
     const bool whole = last_lanes == VEC_LANES;

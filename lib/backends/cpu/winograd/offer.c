@@ -16,6 +16,8 @@ typedef struct candidate {
 typedef struct question {
     const go_cpu_query *query;
     go_product product;
+    int micro_number;
+    const go_micro *micro;
     go_cpu_work common;
 } question;
 
@@ -25,8 +27,8 @@ static void count_traffic(const question *q, go_winograd_cut cut, const go_winog
     const go_cpu_machine *machine = q->query->machine;
     const double channels = (double)q->product.channels, points = (double)s->points,
                  tiles = (double)s->tiles;
-    const double columns = (double)(s->panels.vectors * s->panels.lanes);
-    const double chunks = (double)go_ceil_div(s->panels.count, cut.chunk_panels);
+    const double columns = (double)(s->gemm.panels.vectors * s->gemm.panels.lanes);
+    const double chunks = (double)go_ceil_div(s->gemm.panels.count, cut.chunk_panels);
     const double weight_bytes = points * channels * columns * sizeof(float);
     const double input_bytes = (double)s->input_floats * sizeof(float);
     const double product_bytes = (double)(cut.chunk_panels * s->product_floats) * sizeof(float);
@@ -56,8 +58,8 @@ static void count_traffic(const question *q, go_winograd_cut cut, const go_winog
 static void consider(const question *q, go_winograd_cut cut, candidate *best)
 {
     const go_cpu_machine *machine = q->query->machine;
-    const go_winograd_shape s = go_winograd_shape_of(&q->product, cut, machine->isa);
-    const int64_t chunks = go_ceil_div(s.panels.count, cut.chunk_panels);
+    const go_winograd_shape s = go_winograd_shape_of(&q->product, cut);
+    const int64_t chunks = go_ceil_div(s.gemm.panels.count, cut.chunk_panels);
     const int64_t scratch_floats =
         s.input_floats + cut.chunk_panels * s.product_floats + s.result_floats;
     if (scratch_floats > MOST_SCRATCH_FLOATS)
@@ -69,13 +71,10 @@ static void consider(const question *q, go_winograd_cut cut, candidate *best)
 
     go_cpu_work work = q->common;
     const double rows = (double)s.tiles / cut.n_blocks, products = (double)s.points * cut.n_blocks;
-    if (cut.spell_steps)
-        go_count_paired(&work, machine, &s.panels, &s.pairing, rows, products, block_users);
-    else
-        go_count_strips(&work, machine, &s.panels, rows, 1, (double)q->product.channels, products);
+    q->micro->count(&work, machine, &s.gemm, rows, products, block_users);
     work.count[GO_TERM_WINOGRAD_IN] +=
         weight * block_users * points * (double)go_ceil_div(q->product.channels, machine->lanes);
-    work.count[GO_TERM_WINOGRAD_OUT] += weight * points * (double)s.panels.vectors;
+    work.count[GO_TERM_WINOGRAD_OUT] += weight * points * (double)s.gemm.panels.vectors;
     work.count[GO_TERM_BLOCK] += block_users * cut.n_blocks;
     work.count[GO_TERM_POINTER] += block_users * points;
     count_traffic(q, cut, &s, block_users, &work);
@@ -88,20 +87,20 @@ static void consider(const question *q, go_winograd_cut cut, candidate *best)
 static void consider_blocks(const question *q, int size, int vectors, candidate *best)
 {
     const int threads = q->query->machine->threads;
-    go_winograd_cut cut = { size, vectors, 1, 1 };
-    if (q->product.multiplier == GO_PAIRED)
-        cut.spell_steps = go_sum_steps(q->query->machine, &q->product, vectors);
-    const go_winograd_shape s = go_winograd_shape_of(&q->product, cut, q->query->machine->isa);
-    const int64_t row_tiles = go_ceil_div(s.tiles, s.tile_rows);
+    go_winograd_cut cut = { size, vectors, 1, 1, .micro_number = q->micro_number };
+    if (q->micro->whole_sum)
+        cut.kc = q->micro->kc(q->query->machine, q->product.channels,
+                              (int64_t)vectors * q->micro->lanes);
+    const go_winograd_shape s = go_winograd_shape_of(&q->product, cut);
+    const int64_t row_tiles = go_ceil_div(s.tiles, s.mr);
     int64_t tried = 0;
-    for (int64_t most = 144 / s.tile_rows; most >= 1 && row_tiles <= INT32_MAX;
-         most = most * 3 / 4) {
+    for (int64_t most = 144 / s.mr; most >= 1 && row_tiles <= INT32_MAX; most = most * 3 / 4) {
         int64_t n_blocks = go_ceil_div(row_tiles, most);
         if (n_blocks > 1 && 2 * n_blocks > threads)
             n_blocks = go_min(go_round_up(n_blocks, threads), row_tiles);
         cut.n_blocks = (int)n_blocks;
-        for (int64_t chunks = s.panels.count; n_blocks != tried && chunks; chunks /= 2) {
-            cut.chunk_panels = (int)go_ceil_div(s.panels.count, chunks);
+        for (int64_t chunks = s.gemm.panels.count; n_blocks != tried && chunks; chunks /= 2) {
+            cut.chunk_panels = (int)go_ceil_div(s.gemm.panels.count, chunks);
             consider(q, cut, best);
         }
         tried = n_blocks;
@@ -111,22 +110,18 @@ static void consider_blocks(const question *q, int size, int vectors, candidate 
 static void offer_size(const question *q, const go_kernel *body, int size)
 {
     const go_cpu_machine *machine = q->query->machine;
-    const bool paired = q->product.multiplier == GO_PAIRED;
-    const int widest = go_product_most_vectors(&q->product, machine->isa);
+    const int widest = go_micro_vectors(q->micro);
     candidate best = { .cost_ns = INFINITY };
     consider_blocks(q, size, widest, &best);
     if (widest > 2)
         consider_blocks(q, size, widest - 1, &best);
-    static const char *const names[][2] = { [2] = { "winograd-2x2", "paired-winograd-2x2" },
-                                            [4] = { "winograd-4x4", "paired-winograd-4x4" },
-                                            [5] = { "winograd-5x5", "paired-winograd-5x5" } };
     go_kernel kernel = *body;
     kernel.algorithm[0] = (go_algorithm){
-        .name = names[size][paired],
-        .param = { size, best.cut.vectors, best.cut.n_blocks, best.cut.chunk_panels,
-                   best.cut.spell_steps },
+        .name = go_micros[q->micro_number].name[size == 2 ? 1 : size - 2],
+        .param = { size, best.cut.vectors, best.cut.n_blocks, best.cut.chunk_panels, best.cut.kc,
+                   q->micro_number },
         .changes_rounding = true,
-        .may_overwrite = go_finish_may_overwrite(body->stage[0]),
+        .may_overwrite = go_epilogue_may_overwrite(body->stage[0]),
     };
     kernel.scratch_bytes = (size_t)best.scratch_floats * sizeof(float) * (size_t)machine->threads;
     if (isfinite(best.cost_ns))
@@ -135,7 +130,7 @@ static void offer_size(const question *q, const go_kernel *body, int size)
 
 static double tiles_of(const go_product *p, int64_t size)
 {
-    const int64_t height = p->sweep[0].out, width = p->sweep[1].out;
+    const int64_t height = p->axis[0].out, width = p->axis[1].out;
     const int64_t images = p->rows / (height * width);
     return (double)(images * go_ceil_div(height, size) * go_ceil_div(width, size));
 }
@@ -154,21 +149,23 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     const go_cpu_machine *machine = query->machine;
     question q;
     q.query = query;
-    if (body->n_stages != 1 || query->request->plain || !go_winograd_fits(stage, &q.product) ||
-        stage->operand[1].patterned || !go_cpu_program_fits(stage))
+    if (body->n_stages != 1 || query->request->plain ||
+        !go_winograd_fits(stage, machine->features, &q.product) || stage->operand[1].patterned ||
+        !go_cpu_program_fits(stage))
         return;
-    do {
-        const int64_t width =
-            (int64_t)go_product_most_vectors(&q.product, machine->isa) * machine->lanes;
+    for (q.micro_number = 0; q.micro_number < GO_N_MICROS; q.micro_number++) {
+        q.micro = go_winograd_micro(&q.product, q.micro_number);
+        if (!q.micro)
+            continue;
         q.common = (go_cpu_work){ 0 };
         go_cpu_count_stage(&q.common, stage);
-        go_count_finish(&q.common, machine, stage, q.product.column_axes, q.product.sweep[1].out,
-                        go_min(q.product.columns, width));
+        go_count_epilogue(&q.common, machine, stage, q.product.column_axes, q.product.axis[1].out,
+                          go_min(q.product.columns, q.micro->nr));
         offer_size(&q, body, 2);
         offer_size(&q, body, 4);
         if (five_may_pay(&q.product))
             offer_size(&q, body, 5);
-    } while (q.product.multiplier == GO_PLAIN && go_winograd_pair(&q.product, machine->lanes));
+    }
 }
 
 static bool probe(go_body *body, int index)

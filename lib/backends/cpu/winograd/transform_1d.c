@@ -1,7 +1,7 @@
 /* The transforms of F(9 - r, r), for any r. They interpolate at 0, +-1, +-2, +-1/2 and infinity,
  * which is the order of the points. */
 #include "backends/cpu/gemm/micro/guard_vec.h"
-#include "backends/cpu/winograd/line.h"
+#include "backends/cpu/winograd/winograd_1d.h"
 
 static const float root[] = { 1, 2, 0.5F };
 
@@ -14,13 +14,13 @@ static float input(go_rows pixels, int64_t floats, const float *sizes, go_rows p
 {
     vec energy = vec_zero();
     for (int64_t at = 0; at < floats; at += VEC_LANES) {
-        vec d[GO_LINE_POINTS];
+        vec d[GO_1D_POINTS];
         VEC_UNROLL
-        for (int i = 0; i < GO_LINE_POINTS; i++)
+        for (int i = 0; i < GO_1D_POINTS; i++)
             d[i] = vec_load(pixels.at + i * pixels.stride + at);
         vec squares[2] = { d[0] * d[0], d[1] * d[1] };
         VEC_UNROLL
-        for (int i = 2; i < GO_LINE_POINTS; i++)
+        for (int i = 2; i < GO_1D_POINTS; i++)
             squares[i % 2] = vec_fma(d[i], d[i], squares[i % 2]);
         energy = go_add_energy(energy, squares[0] + squares[1],
                                at + VEC_LANES <= floats ? vec_load(sizes + at)
@@ -40,7 +40,7 @@ static float input(go_rows pixels, int64_t floats, const float *sizes, go_rows p
     return vec_sum(energy);
 }
 
-VEC_INLINE void output_vector(go_rows points, const go_line_output *to, int64_t column,
+VEC_INLINE void output_vector(go_rows points, const go_winograd_1d_output *to, int64_t column,
                               int64_t lanes)
 {
     const float *m = points.at + column;
@@ -55,7 +55,7 @@ VEC_INLINE void output_vector(go_rows points, const go_line_output *to, int64_t 
     const vec bias = to->bias ? vec_load_part(to->bias + column, lanes) : vec_zero();
     const vec low = vec_splat(to->low), high = vec_splat(to->high);
     VEC_UNROLL
-    for (int k = 0; k < GO_LINE_POINTS - 1; k++) {
+    for (int k = 0; k < GO_1D_POINTS - 1; k++) {
         if (k >= to->count)
             break;
         const float power = (float)(1 << k);
@@ -72,9 +72,9 @@ VEC_INLINE void output_vector(go_rows points, const go_line_output *to, int64_t 
     }
 }
 
-static void output(go_rows points, const go_line_output *to)
+static void output(go_rows points, const go_winograd_1d_output *to)
 {
-    const go_line_output own = *to; /* Which no store can change. */
+    const go_winograd_1d_output own = *to; /* Which no store can change. */
     int64_t column = 0;
     for (; column + VEC_LANES <= own.n_columns; column += VEC_LANES)
         output_vector(points, &own, column, VEC_LANES);
@@ -82,4 +82,4 @@ static void output(go_rows points, const go_line_output *to)
         output_vector(points, &own, column, own.n_columns % VEC_LANES);
 }
 
-const go_line_transforms GO_ISA_NAME(go_line_transforms) = { input, output };
+const go_winograd_1d_transforms GO_ISA_NAME(go_winograd_1d_transforms) = { input, output };

@@ -5,55 +5,57 @@
  * `taps`. Each such piece takes 8 products for a tile of 9 - taps outputs. The pieces, the channels
  * and the kernel's rows all go into the sum of one matrix product for each of the 8 points.
  * Tiles that the guard does not pass are left to the direct algorithm. */
-#ifndef GO_CPU_WINOGRAD_LINE_H
-#define GO_CPU_WINOGRAD_LINE_H
+#ifndef GO_CPU_WINOGRAD_WINOGRAD_1D_H
+#define GO_CPU_WINOGRAD_WINOGRAD_1D_H
 
 #include "backends/cpu/gemm/contraction.h"
 
-#define GO_LINE_POINTS 8
+#define GO_1D_POINTS 8
 
-typedef struct go_line_shape {
+typedef struct go_winograd_1d_shape {
     go_product product;
-    go_sweep down, across;
+    go_conv_axis down, across;
     int64_t images, chunks, taps, size; /* `size` outputs, a dilation apart, make a tile. */
     int64_t tiles;                      /* In one line of the result. */
     int64_t run;                        /* The floats that a line of input gives a tile's point. */
     int64_t depth;                      /* Of the sum. */
-    go_panels panels;
-} go_line_shape;
+    go_gemm gemm;                       /* Of one point. */
+} go_winograd_1d_shape;
 
 /* False if the stage is not such a convolution, or would not take fewer multiplications. */
-bool go_line_shape_of(const go_stage *stage, go_isa isa, go_line_shape *shape);
+bool go_winograd_1d_shape_of(const go_stage *stage, go_features features,
+                             go_winograd_1d_shape *shape);
 
 /* A task is one of `bands` of an image's lines, by one of `spans` of a line's tiles. */
-typedef struct go_line_cut {
+typedef struct go_winograd_1d_cut {
     int64_t bands, spans;
     /* What follows from those, at most. */
     int64_t lines, tiles, in_lines, pixels;
     int64_t tile_stride, point_stride; /* In the transformed input. */
     int64_t rounds, round_rows;        /* Its tiles are multiplied so many at a time. */
-} go_line_cut;
+} go_winograd_1d_cut;
 
-go_line_cut go_line_cut_of(const go_line_shape *shape, int64_t bands, int64_t spans);
+go_winograd_1d_cut go_winograd_1d_cut_of(const go_winograd_1d_shape *shape, int64_t bands,
+                                         int64_t spans);
 
-const void *go_line_prepare(go_cpu_setup *setup, const go_kernel *kernel);
-void go_line_run(const void *prepared, const go_cpu_worker *caller);
+const void *go_winograd_1d_prepare(go_cpu_setup *setup, const go_kernel *kernel);
+void go_winograd_1d_run(const void *prepared, const go_cpu_worker *caller);
 
 /* out = clamp(tile + bias + residual), for the first `count` outputs of a tile. */
-typedef struct go_line_output {
+typedef struct go_winograd_1d_output {
     int64_t size, count, n_columns;
     const float *bias; /* Or NULL. */
     go_rows residual, out;
     float low, high;
-} go_line_output;
+} go_winograd_1d_output;
 
-typedef struct go_line_transforms {
+typedef struct go_winograd_1d_transforms {
     /* From 8 rows of `floats` to as many. It reads and writes on to the end of a vector. Returns
      * their energy, as the guard takes it, where the floats of a row have these sizes. */
     float (*input)(go_rows pixels, int64_t floats, const float *sizes, go_rows points);
-    void (*output)(go_rows points, const go_line_output *to);
-} go_line_transforms;
+    void (*output)(go_rows points, const go_winograd_1d_output *to);
+} go_winograd_1d_transforms;
 
-GO_ISA_DECLARE(extern const go_line_transforms, go_line_transforms);
+GO_ISA_DECLARE(extern const go_winograd_1d_transforms, go_winograd_1d_transforms);
 
 #endif

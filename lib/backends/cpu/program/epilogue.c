@@ -27,54 +27,54 @@ static bool is_rows(const go_stage *stage, const go_operand *operand, uint32_t c
            (column_stride == 1 || go_cpu_extent(&stage->domain, column_axes) == 1);
 }
 
-static bool take_addend(go_cpu_head *head, const go_stage *stage, const go_instr *other,
+static bool take_addend(go_register_epilogue *epilogue, const go_stage *stage, const go_instr *other,
                         uint32_t column_axes)
 {
     int64_t row_stride;
-    if (other->op != GO_OP_INPUT || head->low > -INFINITY || head->high < INFINITY ||
+    if (other->op != GO_OP_INPUT || epilogue->low > -INFINITY || epilogue->high < INFINITY ||
         stage->operand[other->arg[0]].buffer == GO_HANDED_ON ||
         !is_rows(stage, &stage->operand[other->arg[0]], column_axes, &row_stride))
         return false;
-    if (row_stride == 0 && head->bias < 0) {
-        head->bias = other->arg[0];
+    if (row_stride == 0 && epilogue->bias < 0) {
+        epilogue->bias = other->arg[0];
         return true;
     }
-    if (head->residual >= 0)
+    if (epilogue->residual >= 0)
         return false;
-    head->residual = other->arg[0];
-    head->residual_stride = row_stride;
+    epilogue->residual = other->arg[0];
+    epilogue->residual_stride = row_stride;
     return true;
 }
 
-static bool take_bound(go_cpu_head *head, float *side, double bound)
+static bool take_bound(go_register_epilogue *epilogue, float *side, double bound)
 {
-    if (!(bound >= head->low && bound <= head->high))
+    if (!(bound >= epilogue->low && bound <= epilogue->high))
         return false;
     *side = (float)bound;
     return true;
 }
 
-static bool take(go_cpu_head *head, const go_stage *stage, const go_instr *instr,
+static bool take(go_register_epilogue *epilogue, const go_stage *stage, const go_instr *instr,
                  uint32_t column_axes)
 {
     if (instr->op == GO_OP_RELU)
-        return take_bound(head, &head->low, 0);
+        return take_bound(epilogue, &epilogue->low, 0);
     if (instr->op != GO_OP_ADD && instr->op != GO_OP_MAX && instr->op != GO_OP_MIN)
         return false;
-    const go_instr *other = &stage->instr[instr->arg[instr->arg[0] == head->last]];
+    const go_instr *other = &stage->instr[instr->arg[instr->arg[0] == epilogue->last]];
     if (instr->op == GO_OP_ADD)
-        return take_addend(head, stage, other, column_axes);
+        return take_addend(epilogue, stage, other, column_axes);
     return other->op == GO_OP_CONST &&
-           take_bound(head, instr->op == GO_OP_MAX ? &head->low : &head->high, other->value);
+           take_bound(epilogue, instr->op == GO_OP_MAX ? &epilogue->low : &epilogue->high, other->value);
 }
 
-go_cpu_head go_cpu_head_of(const go_stage *stage, uint32_t column_axes)
+go_register_epilogue go_register_epilogue_of(const go_stage *stage, uint32_t column_axes)
 {
-    go_cpu_head head = { .bias = -1, .residual = -1, .low = -INFINITY, .high = INFINITY };
-    for (int next; (next = sole_reader(stage, head.last)) >= 0 &&
-                   take(&head, stage, &stage->instr[next], column_axes);)
-        head.last = next;
-    head.complete = head.last == stage->n_instrs - 1 &&
-                    is_rows(stage, &stage->out, column_axes, &head.out_stride);
-    return head;
+    go_register_epilogue epilogue = { .bias = -1, .residual = -1, .low = -INFINITY, .high = INFINITY };
+    for (int next; (next = sole_reader(stage, epilogue.last)) >= 0 &&
+                   take(&epilogue, stage, &stage->instr[next], column_axes);)
+        epilogue.last = next;
+    epilogue.complete = epilogue.last == stage->n_instrs - 1 &&
+                    is_rows(stage, &stage->out, column_axes, &epilogue.out_stride);
+    return epilogue;
 }

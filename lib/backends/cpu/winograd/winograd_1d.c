@@ -1,4 +1,4 @@
-#include "backends/cpu/winograd/line.h"
+#include "backends/cpu/winograd/winograd_1d.h"
 
 #include <math.h>
 #include <string.h>
@@ -8,13 +8,12 @@
 
 enum { MOST_TAPS = 5, ROUND_ROWS = 48, LINE_FLOATS = GO_CACHE_LINE_BYTES / sizeof(float) };
 
-typedef struct line {
+typedef struct winograd {
     const go_stage *stage;
-    go_line_shape shape;
-    go_line_cut cut;
-    go_finish finish;
-    const go_line_transforms *transforms;
-    go_strip_runner *run_strip;
+    go_winograd_1d_shape shape;
+    go_winograd_1d_cut cut;
+    go_epilogue epilogue;
+    const go_winograd_1d_transforms *transforms;
     const go_contraction *direct;
     const go_guard *guard;
     go_tile_judge *passes;
@@ -24,43 +23,48 @@ typedef struct line {
     int64_t line_floats;
     size_t pixels_at, energies_at, passed_at, inputs_at, table_at, products_at, results_at;
     bool weights_stay; /* In L2, from one round to the next. */
-} line;
+} winograd;
 
-bool go_line_shape_of(const go_stage *stage, go_isa isa, go_line_shape *s)
+bool go_winograd_1d_shape_of(const go_stage *stage, go_features features, go_winograd_1d_shape *s)
 {
     const int rank = stage->domain.rank;
     if (stage->anchor != GO_OP_CONV || rank > 4 || !stage->operand[1].constant ||
         ((const go_window *)stage->attrs.at)->kernel[rank - 3] < 3 ||
-        !go_product_of(stage, &s->product) || s->product.groups != 1)
+        !go_product_of(stage, features, &s->product) || s->product.micro_number != 0 ||
+        s->product.groups != 1)
         return false;
-    s->down = s->product.sweep[rank == 4 ? 0 : 1];
-    s->across = s->product.sweep[rank - 3];
+    s->down = s->product.axis[rank == 4 ? 0 : 1];
+    s->across = s->product.axis[rank - 3];
     const int64_t stride = s->across.stride, dilation = s->across.dilation;
     const int64_t of_a_phase = go_ceil_div(s->across.kernel, stride);
     s->images = stage->domain.dim[0];
     s->chunks = go_ceil_div(of_a_phase, MOST_TAPS);
     s->taps = go_ceil_div(of_a_phase, s->chunks);
-    s->size = GO_LINE_POINTS + 1 - s->taps;
+    s->size = GO_1D_POINTS + 1 - s->taps;
     s->tiles = s->across.out / (s->size * dilation) * dilation +
                go_min(s->across.out % (s->size * dilation), dilation);
     s->run = s->chunks * stride * s->product.channels;
     s->depth = s->down.kernel * s->run;
-    s->panels = go_panels_of(s->product.columns, go_isas[isa].lanes,
-                             GO_PANEL_VECTORS(go_isas[isa].registers));
+    const go_gemm_shape point = { GO_F32,      GO_F32,
+                                  .groups = 1, .columns = s->product.columns,
+                                  .taps = 1,   .depth = s->depth,
+                                  .n_b = 1,    .values = GO_B_JUDGED };
+    s->gemm = go_gemm_of(s->product.micro, &point, go_micro_vectors(s->product.micro), s->depth);
     return s->taps > 1 && (stride == 1 || dilation == 1) &&
            (s->down.dilation == 1 || s->down.kernel == 1) &&
-           GO_LINE_POINTS * s->chunks * stride * s->tiles < s->across.kernel * s->across.out;
+           GO_1D_POINTS * s->chunks * stride * s->tiles < s->across.kernel * s->across.out;
 }
 
-go_line_cut go_line_cut_of(const go_line_shape *s, int64_t bands, int64_t spans)
+go_winograd_1d_cut go_winograd_1d_cut_of(const go_winograd_1d_shape *s, int64_t bands,
+                                         int64_t spans)
 {
-    go_line_cut cut = { go_within(bands, 1, s->down.out), go_within(spans, 1, s->tiles) };
+    go_winograd_1d_cut cut = { go_within(bands, 1, s->down.out), go_within(spans, 1, s->tiles) };
     const int64_t dilation = s->across.dilation;
     cut.lines = go_ceil_div(s->down.out, cut.bands);
     cut.tiles = go_ceil_div(s->tiles, cut.spans);
     cut.in_lines = (cut.lines - 1) * s->down.stride + s->down.kernel;
     cut.pixels = (go_ceil_div(cut.tiles - 1, dilation) * s->size + (s->chunks - 1) * s->taps +
-                  GO_LINE_POINTS) *
+                  GO_1D_POINTS) *
                  dilation * s->across.stride;
     cut.tile_stride = cut.in_lines * s->run + GO_MAX_LANES;
     /* An odd number of lines, so that the points do not fight over one set of a cache. */
@@ -70,15 +74,15 @@ go_line_cut go_line_cut_of(const go_line_shape *s, int64_t bands, int64_t spans)
     return cut;
 }
 
-static int64_t width_of(const go_line_shape *s, int64_t panel)
+static int64_t width_of(const go_winograd_1d_shape *s, int64_t panel)
 {
-    return go_panel_start(&s->panels, panel + 1) - go_panel_start(&s->panels, panel);
+    return go_panel_width(&s->gemm.panels, panel);
 }
 
 /* Weights lie by panel, then by point, then as the sum runs. */
-static int64_t weights_at(const go_line_shape *s, int64_t panel, int64_t point)
+static int64_t weights_at(const go_winograd_1d_shape *s, int64_t panel, int64_t point)
 {
-    return (go_panel_start(&s->panels, panel) * GO_LINE_POINTS + point * width_of(s, panel)) *
+    return (go_panel_start(&s->gemm.panels, panel) * GO_1D_POINTS + point * width_of(s, panel)) *
            s->depth;
 }
 
@@ -97,7 +101,8 @@ static void transform_taps(const double *tap, int64_t count, go_rows points)
 }
 
 /* `filter` is one column's weights. Its steps of the sum go `width` apart. */
-static void pack_filter(const go_line_shape *s, const float *filter, int64_t width, float *to)
+static void pack_filter(const go_winograd_1d_shape *s, const float *filter, int64_t width,
+                        float *to)
 {
     const int64_t stride = s->across.stride, channels = s->product.channels;
     for (int64_t y = 0; y < s->down.kernel; y++)
@@ -115,79 +120,78 @@ static void pack_filter(const go_line_shape *s, const float *filter, int64_t wid
 static void pack_weights(const go_cpu_packing *packing, const go_operand *operand, const void *base,
                          void *packed)
 {
-    const go_line_shape *s = packing->context;
+    const go_winograd_1d_shape *s = packing->context;
     go_arena *arena = go_arena_new();
     float *plain = go_alloc_data(arena, go_type_bytes(&operand->type));
     go_access_read(&operand->access, sizeof *plain, base, plain);
     memset(packed, 0, packing->size_bytes);
-    for (int64_t panel = 0; panel < s->panels.count; panel++) {
-        const int64_t first = go_panel_start(&s->panels, panel), width = width_of(s, panel);
+    for (int64_t panel = 0; panel < s->gemm.panels.count; panel++) {
+        const int64_t first = go_panel_start(&s->gemm.panels, panel), width = width_of(s, panel);
         for (int64_t i = 0; i < go_min(width, s->product.columns - first); i++)
-            pack_filter(s, plain + (first + i) * s->product.b.depth, width,
+            pack_filter(s, plain + (first + i) * s->product.b.k, width,
                         (float *)packed + weights_at(s, panel, 0) + i);
     }
     go_arena_free(arena);
 }
 
-const void *go_line_prepare(go_cpu_setup *setup, const go_kernel *kernel)
+const void *go_winograd_1d_prepare(go_cpu_setup *setup, const go_kernel *kernel)
 {
-    line *l = GO_NEW(setup->arena, line, 1);
-    const go_line_shape *s = &l->shape;
-    l->stage = kernel->stage[0];
-    GO_REQUIRE(go_line_shape_of(l->stage, setup->isa, &l->shape),
+    winograd *w = GO_NEW(setup->arena, winograd, 1);
+    const go_winograd_1d_shape *s = &w->shape;
+    w->stage = kernel->stage[0];
+    GO_REQUIRE(go_winograd_1d_shape_of(w->stage, setup->features, &w->shape),
                "the plan's algorithm does not fit its kernel");
-    l->cut = go_line_cut_of(s, kernel->algorithm[0].param[0], kernel->algorithm[0].param[1]);
-    l->transforms = GO_ISA_PICK(setup->isa, go_line_transforms);
-    l->run_strip = GO_ISA_PICK(setup->isa, go_strip_run);
-    l->finish = go_finish_new(setup, l->stage, s->product.column_axes);
-    go_cpu_use_plain(setup, &l->stage->operand[0]);
+    w->cut = go_winograd_1d_cut_of(s, kernel->algorithm[0].param[0], kernel->algorithm[0].param[1]);
+    w->transforms = GO_ISA_PICK(setup->isa, go_winograd_1d_transforms);
+    w->epilogue = go_epilogue_new(setup, w->stage, s->product.column_axes);
+    go_cpu_use_plain(setup, &w->stage->operand[0]);
     const go_cpu_packing packing = {
         .pack = pack_weights,
-        .param = { s->across.stride, setup->lanes, s->panels.count },
-        .size_bytes = (size_t)weights_at(s, s->panels.count, 0) * sizeof(float),
+        .param = { s->across.stride, setup->lanes, s->gemm.panels.count },
+        .size_bytes = (size_t)weights_at(s, s->gemm.panels.count, 0) * sizeof(float),
         .context = s,
     };
-    l->weights = go_cpu_load_packed(setup->loader, &l->stage->operand[1], &packing);
-    l->weights_stay = 2 * (double)packing.size_bytes < setup->machine->cache_bytes[GO_L2];
+    w->weights = go_cpu_load_packed(setup->loader, &w->stage->operand[1], &packing);
+    w->weights_stay = 2 * (double)packing.size_bytes < setup->machine->cache_bytes[GO_L2];
 
-    const int64_t products = l->cut.round_rows * GO_LINE_POINTS * width_of(s, 0);
+    const int64_t products = w->cut.round_rows * GO_1D_POINTS * width_of(s, 0);
     size_t used = 0;
-    l->direct = go_fallback_new(setup, l->stage, &s->product,
+    w->direct = go_fallback_new(setup, w->stage, &s->product,
                                 go_max(s->across.kernel, s->across.stride), &used);
-    l->guard = go_contraction_guard(l->direct);
-    l->passes = GO_ISA_PICK(setup->isa, go_guard_passes);
-    l->line_floats = l->cut.pixels * s->product.channels + GO_MAX_LANES;
-    l->pixels_at = go_scratch_take(&used, s->down.kernel * l->line_floats, sizeof(float));
-    l->energies_at = go_scratch_take(&used, s->down.kernel * l->cut.tiles, sizeof(float));
-    l->passed_at = go_scratch_take(&used, l->cut.lines * l->cut.tiles, sizeof(bool));
-    l->inputs_at = go_scratch_take(&used, GO_LINE_POINTS * l->cut.point_stride, sizeof(float));
-    l->table_at = go_scratch_take(&used, l->cut.round_rows, sizeof(float *));
-    l->products_at = go_scratch_take(&used, products, sizeof(float));
-    l->results_at = go_scratch_take(
-        &used, (l->cut.round_rows + 2 * s->across.dilation) * s->size * width_of(s, 0),
+    w->guard = go_contraction_guard(w->direct);
+    w->passes = GO_ISA_PICK(setup->isa, go_guard_passes);
+    w->line_floats = w->cut.pixels * s->product.channels + GO_MAX_LANES;
+    w->pixels_at = go_scratch_take(&used, s->down.kernel * w->line_floats, sizeof(float));
+    w->energies_at = go_scratch_take(&used, s->down.kernel * w->cut.tiles, sizeof(float));
+    w->passed_at = go_scratch_take(&used, w->cut.lines * w->cut.tiles, sizeof(bool));
+    w->inputs_at = go_scratch_take(&used, GO_1D_POINTS * w->cut.point_stride, sizeof(float));
+    w->table_at = go_scratch_take(&used, w->cut.round_rows, sizeof(void *));
+    w->products_at = go_scratch_take(&used, products, sizeof(float));
+    w->results_at = go_scratch_take(
+        &used, (w->cut.round_rows + 2 * s->across.dilation) * s->size * width_of(s, 0),
         sizeof(float));
     if (setup->thread_bytes < used)
         setup->thread_bytes = used;
-    return l;
+    return w;
 }
 
 typedef struct task {
-    const line *line;
+    const winograd *w;
     const go_cpu_worker *worker;
     int64_t image, y, n_lines, tile, n_tiles;
-    go_finish_places places;
+    go_epilogue_places places;
     bool *passed; /* By the guard: each tile of each line. */
 } task;
 
 /* A tile's first output. */
-static int64_t x_of(const go_line_shape *s, int64_t tile)
+static int64_t x_of(const go_winograd_1d_shape *s, int64_t tile)
 {
     const int64_t dilation = s->across.dilation;
     return dilation == 1 ? tile * s->size : tile / dilation * s->size * dilation + tile % dilation;
 }
 
 /* The outputs of the tile that starts at `x`. */
-static int64_t outputs_from(const go_line_shape *s, int64_t x)
+static int64_t outputs_from(const go_winograd_1d_shape *s, int64_t x)
 {
     const int64_t left = s->across.out - x;
     return left >= s->size * s->across.dilation ? s->size : go_ceil_div(left, s->across.dilation);
@@ -196,7 +200,7 @@ static int64_t outputs_from(const go_line_shape *s, int64_t x)
 /* Copies `count` pixels of line `y` from `x` on, channels last, with zeros for the padding. */
 static void copy_pixels(const task *t, int64_t y, int64_t x, int64_t count, float *to)
 {
-    const go_line_shape *s = &t->line->shape;
+    const go_winograd_1d_shape *s = &t->w->shape;
     const int64_t channels = s->product.channels, step = s->across.step;
     const int64_t channel_step = s->product.channel_step;
     const int64_t first = go_within(-x, 0, count);
@@ -204,7 +208,7 @@ static void copy_pixels(const task *t, int64_t y, int64_t x, int64_t count, floa
         y < 0 || y >= s->down.in ? first : go_within(s->across.in - x, first, count);
     memset(to, 0, (size_t)(first * channels) * sizeof *to);
     memset(to + end * channels, 0, (size_t)((count - end) * channels + GO_MAX_LANES) * sizeof *to);
-    const float *from = go_moved(go_cpu_floats(t->worker, &t->line->stage->operand[0]),
+    const float *from = go_moved(go_cpu_floats(t->worker, &t->w->stage->operand[0]),
                                  t->image * s->product.image_step + y * s->down.step + x * step);
     if (channel_step != 1) {
         for (int64_t channel = 0; channel < channels; channel++)
@@ -222,17 +226,17 @@ static void copy_pixels(const task *t, int64_t y, int64_t x, int64_t count, floa
  * its lines is nothing to the guard. Returns how many tiles pass. */
 static int64_t judge_line(const task *t, int64_t y, int64_t x)
 {
-    const line *l = t->line;
-    const go_line_shape *s = &l->shape;
+    const winograd *w = t->w;
+    const go_winograd_1d_shape *s = &w->shape;
     const int64_t channels = s->product.channels, stride = s->across.stride;
-    const float *pixels = go_scratch_at(t->worker, l->pixels_at);
-    const float *energies = go_scratch_at(t->worker, l->energies_at);
+    const float *pixels = go_scratch_at(t->worker, w->pixels_at);
+    const float *energies = go_scratch_at(t->worker, w->energies_at);
     go_guarded_tile tile = { .channels = channels,
-                             .down = { 1, 1, s->down.kernel, l->line_floats, 0, s->down.kernel },
+                             .down = { 1, 1, s->down.kernel, w->line_floats, 0, s->down.kernel },
                              .across = { .stride = stride,
                                          .kernel = s->across.kernel,
                                          .step = s->across.dilation * channels,
-                                         .end = ((s->chunks - 1) * s->taps + GO_LINE_POINTS) *
+                                         .end = ((s->chunks - 1) * s->taps + GO_1D_POINTS) *
                                                 stride } };
     int64_t n_passed = 0;
     for (int64_t i = 0; i < t->n_tiles; i++) {
@@ -242,7 +246,7 @@ static int64_t judge_line(const task *t, int64_t y, int64_t x)
         tile.energy = 0;
         for (int64_t k = 0; k < s->down.kernel; k++)
             tile.energy += energies[k * t->n_tiles + i];
-        const bool passed = l->passes(l->guard, &tile);
+        const bool passed = w->passes(w->guard, &tile);
         t->passed[y * t->n_tiles + i] = passed;
         n_passed += passed;
     }
@@ -254,25 +258,25 @@ static int64_t judge_line(const task *t, int64_t y, int64_t x)
  * guard passes. */
 static int64_t transform_inputs(const task *t)
 {
-    const line *l = t->line;
-    const go_line_shape *s = &l->shape;
+    const winograd *w = t->w;
+    const go_winograd_1d_shape *s = &w->shape;
     const int64_t dilation = s->across.dilation, floats = s->across.stride * s->product.channels;
     const int64_t x = x_of(s, t->tile / dilation * dilation);
-    float *ring = go_scratch_at(t->worker, l->pixels_at);
-    float *energies = go_scratch_at(t->worker, l->energies_at);
-    float *to = go_scratch_at(t->worker, l->inputs_at);
+    float *ring = go_scratch_at(t->worker, w->pixels_at);
+    float *energies = go_scratch_at(t->worker, w->energies_at);
+    float *to = go_scratch_at(t->worker, w->inputs_at);
     int64_t n_passed = 0;
     for (int64_t y = 0, judged = 0; judged < t->n_lines; y++) {
-        float *pixels = ring + y % s->down.kernel * l->line_floats;
+        float *pixels = ring + y % s->down.kernel * w->line_floats;
         float *energy = energies + y % s->down.kernel * t->n_tiles;
         copy_pixels(t, t->y * s->down.stride - s->down.pad + y,
-                    x * s->across.stride - s->across.pad, l->cut.pixels, pixels);
+                    x * s->across.stride - s->across.pad, w->cut.pixels, pixels);
         for (int64_t chunk = 0; chunk < s->chunks; chunk++, to += floats)
             for (int64_t i = 0; i < t->n_tiles; i++) {
                 const int64_t first = x_of(s, t->tile + i) - x + chunk * s->taps * dilation;
-                const float more = l->transforms->input(
-                    (go_rows){ pixels + first * floats, dilation * floats }, floats, l->guard->size,
-                    (go_rows){ to + i * l->cut.tile_stride, l->cut.point_stride });
+                const float more = w->transforms->input(
+                    (go_rows){ pixels + first * floats, dilation * floats }, floats, w->guard->size,
+                    (go_rows){ to + i * w->cut.tile_stride, w->cut.point_stride });
                 energy[i] = chunk ? energy[i] + more : more;
             }
         if (y + 1 == judged * s->down.stride + s->down.kernel)
@@ -283,7 +287,7 @@ static int64_t transform_inputs(const task *t)
 
 static int64_t row_of(const task *t, int64_t y, int64_t x)
 {
-    const go_line_shape *s = &t->line->shape;
+    const go_winograd_1d_shape *s = &t->w->shape;
     return (t->image * s->down.out + t->y + y) * s->across.out + x;
 }
 
@@ -299,7 +303,7 @@ typedef struct stretches {
     int64_t x, count;  /* The present stretch. */
 } stretches;
 
-static bool next_stretch(const go_line_shape *s, stretches *at)
+static bool next_stretch(const go_winograd_1d_shape *s, stretches *at)
 {
     const int64_t dilation = s->across.dilation;
     while (at->tile < at->end) {
@@ -322,43 +326,44 @@ static bool next_stretch(const go_line_shape *s, stretches *at)
 static void transform_outputs(const task *t, int64_t y, int64_t tile, int64_t count, int64_t panel,
                               float *products)
 {
-    const line *l = t->line;
-    const go_line_shape *s = &l->shape;
-    const int64_t width = width_of(s, panel), column = go_panel_start(&s->panels, panel);
+    const winograd *w = t->w;
+    const go_winograd_1d_shape *s = &w->shape;
+    const int64_t width = width_of(s, panel), column = go_panel_start(&s->gemm.panels, panel);
     const int64_t dilation = s->across.dilation, first = x_of(s, tile);
-    const go_rows results = { go_scratch_at(t->worker, l->results_at), width };
-    go_line_output to = { s->size, .n_columns = go_min(width, s->product.columns - column),
-                          .bias = go_rows_from(t->places.bias, 0, column).at,
-                          .low = l->finish.head.low, .high = l->finish.head.high };
-    for (int64_t i = 0; i < count; i++, products += GO_LINE_POINTS * width) {
+    const go_rows results = { go_scratch_at(t->worker, w->results_at), width };
+    go_winograd_1d_output to = { s->size, .n_columns = go_min(width, s->product.columns - column),
+                                 .bias = go_rows_from(t->places.bias, 0, column).at,
+                                 .low = w->epilogue.registers.low,
+                                 .high = w->epilogue.registers.high };
+    for (int64_t i = 0; i < count; i++, products += GO_1D_POINTS * width) {
         const int64_t x = x_of(s, tile + i), row = row_of(t, y, x);
         to.count = outputs_from(s, x);
         to.residual = spaced(t->places.residual, row, column, dilation);
-        to.out = l->finish.program ? spaced(results, x - first, 0, dilation)
-                                   : spaced(t->places.out, row, column, dilation);
-        l->transforms->output((go_rows){ products, width }, &to);
+        to.out = w->epilogue.program ? spaced(results, x - first, 0, dilation)
+                                     : spaced(t->places.out, row, column, dilation);
+        w->transforms->output((go_rows){ products, width }, &to);
     }
-    for (stretches at = { tile, tile + count }; l->finish.program && next_stretch(s, &at);) {
+    for (stretches at = { tile, tile + count }; w->epilogue.program && next_stretch(s, &at);) {
         const go_cpu_tile part = { row_of(t, y, at.x),
                                    at.count,
                                    column,
                                    to.n_columns,
                                    results.at + (at.x - first) * width,
                                    width };
-        go_cpu_program_run(l->finish.program, &part, t->worker);
+        go_cpu_program_run(w->epilogue.program, &part, t->worker);
     }
 }
 
 /* The tiles that the guard did not pass. */
 static void fall_back(const task *t)
 {
-    go_fallback fallback = go_fallback_start(t->line->direct, 0, 1, t->worker);
+    go_fallback fallback = go_fallback_start(t->w->direct, 0, 1, t->worker);
     for (int64_t y = 0; y < t->n_lines; y++)
         for (int64_t i = 0, count; i < t->n_tiles; i += count) {
             const bool *passed = t->passed + y * t->n_tiles + i;
             count = go_count_alike(passed, t->n_tiles - i);
             stretches at = { t->tile + i, t->tile + i + count };
-            while (!*passed && next_stretch(&t->line->shape, &at))
+            while (!*passed && next_stretch(&t->w->shape, &at))
                 go_fallback_add(&fallback, row_of(t, y, at.x), at.count);
         }
     go_fallback_flush(&fallback);
@@ -367,38 +372,39 @@ static void fall_back(const task *t)
 /* Rows count through the task's tiles, line by line. */
 static void run_round(const task *t, int64_t first, int64_t count)
 {
-    const line *l = t->line;
-    const go_line_shape *s = &l->shape;
-    const float *inputs = go_scratch_at(t->worker, l->inputs_at);
-    const float **table = go_scratch_at(t->worker, l->table_at);
-    float *products = go_scratch_at(t->worker, l->products_at);
+    const winograd *w = t->w;
+    const go_winograd_1d_shape *s = &w->shape;
+    const float *inputs = go_scratch_at(t->worker, w->inputs_at);
+    const void **table = go_scratch_at(t->worker, w->table_at);
+    float *products = go_scratch_at(t->worker, w->products_at);
     for (int64_t i = 0; i < count; i++)
-        table[i] = inputs + (first + i) % t->n_tiles * l->cut.tile_stride +
+        table[i] = inputs + (first + i) % t->n_tiles * w->cut.tile_stride +
                    (first + i) / t->n_tiles * s->down.stride * s->run;
 
-    go_ahead ahead = { .strips_left = GO_LINE_POINTS };
-    if (l->cut.spans == 1 || t->n_lines == 1) {
+    go_ahead ahead = { .passes_left = GO_1D_POINTS };
+    if (w->cut.spans == 1 || t->n_lines == 1) {
         const int64_t row = row_of(t, first / t->n_tiles, x_of(s, t->tile + first % t->n_tiles));
-        go_finish_aim(&t->places, row, count * s->size, &ahead);
-        ahead.strips_left *= s->panels.count;
+        go_epilogue_aim(&t->places, row, count * s->size, &ahead);
+        ahead.passes_left *= s->gemm.panels.count;
     }
     static const int64_t no_offset;
-    go_strip strip = { .n_rows = count,
-                       .a = table,
-                       .offset = &no_offset,
-                       .taps = 1,
-                       .depth = s->depth,
-                       .low = -INFINITY,
-                       .high = INFINITY };
-    for (int64_t panel = 0; panel < s->panels.count; panel++) {
-        const int64_t width = strip.n_columns = width_of(s, panel);
-        for (int64_t point = 0; point < GO_LINE_POINTS; point++) {
-            strip.shift = point * l->cut.point_stride;
-            strip.b = l->weights + weights_at(s, panel, point);
-            strip.c = (go_rows){ products + point * width, GO_LINE_POINTS * width };
-            if (!l->weights_stay)
-                ahead.span[GO_AHEAD_B] = go_span_of(strip.b, s->depth * width, s->depth * width);
-            l->run_strip(&strip, &ahead);
+    go_micro_call call = { .n_rows = count,
+                           .a = table,
+                           .offset = &no_offset,
+                           .taps = 1,
+                           .depth = s->depth,
+                           .low = -INFINITY,
+                           .high = INFINITY,
+                           .gemm = &s->gemm };
+    for (int64_t panel = 0; panel < s->gemm.panels.count; panel++) {
+        const int64_t width = call.n_columns = width_of(s, panel);
+        for (int64_t point = 0; point < GO_1D_POINTS; point++) {
+            call.shift = point * w->cut.point_stride;
+            call.b = w->weights + weights_at(s, panel, point);
+            call.c = (go_rows){ products + point * width, GO_1D_POINTS * width };
+            if (!w->weights_stay)
+                ahead.span[GO_AHEAD_B] = go_span_of(call.b, s->depth * width, s->depth * width);
+            s->gemm.micro->run(&call, &ahead);
         }
         for (int64_t done = 0, some; done < count; done += some) {
             const int64_t tile = (first + done) % t->n_tiles;
@@ -406,36 +412,36 @@ static void run_round(const task *t, int64_t first, int64_t count)
             some = go_count_alike(passed, go_min(count - done, t->n_tiles - tile));
             if (*passed)
                 transform_outputs(t, (first + done) / t->n_tiles, t->tile + tile, some, panel,
-                                  products + done * GO_LINE_POINTS * width);
+                                  products + done * GO_1D_POINTS * width);
         }
     }
 }
 
 static void run_task(const void *argument, int64_t index, const go_cpu_worker *worker)
 {
-    const line *l = argument;
-    const go_line_shape *s = &l->shape;
-    const int64_t span = index % l->cut.spans, band = index / l->cut.spans % l->cut.bands;
-    task t = { l,
+    const winograd *w = argument;
+    const go_winograd_1d_shape *s = &w->shape;
+    const int64_t span = index % w->cut.spans, band = index / w->cut.spans % w->cut.bands;
+    task t = { w,
                worker,
-               index / l->cut.spans / l->cut.bands,
-               .y = go_share(s->down.out, l->cut.bands, band),
-               .tile = go_share(s->tiles, l->cut.spans, span),
-               .places = go_finish_places_of(&l->finish, worker),
-               .passed = go_scratch_at(worker, l->passed_at) };
-    t.n_lines = go_share(s->down.out, l->cut.bands, band + 1) - t.y;
-    t.n_tiles = go_share(s->tiles, l->cut.spans, span + 1) - t.tile;
+               index / w->cut.spans / w->cut.bands,
+               .y = go_share(s->down.out, w->cut.bands, band),
+               .tile = go_share(s->tiles, w->cut.spans, span),
+               .places = go_epilogue_places_of(&w->epilogue, worker),
+               .passed = go_scratch_at(worker, w->passed_at) };
+    t.n_lines = go_share(s->down.out, w->cut.bands, band + 1) - t.y;
+    t.n_tiles = go_share(s->tiles, w->cut.spans, span + 1) - t.tile;
     const int64_t rows = t.n_lines * t.n_tiles;
     memset(t.passed, 0, (size_t)rows * sizeof *t.passed);
-    const int64_t n_passed = l->guard->trusted ? transform_inputs(&t) : 0;
+    const int64_t n_passed = w->guard->trusted ? transform_inputs(&t) : 0;
     if (n_passed < rows)
         fall_back(&t);
-    for (int64_t first = 0; n_passed && first < rows; first += l->cut.round_rows)
-        run_round(&t, first, go_min(l->cut.round_rows, rows - first));
+    for (int64_t first = 0; n_passed && first < rows; first += w->cut.round_rows)
+        run_round(&t, first, go_min(w->cut.round_rows, rows - first));
 }
 
-void go_line_run(const void *prepared, const go_cpu_worker *caller)
+void go_winograd_1d_run(const void *prepared, const go_cpu_worker *caller)
 {
-    const line *l = prepared;
-    go_cpu_parallel(caller, l->shape.images * l->cut.bands * l->cut.spans, run_task, l);
+    const winograd *w = prepared;
+    go_cpu_parallel(caller, w->shape.images * w->cut.bands * w->cut.spans, run_task, w);
 }

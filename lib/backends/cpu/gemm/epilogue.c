@@ -1,0 +1,63 @@
+#include "backends/cpu/gemm/epilogue.h"
+
+static int64_t plain_stride(const go_operand *operand, uint32_t column_axes)
+{
+    const go_access matrix = go_cpu_matrix(&operand->access, column_axes);
+    int64_t row_stride, column_stride;
+    const bool plain = operand->type.dtype == GO_F32 &&
+                       go_access_stride(&matrix, 0, 1, &row_stride) &&
+                       go_access_stride(&matrix, 1, 2, &column_stride) && column_stride == 1;
+    return plain ? row_stride : 0;
+}
+
+go_epilogue go_epilogue_new(go_cpu_setup *setup, const go_stage *stage, uint32_t column_axes)
+{
+    go_epilogue epilogue = { stage, go_register_epilogue_of(stage, column_axes) };
+    if (epilogue.registers.bias >= 0)
+        go_cpu_use_plain(setup, &stage->operand[epilogue.registers.bias]);
+    if (epilogue.registers.residual >= 0)
+        go_cpu_use_plain(setup, &stage->operand[epilogue.registers.residual]);
+    if (epilogue.registers.complete) {
+        epilogue.out_stride = epilogue.registers.out_stride;
+    } else {
+        epilogue.out_stride = plain_stride(&stage->out, column_axes);
+        epilogue.program = go_cpu_program_new(setup, stage, column_axes, epilogue.registers.last);
+    }
+    return epilogue;
+}
+
+go_epilogue_places go_epilogue_places_of(const go_epilogue *epilogue, const go_cpu_worker *worker)
+{
+    const go_stage *stage = epilogue->stage;
+    const go_register_epilogue *registers = &epilogue->registers;
+    go_epilogue_places places = { 0 };
+    if (registers->bias >= 0)
+        places.bias.at = go_cpu_floats(worker, &stage->operand[registers->bias]);
+    if (registers->residual >= 0)
+        places.residual = (go_rows){ go_cpu_floats(worker, &stage->operand[registers->residual]),
+                                     registers->residual_stride };
+    if (stage->out.buffer != GO_HANDED_ON && (registers->complete || epilogue->out_stride))
+        places.out = (go_rows){ go_cpu_floats(worker, &stage->out), epilogue->out_stride };
+    return places;
+}
+
+static go_span span_of_rows(go_rows rows, int64_t row, int64_t n_rows)
+{
+    return rows.at ? go_span_of(rows.at, row * rows.stride, n_rows * rows.stride) : (go_span){ 0 };
+}
+
+void go_epilogue_aim(const go_epilogue_places *places, int64_t row, int64_t n_rows, go_ahead *ahead)
+{
+    ahead->span[GO_AHEAD_RESIDUAL] = span_of_rows(places->residual, row, n_rows);
+    if (places->out.at != places->residual.at)
+        ahead->span[GO_AHEAD_OUT] = span_of_rows(places->out, row, n_rows);
+}
+
+bool go_epilogue_may_overwrite(const go_stage *stage)
+{
+    for (int i = 0; i < stage->n_anchor_operands; i++)
+        for (int j = stage->n_anchor_operands; j < stage->n_operands; j++)
+            if (stage->operand[i].buffer == stage->operand[j].buffer)
+                return false;
+    return true;
+}

@@ -1,0 +1,49 @@
+/* B as panels: a few vectors of columns, with the rows of each one after another. */
+#ifndef GO_CPU_GEMM_MICRO_PACK_H
+#define GO_CPU_GEMM_MICRO_PACK_H
+
+#include "backends/cpu/gemm/micro/nest.h"
+#include "backends/cpu/simd/isa.h"
+
+#define GO_MAX_PANEL_COLUMNS (4 * GO_MAX_LANES)
+
+/* Columns cut into panels of whole vectors, whose widths differ by one vector at most. The first is
+ * as wide as any, and the wide ones are spread out, so that threads get equal shares. */
+typedef struct go_panels {
+    int64_t columns, lanes, vectors, count;
+} go_panels;
+
+static inline go_panels go_panels_of(int64_t columns, int64_t lanes, int64_t most_vectors)
+{
+    const int64_t vectors = go_ceil_div(columns, lanes);
+    return (go_panels){ columns, lanes, vectors, go_ceil_div(vectors, most_vectors) };
+}
+
+/* For index `count`, the columns rounded up to whole vectors. */
+static inline int64_t go_panel_start(const go_panels *panels, int64_t index)
+{
+    return go_ceil_div(panels->vectors * index, panels->count) * panels->lanes;
+}
+
+static inline int64_t go_panel_width(const go_panels *panels, int64_t index)
+{
+    return go_panel_start(panels, index + 1) - go_panel_start(panels, index);
+}
+
+/* Where the elements of B lie. Step i of `from` is row to[i] of the packed form, so that B can be
+ * read in its own order and multiplied in that of A. */
+typedef struct go_panel_source {
+    go_nest from, to, columns;
+    int64_t k;   /* Its rows... */
+    int64_t run; /* ...and how many of them meet one run of A. */
+} go_panel_source;
+
+/* Packs `n_columns` columns from `column` on as one panel, with zeros to fill the last vector. B
+ * starts `offset` elements past `base`, which need not be aligned. */
+typedef void go_panel_packer(const go_panel_source *source, const void *base, int64_t offset,
+                             int64_t column, int64_t n_columns, void *panel);
+
+/* For floats, as they are. */
+GO_ISA_DECLARE(go_panel_packer, go_panel_pack);
+
+#endif
