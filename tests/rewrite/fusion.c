@@ -1,6 +1,7 @@
 /* Fusion, layouts and memory, with a backend that takes any body at a price that is easy to follow:
  * a launch, and the elements that it moves. */
 #include "rewrite/egraph/saturate.h"
+#include "rewrite/search.h"
 #include "session/shapes.h"
 #include "support/model_text.h"
 #include "support/test.h"
