@@ -1,5 +1,6 @@
 /* Profiles as files, and the cache that keeps this machine's. No outcome depends on a time. */
 #include <math.h>
+#include <sys/stat.h>
 #include <utime.h>
 
 #include "backends/cpu/cpu.h"
@@ -51,6 +52,104 @@ GO_TEST_EACH(a_flawed_profile_is_refused_with_the_cause, GO_COUNT(flaws))
     const char *text = go_profile_text(arena, go_cpu_estimate(arena, GO_ISA_AVX2, 2));
     text = replaced(arena, text, flaws[i].old, flaws[i].new);
     GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, flaws[i].words, target_of(arena, text));
+}
+
+static void count_guesses(void *user, const char *message)
+{
+    *(int *)user += strstr(message, "guessed") != NULL;
+}
+
+GO_TEST_EACH(measures_that_an_older_profile_lacks_are_guessed_with_a_note, 2)
+{
+    const char *text = go_profile_text(arena, go_cpu_estimate(arena, GO_ISA_AVX2, 32));
+    const go_target whole = target_of(arena, text);
+    static const char *const newer[] = { "l3_filling_threads", "dram_filling_threads", "l3_count" };
+    for (int k = 0; i && k < GO_COUNT(newer); k++)
+        text = replaced(arena, text, newer[k], go_format(arena, "unknown_%d", k));
+    static int notes;
+    static go_target older;
+    go_frame frame;
+    notes = 0;
+    GO_TRY (&frame, (&(go_host){ .log = count_guesses, .user = &notes }))
+        older = target_of(arena, text);
+    ck_assert_int_eq(go_leave(&frame), GRAPHOPT_OK);
+    ck_assert_int_eq(notes, i);
+    const go_cpu_machine *want = &go_cpu_state_of(&whole)->machine,
+                         *got = &go_cpu_state_of(&older)->machine;
+    ck_assert_double_eq(got->l3_count, want->l3_count);
+    ck_assert_double_eq_tol(got->filling_threads[GO_DRAM], want->filling_threads[GO_DRAM], 1e-3);
+}
+
+GO_TEST(threads_share_out_the_bandwidth_of_memory)
+{
+    go_profile *profile = go_cpu_estimate(arena, GO_ISA_AVX2, 16);
+    go_profile_set(arena, profile, "dram_bytes_per_ns", 5);
+    go_profile_set(arena, profile, "dram_filling_threads", 4);
+    static const double threads_and_rate[][2] = { { 1, 20 }, { 4, 20 }, { 8, 10 }, { 16, 5 } };
+    const go_target all = go_cpu_target(arena, profile, 0);
+    for (int k = 0; k < GO_COUNT(threads_and_rate); k++) {
+        const double threads = threads_and_rate[k][0], rate = threads_and_rate[k][1];
+        const go_target fewer = go_cpu_target(arena, profile, (int)threads);
+        ck_assert_double_eq(go_cpu_bytes_per_ns(&go_cpu_state_of(&all)->machine, GO_DRAM, threads),
+                            rate);
+        ck_assert_double_eq(go_cpu_state_of(&fewer)->machine.bytes_per_ns[GO_DRAM], rate);
+    }
+}
+
+/* Weights that all threads read come from memory once for each of the last caches. */
+GO_TEST(separate_last_caches_make_shared_data_dearer)
+{
+    go_cpu_machine machine = go_cpu_typical_machine(go_isas[GO_ISA_AVX2].feature, 64, 0.3);
+    const go_cpu_work own = { .weight_bytes = 64e6, .n_tasks = 64 };
+    const go_cpu_work shared = { .weight_bytes = 64e6, .weight_users = 64, .n_tasks = 64 };
+    const go_cpu_work passed = { .exchanged_bytes = 64e6, .n_tasks = 64 };
+    double own_ns[2], shared_ns[2], passed_ns[2];
+    for (int k = 0; k < 2; k++) {
+        machine.l3_count = k ? 32 : 1;
+        own_ns[k] = go_cpu_price(&machine, &own, 1 << 30).cost_ns;
+        shared_ns[k] = go_cpu_price(&machine, &shared, 1 << 30).cost_ns;
+        passed_ns[k] = go_cpu_price(&machine, &passed, 1 << 30).cost_ns;
+    }
+    ck_assert_double_eq(own_ns[0], own_ns[1]);
+    ck_assert(1.5 * shared_ns[0] < shared_ns[1] && shared_ns[1] < own_ns[1]);
+    ck_assert(2 * passed_ns[0] < passed_ns[1]);
+}
+
+static void describe(go_arena *arena, const char *root, int cpu, const char *file, const char *text)
+{
+    const char *path = go_format(arena, "%s/cpu%d/%s", root, cpu, file);
+    for (const char *end = path + strlen(root); (end = strchr(end + 1, '/'));)
+        mkdir(go_format(arena, "%.*s", (int)(end - path), path), 0700);
+    go_file_write(path, text, strlen(text));
+}
+
+/* Eight cores of two hardware threads, with four cores under each last cache. */
+GO_TEST(the_topology_is_that_of_the_allowed_processors)
+{
+    const char *root = go_test_folder(arena);
+    for (int cpu = 0; cpu < 16; cpu++) {
+        describe(arena, root, cpu, "topology/thread_siblings_list",
+                 go_format(arena, "%d,%d\n", cpu % 8, cpu % 8 + 8));
+        describe(arena, root, cpu, "cache/index3/level", "3\n");
+        describe(arena, root, cpu, "cache/index3/size", "32768K\n");
+        describe(arena, root, cpu, "cache/index3/shared_cpu_list",
+                 cpu % 8 < 4 ? "0-3,8-11\n" : "4-7,12-15\n");
+    }
+    static const struct {
+        unsigned allowed;
+        int cores, l3_count;
+    } cases[] = { { 0xffff, 8, 2 }, { 0xf0f0, 4, 1 }, { 0x0018, 2, 2 }, { 0x30000, 2, 1 } };
+    for (int k = 0; k < GO_COUNT(cases); k++) {
+        cpu_set_t allowed;
+        CPU_ZERO(&allowed);
+        for (int cpu = 0; cpu < 32; cpu++)
+            if (cases[k].allowed >> cpu & 1)
+                CPU_SET(cpu, &allowed);
+        const go_cpu_topology found = go_cpu_topology_in(root, &allowed);
+        ck_assert_int_eq(found.cores, cases[k].cores);
+        ck_assert_int_eq(found.l3_count, cases[k].l3_count);
+        ck_assert_double_eq(found.cache_bytes[GO_L3], k < 3 ? 32 << 20 : 0);
+    }
 }
 
 GO_TEST(a_target_for_no_backend_is_a_bad_profile)
@@ -111,11 +210,11 @@ GO_TEST_EACH(a_first_use_measures_and_keeps_the_profile_where_it_can, 2)
 {
     const char *folder = go_test_folder(arena);
     const go_target_options options = { .cache_folder = go_format(arena, "%s/cache", folder),
-                                        .threads = 2 };
+                                        .threads = 2 + i };
     if (i) /* A file in the folder's place stops even a user who may write anywhere. */
         go_file_write(options.cache_folder, "", 0);
     const go_profile *profile = go_target_open(arena, &options)->profile;
-    ck_assert(profile->grade == GO_PROFILE_QUICK && go_cpu_profile_is_current(profile, 2));
+    ck_assert(profile->grade == GO_PROFILE_QUICK && go_cpu_profile_is_current(profile, 2 + i));
     for (int k = 0; k < profile->measures.count; k++)
         ck_assert(isfinite(profile->measures.at[k].value));
     ck_assert_int_eq(measures_again(arena, &options), i);

@@ -4,9 +4,9 @@
 #include "backends/cpu/program/lower.h"
 #include "backends/cpu/program/strided.h"
 #include "backends/cpu/runtime/body.h"
+#include "backends/cpu/runtime/partition.h"
 
 enum {
-    PARAM_TASKS,
     TILE_ITEMS = 4096,
     TURNED_TILE_SIDE = 64 /* Whole cache lines on both sides of a transposition. */
 };
@@ -20,7 +20,8 @@ typedef struct copy_launch {
     go_access from_planes, to_planes; /* Axis 0 of each counts the planes. */
     go_cpu_block from, to;            /* Strides alone. */
     int64_t n_rows, n_columns, tile_rows, tile_columns;
-    int64_t n_down, n_across, n_tiles, n_tasks;
+    int64_t n_down, n_across, n_tiles;
+    go_cpu_grid grid;
 } copy_launch;
 
 static int64_t stride_of(const go_access *access, int axis)
@@ -67,6 +68,11 @@ static copy_launch plan_copy(const go_stage *stage)
     return c;
 }
 
+static go_cpu_space space_of(const copy_launch *c)
+{
+    return (go_cpu_space){ .axis[GO_ROWS] = { c->n_tiles, 1 } };
+}
+
 static void offer(const go_cpu_query *query, const go_kernel *body)
 {
     const go_stage *stage = body->stage[0];
@@ -81,7 +87,8 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
         count *= (double)go_round_up(c.n_rows, lanes) / (double)c.n_rows;
     go_cpu_count_move(&work, lanes, stage->out.type.dtype, count, c.tile_columns,
                       in_vectors ? c.from.row_stride : -1, in_vectors ? c.from.column_stride : -1);
-    go_cpu_accept_split(query, body, (go_algorithm){ "tiled-copy" }, &work, c.n_tiles);
+    const go_cpu_space space = space_of(&c);
+    go_cpu_offer_space(query, body, (go_algorithm){ "tiled-copy" }, &space, &work);
 }
 
 static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
@@ -90,7 +97,8 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
     copy_launch *c = GO_NEW(setup->arena, copy_launch, 1);
     *c = plan_copy(stage);
     c->mover = GO_ISA_PICK(setup->isa, go_cpu_mover);
-    c->n_tasks = go_min(go_max(kernel->algorithm[0].param[PARAM_TASKS], 1), c->n_tiles);
+    const go_cpu_space space = space_of(c);
+    c->grid = go_cpu_grid_of(kernel, space.axis, setup->threads);
     go_cpu_use_plain(setup, &stage->operand[stage->instr[0].arg[0]]);
     return c;
 }
@@ -104,13 +112,12 @@ static go_cpu_block tile_at(go_cpu_block block, void *base, const go_access *pla
     return block;
 }
 
-static void run_task(const void *argument, int64_t index, const go_cpu_worker *worker)
+static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu_worker *worker)
 {
     const copy_launch *c = argument;
     void *in = worker->base[c->stage->operand[c->stage->instr[0].arg[0]].buffer];
     void *out = worker->base[c->stage->out.buffer];
-    const int64_t end = go_share(c->n_tiles, c->n_tasks, index + 1);
-    for (int64_t tile = go_share(c->n_tiles, c->n_tasks, index); tile < end; tile++) {
+    for (int64_t tile = cell->range[GO_ROWS].first; tile < cell->range[GO_ROWS].end; tile++) {
         const int64_t column = tile % c->n_across * c->tile_columns, band = tile / c->n_across;
         const int64_t row = band % c->n_down * c->tile_rows, plane = band / c->n_down;
         const go_cpu_block from =
@@ -125,7 +132,7 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
 static void run(const void *prepared, const go_cpu_worker *caller)
 {
     const copy_launch *c = prepared;
-    go_cpu_parallel(caller, c->n_tasks, run_task, c);
+    go_cpu_run_grid(caller, &c->grid, NULL, run_task, c);
 }
 
 static bool probe(go_body *body, int index)

@@ -21,7 +21,8 @@ go_features go_cpu_features(void);
  * kernel version's. */
 go_target go_cpu_target(go_arena *arena, const go_profile *profile, int threads);
 
-/* A profile of a typical machine with this instruction set, or these features. It is the same everywhere. */
+/* A profile of a typical machine with this instruction set, or these features. It is the same
+ * everywhere. */
 go_profile *go_cpu_estimate(go_arena *arena, go_isa isa, int threads);
 go_profile *go_cpu_estimate_with(go_arena *arena, go_features features, int threads);
 
@@ -31,7 +32,7 @@ go_profile *go_cpu_estimate_with(go_arena *arena, go_features features, int thre
 go_profile *go_cpu_calibrate(go_arena *arena, int threads, go_profile_grade grade);
 
 /* Whether `profile` is a complete measurement of this processor, with this instruction set, these
- * kernels and these threads. */
+ * kernels and these threads. A full one is worth keeping even if some measures must be guessed. */
 bool go_cpu_profile_is_current(const go_profile *profile, int threads);
 
 /* A file name, without a folder, for caching this machine's profile. */

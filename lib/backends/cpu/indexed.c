@@ -7,8 +7,9 @@
 #include "backends/cpu/lookup.h"
 #include "backends/cpu/program/lower.h"
 #include "backends/cpu/runtime/body.h"
+#include "backends/cpu/runtime/partition.h"
 
-enum { PARAM_TASKS, TILE_FLOATS = 3072 };
+enum { TILE_FLOATS = 3072 };
 
 typedef struct indexed {
     int n_stages;
@@ -16,7 +17,8 @@ typedef struct indexed {
     go_cpu_lookup lookup[GO_MAX_STAGES];
     const go_cpu_program *program[GO_MAX_STAGES]; /* NULL where there is no epilogue. */
     int across;
-    int64_t n_rows, n_columns, n_tasks;
+    int64_t n_rows, n_columns;
+    go_cpu_grid grid;
     go_access out;
 } indexed;
 
@@ -137,12 +139,11 @@ static void make_tiles(const indexed *self, const go_cpu_worker *worker, int64_t
     }
 }
 
-static void run_task(const void *argument, int64_t index, const go_cpu_worker *worker)
+static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu_worker *worker)
 {
     const indexed *self = argument;
-    (self->last->n_instrs > 1 ? make_tiles : make_in_place)(
-        self, worker, go_share(self->n_rows, self->n_tasks, index),
-        go_share(self->n_rows, self->n_tasks, index + 1));
+    const go_interval rows = cell->range[GO_ROWS];
+    (self->last->n_instrs > 1 ? make_tiles : make_in_place)(self, worker, rows.first, rows.end);
 }
 
 static void run(const void *prepared, const go_cpu_worker *caller)
@@ -150,7 +151,12 @@ static void run(const void *prepared, const go_cpu_worker *caller)
     const indexed *self = prepared;
     for (int s = 0; s < self->n_stages; s++)
         go_cpu_check_indices(&self->lookup[s], caller);
-    go_cpu_parallel(caller, self->n_tasks, run_task, self);
+    go_cpu_run_grid(caller, &self->grid, NULL, run_task, self);
+}
+
+static go_cpu_space space_of(const indexed *self)
+{
+    return (go_cpu_space){ .axis[GO_ROWS] = { self->n_rows, 1 } };
 }
 
 static void offer(const go_cpu_query *query, const go_kernel *body)
@@ -165,14 +171,16 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
             go_cpu_count_program(&work, query->machine, body->stage[s], 1U << self.across, 0,
                                  INT64_MAX, TILE_FLOATS);
     }
-    go_cpu_accept_split(query, body, (go_algorithm){ "indexed-copy" }, &work, self.n_rows);
+    const go_cpu_space space = space_of(&self);
+    go_cpu_offer_space(query, body, (go_algorithm){ "indexed-copy" }, &space, &work);
 }
 
 static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
 {
     indexed *self = GO_NEW(setup->arena, indexed, 1);
     GO_REQUIRE(plan(kernel, self), "the plan's algorithm does not fit its kernel");
-    self->n_tasks = go_min(go_max(kernel->algorithm[0].param[PARAM_TASKS], 1), self->n_rows);
+    const go_cpu_space space = space_of(self);
+    self->grid = go_cpu_grid_of(kernel, space.axis, setup->threads);
     for (int s = 0; s < kernel->n_stages; s++) {
         const go_stage *stage = kernel->stage[s];
         self->lookup[s].mover = GO_ISA_PICK(setup->isa, go_cpu_mover);

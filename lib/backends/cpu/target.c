@@ -51,7 +51,9 @@ bool go_cpu_profile_is_current(const go_profile *profile, int threads)
            profile->kernel_version == GO_CPU_KERNEL_VERSION &&
            profile->threads == settled_threads(threads) &&
            strcmp(profile->isa, go_features_name(go_cpu_features()).str) == 0 &&
-           strcmp(profile->processor, go_cpu_processor().str) == 0 && !go_cpu_profile_flaw(profile);
+           strcmp(profile->processor, go_cpu_processor().str) == 0 &&
+           !go_cpu_profile_flaw(profile) &&
+           (profile->grade == GO_PROFILE_FULL || !go_cpu_profile_needs_guesses(profile));
 }
 
 /* Machines and releases may share a home folder, so the name tells processors and kernels apart. */

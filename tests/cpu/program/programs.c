@@ -178,6 +178,8 @@ static const struct {
     { 2, { 500, 3 }, 2 },
     { 2, { 500, 3 }, 1 },
     { 4, { 2, 190, 50, 9 }, 10 },
+    { 1, { 100003 }, 1 },
+    { 3, { 5, 2, 3001 }, 5 },
 };
 
 static go_type start_rows(go_body *body, int i)
@@ -293,7 +295,8 @@ GO_TEST(a_epilogue_stops_where_the_anchor_is_needed_twice)
     x = go_body_unary(body, GO_OP_RELU, x);
     go_body_store(body, GO_ROW_MAJOR);
     go_register_epilogue epilogue = go_register_epilogue_of(body->stage, 2);
-    ck_assert(epilogue.complete && epilogue.bias == 2 && epilogue.residual == 3 && epilogue.residual_stride == 6);
+    ck_assert(epilogue.complete && epilogue.bias == 2 && epilogue.residual == 3 &&
+              epilogue.residual_stride == 6);
     ck_assert(epilogue.low == 0 && epilogue.high == INFINITY && epilogue.out_stride == 6);
 
     go_body_gelu(body, x);

@@ -1,13 +1,14 @@
 /* The thread pool: every task runs once, whoever is there to run it. */
 #include "backends/cpu/runtime/threads.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "support/test.h"
 
-enum { MOST_TASKS = 40, JOBS = 300 };
+enum { MOST_TASKS = 40, MOST_THREADS = 64, JOBS = 300 };
 
 static void count_task(const void *argument, int64_t index, const go_cpu_worker *worker)
 {
@@ -35,6 +36,64 @@ GO_TEST_EACH(each_task_runs_once_on_threads_that_spin_or_sleep, 5)
     }
 }
 
+typedef struct roll {
+    atomic_int begun[MOST_THREADS], ran[MOST_THREADS], before_beginning;
+} roll;
+
+static void note_beginning(const void *argument, const go_cpu_worker *worker)
+{
+    atomic_fetch_add(&((roll *)argument)->begun[worker->thread], 1);
+}
+
+static void note_task(const void *argument, int64_t index, const go_cpu_worker *worker)
+{
+    (void)index;
+    roll *r = (roll *)argument;
+    atomic_fetch_add(&r->before_beginning, !atomic_load(&r->begun[worker->thread]));
+    atomic_fetch_add(&r->ran[worker->thread], 1);
+    sched_yield();
+}
+
+GO_TEST_EACH(only_the_team_takes_part_and_each_of_it_begins_once, 2)
+{
+    const int threads = i ? MOST_THREADS : 5;
+    go_cpu_pool *pool = go_cpu_pool_new(arena, threads, NULL);
+    for (int job = 0; job < JOBS / (1 + 4 * i); job++) {
+        const int team = 1 + job * 7 % threads, n_tasks = job % 3 ? team + job % 11 : 3 * team;
+        roll r = { 0 };
+        go_cpu_run_job(go_cpu_pool_worker(pool, 0),
+                       &(go_cpu_job){ n_tasks, team, note_beginning, note_task, &r });
+        int ran = 0;
+        for (int thread = 0; thread < MOST_THREADS; thread++) {
+            ran += r.ran[thread];
+            if (r.begun[thread] != (r.ran[thread] > 0) || (thread >= team && r.ran[thread]))
+                ck_abort_msg("thread %d of a team of %d began %d times", thread, team,
+                             r.begun[thread]);
+        }
+        ck_assert(ran == n_tasks && !r.before_beginning);
+    }
+}
+
+static void wait_for_all(const void *argument, int64_t index, const go_cpu_worker *worker)
+{
+    (void)index, (void)worker;
+    pthread_barrier_wait((pthread_barrier_t *)argument);
+}
+
+/* No kernel's tasks wait so. These end only if every thread of the team turns up. */
+GO_TEST(sleepers_are_woken_for_their_team)
+{
+    go_cpu_pool *pool = go_cpu_pool_new(arena, 6, NULL);
+    for (int team = 2; team <= 6; team += 2) {
+        pthread_barrier_t all;
+        ck_assert_int_eq(pthread_barrier_init(&all, NULL, (unsigned)team), 0);
+        usleep(30000);
+        go_cpu_run_job(go_cpu_pool_worker(pool, 0),
+                       &(go_cpu_job){ team, team, NULL, wait_for_all, &all });
+        ck_assert_int_eq(pthread_barrier_destroy(&all), 0);
+    }
+}
+
 static void run_backwards(void *user, int count, void (*work)(void *argument, int index),
                           void *argument)
 {
@@ -51,9 +110,30 @@ GO_TEST(lent_threads_may_run_one_after_another)
     ck_assert_int_eq(calls, 2);
 }
 
-GO_TEST(a_forked_child_does_the_work_alone)
+static void count_the_team(void *user, int count, void (*work)(void *argument, int index),
+                           void *argument)
 {
-    go_cpu_pool *pool = go_cpu_pool_new(arena, 3, NULL);
+    *(int *)user = count;
+    for (int k = 0; k < count; k++)
+        work(argument, k);
+}
+
+GO_TEST(a_host_is_asked_for_no_more_threads_than_the_team)
+{
+    int asked = 0;
+    go_cpu_pool *pool =
+        go_cpu_pool_new(arena, MOST_THREADS, &(go_lent_threads){ &asked, count_the_team });
+    roll r = { 0 };
+    go_cpu_run_job(go_cpu_pool_worker(pool, 0),
+                   &(go_cpu_job){ MOST_TASKS, 12, note_beginning, note_task, &r });
+    ck_assert_int_eq(asked, 12);
+    ck_assert_int_eq(r.ran[0], MOST_TASKS);
+}
+
+/* In a large team, it is the caller who finds the tasks of threads that never come. */
+GO_TEST_EACH(a_forked_child_does_the_work_alone, 2)
+{
+    go_cpu_pool *pool = go_cpu_pool_new(arena, i ? 24 : 3, NULL);
     const pid_t child = fork();
     if (!child)
         _exit(!runs_each_task_once(pool, MOST_TASKS));

@@ -44,13 +44,14 @@ static void *ordinary_floats(const go_rig *rig, int64_t size_bytes)
     return memory;
 }
 
-static void take_cache_sizes(go_cpu_machine *machine)
+static void take_topology(go_cpu_machine *machine)
 {
-    for (go_cpu_level level = GO_L1; level < GO_DRAM; level++) {
-        const double size_bytes = go_cpu_cache_bytes(level);
-        if (size_bytes > 0)
-            machine->cache_bytes[level] = size_bytes;
-    }
+    const go_cpu_topology topology = go_cpu_own_topology();
+    machine->l3_count = fmin(topology.l3_count, machine->threads);
+    for (go_cpu_level level = GO_L1; level < GO_DRAM; level++)
+        if (topology.cache_bytes[level] > 0)
+            machine->cache_bytes[level] =
+                topology.cache_bytes[level] * (level == GO_L3 ? machine->l3_count : 1);
 }
 
 static go_profile *calibrate(go_arena *arena, int threads, const effort *e, const go_host *host)
@@ -61,7 +62,7 @@ static go_profile *calibrate(go_arena *arena, int threads, const effort *e, cons
     rig.machine = &go_cpu_state_of(&rig.target)->machine;
     rig.runner = go_cpu_new_runner(rig.arena, &rig.target, NULL);
     rig.stress = GO_ISA_PICK(rig.machine->isa, go_cpu_stress);
-    take_cache_sizes(rig.machine);
+    take_topology(rig.machine);
     const double *cache_bytes = rig.machine->cache_bytes;
     const int64_t cached = (int64_t)(cache_bytes[GO_L3] + cache_bytes[GO_L2] * rig.target.threads);
     rig.flood_bytes =

@@ -52,38 +52,59 @@ static void timed_task(const void *argument, int64_t index, const go_cpu_worker 
     t->task_ns[index] = used_ns > 0 ? fmin(wall_ns, used_ns) : wall_ns;
 }
 
-/* Gives each thread a task, and returns how long the usual one took. */
-static double time_tasks(const go_rig *rig, go_cpu_task *task, const void *argument)
+/* Gives each thread of a team a task, and returns how long the usual one took. */
+static double time_tasks(const go_rig *rig, int team, go_cpu_task *task, const void *argument)
 {
     double task_ns[GO_CPU_MAX_THREADS];
-    go_cpu_parallel(go_cpu_caller(rig->runner), rig->target.threads, timed_task,
+    go_cpu_parallel(go_cpu_caller(rig->runner), team, timed_task,
                     &(timed){ task, argument, task_ns });
-    return fmax(go_quantile(task_ns, rig->target.threads, 0.5), 1);
+    return fmax(go_quantile(task_ns, team, 0.5), 1);
 }
 
-static int64_t floats_each(const go_rig *rig, int64_t size_bytes)
+static int64_t floats_each(int team, int64_t size_bytes)
 {
-    return size_bytes / (int64_t)sizeof(float) / rig->target.threads / LINE_FLOATS * LINE_FLOATS;
+    return size_bytes / (int64_t)sizeof(float) / team / LINE_FLOATS * LINE_FLOATS;
+}
+
+static double sweep_by(const go_rig *rig, int team, float *at, int64_t size_bytes, int64_t times)
+{
+    return time_tasks(rig, team, sweep_task,
+                      &(sweep){ rig, at, floats_each(team, size_bytes), times });
 }
 
 double go_rig_sweep(const go_rig *rig, float *at, int64_t size_bytes, int64_t times)
 {
-    return time_tasks(rig, sweep_task, &(sweep){ rig, at, floats_each(rig, size_bytes), times });
+    return sweep_by(rig, rig->target.threads, at, size_bytes, times);
 }
 
-/* What one thread takes for a byte, while all are going round `size_bytes` between them. */
-static double byte_ns(const go_rig *rig, double size_bytes, int repeats)
+/* What one thread takes for a byte, while a team is going round `size_bytes` between them. */
+static double team_byte_ns(const go_rig *rig, int team, double size_bytes, int repeats)
 {
     const int64_t size = go_min((int64_t)size_bytes, rig->flood_bytes);
-    const int64_t each_bytes = go_max(floats_each(rig, size), 1) * (int64_t)sizeof(float);
+    const int64_t each_bytes = go_max(floats_each(team, size), 1) * (int64_t)sizeof(float);
     const int64_t times = go_ceil_div(LEAST_READ_BYTES, each_bytes);
     double ns[MOST_REPEATS];
-    go_rig_sweep(rig, rig->flood, size, 2);
+    sweep_by(rig, team, rig->flood, size, 2);
     int count = 0;
     do
-        ns[count++] = go_rig_sweep(rig, rig->flood, size, times);
+        ns[count++] = sweep_by(rig, team, rig->flood, size, times);
     while (count < repeats && go_rig_has_time(rig, hardware_share));
     return go_quantile(ns, count, 0.25) / (double)(times * each_bytes);
+}
+
+static double byte_ns(const go_rig *rig, double size_bytes, int repeats)
+{
+    return team_byte_ns(rig, rig->target.threads, size_bytes, repeats);
+}
+
+/* Compares what a thread gets as one of all with what it gets as one of the smallest team. */
+static void measure_filling(go_rig *rig, go_cpu_level level, double size_bytes, int repeats)
+{
+    go_cpu_machine *machine = rig->machine;
+    const double pair_per_ns = machine->threads > GO_CPU_PAIR
+                                   ? 1 / team_byte_ns(rig, GO_CPU_PAIR, size_bytes, repeats)
+                                   : machine->bytes_per_ns[level];
+    go_cpu_set_filling(machine, level, pair_per_ns);
 }
 
 /* The last cache is often shared with other machines, so what counts is not its size but where
@@ -150,7 +171,8 @@ bool go_rig_has_all_threads(const go_rig *rig)
 static double time_arithmetic(const go_rig *rig, go_stress_arithmetic *run)
 {
     atomic_bool stolen;
-    return time_tasks(rig, arithmetic_task, &(arithmetic){ run, PEAK_ROUNDS, &stolen }) /
+    return time_tasks(rig, rig->target.threads, arithmetic_task,
+                      &(arithmetic){ run, PEAK_ROUNDS, &stolen }) /
            PEAK_ROUNDS;
 }
 
@@ -186,8 +208,8 @@ static double scale_guesses(go_rig *rig)
         ns[i] = time_arithmetic(rig, rig->stress->multiply_add);
     const double round_ns = go_quantile(ns, MOST_REPEATS, 0.25);
     go_cpu_machine *machine = rig->machine;
-    const go_cpu_machine guess =
-        go_cpu_typical_machine(machine->features, machine->threads, 2 * round_ns / GO_STRESS_CHAINS);
+    const go_cpu_machine guess = go_cpu_typical_machine(machine->features, machine->threads,
+                                                        2 * round_ns / GO_STRESS_CHAINS);
     memcpy(machine->term_ns, guess.term_ns, sizeof guess.term_ns);
     rig->least_alone_ns = rig->least_beside_ns = INFINITY;
     go_rig_gauge_adders(rig);
@@ -218,6 +240,9 @@ double go_rig_measure_hardware(go_rig *rig)
     }
     const double round_ns = scale_guesses(rig);
     measure_barrier(rig, round_ns);
-    measure_last_cache(rig, rig->full ? MOST_REPEATS : 3);
+    const int repeats = rig->full ? MOST_REPEATS : 3;
+    measure_last_cache(rig, repeats);
+    measure_filling(rig, GO_L3, 3 * machine->cache_bytes[GO_L2] * GO_CPU_PAIR, MOST_REPEATS);
+    measure_filling(rig, GO_DRAM, (double)rig->flood_bytes, repeats);
     return 2.0 * GO_STRESS_CHAINS * machine->lanes * machine->threads / round_ns;
 }

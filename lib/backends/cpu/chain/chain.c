@@ -7,17 +7,17 @@
 #include <string.h>
 
 #include "backends/cpu/chain/link.h"
+#include "backends/cpu/runtime/partition.h"
 
-enum { PIECES_PARAM, MOST_BUFFER_BYTES = 32 << 20, ROWS_OF_A_TILE = 6 };
+enum { MOST_BUFFER_BYTES = 32 << 20, ROWS_OF_A_TILE = 6 };
 
 typedef struct chain {
     int last;
     go_cpu_link link[GO_MAX_STAGES];
-    int64_t n_pieces; /* Of each batch of the last link. */
-    int64_t n_tasks, grain;
+    int64_t grain;
+    go_cpu_grid grid;
     size_t held_at, buffer_at[GO_MAX_STAGES];
-    int threads;
-    bool may_round, in_place[GO_MAX_STAGES];
+    bool in_place[GO_MAX_STAGES];
 } chain;
 
 static bool find_links(const go_kernel *kernel, go_features features, chain *c)
@@ -36,25 +36,25 @@ static bool find_links(const go_kernel *kernel, go_features features, chain *c)
     return anchored;
 }
 
-static void cut(chain *c, int64_t n_pieces)
+/* The batch and the rows are those of the last link. */
+static go_cpu_space space_of(const chain *c)
 {
     const go_cpu_link *last = &c->link[c->last];
-    c->n_pieces = go_within(n_pieces, 1, last->batch_units);
-    c->n_tasks = last->units / last->batch_units * c->n_pieces;
+    return (go_cpu_space){ { [GO_BATCH] = { last->units / last->batch_units, 1 },
+                             [GO_ROWS] = { last->batch_units, c->grain } } };
 }
 
-static go_interval piece_of(const chain *c, int64_t task)
+static go_interval piece_of(const chain *c, const go_cpu_cell *cell)
 {
-    const int64_t units = c->link[c->last].batch_units, start = task / c->n_pieces * units;
-    return (go_interval){ start + go_block_start(units, c->grain, c->n_pieces, task % c->n_pieces),
-                          start + go_block_start(units, c->grain, c->n_pieces,
-                                                 task % c->n_pieces + 1) };
+    const int64_t start = cell->part[GO_BATCH] * c->link[c->last].batch_units;
+    return (go_interval){ start + cell->range[GO_ROWS].first, start + cell->range[GO_ROWS].end };
 }
 
 /* The units of each link that a task needs, if none is kept from another. */
-static void count_needs(const chain *c, int64_t task, int64_t *count)
+static void count_needs(const chain *c, const go_cpu_grid *grid, int64_t task, int64_t *count)
 {
-    go_interval units = piece_of(c, task);
+    const go_cpu_cell cell = go_cpu_cell_of(grid, task);
+    go_interval units = piece_of(c, &cell);
     for (int i = c->last; i >= 0; i--) {
         count[i] = units.end - units.first;
         if (i)
@@ -76,11 +76,11 @@ static bool works_in_place(const chain *c, int i)
     return true;
 }
 
-typedef struct candidate {
-    go_kernel kernel;
-    go_cpu_work work;
-    double cost_ns;
-} candidate;
+typedef struct question {
+    const chain *chain;
+    const go_cpu_machine *machine;
+    bool may_round;
+} question;
 
 static double packed_bytes(const go_cpu_link *link)
 {
@@ -88,108 +88,98 @@ static double packed_bytes(const go_cpu_link *link)
 }
 
 /* Every thread reads all of each B, and reads it again for each block if L2 cannot keep it. */
-static void count_traffic(const chain *c, const go_cpu_machine *machine, double buffer_bytes,
-                          candidate *offer)
+static void count_traffic(const question *q, const go_kernel *kernel, double buffer_bytes,
+                          go_cpu_work *work)
 {
+    const chain *c = q->chain;
+    const go_cpu_machine *machine = q->machine;
     double all_bytes = 0;
     for (int i = 0; i <= c->last; i++)
         all_bytes += packed_bytes(&c->link[i]);
-    const double threads = fmin(machine->threads, (double)c->n_tasks);
+    const double threads = work->team;
     const double missed = go_l2_missed(machine, all_bytes + buffer_bytes);
     for (int i = 0; i <= c->last; i++) {
         const go_cpu_link *link = &c->link[i];
         if (i < c->last)
-            offer->work.reread_bytes[GO_L3] +=
+            work->reread_bytes[GO_L3] +=
                 2 * go_l2_missed(machine, buffer_bytes + fmin(all_bytes, buffer_bytes)) *
                 (double)link->units * (double)link->unit_floats * sizeof(float);
         if (link->kind != GO_LINK_CONTRACTION)
             continue;
         const double bytes = packed_bytes(link), forms = (double)link->product.n_b_forms;
-        const double passes =
-            (double)link->units / go_tiling_of(&offer->kernel.algorithm[i]).block_rows;
+        const double passes = (double)link->units / go_tiling_of(&kernel->algorithm[i]).block_rows;
         const double fetches = fmax(threads, forms);
-        if (link->stage->operand[1].constant)
-            offer->work.weight_bytes += bytes * (fetches - forms);
-        offer->work
-            .reread_bytes[go_max(go_cpu_level_of(machine, 2 * all_bytes / threads), GO_L3)] +=
+        if (link->stage->operand[1].constant) {
+            work->weight_bytes += bytes * (fetches - forms);
+            work->weight_users = fmax(work->weight_users, fetches / forms);
+        }
+        work->reread_bytes[go_cpu_shared_level(machine, 2 * all_bytes, work->team,
+                                               fetches / forms)] +=
             missed * bytes * fmax(passes - fetches, 0);
-        offer->work.count[GO_TERM_COLD_LINE] +=
+        work->count[GO_TERM_COLD_LINE] +=
             go_first_pass_bytes(machine, &link->product) * threads / GO_CACHE_LINE_BYTES;
     }
 }
 
-/* Returns the bytes of one thread's buffers. */
-static double consider(const go_cpu_query *query, const chain *c, candidate *offer)
+/* Sets the kernel's algorithms and scratch. Returns the bytes of one thread's buffers. */
+static double plan_links(const question *q, const go_cpu_grid *grid, go_kernel *kernel,
+                         go_cpu_work *work)
 {
-    const go_cpu_machine *machine = query->machine;
-    const double threads = fmin(machine->threads, (double)c->n_tasks);
+    const chain *c = q->chain;
+    const go_cpu_machine *machine = q->machine;
+    const int64_t n_tasks = go_cpu_grid_tasks(grid);
+    const double threads = grid->team;
     int64_t needed[GO_MAX_STAGES];
-    count_needs(c, c->n_pieces / 2, needed);
+    count_needs(c, grid, grid->axis[GO_ROWS].parts / 2, needed);
     double buffer_bytes = 0, scratch_bytes = 0;
     for (int i = 0; i <= c->last; i++) {
         const go_cpu_link *link = &c->link[i];
-        const int64_t fresh = go_max(go_min(go_ceil_div(link->units, c->n_tasks), needed[i]), 1);
+        const int64_t fresh = go_max(go_min(go_ceil_div(link->units, n_tasks), needed[i]), 1);
         const double shared = (double)go_max(needed[i] - fresh, 0),
                      batches = (double)link->units / (double)link->batch_units;
-        const go_cpu_link_cut link_cut = { fresh, fmax(threads / batches, 1), c->may_round };
+        const go_cpu_link_cut link_cut = { fresh, fmax(threads / batches, 1), q->may_round };
         go_cpu_work own;
         scratch_bytes +=
-            (double)go_cpu_link_plan(link, machine, link_cut, &offer->kernel.algorithm[i], &own);
-        const double share = ((double)fresh * (double)c->n_tasks < (double)link->units
-                                  ? (double)(fresh * c->n_tasks) / (double)link->units
+            (double)go_cpu_link_plan(link, machine, link_cut, &kernel->algorithm[i], &own);
+        const double share = ((double)fresh * (double)n_tasks < (double)link->units
+                                  ? (double)(fresh * n_tasks) / (double)link->units
                                   : 1) +
                              shared * (threads - 1) / (double)link->units;
         for (int term = 0; term < GO_N_TERMS; term++)
-            offer->work.count[term] += share * own.count[term];
+            work->count[term] += share * own.count[term];
         if (link->kind == GO_LINK_WINDOW)
-            offer->work.count[GO_TERM_BLOCK] += (double)c->n_tasks;
+            work->count[GO_TERM_BLOCK] += (double)n_tasks;
         else if (link->kind == GO_LINK_PROGRAM)
-            offer->work.count[GO_TERM_PASS] += (double)c->n_tasks;
+            work->count[GO_TERM_PASS] += (double)n_tasks;
         else if (link->stage->operand[1].constant)
-            offer->work.count[GO_TERM_CHAINED] += own.multiply_adds;
-        offer->work.count[GO_TERM_COPY] +=
-            2 * shared * (double)c->n_tasks * (double)link->unit_floats / machine->lanes;
+            work->count[GO_TERM_CHAINED] += own.multiply_adds;
+        work->count[GO_TERM_COPY] +=
+            2 * shared * (double)n_tasks * (double)link->unit_floats / machine->lanes;
         if (i < c->last && !works_in_place(c, i))
             buffer_bytes += (double)needed[i] * (double)link->unit_floats * sizeof(float);
     }
-    count_traffic(c, machine, buffer_bytes, offer);
-    offer->work.n_tasks = c->n_tasks;
-    offer->kernel.schedule[PIECES_PARAM] = (int)c->n_pieces;
-    offer->kernel.scratch_bytes = (size_t)(buffer_bytes + scratch_bytes) * (size_t)machine->threads;
-    offer->cost_ns =
-        buffer_bytes <= MOST_BUFFER_BYTES ? go_cpu_cost_ns(query, &offer->work) : INFINITY;
+    kernel->scratch_bytes = (size_t)(buffer_bytes + scratch_bytes) * (size_t)machine->threads;
     return buffer_bytes;
 }
 
-static candidate cheapest(const go_cpu_query *query, const go_kernel *body, chain *c)
+static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_work *work)
 {
-    candidate start = { *body }, best = { .cost_ns = INFINITY };
-    double handed_bytes = 0;
-    for (int i = 0; i <= c->last; i++) {
-        go_cpu_count_stage(&start.work, body->stage[i]);
-        if (i < c->last)
-            handed_bytes +=
-                (double)c->link[i].units * (double)c->link[i].unit_floats * sizeof(float);
-    }
+    const question *q = context;
+    go_kernel kernel;
+    const double buffer_bytes = plan_links(q, grid, &kernel, work);
+    count_traffic(q, &kernel, buffer_bytes, work);
+    if (buffer_bytes > MOST_BUFFER_BYTES)
+        return GO_UNFIT;
+    return buffer_bytes < q->machine->cache_bytes[GO_L1] ? GO_FITS_L1 : GO_FITS;
+}
 
-    /* From pieces that fill L2 down to those that L1 holds, or that give each thread a few. */
-    const go_cpu_machine *machine = query->machine;
-    const int64_t units = c->link[c->last].batch_units, batches = c->link[c->last].units / units;
-    const int64_t most = go_min(go_ceil_div(units, c->grain), INT32_MAX);
-    int64_t n_pieces =
-        go_within((int64_t)(handed_bytes / (double)batches / machine->cache_bytes[GO_L2]), 1, most);
-    for (;; n_pieces += n_pieces / 2 + 1) {
-        if (n_pieces > 1 && batches % machine->threads && 2 * n_pieces > machine->threads)
-            n_pieces = go_round_up(n_pieces, machine->threads);
-        cut(c, go_min(n_pieces, most));
-        candidate next = start;
-        const double buffer_bytes = consider(query, c, &next);
-        if (next.cost_ns < best.cost_ns)
-            best = next;
-        if (n_pieces >= most ||
-            (buffer_bytes < machine->cache_bytes[GO_L1] && c->n_tasks >= 2 * machine->threads))
-            return best;
-    }
+/* The pieces of each batch, if they are to fill L2. */
+static int64_t fewest_pieces(const chain *c, const go_cpu_machine *machine, int64_t batches)
+{
+    double handed_bytes = 0;
+    for (int i = 0; i < c->last; i++)
+        handed_bytes += (double)c->link[i].units * (double)c->link[i].unit_floats * sizeof(float);
+    return go_max((int64_t)(handed_bytes / (double)batches / machine->cache_bytes[GO_L2]), 1);
 }
 
 static bool rounds(const go_kernel *kernel)
@@ -206,11 +196,23 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     chain c;
     if (body->n_stages < 2 || !find_links(body, query->machine->features, &c))
         return;
-    for (c.may_round = true;; c.may_round = false) {
-        candidate best = cheapest(query, body, &c);
-        if (isfinite(best.cost_ns))
-            go_cpu_accept(query, &best.kernel, &best.work);
-        if (!rounds(&best.kernel))
+    question q = { &c, query->machine };
+    go_cpu_space space = space_of(&c);
+    space.axis[GO_ROWS].ladder.fewest_parts =
+        fewest_pieces(&c, query->machine, space.axis[GO_BATCH].size);
+    space.count = count;
+    space.context = &q;
+    go_cpu_work common = { 0 };
+    for (int i = 0; i <= c.last; i++)
+        go_cpu_count_stage(&common, body->stage[i]);
+    for (q.may_round = true;; q.may_round = false) {
+        const go_cpu_partition best = go_cpu_partition_of(query, &space, &common);
+        if (!isfinite(best.cost_ns))
+            return;
+        go_kernel kernel = *body;
+        plan_links(&q, &best.grid, &kernel, &(go_cpu_work){ 0 });
+        go_cpu_accept_partition(query, &kernel, &best);
+        if (!rounds(&kernel))
             return;
     }
 }
@@ -220,12 +222,12 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
     chain *c = GO_NEW(setup->arena, chain, 1);
     GO_REQUIRE(kernel->n_stages >= 2 && find_links(kernel, setup->features, c),
                "the plan's chain cannot be run");
-    cut(c, kernel->schedule[PIECES_PARAM]);
-    c->threads = setup->threads;
+    const go_cpu_space space = space_of(c);
+    c->grid = go_cpu_grid_of(kernel, space.axis, setup->threads);
 
     int64_t most[GO_MAX_STAGES] = { 0 }, needed[GO_MAX_STAGES];
-    for (int64_t task = 0; task < c->n_tasks; task++) {
-        count_needs(c, task, needed);
+    for (int64_t task = 0; task < go_cpu_grid_tasks(&c->grid); task++) {
+        count_needs(c, &c->grid, task, needed);
         for (int i = 0; i <= c->last; i++)
             most[i] = go_max(most[i], needed[i]);
     }
@@ -245,9 +247,8 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
     return c;
 }
 
-static void begin(const void *argument, int64_t index, const go_cpu_worker *worker)
+static void begin(const void *argument, const go_cpu_worker *worker)
 {
-    (void)index;
     const chain *c = argument;
     memset(go_scratch_at(worker, c->held_at), 0, GO_MAX_STAGES * sizeof(go_interval));
     for (int i = 0; i <= c->last; i++)
@@ -268,11 +269,11 @@ static go_interval keep(const go_cpu_link *link, float *buffer, go_interval *hel
     return (go_interval){ wanted.first + kept, wanted.end };
 }
 
-static void run_task(const void *argument, int64_t index, const go_cpu_worker *worker)
+static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu_worker *worker)
 {
     const chain *c = argument;
     go_interval *held = go_scratch_at(worker, c->held_at), fresh[GO_MAX_STAGES];
-    fresh[c->last] = piece_of(c, index);
+    fresh[c->last] = piece_of(c, cell);
     for (int i = c->last - 1; i >= 0; i--) {
         if (c->in_place[i] || c->in_place[i + 1])
             held[i] = (go_interval){ 0 };
@@ -298,7 +299,7 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
 static void run(const void *prepared, const go_cpu_worker *caller)
 {
     const chain *c = prepared;
-    go_parallel_keeping(caller, c->n_tasks, begin, run_task, c, c->threads);
+    go_cpu_run_grid(caller, &c->grid, begin, run_task, c);
 }
 
 const go_cpu_family go_cpu_chain_family = { offer, prepare, run, NULL };

@@ -9,10 +9,6 @@
 #include "backends/cpu/gemm/contraction.h"
 #include "backends/cpu/window/window.h"
 
-typedef struct go_interval {
-    int64_t first, end;
-} go_interval;
-
 typedef enum go_cpu_link_kind {
     GO_LINK_CONTRACTION,
     GO_LINK_PROGRAM,

@@ -10,7 +10,8 @@
 typedef struct field {
     const char *name;
     size_t offset;
-    bool divisor; /* It may not be 0. */
+    bool divisor;   /* It may not be 0. */
+    bool guessable; /* Older profiles lack it. */
 } field;
 
 #define TERM_FIELD(NAME, name, cycles)                                                             \
@@ -24,6 +25,9 @@ static const field fields[] = {
     { "l2_bytes_per_ns", offsetof(go_cpu_machine, bytes_per_ns[GO_L2]), true },
     { "l3_bytes_per_ns", offsetof(go_cpu_machine, bytes_per_ns[GO_L3]), true },
     { "dram_bytes_per_ns", offsetof(go_cpu_machine, bytes_per_ns[GO_DRAM]), true },
+    { "l3_filling_threads", offsetof(go_cpu_machine, filling_threads[GO_L3]), true, true },
+    { "dram_filling_threads", offsetof(go_cpu_machine, filling_threads[GO_DRAM]), true, true },
+    { "l3_count", offsetof(go_cpu_machine, l3_count), true, true },
     { "write_cost_ratio", offsetof(go_cpu_machine, write_cost) },
     { "launch_ns", offsetof(go_cpu_machine, launch_ns) },
     { "barrier_ns", offsetof(go_cpu_machine, barrier_ns) },
@@ -37,6 +41,66 @@ static const field fields[] = {
 
 static const double least_divisor = 1e-6;
 
+/* A typical machine's bandwidths for one thread of a pair, and for all of its threads together. */
+static const double typical_pair_per_ns[GO_N_LEVELS] = { [GO_L3] = 22, [GO_DRAM] = 11 };
+
+static double typical_total_per_ns(go_cpu_level level, int threads)
+{
+    return level == GO_DRAM ? fmax(40, 3.0 * threads) : typical_pair_per_ns[level] * threads;
+}
+
+static double typical_barrier_ns(int threads)
+{
+    return 1000 + 50.0 * threads;
+}
+
+void go_cpu_set_filling(go_cpu_machine *machine, go_cpu_level level, double pair_bytes_per_ns)
+{
+    const double threads = machine->threads;
+    const double filling = machine->bytes_per_ns[level] * threads / pair_bytes_per_ns;
+    machine->filling_threads[level] = fmin(fmax(filling, GO_CPU_PAIR), threads);
+}
+
+double go_cpu_bytes_per_ns(const go_cpu_machine *machine, go_cpu_level level, double readers)
+{
+    const double rate = machine->bytes_per_ns[level], filling = machine->filling_threads[level];
+    if (level < GO_L3 || readers >= machine->threads || filling >= machine->threads)
+        return rate;
+    return rate * machine->threads / fmax(readers, filling);
+}
+
+double go_cpu_barrier_ns(const go_cpu_machine *machine, int team)
+{
+    if (team == machine->threads)
+        return machine->barrier_ns;
+    return machine->barrier_ns * typical_barrier_ns(team) / typical_barrier_ns(machine->threads);
+}
+
+static void guess_sharing(go_cpu_machine *machine)
+{
+    machine->l3_count = ceil(machine->threads / 16.0);
+    for (go_cpu_level level = GO_L3; level < GO_N_LEVELS; level++)
+        go_cpu_set_filling(machine, level, typical_pair_per_ns[level]);
+}
+
+/* More threads than were measured get what a typical machine of that size would give them. */
+static void change_threads(go_cpu_machine *machine, int threads)
+{
+    const go_cpu_machine was = *machine;
+    machine->threads = threads;
+    machine->barrier_ns = go_cpu_barrier_ns(&was, threads);
+    machine->l3_count = fmin(machine->l3_count, threads);
+    for (go_cpu_level level = GO_L3; level < GO_N_LEVELS; level++) {
+        const double pair_per_ns = go_cpu_bytes_per_ns(&was, level, 1);
+        double total_per_ns = was.bytes_per_ns[level] * was.threads;
+        if (threads > was.threads)
+            total_per_ns = fmax(fmax(total_per_ns, GO_CPU_PAIR * pair_per_ns),
+                                typical_total_per_ns(level, threads));
+        machine->bytes_per_ns[level] = fmin(pair_per_ns, total_per_ns / threads);
+        go_cpu_set_filling(machine, level, pair_per_ns);
+    }
+}
+
 go_cpu_machine go_cpu_typical_machine(go_features features, int threads, double cycle_ns)
 {
 #define TERM_CYCLES(NAME, name, cycles) [GO_TERM_##NAME] = (cycles),
@@ -48,17 +112,21 @@ go_cpu_machine go_cpu_typical_machine(go_features features, int threads, double 
         .isa = isa,
         .lanes = lanes,
         .threads = threads,
-        .cache_bytes = { 32 << 10, 1 << 20, 16 << 20 },
-        .bytes_per_ns = { 16.0 * lanes, fmin(8.0 * lanes, 80), 22, fmin(11, 40.0 / threads) },
+        .cache_bytes = { 32 << 10, 1 << 20, fmax(16, 2.0 * threads) * (1 << 20) },
+        .bytes_per_ns = { 16.0 * lanes, fmin(8.0 * lanes, 80) },
         .write_cost = 1,
         .launch_ns = 1000,
-        .barrier_ns = 1000 + 50.0 * threads,
+        .barrier_ns = typical_barrier_ns(threads),
         .straggling = 0.05,
         .exposed_weights = 0.2,
         .exposed_activations = 0.4,
         .reread_cost = 1.5,
         .hidden_cost = 1.8,
     };
+    for (go_cpu_level level = GO_L3; level < GO_N_LEVELS; level++)
+        machine.bytes_per_ns[level] =
+            fmin(typical_pair_per_ns[level], typical_total_per_ns(level, threads) / threads);
+    guess_sharing(&machine);
     for (int i = 0; i < GO_N_TERMS; i++)
         machine.term_ns[i] = cycles[i] * cycle_ns;
     return machine;
@@ -75,7 +143,8 @@ static double shortened(double value)
 
 go_profile *go_cpu_profile_of(go_arena *arena, const go_cpu_machine *machine, const char *processor)
 {
-    go_profile *profile = go_profile_new(arena, "cpu", processor, go_features_name(machine->features).str);
+    go_profile *profile =
+        go_profile_new(arena, "cpu", processor, go_features_name(machine->features).str);
     profile->threads = machine->threads;
     profile->kernel_version = GO_CPU_KERNEL_VERSION;
     for (int i = 0; i < GO_COUNT(fields); i++) {
@@ -88,10 +157,29 @@ go_profile *go_cpu_profile_of(go_arena *arena, const go_cpu_machine *machine, co
 
 const char *go_cpu_profile_flaw(const go_profile *profile)
 {
-    for (int i = 0; i < GO_COUNT(fields); i++)
-        if (go_profile_get(profile, fields[i].name, -1) < (fields[i].divisor ? least_divisor : 0))
-            return fields[i].name;
+    for (const field *f = fields; f < fields + GO_COUNT(fields); f++)
+        if (go_profile_get(profile, f->name, f->guessable ? 1 : -1) <
+            (f->divisor ? least_divisor : 0))
+            return f->name;
     return NULL;
+}
+
+bool go_cpu_profile_needs_guesses(const go_profile *profile)
+{
+    for (const field *f = fields; f < fields + GO_COUNT(fields); f++)
+        if (f->guessable && go_profile_get(profile, f->name, -1) < 0)
+            return true;
+    return false;
+}
+
+/* Takes the measures that the profile has, and leaves the others as they are. */
+static void read_measures(go_cpu_machine *machine, const go_profile *profile)
+{
+    for (const field *f = fields; f < fields + GO_COUNT(fields); f++) {
+        const double value = go_profile_get(profile, f->name, -1);
+        if (value >= 0)
+            memcpy((char *)machine + f->offset, &value, sizeof value);
+    }
 }
 
 go_cpu_machine go_cpu_machine_of(const go_profile *profile, int threads)
@@ -103,22 +191,28 @@ go_cpu_machine go_cpu_machine_of(const go_profile *profile, int threads)
                "'graphopt calibrate' on that machine again",
                profile->kernel_version, GO_CPU_KERNEL_VERSION);
     go_features features;
-    GO_REQUIRE(go_features_named(profile->isa, &features), "the profile's instruction set '%s' is unknown",
-               go_name_text(profile->isa).str);
+    GO_REQUIRE(go_features_named(profile->isa, &features),
+               "the profile's instruction set '%s' is unknown", go_name_text(profile->isa).str);
     const char *flaw = go_cpu_profile_flaw(profile);
     GO_REQUIRE(!flaw, "the profile has no usable '%s'; run 'graphopt calibrate' again", flaw);
     const go_isa isa = go_isa_of(features);
-    go_cpu_machine machine = { features, isa, go_isas[isa].lanes, threads };
-    for (int i = 0; i < GO_COUNT(fields); i++) {
-        const double value = go_profile_get(profile, fields[i].name, 0);
-        memcpy((char *)&machine + fields[i].offset, &value, sizeof value);
+    go_cpu_machine machine = { features, isa, go_isas[isa].lanes, profile->threads };
+    read_measures(&machine, profile);
+    if (go_cpu_profile_needs_guesses(profile)) {
+        go_log("the profile does not say how threads share caches and bandwidth, so that is "
+               "guessed; 'graphopt calibrate' measures it");
+        guess_sharing(&machine);
+        read_measures(&machine, profile);
     }
+    if (threads != machine.threads)
+        change_threads(&machine, threads);
     return machine;
 }
 
 uint64_t go_cpu_hash_measures(uint64_t seed)
 {
     for (int i = 0; i < GO_COUNT(fields); i++)
-        seed = go_hash(seed, fields[i].name, strlen(fields[i].name));
+        if (!fields[i].guessable)
+            seed = go_hash(seed, fields[i].name, strlen(fields[i].name));
     return seed;
 }

@@ -3,11 +3,6 @@
 
 #include <math.h>
 
-enum { TASKS_PER_THREAD = 4 };
-
-/* A task should outlast by far the cost of claiming it and starting cold. */
-static const double least_task_ns = 8000;
-
 /* The share of a working set that a cache still holds when it is next read. */
 static double hit_rate(double bytes, double cache_bytes)
 {
@@ -15,22 +10,62 @@ static double hit_rate(double bytes, double cache_bytes)
     return 1 / (1 + fullness * fullness * fullness);
 }
 
-/* Reading a byte of a working set that all threads share out, and that is no nearer than L2. */
-static double byte_ns(const go_cpu_machine *machine, double bytes, int threads)
+static int team_of(const go_cpu_machine *machine, const go_cpu_work *work)
 {
-    const double l2 = hit_rate(bytes / threads, machine->cache_bytes[GO_L2]);
-    const double l3 = fmax(hit_rate(bytes, machine->cache_bytes[GO_L3]), l2);
-    const double *rate = machine->bytes_per_ns;
-    return l2 / rate[GO_L2] + (l3 - l2) / rate[GO_L3] + (1 - l3) / rate[GO_DRAM];
+    return (int)go_max(go_min(work->team ? work->team : machine->threads, work->n_tasks), 1);
 }
 
-go_cpu_level go_cpu_level_of(const go_cpu_machine *machine, double bytes)
+/* What a team keeps of data that `users` threads read. Threads are not bound to cores, so they lie
+ * under as many of the last caches as they can, and each of those holds its own copy. */
+static double l3_bytes_for(const go_cpu_machine *machine, int team, double users)
 {
-    if (bytes <= machine->cache_bytes[GO_L1])
-        return GO_L1;
-    if (bytes <= machine->cache_bytes[GO_L2])
-        return GO_L2;
-    return bytes * machine->threads <= machine->cache_bytes[GO_L3] ? GO_L3 : GO_DRAM;
+    const double count = fmax(machine->l3_count, 1), reached = fmin(count, team);
+    return machine->cache_bytes[GO_L3] * (reached / count) / fmin(reached, users);
+}
+
+/* Reading a byte of a working set that is no nearer than L2, where `users` threads of the team read
+ * each byte. Memory sends it once to each of the last caches. */
+static double byte_ns(const go_cpu_machine *machine, double bytes, int team, double users)
+{
+    const double shares = fmax(team / users, fmin(team, GO_CPU_PAIR));
+    const double l2 = hit_rate(bytes / shares, machine->cache_bytes[GO_L2]);
+    const double l3 = fmax(hit_rate(bytes, l3_bytes_for(machine, team, users)), l2);
+    const double streams = team / users * fmin(users, machine->l3_count);
+    return l2 / machine->bytes_per_ns[GO_L2] +
+           (l3 - l2) / go_cpu_bytes_per_ns(machine, GO_L3, team) +
+           (1 - l3) / go_cpu_bytes_per_ns(machine, GO_DRAM, streams);
+}
+
+/* Writing a byte and reading it on another core. Between two of the last caches, it goes no faster
+ * than from memory. */
+static double exchange_ns(const go_cpu_machine *machine, int team)
+{
+    const double near = 1 / fmax(fmin(machine->l3_count, team), 1);
+    return (1 + machine->write_cost) * (near / go_cpu_bytes_per_ns(machine, GO_L3, team) +
+                                        (1 - near) / go_cpu_bytes_per_ns(machine, GO_DRAM, team));
+}
+
+go_cpu_level go_cpu_shared_level(const go_cpu_machine *machine, double bytes, int team,
+                                 double users)
+{
+    const double l2_bytes =
+        machine->cache_bytes[GO_L2] * fmax(team / users, fmin(team, GO_CPU_PAIR));
+    return bytes <= fmax(l3_bytes_for(machine, team, users), l2_bytes) ? GO_L3 : GO_DRAM;
+}
+
+double go_cpu_barriers_ns(const go_cpu_machine *machine, const go_cpu_work *work)
+{
+    const int team = team_of(machine, work);
+    return team > 1 ? (1 + work->n_barriers) * go_cpu_barrier_ns(machine, team) : 0;
+}
+
+/* The share of the work that the busiest thread does. In a large team some thread ends on a task
+ * of the largest size; a pair evens that out, unless each has only one. */
+static double busiest_share(const go_cpu_machine *machine, const go_cpu_work *work, int team)
+{
+    const int64_t n_tasks = go_max(work->n_tasks, 1), waves = go_ceil_div(n_tasks, team);
+    const double excess = waves == 1 || team > GO_CPU_PAIR ? work->largest_task - 1 : 0;
+    return ((double)waves + (team > 1 ? fmax(machine->straggling, excess) : 0)) / (double)n_tasks;
 }
 
 double go_cpu_arithmetic_ns(const go_cpu_machine *machine, const go_cpu_work *work)
@@ -58,27 +93,27 @@ static double overlapped_ns(const go_cpu_machine *machine, double core_ns, doubl
 
 go_price go_cpu_price(const go_cpu_machine *machine, const go_cpu_work *work, size_t model_bytes)
 {
-    const int64_t n_tasks = go_max(work->n_tasks, 1);
-    const int threads = (int)go_min(machine->threads, n_tasks);
-    const double waves =
-        (double)go_ceil_div(n_tasks, threads) + (threads > 1 ? machine->straggling : 0);
-    const double share = waves / (double)n_tasks;
+    const int team = team_of(machine, work);
+    const double share = busiest_share(machine, work, team);
     const double moved = work->read_bytes + work->written_bytes;
 
+    const double users = fmax(work->weight_users, 1);
     const double weights_ns =
-        work->weight_bytes *
-        byte_ns(machine, fmax((double)model_bytes, moved + work->weight_bytes), threads);
+        work->weight_bytes * byte_ns(machine,
+                                     fmax((double)model_bytes, moved + work->weight_bytes / users),
+                                     team, users);
     const double activations_ns = (work->read_bytes + machine->write_cost * work->written_bytes) *
-                                  byte_ns(machine, moved, threads);
-    double rereads_ns = 0;
-    for (int level = 0; level < GO_N_LEVELS; level++)
-        rereads_ns += work->reread_bytes[level] / machine->bytes_per_ns[level];
+                                  byte_ns(machine, moved, team, 1);
+    double rereads_ns =
+        work->exchanged_bytes ? work->exchanged_bytes * exchange_ns(machine, team) : 0;
+    for (go_cpu_level level = GO_L1; level < GO_N_LEVELS; level++)
+        if (work->reread_bytes[level])
+            rereads_ns += work->reread_bytes[level] / go_cpu_bytes_per_ns(machine, level, team);
     const double arithmetic_ns = go_cpu_arithmetic_ns(machine, work);
 
     const double core_ns = arithmetic_ns + machine->reread_cost * rereads_ns;
     const double busy_ns = share * overlapped_ns(machine, core_ns, weights_ns, activations_ns);
-    const double launch_ns =
-        machine->launch_ns + (threads > 1 ? (1 + work->n_barriers) * machine->barrier_ns : 0);
+    const double launch_ns = machine->launch_ns + go_cpu_barriers_ns(machine, work);
     const go_bound bound = arithmetic_ns >= weights_ns + activations_ns + rereads_ns
                                ? GO_BOUND_ARITHMETIC
                                : GO_BOUND_MEMORY;
@@ -110,28 +145,6 @@ void go_cpu_accept(const go_cpu_query *query, go_kernel *kernel, const go_cpu_wo
         query->take(query, kernel, work);
     else
         query->request->accept(query->request, kernel);
-}
-
-void go_cpu_accept_split(const go_cpu_query *query, const go_kernel *body, go_algorithm algorithm,
-                         go_cpu_work *work, int64_t most_tasks)
-{
-    go_kernel kernel = *body;
-    for (int s = 0; s < body->n_stages; s++) {
-        go_cpu_count_stage(work, body->stage[s]);
-        kernel.algorithm[s] = algorithm;
-    }
-    const int threads = query->machine->threads;
-    work->n_tasks = 1;
-    const double alone_ns = go_cpu_cost_ns(query, work);
-    if (threads > 1 && most_tasks > 1) {
-        const double waves = fmin(alone_ns / threads / least_task_ns, TASKS_PER_THREAD);
-        const int64_t most_waves = go_min((int64_t)waves, most_tasks / threads);
-        work->n_tasks = go_min(go_max(most_waves, 1) * threads, most_tasks);
-        if (go_cpu_cost_ns(query, work) >= alone_ns)
-            work->n_tasks = 1;
-    }
-    kernel.algorithm[0].param[0] = (int)work->n_tasks;
-    go_cpu_accept(query, &kernel, work);
 }
 
 static double footprint_bytes(const go_operand *operand)

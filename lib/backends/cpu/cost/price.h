@@ -9,12 +9,15 @@
 /* What one launch does, summed over all its threads. */
 typedef struct go_cpu_work {
     double count[GO_N_TERMS];
-    double weight_bytes;              /* As packed. Each is fetched once, from wherever it rests. */
+    double weight_bytes;              /* As packed, and once for each thread that fetches them. */
     double read_bytes, written_bytes; /* Activations, likewise. */
     double reread_bytes[GO_N_LEVELS]; /* Further traffic, by the level that serves it. */
-    /* The equal tasks that the work is cut into, for thread waves. 0 or 1 uses one thread. */
-    int64_t n_tasks;
-    int n_barriers;       /* Calls of go_cpu_parallel() after the first. */
+    double weight_users;              /* How many threads fetch each weight, if that is over 1. */
+    double exchanged_bytes;           /* Written by one thread of the team, and read by another. */
+    int64_t n_tasks;                  /* 0 or 1 uses one thread. */
+    int team;                         /* The threads that take them; 0 means all. */
+    double largest_task;              /* Over the mean. */
+    int n_barriers;                   /* The passes after the first. */
     double multiply_adds; /* The micro-kernels' vectors, whichever terms they are counted in. */
     double flops;         /* For reports, as the plain algorithm would count them. */
 } go_cpu_work;
@@ -42,13 +45,13 @@ double go_cpu_arithmetic_ns(const go_cpu_machine *machine, const go_cpu_work *wo
 /* Adds the footprints of a stage's operands and result, but for those handed on, and its flops. */
 void go_cpu_count_stage(go_cpu_work *work, const go_stage *stage);
 
-/* The nearest level that holds `bytes` for each thread. */
-go_cpu_level go_cpu_level_of(const go_cpu_machine *machine, double bytes);
+/* The level, past L2, from which the threads of a team read `bytes` again, each part of them by
+ * `users` threads. */
+go_cpu_level go_cpu_shared_level(const go_cpu_machine *machine, double bytes, int team,
+                                 double users);
 
-/* Offers a body with `algorithm` for each stage, cut into as many tasks as suit, up to
- * `most_tasks`. That number goes in param[0]. The stages' bytes and flops are added to `work`. */
-void go_cpu_accept_split(const go_cpu_query *query, const go_kernel *body, go_algorithm algorithm,
-                         go_cpu_work *work, int64_t most_tasks);
+/* The part of the price that is waking and joining the team. */
+double go_cpu_barriers_ns(const go_cpu_machine *machine, const go_cpu_work *work);
 
 /* What a run reads between two uses of one weight. */
 size_t go_cpu_model_bytes(const go_request *request);

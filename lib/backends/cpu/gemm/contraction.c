@@ -223,7 +223,7 @@ static void cut_sum(go_arena *arena, go_contraction *c)
     if (p->depth <= most) {
         const int64_t parts = go_ceil_div(p->taps, most / p->depth);
         for (int64_t i = 0; i < parts; i++) {
-            const int64_t tap = go_share(p->taps, parts, i), end = go_share(p->taps, parts, i + 1);
+            const int64_t tap = go_cut(p->taps, parts, i), end = go_cut(p->taps, parts, i + 1);
             add_part(arena, c, (part){ tap, end - tap, 0, p->depth });
         }
         return;
@@ -231,8 +231,8 @@ static void cut_sum(go_arena *arena, go_contraction *c)
     const int64_t units = go_ceil_div(p->depth, kr), parts = go_ceil_div(units, most / kr);
     for (int64_t tap = 0; tap < p->taps; tap++)
         for (int64_t i = 0; i < parts; i++) {
-            const int64_t k = go_share(units, parts, i) * kr;
-            const int64_t end = go_min(go_share(units, parts, i + 1) * kr, p->depth);
+            const int64_t k = go_cut(units, parts, i) * kr;
+            const int64_t end = go_min(go_cut(units, parts, i + 1) * kr, p->depth);
             add_part(arena, c, (part){ tap, 1, k, end - k });
         }
 }

@@ -80,19 +80,4 @@ void go_contraction_begin(const go_contraction *contraction, const go_cpu_worker
 void go_contraction_run(const go_contraction *contraction, const go_block *block,
                         const go_cpu_worker *worker);
 
-/* Where block `index` starts, of `n_blocks` that are made of whole and nearly equal tiles. */
-static inline int64_t go_block_start(int64_t rows, int64_t mr, int64_t n_blocks, int64_t index)
-{
-    const int64_t tiles = go_max(go_ceil_div(rows, mr), n_blocks);
-    const int64_t tile = tiles * index / n_blocks;
-    return rows / tiles * tile + rows % tiles * tile / tiles;
-}
-
-/* The most rows that one of those blocks has. */
-static inline int64_t go_block_most(int64_t rows, int64_t mr, int64_t n_blocks)
-{
-    const int64_t tiles = go_max(go_ceil_div(rows, mr), n_blocks);
-    return go_min(rows, go_ceil_div(tiles, n_blocks) * go_ceil_div(rows, tiles));
-}
-
 #endif

@@ -1,68 +1,92 @@
-/* One matmul or convolution as a kernel: how it is cut into tasks, and which cut is cheapest.
- *
- * A task is a block of rows and a chunk of panels. Tasks go through one block's chunks before the
- * next block's, so threads split the rows where there are many, and the columns where not. */
+/* One matmul or convolution as a kernel. A task is a block of rows and a chunk of panels. */
 #include <math.h>
 
 #include "backends/cpu/gemm/contraction.h"
 #include "backends/cpu/gemm/direct.h"
 #include "backends/cpu/runtime/body.h"
+#include "backends/cpu/runtime/partition.h"
 
 enum {
-    BLOCKS_PARAM = GO_TILING_PARAMS,
-    ALONE_PARAM,
+    USUAL_BLOCK_ROWS = 576, /* At most. */
     MOST_BLOCK_ROWS = 1024,
+    MOST_CHUNK_PANELS = 32,
     MOST_PACKED_A_BYTES = 4 << 20,
     TASK_FMAS = 20000, /* Enough that a task's own cost is lost in them. */
 };
-
-typedef struct cut {
-    go_tiling tiling;
-    int64_t n_blocks; /* Of each batch. */
-    bool alone;       /* Too small to share among threads. */
-} cut;
-
-typedef struct candidate {
-    cut cut;
-    go_cpu_work work;
-    double cost_ns;
-} candidate;
 
 typedef struct question {
     const go_cpu_query *query;
     const go_stage *stage;
     go_product product;
-    go_cpu_work common; /* What no cut changes. */
+    go_cpu_work common; /* What no panel's width changes. */
     double a_bytes;
+    int vectors;
+    go_gemm gemm;
 } question;
 
-static void count_traffic(const question *q, const cut *c, double block_users, double b_users,
-                          double chunks, go_cpu_work *work)
+static go_cpu_space space_of(const go_product *p, int vectors, int64_t panels)
+{
+    const int64_t mr = go_product_mr(p, vectors);
+    return (go_cpu_space){ { [GO_BATCH] = { p->batches, 1 },
+                             [GO_ROWS] = { p->rows, mr,
+                                           .ladder = { USUAL_BLOCK_ROWS / mr, 1, 2.0 / 3 } },
+                             [GO_COLUMNS] = { panels, 1 } } };
+}
+
+static go_tiling tiling_for(const question *q, const go_cpu_grid *grid)
+{
+    return (go_tiling){ q->vectors, (int)go_cpu_part_most(&grid->axis[GO_ROWS]),
+                        (int)go_cpu_part_most(&grid->axis[GO_COLUMNS]), (int)q->gemm.kc,
+                        q->product.micro_number };
+}
+
+/* Small tasks let an idle thread take work from one that is held up. But a block that L2 cannot
+ * hold is read again for each chunk, so then wide ones may pay. */
+static go_cpu_ladder chunks_for(const void *context, const go_cpu_grid *grid)
+{
+    const question *q = context;
+    const go_cpu_machine *machine = q->query->machine;
+    const go_product *p = &q->product;
+    const double rows = (double)go_cpu_part_most(&grid->axis[GO_ROWS]),
+                 l2_bytes = machine->cache_bytes[GO_L2];
+    const int64_t least = (int64_t)ceil(TASK_FMAS / (rows * q->vectors * (double)p->b.k));
+    const double sums_bytes = rows * q->vectors * machine->lanes * sizeof(float);
+    const bool spills = rows * (double)(p->b.k * p->a_item_bytes) > l2_bytes / 2;
+    const int64_t most =
+        spills ? go_min((int64_t)(l2_bytes / 4 / sums_bytes), MOST_CHUNK_PANELS) : 1;
+    return (go_cpu_ladder){ go_max(most, least), least, 0.5 };
+}
+
+static void count_traffic(const question *q, const go_cpu_grid *grid, int64_t block_rows,
+                          go_cpu_work *work)
 {
     const go_cpu_machine *machine = q->query->machine;
     const go_product *p = &q->product;
-    const double l2_bytes = machine->cache_bytes[GO_L2], threads = c->alone ? 1 : machine->threads;
+    const double l2_bytes = machine->cache_bytes[GO_L2], threads = grid->team;
     const double columns = (double)(p->groups * go_round_up(p->columns, machine->lanes));
-    const double b_bytes = go_product_b_bytes(p);
-    const double blocks = (double)p->batches * (double)c->n_blocks;
+    const double b_bytes = go_product_b_bytes(p), b_users = go_cpu_b_users(grid, p->n_b_forms);
+    const double blocks = (double)p->batches * (double)grid->axis[GO_ROWS].parts;
 
     /* Every thread that uses a B fetches it from where it rests, and again for each later block. */
     const double passes = blocks / (double)p->n_b_forms;
-    if (q->stage->operand[1].constant)
-        work->weight_bytes += b_bytes * (double)p->n_b_forms * (fmin(passes, b_users) - 1);
+    if (q->stage->operand[1].constant) {
+        work->weight_users = fmin(passes, b_users);
+        work->weight_bytes += b_bytes * (double)p->n_b_forms * (work->weight_users - 1);
+    }
     if (b_bytes > l2_bytes / 2)
-        work->reread_bytes[go_max(go_cpu_level_of(machine, b_bytes / threads), GO_L3)] +=
+        work->reread_bytes[go_cpu_shared_level(machine, b_bytes, grid->team, b_users)] +=
             b_bytes * (double)p->n_b_forms * fmax(passes - b_users, 0);
 
     const double window = (double)(p->axis[0].kernel * p->axis[1].kernel * p->axis[2].kernel);
     const double in_bytes =
-        fmin(q->a_bytes, (double)c->tiling.block_rows * (double)(p->a_row_items * p->a_item_bytes) /
-                             fmax(window / 2, 1));
-    const double reads = in_bytes > l2_bytes / 2 ? chunks : block_users;
+        fmin(q->a_bytes,
+             (double)block_rows * (double)(p->a_row_items * p->a_item_bytes) / fmax(window / 2, 1));
+    const double reads =
+        in_bytes > l2_bytes / 2 ? (double)grid->axis[GO_COLUMNS].parts : go_cpu_a_users(grid);
     work->reread_bytes[GO_L3] += blocks * in_bytes * (reads - 1);
 
     /* Nothing runs ahead of a thread's first block, nor of one that is too large to wait in L2. */
-    const double out_bytes = c->tiling.block_rows * columns * sizeof(float);
+    const double out_bytes = (double)block_rows * columns * sizeof(float);
     const double cold_bytes =
         threads * go_first_pass_bytes(machine, p) +
         in_bytes * (in_bytes > l2_bytes / 5 ? blocks * reads : threads) +
@@ -70,92 +94,48 @@ static void count_traffic(const question *q, const cut *c, double block_users, d
     work->count[GO_TERM_COLD_LINE] += cold_bytes / GO_CACHE_LINE_BYTES;
 }
 
-static void consider(const question *q, const go_cpu_work *common, cut c, candidate *best)
+static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_work *work)
 {
-    const go_cpu_machine *machine = q->query->machine;
+    const question *q = context;
     const go_product *p = &q->product;
-    const int64_t panels =
-        p->groups * go_panels_of(p->columns, p->micro->lanes, c.tiling.vectors).count;
-    const int64_t chunks = go_ceil_div(panels, c.tiling.chunk_panels),
-                  blocks = p->batches * c.n_blocks;
-    const double threads = c.alone ? 1 : machine->threads;
-    const double block_users = fmin((double)chunks, fmax(threads / (double)blocks, 1));
-    const double b_users =
-        fmin((double)c.n_blocks, fmax(threads / (double)p->n_b_forms / block_users, 1));
-    c.tiling.chunk_panels = (int)go_ceil_div(panels, chunks);
-
-    go_cpu_work work = *common;
-    go_count_contraction(&work, machine, q->stage, p, c.tiling, c.n_blocks, block_users, b_users);
-    count_traffic(q, &c, block_users, b_users, (double)chunks, &work);
-    work.n_tasks = c.alone ? 1 : blocks * chunks;
-    work.count[GO_TERM_PASS] += (double)(blocks * chunks);
-    const double cost_ns = go_cpu_cost_ns(q->query, &work);
-    if (cost_ns < best->cost_ns)
-        *best = (candidate){ c, work, cost_ns };
+    const int64_t rows = go_cpu_part_most(&grid->axis[GO_ROWS]);
+    if (rows > MOST_BLOCK_ROWS || go_gemm_packed_a_bytes(&q->gemm, rows) > MOST_PACKED_A_BYTES)
+        return GO_UNFIT;
+    go_count_contraction(work, q->query->machine, q->stage, p, tiling_for(q, grid),
+                         grid->axis[GO_ROWS].parts, go_cpu_a_users(grid),
+                         go_cpu_b_users(grid, p->n_b_forms));
+    count_traffic(q, grid, rows, work);
+    work->count[GO_TERM_PASS] += (double)work->n_tasks;
+    return GO_FITS;
 }
 
-static void consider_blocks(const question *q, const go_cpu_work *common, const go_gemm *gemm,
-                            int vectors, int64_t n_blocks, candidate *best)
-{
-    const go_cpu_machine *machine = q->query->machine;
-    const go_product *p = &q->product;
-    const int64_t rows = go_block_most(p->rows, go_product_mr(p, vectors), n_blocks);
-    if (rows > MOST_BLOCK_ROWS || go_gemm_packed_a_bytes(gemm, rows) > MOST_PACKED_A_BYTES)
-        return;
-    cut c = { { vectors, (int)rows, 1, (int)gemm->kc, p->micro_number }, n_blocks };
-    /* Small tasks let an idle thread take work from one that is held up. */
-    const double panel_fmas = (double)rows * vectors * (double)p->b.k;
-    c.tiling.chunk_panels = (int)ceil(TASK_FMAS / panel_fmas);
-    consider(q, common, c, best);
-    if (c.tiling.chunk_panels > 1 && p->batches * n_blocks < machine->threads) {
-        c.alone = true;
-        consider(q, common, c, best);
-        c.alone = false;
-    }
-    /* A block that L2 cannot hold is read again for each chunk, so wide ones may pay. */
-    const double sums_bytes = (double)rows * vectors * machine->lanes * sizeof(float);
-    if ((double)rows * (double)(p->b.k * p->a_item_bytes) > machine->cache_bytes[GO_L2] / 2)
-        for (c.tiling.chunk_panels = 2;
-             c.tiling.chunk_panels <= 32 &&
-             c.tiling.chunk_panels * sums_bytes <= machine->cache_bytes[GO_L2] / 4;
-             c.tiling.chunk_panels *= 2)
-            consider(q, common, c, best);
-}
-
-static void offer_with(const question *q, const go_kernel *body, int vectors)
+static void offer_with(question *q, const go_kernel *body, int vectors)
 {
     const go_cpu_machine *machine = q->query->machine;
     const go_product *p = &q->product;
     go_cpu_work common = q->common;
     go_count_epilogue(&common, machine, q->stage, p->column_axes, go_min(p->rows, 64),
                       go_min(p->columns, vectors * machine->lanes));
+    q->vectors = vectors;
+    q->gemm = go_gemm_of(p->micro, &p->shape, vectors, go_product_kc(machine, p, vectors));
+    go_cpu_space space = space_of(p, vectors, p->groups * q->gemm.panels.count);
+    space.count = count;
+    space.columns_for = chunks_for;
+    space.context = q;
+    const go_cpu_partition best = go_cpu_partition_of(q->query, &space, &common);
+    if (!isfinite(best.cost_ns))
+        return;
 
-    candidate best = { .cost_ns = INFINITY };
-    const int64_t mr = go_product_mr(p, vectors), tiles = go_ceil_div(p->rows, mr);
-    const go_gemm gemm =
-        go_gemm_of(p->micro, &p->shape, vectors, go_product_kc(machine, p, vectors));
-    int64_t tried = 0;
-    for (int64_t block_tiles = 576 / mr; block_tiles >= 1; block_tiles = block_tiles * 2 / 3) {
-        int64_t n_blocks = go_ceil_div(tiles, block_tiles);
-        if (n_blocks > 1 && p->batches % machine->threads && 2 * n_blocks > machine->threads)
-            n_blocks = go_min(go_round_up(n_blocks, machine->threads), tiles);
-        if (n_blocks != tried)
-            consider_blocks(q, &common, &gemm, vectors, n_blocks, &best);
-        tried = n_blocks;
-    }
-
+    const go_tiling tiling = tiling_for(q, &best.grid);
     go_kernel kernel = *body;
-    kernel.algorithm[0] = go_tiling_algorithm(q->stage, p, best.cut.tiling);
-    kernel.algorithm[0].param[BLOCKS_PARAM] = (int)best.cut.n_blocks;
-    kernel.algorithm[0].param[ALONE_PARAM] = best.cut.alone;
+    kernel.algorithm[0] = go_tiling_algorithm(q->stage, p, tiling);
     kernel.scratch_bytes =
-        (size_t)machine->threads * go_contraction_scratch_bytes(q->stage, p, best.cut.tiling);
-    if (isfinite(best.cost_ns))
-        go_cpu_accept(q->query, &kernel, &best.work);
+        (size_t)machine->threads * go_contraction_scratch_bytes(q->stage, p, tiling);
+    go_cpu_accept_partition(q->query, &kernel, &best);
 }
 
 /* Narrower panels make taller tiles, which pass over B less often, or share out more evenly. */
-static void offer_widths(const question *q, const go_kernel *body)
+static void offer_widths(question *q, const go_kernel *body)
 {
     const go_micro *micro = q->product.micro;
     const int widest = go_micro_vectors(micro);
@@ -190,9 +170,7 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
 
 typedef struct prepared {
     const go_contraction *contraction;
-    int64_t rows, mr, n_blocks, all_blocks, panels, chunks;
-    int threads;
-    bool alone;
+    go_cpu_grid grid;
 } prepared;
 
 static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
@@ -206,59 +184,47 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
     tiling.vectors = (int)go_within(tiling.vectors, 1, go_micro_vectors(p.micro));
 
     prepared *d = GO_NEW(setup->arena, prepared, 1);
-    d->rows = p.rows;
-    d->mr = go_product_mr(&p, tiling.vectors);
-    d->n_blocks =
-        go_within(algorithm->param[BLOCKS_PARAM], go_ceil_div(p.rows, MOST_BLOCK_ROWS), p.rows);
-    d->all_blocks = p.batches * d->n_blocks;
-    tiling.block_rows = (int)go_block_most(p.rows, d->mr, d->n_blocks);
+    go_cpu_space space = space_of(&p, tiling.vectors, 1);
+    go_cpu_division rows = go_cpu_grid_of(kernel, space.axis, setup->threads).axis[GO_ROWS];
+    rows.parts = go_max(rows.parts, go_ceil_div(p.rows, MOST_BLOCK_ROWS));
+    tiling.block_rows = (int)go_cpu_part_most(&rows);
     size_t scratch_bytes = 0;
     d->contraction = go_contraction_new(setup, kernel->stage[0], tiling, &scratch_bytes);
-    d->panels = go_contraction_panels(d->contraction);
-    d->chunks = go_ceil_div(d->panels, go_max(tiling.chunk_panels, 1));
-    d->threads = setup->threads;
-    d->alone = algorithm->param[ALONE_PARAM];
+    /* The weights may have been packed already, in panels of another width. */
+    space.axis[GO_COLUMNS].size = go_contraction_panels(d->contraction);
+    d->grid = go_cpu_grid_of(kernel, space.axis, setup->threads);
+    d->grid.axis[GO_ROWS] = rows;
     if (setup->thread_bytes < scratch_bytes)
         setup->thread_bytes = scratch_bytes;
     return d;
 }
 
-static int64_t first_row(const prepared *d, int64_t block)
+static void begin(const void *argument, const go_cpu_worker *worker)
 {
-    return block / d->n_blocks * d->rows +
-           go_block_start(d->rows, d->mr, d->n_blocks, block % d->n_blocks);
-}
-
-static void begin(const void *argument, int64_t index, const go_cpu_worker *worker)
-{
-    (void)index;
     go_contraction_begin(((const prepared *)argument)->contraction, worker);
 }
 
-static void run_task(const void *argument, int64_t index, const go_cpu_worker *worker)
+static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu_worker *worker)
 {
     const prepared *d = argument;
-    const int64_t number = index / d->chunks, chunk = index % d->chunks;
-    go_block block = { .row = first_row(d, number),
-                       .panel = go_share(d->panels, d->chunks, chunk),
-                       .end_panel = go_share(d->panels, d->chunks, chunk + 1),
-                       .next_row = first_row(d, number + 1) };
-    block.n_rows = block.next_row - block.row;
-    if (number + 1 < d->all_blocks)
-        block.next_n_rows = first_row(d, number + 2) - block.next_row;
+    const go_cpu_division *rows = &d->grid.axis[GO_ROWS];
+    const int64_t batch = cell->part[GO_BATCH], next = cell->part[GO_ROWS] + 1;
+    go_block block = { .row = batch * rows->size + cell->range[GO_ROWS].first,
+                       .n_rows = go_cpu_cell_size(cell, GO_ROWS),
+                       .panel = cell->range[GO_COLUMNS].first,
+                       .end_panel = cell->range[GO_COLUMNS].end };
+    block.next_row = block.row + block.n_rows;
+    if (next < rows->parts)
+        block.next_n_rows = go_cpu_part_start(rows, next + 1) - cell->range[GO_ROWS].end;
+    else if (batch + 1 < d->grid.axis[GO_BATCH].parts)
+        block.next_n_rows = go_cpu_part_start(rows, 1);
     go_contraction_run(d->contraction, &block, worker);
 }
 
 static void run(const void *argument, const go_cpu_worker *caller)
 {
     const prepared *d = argument;
-    if (!d->alone) {
-        go_parallel_keeping(caller, d->all_blocks * d->chunks, begin, run_task, d, d->threads);
-        return;
-    }
-    begin(d, 0, caller);
-    for (int64_t i = 0; i < d->all_blocks * d->chunks; i++)
-        run_task(d, i, caller);
+    go_cpu_run_grid(caller, &d->grid, begin, run_task, d);
 }
 
 static bool probe(go_body *body, int index)

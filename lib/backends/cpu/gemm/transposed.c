@@ -16,11 +16,6 @@ typedef struct phase {
     go_operand operand[GO_MAX_OPERANDS];
 } phase;
 
-static int64_t gcd(int64_t a, int64_t b)
-{
-    return b ? gcd(b, a % b) : a;
-}
-
 static bool slice(go_operand *operand, go_slice part)
 {
     operand->type.dim[part.axis] = part.count;
@@ -47,7 +42,7 @@ static bool narrow_axis(phase *p, int i, int64_t remainder)
     go_window *window = &p->window;
     const int64_t stride = window->stride[i], dilation = window->dilation[i], axis = 2 + i;
     const int64_t reach = remainder + window->pad_before[i],
-                  spacing = stride / gcd(stride, dilation);
+                  spacing = stride / go_gcd(stride, dilation);
     int64_t tap = window->kernel[i] - 1;
     while (tap >= 0 && (reach - tap * dilation) % stride)
         tap--;
@@ -127,6 +122,8 @@ static void add_work(go_cpu_work *sum, const go_cpu_work *work)
     sum->weight_bytes += work->weight_bytes;
     sum->read_bytes += work->read_bytes;
     sum->written_bytes += work->written_bytes;
+    sum->exchanged_bytes += work->exchanged_bytes;
+    sum->n_barriers += work->n_barriers;
     sum->flops += work->flops;
 }
 
@@ -153,7 +150,11 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
             kernel.algorithm[0] = l.kernel.algorithm[0];
             kernel.algorithm[0].name = "phases";
             kernel.scratch_bytes = l.kernel.scratch_bytes;
+            memcpy(kernel.schedule, l.kernel.schedule, sizeof kernel.schedule);
             work.n_tasks = l.work.n_tasks;
+            work.team = l.work.team;
+            work.largest_task = l.work.largest_task;
+            work.weight_users = l.work.weight_users;
         }
     }
     if (n_phases)

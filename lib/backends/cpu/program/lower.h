@@ -48,12 +48,13 @@ const go_cpu_program *go_cpu_sided_program(go_cpu_setup *setup, const go_stage *
 void go_cpu_count_sided(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
                         go_cpu_sides sides, int start, int64_t tile_rows, int64_t tile_columns);
 
-/* One of `count` parts into which a reduction down the rows is cut, so that threads can share it.
- * The tile is that part's rows, whole. Each pass must end in all parts before the next begins. */
+/* One of `count` parts into which a reduction is cut, so that threads can share it. The tile is
+ * that part's rows, whole; or that part's columns of one row that is too long to be held whole.
+ * Each pass must end in all parts before the next begins. */
 typedef struct go_cpu_part {
     int pass; /* One for each reduction, and a last that stores. */
     int64_t index, count;
-    float *partials; /* A row for each reduction and part. */
+    float *partials; /* For each reduction and part: a row, or GO_MAX_LANES for a long row's. */
 } go_cpu_part;
 
 int go_cpu_program_reductions(const go_cpu_program *program);

@@ -1,11 +1,11 @@
 /* Map and row stages: a program alone, with its domain cut into tiles for the threads. */
-#include "backends/cpu/program/lower.h"
+#include "backends/cpu/program/schedule.h"
 #include "backends/cpu/runtime/body.h"
-#include "backends/cpu/runtime/threads.h"
+#include "backends/cpu/runtime/partition.h"
 
 enum {
-    PARAM_TASKS,
     LEAST_PART_ROWS = 24,
+    LEAST_PART_STRIPS = 128,
     SHORT_ROW = 64,  /* Columns below which rows cost more to start than to run. */
     MOST_FOLD = 1024 /* A longer run of a row's elements is better reduced across. */
 };
@@ -20,20 +20,15 @@ typedef struct tiling {
 typedef struct map_launch {
     const go_cpu_program *program;
     tiling tiling;
-    int64_t n_down, n_across; /* Tasks. */
-    /* Above 1, each band is cut into parts instead, and the tasks run once for each pass. */
-    int64_t n_parts, n_storing_parts;
+    /* Where the grid cuts the depth, its tasks run once for each reduction, and then to store. */
+    go_cpu_grid grid;
+    bool all_parts_store;
     int n_reductions, pass;
 } map_launch;
 
 static uint32_t axes_from(const go_type *domain, int first)
 {
     return first < 0 ? 0 : ((1U << domain->rank) - 1) >> first << first;
-}
-
-static int64_t greatest_divisor(int64_t a, int64_t b)
-{
-    return b ? greatest_divisor(b, a % b) : a;
 }
 
 /* A strip is whole groups of `fold` columns, and whole cache lines. */
@@ -44,7 +39,7 @@ static tiling tiling_of(const go_stage *stage, go_cpu_sides sides)
     tiling t = { sides, go_cpu_extent(domain, sides.column_axes) };
     t.band_rows = go_cpu_extent(domain, stage->row_axes & ~sides.column_axes);
     t.n_bands = go_cpu_extent(domain, ~(stage->row_axes | sides.column_axes));
-    t.strip_columns = go_max(fold / greatest_divisor(fold, GO_MAX_LANES) * GO_MAX_LANES, 1);
+    t.strip_columns = go_max(fold / go_gcd(fold, GO_MAX_LANES) * GO_MAX_LANES, 1);
     t.n_strips = go_ceil_div(t.n_columns, t.strip_columns);
     return t;
 }
@@ -94,12 +89,54 @@ static tiling best_tiling(const go_cpu_machine *machine, const go_stage *stage, 
     return tiling_of(stage, sides[best]);
 }
 
-/* Threads that share a tall band take rows of it, as the kernels before and after do. With columns,
- * each would fetch most of its data from the others' caches. */
-static bool cuts_bands(const tiling *t, int threads)
+static bool has_long_rows(const go_stage *stage, const tiling *t)
 {
-    return t->n_bands < threads && t->n_columns && t->band_rows > 1 &&
-           t->band_rows * t->n_bands >= (int64_t)LEAST_PART_ROWS * threads;
+    return stage->row_axes && t->sides.direction == GO_ACROSS &&
+           t->n_columns > GO_CPU_LONGEST_WHOLE_ROW;
+}
+
+/* The rows are bands, and the depth is what they are reduced along: a long row's cache lines, or a
+ * tall band's rows. Threads that share a tall band take rows of it, as the kernels before and after
+ * do. With columns, each would fetch most of its data from the others' caches. */
+static go_cpu_space space_of(const go_stage *stage, const tiling *t, int threads)
+{
+    go_cpu_space space = { .axis[GO_ROWS] = { t->n_bands, 1 } };
+    const int64_t least_strips = go_ceil_div(SHORT_ROW, t->strip_columns);
+    const int64_t by_rows = t->n_bands * (t->band_rows / LEAST_PART_ROWS);
+    const int64_t by_columns = t->n_bands * (t->n_strips / least_strips + 1);
+    if (has_long_rows(stage, t))
+        space.axis[GO_DEPTH] =
+            (go_cpu_axis_rule){ go_ceil_div(t->n_columns, GO_MAX_LANES), 1, LEAST_PART_STRIPS };
+    else if (t->n_bands < threads && t->n_columns && by_rows > t->n_bands &&
+             by_rows >= go_min(threads, by_columns))
+        space.axis[GO_DEPTH] = (go_cpu_axis_rule){ t->band_rows, 1, LEAST_PART_ROWS };
+    else
+        space.axis[GO_COLUMNS] = (go_cpu_axis_rule){ t->n_strips, 1, least_strips };
+    return space;
+}
+
+/* What one part leaves of one reduction. */
+static int64_t partial_floats(const tiling *t)
+{
+    return t->sides.direction == GO_ACROSS ? GO_MAX_LANES : t->n_columns;
+}
+
+typedef struct question {
+    const tiling *tiling;
+    int n_reductions;
+} question;
+
+/* Each part joins all the parts' results for itself. */
+static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_work *work)
+{
+    const question *q = context;
+    const double parts = (double)grid->axis[GO_DEPTH].parts;
+    if (parts > 1) {
+        work->n_barriers = q->n_reductions;
+        work->reread_bytes[GO_L3] += q->n_reductions * (double)work->n_tasks * (parts - 1) *
+                                     (double)partial_floats(q->tiling) * sizeof(float);
+    }
+    return parts == 1 || grid->axis[GO_ROWS].parts == q->tiling->n_bands ? GO_FITS : GO_UNFIT;
 }
 
 static void offer(const go_cpu_query *query, const go_kernel *body)
@@ -109,18 +146,15 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
         return;
     go_cpu_work work;
     const tiling t = best_tiling(query->machine, stage, &work);
+    question q = { &t };
+    for (int i = 0; i < stage->n_instrs; i++)
+        q.n_reductions += go_ops[stage->instr[i].op].kind == GO_REDUCE;
+    go_cpu_space space = space_of(stage, &t, query->machine->threads);
+    space.count = count;
+    space.context = &q;
     const go_algorithm algorithm = { stage->row_axes ? "vector-rows" : "vector-map",
                                      .may_overwrite = true };
-    if (cuts_bands(&t, query->machine->threads)) {
-        for (int i = 0; i < stage->n_instrs; i++)
-            work.n_barriers += go_ops[stage->instr[i].op].kind == GO_REDUCE;
-        go_cpu_accept_split(query, body, algorithm, &work, query->machine->threads);
-        return;
-    }
-    /* Strips are narrow, so a task takes several. */
-    const int64_t most_across = go_max(t.n_columns / go_max(t.strip_columns, SHORT_ROW), 1);
-    go_cpu_accept_split(query, body, algorithm, &work,
-                        t.n_bands > most_across ? t.n_bands : t.n_bands * most_across);
+    go_cpu_offer_space(query, body, algorithm, &space, &work);
 }
 
 static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
@@ -129,71 +163,69 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
     map_launch *launch = GO_NEW(setup->arena, map_launch, 1);
     go_cpu_work work;
     const tiling t = launch->tiling = best_tiling(setup->machine, stage, &work);
+    const go_cpu_space space = space_of(stage, &t, setup->threads);
     launch->program = go_cpu_sided_program(setup, stage, t.sides, 0);
-    const int64_t n_tasks =
-        go_cpu_brief_tasks(setup, kernel, kernel->algorithm[0].param[PARAM_TASKS]);
-    if (cuts_bands(&t, setup->threads) && n_tasks > t.n_bands && t.n_bands) {
-        launch->n_parts = go_min(go_ceil_div(n_tasks, t.n_bands), t.band_rows);
-        launch->n_storing_parts =
-            go_cpu_moves(&stage->out.access, stage->row_axes & ~t.sides.column_axes)
-                ? launch->n_parts
-                : 1;
+    launch->grid = go_cpu_grid_of(kernel, space.axis, setup->threads);
+    const int64_t n_parts = launch->grid.axis[GO_DEPTH].parts;
+    if (n_parts > 1) {
+        const uint32_t cut_axes =
+            stage->row_axes & (t.sides.direction == GO_ACROSS ? ~0U : ~t.sides.column_axes);
+        launch->grid.axis[GO_ROWS].parts = t.n_bands;
+        launch->all_parts_store = go_cpu_moves(&stage->out.access, cut_axes);
         launch->n_reductions = go_cpu_program_reductions(launch->program);
-        const int64_t floats = launch->n_reductions * t.n_bands * launch->n_parts * t.n_columns;
+        const int64_t floats = launch->n_reductions * t.n_bands * n_parts * partial_floats(&t);
         setup->shared_bytes =
             (size_t)go_max((int64_t)setup->shared_bytes, floats * (int64_t)sizeof(float));
     }
-    /* A few bands that do not share out evenly are each cut instead. */
-    const bool by_bands = t.n_bands >= 4 * n_tasks || t.n_strips < n_tasks;
-    launch->n_down = by_bands ? go_min(t.n_bands, n_tasks) : greatest_divisor(t.n_bands, n_tasks);
-    launch->n_across = go_min(t.n_strips, go_ceil_div(n_tasks, go_max(launch->n_down, 1)));
     return launch;
 }
 
-static void run_task(const void *argument, int64_t index, const go_cpu_worker *worker)
+static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu_worker *worker)
 {
     const map_launch *launch = argument;
     const tiling *t = &launch->tiling;
-    const int64_t down = index / launch->n_across, across = index % launch->n_across;
-    const int64_t row = go_share(t->n_bands, launch->n_down, down) * t->band_rows;
-    const int64_t row_end = go_share(t->n_bands, launch->n_down, down + 1) * t->band_rows;
-    const int64_t column = go_share(t->n_strips, launch->n_across, across) * t->strip_columns;
-    const int64_t column_end = go_min(
-        go_share(t->n_strips, launch->n_across, across + 1) * t->strip_columns, t->n_columns);
-    const go_cpu_tile tile = { row, row_end - row, column, column_end - column };
+    const go_interval strips = cell->range[GO_COLUMNS];
+    const bool whole = launch->grid.axis[GO_COLUMNS].parts == 1;
+    go_cpu_tile tile = { cell->range[GO_ROWS].first * t->band_rows,
+                         go_cpu_cell_size(cell, GO_ROWS) * t->band_rows,
+                         strips.first * t->strip_columns, t->n_columns };
+    if (!whole)
+        tile.n_columns = go_min(strips.end * t->strip_columns, t->n_columns) - tile.column;
     go_cpu_program_run(launch->program, &tile, worker);
 }
 
-static int64_t running_parts(const map_launch *launch)
-{
-    return launch->pass < launch->n_reductions ? launch->n_parts : launch->n_storing_parts;
-}
-
-static void run_part(const void *argument, int64_t index, const go_cpu_worker *worker)
+static void run_part(const void *argument, const go_cpu_cell *cell, const go_cpu_worker *worker)
 {
     const map_launch *launch = argument;
     const tiling *t = &launch->tiling;
-    const int64_t n_parts = launch->n_parts, n_running = running_parts(launch);
-    const int64_t band = index / n_running;
-    const go_cpu_part part = { launch->pass, index % n_running, n_parts,
+    const int64_t n_parts = launch->grid.axis[GO_DEPTH].parts, band = cell->part[GO_ROWS];
+    const go_cpu_part part = { launch->pass, cell->part[GO_DEPTH], n_parts,
                                (float *)worker->shared +
-                                   band * launch->n_reductions * n_parts * t->n_columns };
-    const int64_t row = go_share(t->band_rows, n_parts, part.index);
-    const go_cpu_tile tile = { band * t->band_rows + row,
-                               go_share(t->band_rows, n_parts, part.index + 1) - row, 0,
-                               t->n_columns };
+                                   band * launch->n_reductions * n_parts * partial_floats(t) };
+    const go_interval depth = cell->range[GO_DEPTH];
+    const int64_t column = depth.first * GO_MAX_LANES;
+    const go_cpu_tile tile =
+        t->sides.direction == GO_ACROSS
+            ? (go_cpu_tile){ band, 1, column,
+                             go_min(depth.end * GO_MAX_LANES, t->n_columns) - column }
+            : (go_cpu_tile){ band * t->band_rows + depth.first, depth.end - depth.first, 0,
+                             t->n_columns };
     go_cpu_program_run_part(launch->program, &tile, &part, worker);
 }
 
 static void run(const void *prepared, const go_cpu_worker *caller)
 {
     const map_launch *launch = prepared;
-    if (launch->n_parts <= 1) {
-        go_cpu_parallel(caller, launch->n_down * launch->n_across, run_task, launch);
+    if (launch->grid.axis[GO_DEPTH].parts <= 1) {
+        go_cpu_run_grid(caller, &launch->grid, NULL, run_task, launch);
         return;
     }
-    for (map_launch now = *launch; now.pass <= now.n_reductions; now.pass++)
-        go_cpu_parallel(caller, now.tiling.n_bands * running_parts(&now), run_part, &now);
+    for (map_launch now = *launch; now.pass <= now.n_reductions; now.pass++) {
+        go_cpu_grid grid = launch->grid;
+        if (now.pass == now.n_reductions && !now.all_parts_store)
+            grid.axis[GO_DEPTH] = (go_cpu_division){ 1, 1, 1 };
+        go_cpu_run_grid(caller, &grid, NULL, run_part, &now);
+    }
 }
 
 typedef enum recipe { ADD, AFFINE, GELU, SINE, NORM, SOFTMAX, MEAN } recipe;

@@ -308,20 +308,32 @@ static void sweep(running *r, const action *a, const action *end, region whole)
     }
 }
 
+/* A reduction across leaves a vector of copies, and one down a result for each column. */
+static int64_t partials_pitch(const running *r)
+{
+    return r->program->direction == GO_ACROSS ? GO_MAX_LANES : r->tile->n_columns;
+}
+
+static region partials_of(const running *r, region whole)
+{
+    return r->program->direction == GO_ACROSS ? (region){ .n_columns = r->program->lanes } : whole;
+}
+
 /* Where part `index` leaves its results of reduction number `pass`. */
 static float *partials_at(const running *r, int pass, int64_t index, region whole)
 {
-    return r->part->partials + (pass * r->part->count + index) * r->tile->n_columns + whole.column;
+    return r->part->partials + (pass * r->part->count + index) * partials_pitch(r) +
+           partials_of(r, whole).column;
 }
 
 static void join_partials(running *r, const action *a, int pass, region whole)
 {
     const go_cpu_op join = a->step.op == GO_STEP_sum_squares ? GO_STEP_sum : a->step.op;
     const go_cpu_view views[] = {
-        { partials_at(r, pass, 0, whole), r->tile->n_columns, r->program->lanes }, slot_view(r, a)
+        { partials_at(r, pass, 0, whole), partials_pitch(r), r->program->lanes }, slot_view(r, a)
     };
-    r->program->steps->down[join](&(go_cpu_step){ join, 1 }, views, r->part->count, whole.n_columns,
-                                  true);
+    r->program->steps->down[join](&(go_cpu_step){ join, 1 }, views, r->part->count,
+                                  partials_of(r, whole).n_columns, true);
     r->view[a->step.result] = views[1];
 }
 
@@ -336,7 +348,7 @@ static bool reduce(running *r, const action *a, const action *end, int pass, reg
     float *results = r->view[last->result].at;
     if (r->part && pass == r->part->pass) {
         memcpy(partials_at(r, pass, r->part->index, whole), results,
-               (size_t)whole.n_columns * sizeof(float));
+               (size_t)partials_of(r, whole).n_columns * sizeof(float));
         return false;
     }
     if (r->program->fold > 1)

@@ -7,8 +7,7 @@
 #include "backends/cpu/program/strided.h"
 
 enum {
-    BLOCK_FLOATS = 3072,      /* A few such blocks share L1. */
-    LONGEST_WHOLE_ROW = 8192, /* Beyond this, computing twice beats spilling. */
+    BLOCK_FLOATS = 3072, /* A few such blocks share L1. */
     LARGEST_SLOT_FLOATS = 16384,
     LEAST_ROW_PERIOD = 4, /* Below these, gathering beats small blocks. */
     LEAST_COLUMN_PERIOD = 32,
@@ -53,7 +52,7 @@ go_cpu_blocking go_cpu_blocking_of(const go_cpu_lowered *lowered, const go_stage
         blocking.most_columns = go_max(wanted / lowered->fold, 1) * lowered->fold;
         blocking.slot_floats = go_max(BLOCK_FLOATS, go_round_up(lowered->fold, GO_MAX_LANES));
         blocking.sweeps = true;
-    } else if (lowered->direction && lowered->n_columns <= LONGEST_WHOLE_ROW) {
+    } else if (lowered->direction && lowered->n_columns <= GO_CPU_LONGEST_WHOLE_ROW) {
         const int64_t pitch = go_round_up(lowered->n_columns, GO_MAX_LANES);
         const int64_t wanted = go_min(pitch * (transposes ? GO_MAX_LANES : 2), LARGEST_SLOT_FLOATS);
         blocking.most_columns = lowered->n_columns;

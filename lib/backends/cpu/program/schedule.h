@@ -8,6 +8,8 @@
 
 #include "backends/cpu/program/lower.h"
 
+#define GO_CPU_LONGEST_WHOLE_ROW 8192 /* Beyond this, computing twice beats spilling. */
+
 typedef struct go_cpu_blocking {
     bool sweeps;
     int64_t slot_floats;  /* A block's rows, each padded to whole vectors, fit in this. */

@@ -3,6 +3,7 @@
 #define GO_CPU_RUNTIME_FAMILY_H
 
 #include "backends/cpu/cost/price.h"
+#include "backends/cpu/runtime/grid.h"
 #include "backends/cpu/runtime/system.h"
 
 /* Getting one kernel ready. A plan may come from a file or another machine's profile, so `features`
@@ -37,16 +38,9 @@ typedef struct go_cpu_worker {
 /* A task cannot fail, and does not allocate. */
 typedef void go_cpu_task(const void *argument, int64_t index, const go_cpu_worker *worker);
 
-/* Runs tasks 0 up to `n_tasks`, and returns when all are done. Each thread starts on its own
- * stretch, in order, and then takes from the ends of others'. One task runs on the caller. It
- * fails if the host cancels. */
+/* go_cpu_run_job() for all the threads, with nothing to begin. */
 void go_cpu_parallel(const go_cpu_worker *caller, int64_t n_tasks, go_cpu_task *task,
                      const void *argument);
-
-/* As go_cpu_parallel(), but a thread calls `begin` before its first task. So what it keeps in its
- * scratch for later tasks is never taken for something that another launch left there. */
-void go_parallel_keeping(const go_cpu_worker *caller, int64_t n_tasks, go_cpu_task *begin,
-                         go_cpu_task *task, const void *argument, int threads);
 
 /* Takes room for `count` items in a thread's scratch, of which `used_bytes` are taken, and returns
  * where. */
@@ -65,12 +59,6 @@ static inline void *go_scratch_at(const go_cpu_worker *worker, size_t offset_byt
 static inline float *go_cpu_floats(const go_cpu_worker *worker, const go_operand *operand)
 {
     return (float *)worker->base[operand->buffer] + operand->access.offset;
-}
-
-/* Where piece `index` starts, when `count` things are cut into `n_pieces` of nearly one size. */
-static inline int64_t go_share(int64_t count, int64_t n_pieces, int64_t index)
-{
-    return count / n_pieces * index + go_min(index, count % n_pieces);
 }
 
 /* A parameter from a plan, which may have been made for another machine. */

@@ -8,6 +8,9 @@
 #include "base/number.h"
 #include "base/thread.h"
 
+#define PROCESSORS_FOLDER "/sys/devices/system/cpu"
+#define CORE_LIST "topology/thread_siblings_list"
+
 enum { LINE_BYTES = 512, PATH_BYTES = 1024 };
 
 /* What follows `marker` on the first line of a file that has it; "" if there is none. */
@@ -69,30 +72,88 @@ static int within_quota(int cores, const char *root, const char *marker)
     return cores;
 }
 
-/* A second thread on a core would share its arithmetic units and halve its caches. */
-static int count_cores(const cpu_set_t *allowed)
+/* How many groups the processors fall into, where `list` is the file in which each names its own
+ * group's members. One that has no such file is alone. */
+static int count_groups(const char *root, const cpu_set_t *processors, const char *list)
 {
     bool seen[CPU_SETSIZE] = { false };
-    int cores = 0;
+    int groups = 0;
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, allowed))
+        if (!CPU_ISSET(cpu, processors))
             continue;
         char folder[PATH_BYTES];
-        (void)snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%d/topology", cpu);
-        const go_short_text siblings = read_in(folder, "thread_siblings_list");
-        const long first = *siblings.str ? strtol(siblings.str, NULL, 10) : cpu;
-        const long core = first >= 0 && first < CPU_SETSIZE ? first : cpu;
-        cores += !seen[core];
-        seen[core] = true;
+        (void)snprintf(folder, sizeof folder, "%s/cpu%d", root, cpu);
+        const go_short_text members = read_in(folder, list);
+        const long first = *members.str ? strtol(members.str, NULL, 10) : cpu;
+        const long group = first >= 0 && first < CPU_SETSIZE ? first : cpu;
+        groups += !seen[group];
+        seen[group] = true;
     }
-    return cores;
+    return groups;
 }
 
-int go_cpu_default_threads(void)
+/* The folder, within a processor's, of its data cache at this level; "" if it has none. */
+static go_short_text find_cache(const char *root, int cpu, go_cpu_level level)
+{
+    enum { MOST_CACHES = 8 };
+    for (int i = 0; i < MOST_CACHES; i++) {
+        go_short_text name;
+        char folder[PATH_BYTES];
+        (void)snprintf(name.str, sizeof name.str, "cache/index%d", i);
+        (void)snprintf(folder, sizeof folder, "%s/cpu%d/%s", root, cpu, name.str);
+        if (strtol(read_in(folder, "level").str, NULL, 10) == (long)level + 1 &&
+            strcmp(read_in(folder, "type").str, "Instruction") != 0)
+            return name;
+    }
+    return (go_short_text){ "" };
+}
+
+go_cpu_topology go_cpu_topology_in(const char *root, const cpu_set_t *processors)
+{
+    go_cpu_topology found = { count_groups(root, processors, CORE_LIST), 1 };
+    int first = 0;
+    while (first < CPU_SETSIZE - 1 && !CPU_ISSET(first, processors))
+        first++;
+    char folder[PATH_BYTES], file[PATH_BYTES];
+    (void)snprintf(folder, sizeof folder, "%s/cpu%d", root, first);
+    for (go_cpu_level level = GO_L1; level < GO_DRAM; level++) {
+        const go_short_text cache = find_cache(root, first, level);
+        if (!*cache.str)
+            continue;
+        (void)snprintf(file, sizeof file, "%s/size", cache.str);
+        const go_short_text size = read_in(folder, file);
+        found.cache_bytes[level] =
+            (double)strtol(size.str, NULL, 10) * (strchr(size.str, 'M') ? 1 << 20 : 1 << 10);
+        (void)snprintf(file, sizeof file, "%s/shared_cpu_list", cache.str);
+        if (level == GO_L3 && *read_in(folder, file).str)
+            found.l3_count = count_groups(root, processors, file);
+    }
+    return found;
+}
+
+/* Where the system does not say which processors are allowed, all are. */
+static cpu_set_t allowed_processors(void)
 {
     cpu_set_t allowed;
-    const long cores =
-        go_allowed_processors(&allowed) ? count_cores(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+    if (go_allowed_processors(&allowed))
+        return allowed;
+    CPU_ZERO(&allowed);
+    for (long cpu = go_min(sysconf(_SC_NPROCESSORS_ONLN), CPU_SETSIZE); cpu-- > 0;)
+        CPU_SET(cpu, &allowed);
+    return allowed;
+}
+
+go_cpu_topology go_cpu_own_topology(void)
+{
+    const cpu_set_t allowed = allowed_processors();
+    return go_cpu_topology_in(PROCESSORS_FOLDER, &allowed);
+}
+
+/* A second thread on a core would share its arithmetic units and halve its caches. */
+int go_cpu_default_threads(void)
+{
+    const cpu_set_t allowed = allowed_processors();
+    const int cores = count_groups(PROCESSORS_FOLDER, &allowed, CORE_LIST);
     const int most = (int)go_max(go_min(cores, GO_CPU_MAX_THREADS), 1);
     return within_quota(within_quota(most, "/sys/fs/cgroup", "0::"), "/sys/fs/cgroup/cpu",
                         "cpuacct:");
@@ -114,19 +175,4 @@ go_short_text go_cpu_processor(void)
         if (*c < ' ' || *c > '~')
             *c = '?';
     return *name.str ? name : (go_short_text){ "an unnamed processor" };
-}
-
-double go_cpu_cache_bytes(go_cpu_level level)
-{
-    enum { MOST_CACHES = 8 };
-    for (int i = 0; i < MOST_CACHES; i++) {
-        char folder[PATH_BYTES];
-        (void)snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu0/cache/index%d", i);
-        if (strtol(read_in(folder, "level").str, NULL, 10) != (long)level + 1 ||
-            strcmp(read_in(folder, "type").str, "Instruction") == 0)
-            continue;
-        const go_short_text size = read_in(folder, "size");
-        return (double)strtol(size.str, NULL, 10) * (strchr(size.str, 'M') ? 1 << 20 : 1 << 10);
-    }
-    return 0;
 }

@@ -2,6 +2,8 @@
 #ifndef GO_CPU_RUNTIME_SYSTEM_H
 #define GO_CPU_RUNTIME_SYSTEM_H
 
+#include <sched.h>
+
 #include "backends/cpu/cost/machine.h"
 #include "base/text.h"
 
@@ -13,8 +15,16 @@ int go_cpu_default_threads(void);
 
 go_short_text go_cpu_processor(void); /* This processor's name. */
 
-/* The size of one of this processor's data caches, or 0 if the system does not say. */
-double go_cpu_cache_bytes(go_cpu_level level);
+typedef struct go_cpu_topology {
+    int cores;
+    int l3_count;                /* The separate last caches that those cores lie under. */
+    double cache_bytes[GO_DRAM]; /* Of one data cache at each level, or 0 if that is not known. */
+} go_cpu_topology;
+
+/* Of the processors that this process may use; and of some that a folder describes as Linux does.
+ */
+go_cpu_topology go_cpu_own_topology(void);
+go_cpu_topology go_cpu_topology_in(const char *root, const cpu_set_t *processors);
 
 /* The quota in the text of a cgroup's cpu.max, in cores, rounded up; 0 for none. */
 int go_cpu_parse_quota(const char *text);

@@ -1,14 +1,17 @@
-/* Each thread has a range of a job's tasks, in one atomic word. It takes from the front of its own,
- * and then from the back of the others'. A job ends when its tasks do, not when every thread has
- * reported, so a thread that is asleep or has lost its core holds nobody up.
+/* Each thread of a team has a range of a job's tasks, in one atomic word. It takes from the front
+ * of its own, and then from the back of others'. A job ends when its tasks do, not when every
+ * thread has reported, so a thread that is asleep or has lost its core holds nobody up.
+ *
+ * The caller looks at every range, so no task is left. The others give up after a few empty ones,
+ * so a job costs each of them the same however large the team is.
  *
  * A thread reads the job only after it has claimed a task. The job cannot end, and so cannot be
  * replaced, until that thread has counted the task as done. */
 #include "backends/cpu/runtime/threads.h"
 
-#include <math.h>
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
@@ -19,35 +22,40 @@
 
 enum {
     SPINS_PER_YIELD = 256,
-    SPIN_NS = 500000 /* Outlasts the gaps within a run; waking a sleeper takes a tenth of it. */
+    /* A thread sleeps once the pool has had no job for longer than the gaps within a run, which is
+     * ten times what waking it takes; or once it has been in no team for a long while. */
+    QUIET_NS = 500000,
+    LEFT_OUT_NS = 10000000,
+    MOST_EMPTY_RANGES = 7
 };
 
 typedef struct member {
     _Alignas(2 * GO_CACHE_LINE_BYTES) _Atomic uint64_t range; /* next << 32 | end */
     _Alignas(GO_CACHE_LINE_BYTES) go_cpu_worker worker;
     pthread_t thread;
+    atomic_bool asleep; /* Whoever clears it for another thread posts `wake`. */
+    sem_t wake;
 } member;
 
-typedef struct job {
-    go_cpu_task *task;
-    const void *argument;
+typedef struct posted_job {
+    go_cpu_job asked;
     int64_t first; /* Added to the numbers in the ranges. */
+    int stride;    /* From one range that a thread looks at to the next. */
     go_float_mode mode;
     const go_frame *frame; /* The caller's. Only the thread that is in it asks the host. */
-} job;
+} posted_job;
 
 struct go_cpu_pool {
-    job job;
+    posted_job job;
     atomic_bool cancelled; /* The job's remaining tasks are counted as done, and not run. */
     _Atomic int64_t unfinished;
+    _Alignas(GO_CACHE_LINE_BYTES) atomic_uint n_jobs; /* Of those that left a thread out. */
     _Alignas(GO_CACHE_LINE_BYTES) member *members;
     int threads, started;
     go_lent_threads lent;
     pid_t process; /* A forked child has none of the threads, and does their work itself. */
     atomic_bool closing;
     atomic_int sleepers;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
 };
 
 static bool has_tasks(uint64_t range)
@@ -67,23 +75,38 @@ static int64_t claim(member *from, bool front)
     return -1;
 }
 
+/* Runs what it can claim of one range. Returns `done` and those tasks. */
+static int64_t drain(go_cpu_pool *pool, member *from, member *self, int64_t done)
+{
+    const posted_job *job = &pool->job;
+    const go_frame *own_frame = go_current_frame();
+    for (int64_t index; (index = claim(from, from == self)) >= 0; done++) {
+        if (!done) {
+            go_float_mode_set(job->mode);
+            if (job->asked.begin)
+                job->asked.begin(job->asked.argument, &self->worker);
+        } else if (own_frame == job->frame && go_is_cancelled()) {
+            atomic_store_explicit(&pool->cancelled, true, memory_order_relaxed);
+        }
+        if (!atomic_load_explicit(&pool->cancelled, memory_order_relaxed))
+            job->asked.task(job->asked.argument, job->first + index, &self->worker);
+    }
+    return done;
+}
+
 static void work(void *argument, int thread)
 {
     go_cpu_pool *pool = argument;
+    member *self = &pool->members[thread];
     const go_float_mode own_mode = go_float_mode_get();
-    const go_frame *own_frame = go_current_frame();
-    int64_t done = 0;
-    for (int i = 0; i < pool->threads; i++) {
-        member *from = &pool->members[(thread + i) % pool->threads];
-        for (int64_t index; (index = claim(from, i == 0)) >= 0; done++) {
-            if (!done)
-                go_float_mode_set(pool->job.mode);
-            else if (own_frame == pool->job.frame && go_is_cancelled())
-                atomic_store_explicit(&pool->cancelled, true, memory_order_relaxed);
-            if (!atomic_load_explicit(&pool->cancelled, memory_order_relaxed))
-                pool->job.task(pool->job.argument, pool->job.first + index,
-                               &pool->members[thread].worker);
-        }
+    int64_t done = drain(pool, self, self, 0);
+    if (!done && thread)
+        return; /* The job may be over, and the next may be another team's. */
+    const int team = pool->job.asked.team, stride = pool->job.stride;
+    for (int i = 1, empty = 0; i < team && (!thread || empty < MOST_EMPTY_RANGES); i++) {
+        const int64_t before = done;
+        done = drain(pool, &pool->members[(thread + i * stride) % team], self, done);
+        empty = done > before ? 0 : empty + 1;
     }
     if (done) {
         go_float_mode_set(own_mode);
@@ -107,22 +130,31 @@ static bool is_wanted(member *self)
     return has_tasks(atomic_load(&self->range)) || atomic_load(&self->worker.pool->closing);
 }
 
+static void sleep_until_wanted(go_cpu_pool *pool, member *self)
+{
+    atomic_store(&self->asleep, true);
+    atomic_fetch_add(&pool->sleepers, 1);
+    if (!is_wanted(self) || !atomic_exchange(&self->asleep, false))
+        while (sem_wait(&self->wake))
+            continue; /* It was interrupted. */
+    atomic_fetch_sub(&pool->sleepers, 1);
+}
+
 static void await_work(go_cpu_pool *pool, member *self)
 {
-    double since_ns = 0;
+    double since_ns = 0, quiet_since_ns = 0;
+    unsigned n_jobs = 0;
     for (unsigned turn = 1; !is_wanted(self); turn++) {
         if (!relax(turn))
             continue;
         const double now_ns = go_now_ns();
+        const unsigned seen = n_jobs;
+        n_jobs = atomic_load_explicit(&pool->n_jobs, memory_order_relaxed);
+        quiet_since_ns = since_ns && n_jobs == seen ? quiet_since_ns : now_ns;
         since_ns = since_ns ? since_ns : now_ns;
-        if (now_ns - since_ns < SPIN_NS)
+        if (now_ns - quiet_since_ns < QUIET_NS && now_ns - since_ns < LEFT_OUT_NS)
             continue;
-        pthread_mutex_lock(&pool->lock);
-        atomic_fetch_add(&pool->sleepers, 1);
-        if (!is_wanted(self))
-            pthread_cond_wait(&pool->wake, &pool->lock);
-        atomic_fetch_sub(&pool->sleepers, 1);
-        pthread_mutex_unlock(&pool->lock);
+        sleep_until_wanted(pool, self);
         since_ns = 0; /* Even if its tasks were taken as it woke, more are likely to follow. */
     }
 }
@@ -136,63 +168,85 @@ static void *thread_main(void *argument)
     return NULL;
 }
 
-static void wake_sleepers(go_cpu_pool *pool)
+static void wake_sleepers(go_cpu_pool *pool, int team)
 {
-    if (!atomic_load(&pool->sleepers) || getpid() != pool->process)
+    if (!atomic_load(&pool->sleepers))
         return;
-    pthread_mutex_lock(&pool->lock);
-    pthread_cond_broadcast(&pool->wake);
-    pthread_mutex_unlock(&pool->lock);
+    for (member *m = pool->members + 1; m < pool->members + team; m++)
+        if (atomic_load(&m->asleep) && atomic_exchange(&m->asleep, false))
+            sem_post(&m->wake);
 }
 
-static void run_job(go_cpu_pool *pool, job next, int64_t n_tasks)
+/* It reaches every range, and spreads a thread's first few over the team: neighbours tend to be
+ * late together. */
+static int stride_for(int team)
 {
-    pool->job = next;
+    for (int stride = team * 3 / 8 + 1;; stride++)
+        if (go_gcd(stride, team) == 1)
+            return stride;
+}
+
+static void run_posted(go_cpu_pool *pool)
+{
+    const int64_t n_tasks = pool->job.asked.n_tasks;
+    const int team = pool->job.asked.team;
     atomic_store_explicit(&pool->cancelled, false, memory_order_relaxed);
     atomic_store_explicit(&pool->unfinished, n_tasks, memory_order_relaxed);
-    for (int i = pool->threads; i-- > 0;) {
-        const uint64_t first = (uint64_t)go_share(n_tasks, pool->threads, i);
-        const uint64_t range = first << 32 | (uint64_t)go_share(n_tasks, pool->threads, i + 1);
+    uint64_t end = (uint64_t)n_tasks;
+    for (int i = team; i-- > 0;) {
+        const uint64_t first = (uint64_t)go_cut(n_tasks, team, i);
         /* The last store is a full barrier: a thread sees its range, or is seen to be asleep. */
-        atomic_store_explicit(&pool->members[i].range, range,
+        atomic_store_explicit(&pool->members[i].range, first << 32 | end,
                               i ? memory_order_release : memory_order_seq_cst);
+        end = first;
     }
     if (pool->lent.run) {
-        pool->lent.run(pool->lent.user, (int)go_min(pool->threads, n_tasks), work, pool);
+        pool->lent.run(pool->lent.user, team, work, pool);
         return;
     }
-    wake_sleepers(pool);
+    wake_sleepers(pool, team);
+    if (team < pool->threads)
+        atomic_fetch_add_explicit(&pool->n_jobs, 1, memory_order_relaxed);
     work(pool, 0);
     for (unsigned turn = 1; atomic_load_explicit(&pool->unfinished, memory_order_acquire); turn++)
         relax(turn);
 }
 
-void go_cpu_parallel(const go_cpu_worker *caller, int64_t n_tasks, go_cpu_task *task,
-                     const void *argument)
+static void run_alone(const go_cpu_worker *caller, const go_cpu_job *job)
+{
+    for (int64_t i = 0; i < job->n_tasks; i++) {
+        if (i)
+            go_poll();
+        else if (job->begin)
+            job->begin(job->argument, caller);
+        job->task(job->argument, i, caller);
+    }
+}
+
+void go_cpu_run_job(const go_cpu_worker *caller, const go_cpu_job *job)
 {
     go_cpu_pool *pool = caller->pool;
-    if (n_tasks == 1 || pool->threads == 1) {
-        for (int64_t i = 0; i < n_tasks; i++) {
-            if (i)
-                go_poll();
-            task(argument, i, caller);
-        }
+    const int64_t team = go_min(job->team, pool->threads);
+    if (team <= 1 || job->n_tasks <= 1) {
+        run_alone(caller, job);
         return;
     }
-    for (int64_t first = 0; first < n_tasks; first += INT32_MAX) {
-        run_job(pool, (job){ task, argument, first, go_float_mode_get(), go_current_frame() },
-                go_min(n_tasks - first, INT32_MAX));
+    for (int64_t first = 0; first < job->n_tasks; first += INT32_MAX) {
+        go_cpu_job some = *job;
+        some.n_tasks = go_min(job->n_tasks - first, INT32_MAX);
+        some.team = (int)go_min(team, some.n_tasks);
+        pool->job = (posted_job){ some, first, stride_for(some.team), go_float_mode_get(),
+                                  go_current_frame() };
+        run_posted(pool);
         if (atomic_load_explicit(&pool->cancelled, memory_order_relaxed))
             go_poll();
     }
 }
 
-int64_t go_cpu_brief_tasks(const go_cpu_setup *setup, const go_kernel *kernel, int64_t n_tasks)
+void go_cpu_parallel(const go_cpu_worker *caller, int64_t n_tasks, go_cpu_task *task,
+                     const void *argument)
 {
-    const double longest_ns = 1e8, most_cuts = 1 << 16;
-    n_tasks = go_max(n_tasks, 1);
-    const double task_ns = kernel->price.cost_ns / (double)go_ceil_div(n_tasks, setup->threads);
-    return n_tasks * (int64_t)fmin(fmax(ceil(task_ns / longest_ns), 1), most_cuts);
+    go_cpu_run_job(caller, &(go_cpu_job){ n_tasks, GO_CPU_MAX_THREADS, NULL, task, argument });
 }
 
 static void close_pool(void *object)
@@ -201,11 +255,11 @@ static void close_pool(void *object)
     if (getpid() != pool->process)
         return;
     atomic_store(&pool->closing, true);
-    wake_sleepers(pool);
+    wake_sleepers(pool, pool->threads);
     for (int i = 1; i <= pool->started; i++)
         pthread_join(pool->members[i].thread, NULL);
-    pthread_cond_destroy(&pool->wake);
-    pthread_mutex_destroy(&pool->lock);
+    for (int i = 0; i < pool->threads; i++)
+        sem_destroy(&pool->members[i].wake);
 }
 
 static void start_threads(go_cpu_pool *pool)
@@ -239,8 +293,8 @@ go_cpu_pool *go_cpu_pool_new(go_arena *arena, int threads, const go_lent_threads
         return pool;
     }
     pool->process = getpid();
-    pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->wake, NULL);
+    for (int i = 0; i < threads; i++)
+        sem_init(&pool->members[i].wake, 0, 0);
     go_arena_defer(arena, close_pool, pool);
     start_threads(pool);
     return pool;
@@ -249,28 +303,4 @@ go_cpu_pool *go_cpu_pool_new(go_arena *arena, int threads, const go_lent_threads
 go_cpu_worker *go_cpu_pool_worker(go_cpu_pool *pool, int thread)
 {
     return &pool->members[thread].worker;
-}
-
-typedef struct keeping {
-    go_cpu_task *begin, *task;
-    const void *argument;
-    bool *begun;
-} keeping;
-
-static void run_keeping(const void *argument, int64_t index, const go_cpu_worker *worker)
-{
-    const keeping *k = argument;
-    if (!k->begun[worker->thread]) {
-        k->begun[worker->thread] = true;
-        k->begin(k->argument, index, worker);
-    }
-    k->task(k->argument, index, worker);
-}
-
-void go_parallel_keeping(const go_cpu_worker *caller, int64_t n_tasks, go_cpu_task *begin,
-                         go_cpu_task *task, const void *argument, int threads)
-{
-    bool begun[GO_CPU_MAX_THREADS];
-    memset(begun, 0, (size_t)threads * sizeof *begun);
-    go_cpu_parallel(caller, n_tasks, run_keeping, &(keeping){ begin, task, argument, begun });
 }

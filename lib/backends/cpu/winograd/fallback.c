@@ -22,8 +22,8 @@ go_fallback go_fallback_start(const go_contraction *direct, int64_t chunk, int64
     const int64_t panels = go_contraction_panels(direct);
     return (go_fallback){ direct,
                           worker,
-                          { .panel = go_share(panels, chunks, chunk),
-                            .end_panel = go_share(panels, chunks, chunk + 1) } };
+                          { .panel = go_cut(panels, chunks, chunk),
+                            .end_panel = go_cut(panels, chunks, chunk + 1) } };
 }
 
 void go_fallback_add(go_fallback *f, int64_t row, int64_t n_rows)

@@ -7,12 +7,6 @@
 
 enum { MOST_SCRATCH_FLOATS = 1 << 22, LEAST_TILES_OF_FIVE = 16 };
 
-typedef struct candidate {
-    go_winograd_cut cut;
-    go_cpu_work work;
-    double cost_ns, scratch_floats;
-} candidate;
-
 typedef struct question {
     const go_cpu_query *query;
     go_product product;
@@ -21,24 +15,46 @@ typedef struct question {
     go_cpu_work common;
 } question;
 
-static void count_traffic(const question *q, go_winograd_cut cut, const go_winograd_shape *s,
-                          double block_users, go_cpu_work *work)
+/* One size of tile and one width of panel. */
+typedef struct way {
+    const question *q;
+    go_winograd_cut cut;
+    go_winograd_shape shape;
+    go_cpu_partition best;
+} way;
+
+static go_winograd_shape shape_for(const way *w, const go_cpu_grid *grid)
 {
-    const go_cpu_machine *machine = q->query->machine;
-    const double channels = (double)q->product.channels, points = (double)s->points,
+    go_winograd_shape s = w->shape;
+    go_winograd_set_block(&s, w->cut, go_cpu_part_most(&grid->axis[GO_ROWS]));
+    return s;
+}
+
+static int64_t scratch_floats(const go_winograd_shape *s, const go_cpu_grid *grid)
+{
+    return s->input_floats + go_cpu_part_most(&grid->axis[GO_COLUMNS]) * s->product_floats +
+           s->result_floats;
+}
+
+static void count_traffic(const way *w, const go_cpu_grid *grid, const go_winograd_shape *s,
+                          go_cpu_work *work)
+{
+    const go_cpu_machine *machine = w->q->query->machine;
+    const go_product *p = &w->q->product;
+    const double channels = (double)p->channels, points = (double)s->points,
                  tiles = (double)s->tiles;
     const double columns = (double)(s->gemm.panels.vectors * s->gemm.panels.lanes);
-    const double chunks = (double)go_ceil_div(s->gemm.panels.count, cut.chunk_panels);
+    const double blocks = (double)grid->axis[GO_ROWS].parts,
+                 chunks = (double)grid->axis[GO_COLUMNS].parts;
     const double weight_bytes = points * channels * columns * sizeof(float);
     const double input_bytes = (double)s->input_floats * sizeof(float);
-    const double product_bytes = (double)(cut.chunk_panels * s->product_floats) * sizeof(float);
-    const double users = fmin(cut.n_blocks, machine->threads / block_users);
+    const double product_bytes =
+        (double)(go_cpu_part_most(&grid->axis[GO_COLUMNS]) * s->product_floats) * sizeof(float);
+    const double users = work->weight_users = go_cpu_b_users(grid, 1);
 
-    work->weight_bytes +=
-        weight_bytes * users - 9 * channels * (double)q->product.columns * sizeof(float);
-    work->reread_bytes[go_max(go_cpu_level_of(machine, 2 * weight_bytes / machine->threads),
-                              GO_L3)] +=
-        weight_bytes * (cut.n_blocks - users) *
+    work->weight_bytes += weight_bytes * users - 9 * channels * (double)p->columns * sizeof(float);
+    work->reread_bytes[go_cpu_shared_level(machine, 2 * weight_bytes, grid->team, users)] +=
+        weight_bytes * (blocks - users) *
         go_l2_missed(machine, weight_bytes + input_bytes + product_bytes);
 
     /* What the weights push out of L2 comes back behind the products, but not behind a transform.
@@ -49,83 +65,68 @@ static void count_traffic(const question *q, go_winograd_cut cut, const go_winog
     const double all_products = points * tiles * columns * sizeof(float);
     work->reread_bytes[GO_L3] += pushed_out * (all_inputs * chunks + all_products);
     work->count[GO_TERM_WINOGRAD_SPILL] +=
-        pushed_out * (all_inputs * block_users + all_products) / GO_CACHE_LINE_BYTES;
-    work->count[GO_TERM_COLD_LINE] += machine->threads *
-                                      (double)(s->block_tiles * cut.size * cut.size) * channels *
-                                      sizeof(float) / GO_CACHE_LINE_BYTES;
+        pushed_out * (all_inputs * go_cpu_a_users(grid) + all_products) / GO_CACHE_LINE_BYTES;
+    work->count[GO_TERM_COLD_LINE] += grid->team *
+                                      (double)(s->block_tiles * w->cut.size * w->cut.size) *
+                                      channels * sizeof(float) / GO_CACHE_LINE_BYTES;
 }
 
-static void consider(const question *q, go_winograd_cut cut, candidate *best)
+static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_work *work)
 {
-    const go_cpu_machine *machine = q->query->machine;
-    const go_winograd_shape s = go_winograd_shape_of(&q->product, cut);
-    const int64_t chunks = go_ceil_div(s.gemm.panels.count, cut.chunk_panels);
-    const int64_t scratch_floats =
-        s.input_floats + cut.chunk_panels * s.product_floats + s.result_floats;
-    if (scratch_floats > MOST_SCRATCH_FLOATS)
-        return;
-    const double block_users =
-        fmin((double)chunks, fmax((double)machine->threads / cut.n_blocks, 1));
+    const way *w = context;
+    const go_cpu_machine *machine = w->q->query->machine;
+    const go_winograd_shape s = shape_for(w, grid);
+    if (scratch_floats(&s, grid) > MOST_SCRATCH_FLOATS)
+        return GO_UNFIT;
+    const double blocks = (double)grid->axis[GO_ROWS].parts, users = go_cpu_a_users(grid);
     const double points = (double)s.points * (double)s.tiles;
-    const double weight = (cut.size + 4) / 8.0; /* Larger tiles take more work for each point. */
-
-    go_cpu_work work = q->common;
-    const double rows = (double)s.tiles / cut.n_blocks, products = (double)s.points * cut.n_blocks;
-    q->micro->count(&work, machine, &s.gemm, rows, products, block_users);
-    work.count[GO_TERM_WINOGRAD_IN] +=
-        weight * block_users * points * (double)go_ceil_div(q->product.channels, machine->lanes);
-    work.count[GO_TERM_WINOGRAD_OUT] += weight * points * (double)s.gemm.panels.vectors;
-    work.count[GO_TERM_BLOCK] += block_users * cut.n_blocks;
-    work.count[GO_TERM_POINTER] += block_users * points;
-    count_traffic(q, cut, &s, block_users, &work);
-    work.n_tasks = cut.n_blocks * chunks;
-    const double cost_ns = go_cpu_cost_ns(q->query, &work);
-    if (cost_ns < best->cost_ns)
-        *best = (candidate){ cut, work, cost_ns, (double)scratch_floats };
+    const double weight = (w->cut.size + 4) / 8.0; /* Larger tiles take more work for each point. */
+    w->q->micro->count(work, machine, &s.gemm, (double)s.tiles / blocks, (double)s.points * blocks,
+                       users);
+    work->count[GO_TERM_WINOGRAD_IN] +=
+        weight * users * points * (double)go_ceil_div(s.gemm.k, machine->lanes);
+    work->count[GO_TERM_WINOGRAD_OUT] += weight * points * (double)s.gemm.panels.vectors;
+    work->count[GO_TERM_BLOCK] += users * blocks;
+    work->count[GO_TERM_POINTER] += users * points;
+    count_traffic(w, grid, &s, work);
+    return GO_FITS;
 }
 
-static void consider_blocks(const question *q, int size, int vectors, candidate *best)
+static void partition(const question *q, int size, int vectors, way *w)
 {
-    const int threads = q->query->machine->threads;
-    go_winograd_cut cut = { size, vectors, 1, 1, .micro_number = q->micro_number };
+    w->q = q;
+    w->cut = (go_winograd_cut){ size, vectors, .micro_number = q->micro_number };
     if (q->micro->whole_sum)
-        cut.kc = q->micro->kc(q->query->machine, q->product.channels,
-                              (int64_t)vectors * q->micro->lanes);
-    const go_winograd_shape s = go_winograd_shape_of(&q->product, cut);
-    const int64_t row_tiles = go_ceil_div(s.tiles, s.mr);
-    int64_t tried = 0;
-    for (int64_t most = 144 / s.mr; most >= 1 && row_tiles <= INT32_MAX; most = most * 3 / 4) {
-        int64_t n_blocks = go_ceil_div(row_tiles, most);
-        if (n_blocks > 1 && 2 * n_blocks > threads)
-            n_blocks = go_min(go_round_up(n_blocks, threads), row_tiles);
-        cut.n_blocks = (int)n_blocks;
-        for (int64_t chunks = s.gemm.panels.count; n_blocks != tried && chunks; chunks /= 2) {
-            cut.chunk_panels = (int)go_ceil_div(s.gemm.panels.count, chunks);
-            consider(q, cut, best);
-        }
-        tried = n_blocks;
-    }
+        w->cut.kc = q->micro->kc(q->query->machine, q->product.channels,
+                                 (int64_t)vectors * q->micro->lanes);
+    w->shape = go_winograd_shape_of(&q->product, w->cut);
+    go_cpu_space space = go_winograd_space_of(&w->shape);
+    space.count = count;
+    space.context = w;
+    w->best = go_cpu_partition_of(q->query, &space, &q->common);
 }
 
 static void offer_size(const question *q, const go_kernel *body, int size)
 {
-    const go_cpu_machine *machine = q->query->machine;
     const int widest = go_micro_vectors(q->micro);
-    candidate best = { .cost_ns = INFINITY };
-    consider_blocks(q, size, widest, &best);
+    way wide, narrow = { .best.cost_ns = INFINITY };
+    partition(q, size, widest, &wide);
     if (widest > 2)
-        consider_blocks(q, size, widest - 1, &best);
+        partition(q, size, widest - 1, &narrow);
+    const way *w = narrow.best.cost_ns < wide.best.cost_ns ? &narrow : &wide;
+    if (!isfinite(w->best.cost_ns))
+        return;
     go_kernel kernel = *body;
     kernel.algorithm[0] = (go_algorithm){
         .name = go_micros[q->micro_number].name[size == 2 ? 1 : size - 2],
-        .param = { size, best.cut.vectors, best.cut.n_blocks, best.cut.chunk_panels, best.cut.kc,
-                   q->micro_number },
+        .param = { size, w->cut.vectors, w->cut.kc, q->micro_number },
         .changes_rounding = true,
         .may_overwrite = go_epilogue_may_overwrite(body->stage[0]),
     };
-    kernel.scratch_bytes = (size_t)best.scratch_floats * sizeof(float) * (size_t)machine->threads;
-    if (isfinite(best.cost_ns))
-        go_cpu_accept(q->query, &kernel, &best.work);
+    const go_winograd_shape s = shape_for(w, &w->best.grid);
+    kernel.scratch_bytes = (size_t)scratch_floats(&s, &w->best.grid) * sizeof(float) *
+                           (size_t)q->query->machine->threads;
+    go_cpu_accept_partition(q->query, &kernel, &w->best);
 }
 
 static double tiles_of(const go_product *p, int64_t size)

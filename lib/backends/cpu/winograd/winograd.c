@@ -7,6 +7,8 @@
 #include "backends/cpu/winograd/fallback.h"
 #include "backends/cpu/winograd/transform.h"
 
+enum { MOST_BLOCK_TILES = 144 };
+
 typedef struct winograd {
     const go_stage *stage;
     go_product product;
@@ -23,8 +25,8 @@ typedef struct winograd {
     const float *zeros;
     size_t memo_at, passed_at, table_at, inputs_at, products_at, results_at, sums_at,
         pack_a_scratch_at;
-    int64_t point_bytes, chunks;
-    int threads;
+    int64_t point_bytes, chunk_panels;
+    go_cpu_grid grid;
     bool weights_stay, inputs_stay; /* In L2, from one use to the next. */
     bool fetches_in, fetches_results;
 } winograd;
@@ -67,25 +69,38 @@ go_winograd_shape go_winograd_shape_of(const go_product *p, go_winograd_cut cut)
 {
     const go_micro *micro = go_micro_at(cut.micro_number, p->features);
     const go_gemm_shape shape = point_shape(p);
-    const int64_t lanes = micro->lanes, line = GO_CACHE_LINE_BYTES / sizeof(float);
     go_winograd_shape s = { .points = (cut.size + 2) * (cut.size + 2),
                             .tiles_y = go_ceil_div(p->axis[0].out, cut.size),
                             .tiles_x = go_ceil_div(p->axis[1].out, cut.size),
                             .gemm = go_gemm_of(micro, &shape, cut.vectors,
                                                micro->whole_sum ? cut.kc : p->channels) };
     s.tiles = p->rows / (p->axis[0].out * p->axis[1].out) * s.tiles_y * s.tiles_x;
-    s.mr = go_micro_mr(micro, go_panel_width(&s.gemm.panels, 0) / lanes);
-    s.block_tiles = go_block_most(s.tiles, s.mr, go_within(cut.n_blocks, 1, s.tiles));
-    const int64_t floats =
-        micro->pack_a ? go_ceil_div(go_gemm_packed_a_bytes(&s.gemm, s.block_tiles), sizeof(float))
-                      : s.block_tiles * go_round_up(p->channels, lanes);
-    /* An odd number of lines, so that the points do not fight over one set of a cache. */
-    s.input_stride = (go_ceil_div(floats, line) | 1) * line;
-    /* A micro-kernel that packs A puts each point's inputs in the place of the point before. */
-    s.input_floats = (s.points + (micro->pack_a != NULL)) * s.input_stride;
-    s.product_floats = s.block_tiles * s.points * cut.vectors * lanes;
-    s.result_floats = go_min(s.block_tiles, s.tiles_x) * cut.size * cut.size * cut.vectors * lanes;
+    s.mr = go_micro_mr(micro, go_panel_width(&s.gemm.panels, 0) / micro->lanes);
     return s;
+}
+
+void go_winograd_set_block(go_winograd_shape *s, go_winograd_cut cut, int64_t block_tiles)
+{
+    const go_micro *micro = s->gemm.micro;
+    const int64_t lanes = micro->lanes, line = GO_CACHE_LINE_BYTES / sizeof(float);
+    const int64_t floats =
+        micro->pack_a ? go_ceil_div(go_gemm_packed_a_bytes(&s->gemm, block_tiles), sizeof(float))
+                      : block_tiles * go_round_up(s->gemm.k, lanes);
+    s->block_tiles = block_tiles;
+    /* An odd number of lines, so that the points do not fight over one set of a cache. */
+    s->input_stride = (go_ceil_div(floats, line) | 1) * line;
+    /* A micro-kernel that packs A puts each point's inputs in the place of the point before. */
+    s->input_floats = (s->points + (micro->pack_a != NULL)) * s->input_stride;
+    s->product_floats = block_tiles * s->points * cut.vectors * lanes;
+    s->result_floats = go_min(block_tiles, s->tiles_x) * cut.size * cut.size * cut.vectors * lanes;
+}
+
+go_cpu_space go_winograd_space_of(const go_winograd_shape *s)
+{
+    const int64_t panels = s->gemm.panels.count;
+    return (go_cpu_space){ { [GO_ROWS] = { s->tiles, s->mr,
+                                           .ladder = { MOST_BLOCK_TILES / s->mr, 1, 0.75 } },
+                             [GO_COLUMNS] = { panels, 1, .ladder = { 2 * panels, 1, 0.5 } } } };
 }
 
 static int64_t width_of(const winograd *w, int64_t panel)
@@ -131,14 +146,14 @@ static void choose_fetches(const go_cpu_setup *setup, winograd *w)
     const go_winograd_shape *s = &w->shape;
     const go_product *p = &w->product;
     const int64_t room = (int64_t)setup->machine->cache_bytes[GO_L2] / (int64_t)sizeof(float);
-    const int64_t own = s->input_floats + w->cut.chunk_panels * s->product_floats;
+    const int64_t own = s->input_floats + w->chunk_panels * s->product_floats;
     const int64_t pixels = go_max(s->block_tiles, s->tiles_x) * w->cut.size * w->cut.size;
     w->weights_stay = own + s->points * w->point_bytes / (int64_t)sizeof(float) <= room / 2;
     w->inputs_stay =
-        own + s->points * weights_at(w, w->cut.chunk_panels, 0) / (int64_t)sizeof(float) <= room;
+        own + s->points * weights_at(w, w->chunk_panels, 0) / (int64_t)sizeof(float) <= room;
     w->fetches_in = pixels * p->axis[1].step <= room / 4 && p->axis[1].step <= 2 * p->channels;
-    w->fetches_results = w->cut.n_blocks >= setup->threads && pixels * p->columns <= room / 4 &&
-                         w->epilogue.out_stride <= p->columns &&
+    w->fetches_results = w->grid.axis[GO_ROWS].parts >= w->grid.team &&
+                         pixels * p->columns <= room / 4 && w->epilogue.out_stride <= p->columns &&
                          w->epilogue.registers.residual_stride <= p->columns;
 }
 
@@ -149,20 +164,17 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     GO_REQUIRE(go_winograd_fits(stage, setup->features, &w->product),
                "the plan's algorithm does not fit its kernel");
     const int *param = kernel->algorithm[0].param;
-    const int number = go_winograd_micro(&w->product, param[5]) ? param[5] : 0;
+    const int number = go_winograd_micro(&w->product, param[3]) ? param[3] : 0;
     w->micro = go_winograd_micro(&w->product, number);
     w->cut = (go_winograd_cut){ param[0] == 2 || param[0] == 5 ? param[0] : 4,
-                                (int)go_within(param[1], 1, go_micro_vectors(w->micro)),
-                                param[2],
-                                param[3],
-                                param[4],
+                                (int)go_within(param[1], 1, go_micro_vectors(w->micro)), param[2],
                                 number };
     w->shape = go_winograd_shape_of(&w->product, w->cut);
     const go_winograd_shape *s = &w->shape;
-    w->cut.n_blocks = (int)go_within(w->cut.n_blocks, 1, s->tiles);
-    w->cut.chunk_panels = (int)go_within(w->cut.chunk_panels, 1, s->gemm.panels.count);
-    w->chunks = go_ceil_div(s->gemm.panels.count, w->cut.chunk_panels);
-    w->threads = setup->threads;
+    const go_cpu_space space = go_winograd_space_of(s);
+    w->grid = go_cpu_grid_of(kernel, space.axis, setup->threads);
+    go_winograd_set_block(&w->shape, w->cut, go_cpu_part_most(&w->grid.axis[GO_ROWS]));
+    w->chunk_panels = go_cpu_part_most(&w->grid.axis[GO_COLUMNS]);
     /* Or the points would fight over one set of a cache while they are made. */
     w->point_bytes = (go_ceil_div(s->gemm.b_bytes, GO_CACHE_LINE_BYTES) | 1) * GO_CACHE_LINE_BYTES;
 
@@ -189,7 +201,7 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     w->passed_at = go_scratch_take(&used, s->block_tiles, sizeof(bool));
     w->table_at = go_scratch_take(&used, s->block_tiles, sizeof(void *));
     w->inputs_at = go_scratch_take(&used, s->input_floats, sizeof(float));
-    w->products_at = go_scratch_take(&used, w->cut.chunk_panels * s->product_floats, sizeof(float));
+    w->products_at = go_scratch_take(&used, w->chunk_panels * s->product_floats, sizeof(float));
     w->results_at =
         go_scratch_take(&used, w->epilogue.program ? s->result_floats : 0, sizeof(float));
     w->sums_at = go_scratch_take(&used, go_gemm_sums_bytes(&s->gemm, s->block_tiles), 1);
@@ -228,8 +240,7 @@ static int64_t row_of(const winograd *w, corner at)
 
 static int64_t first_tile(const winograd *w, int64_t block)
 {
-    return go_block_start(w->shape.tiles, w->shape.mr, w->cut.n_blocks,
-                          go_min(block, w->cut.n_blocks));
+    return go_cpu_part_start(&w->grid.axis[GO_ROWS], block);
 }
 
 /* For the tile whose first output is `at`. */
@@ -380,9 +391,8 @@ static void transform_outputs(const winograd *w, const go_epilogue_places *place
     }
 }
 
-static void begin(const void *argument, int64_t index, const go_cpu_worker *worker)
+static void begin(const void *argument, const go_cpu_worker *worker)
 {
-    (void)index;
     const winograd *w = argument;
     *(memo *)go_scratch_at(worker, w->memo_at) = (memo){ .block = -1 };
     const void **table = go_scratch_at(worker, w->table_at);
@@ -400,7 +410,8 @@ static void fall_back(const winograd *w, int64_t tile, int64_t n_tiles, int64_t 
     const bool *passed = go_scratch_at(worker, w->passed_at);
     const int64_t size = w->cut.size, height = w->product.axis[0].out,
                   width = w->product.axis[1].out;
-    go_fallback fallback = go_fallback_start(w->direct, chunk, w->chunks, worker);
+    go_fallback fallback =
+        go_fallback_start(w->direct, chunk, w->grid.axis[GO_COLUMNS].parts, worker);
     for (int64_t done = 0, count; done < n_tiles; done += count) {
         const corner at = corner_of(w, tile + done);
         count =
@@ -412,12 +423,12 @@ static void fall_back(const winograd *w, int64_t tile, int64_t n_tiles, int64_t 
     go_fallback_flush(&fallback);
 }
 
-static void run_task(const void *argument, int64_t index, const go_cpu_worker *worker)
+static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu_worker *worker)
 {
     const winograd *w = argument;
     const go_winograd_shape *s = &w->shape;
-    const int64_t block = index / w->chunks, chunk = index % w->chunks;
-    const int64_t tile = first_tile(w, block), n_tiles = first_tile(w, block + 1) - tile;
+    const int64_t block = cell->part[GO_ROWS], chunk = cell->part[GO_COLUMNS];
+    const int64_t tile = cell->range[GO_ROWS].first, n_tiles = go_cpu_cell_size(cell, GO_ROWS);
     const go_epilogue_places places = go_epilogue_places_of(&w->epilogue, worker);
     memo *m = go_scratch_at(worker, w->memo_at);
     if (m->block != block) {
@@ -432,8 +443,7 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
     if (!m->n_passed)
         return;
 
-    const int64_t first = go_share(s->gemm.panels.count, w->chunks, chunk),
-                  end = go_share(s->gemm.panels.count, w->chunks, chunk + 1);
+    const int64_t first = cell->range[GO_COLUMNS].first, end = cell->range[GO_COLUMNS].end;
     static const int64_t no_offset;
     go_micro_call call = { .n_rows = n_tiles,
                            .a = go_scratch_at(worker, w->table_at),
@@ -462,5 +472,5 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
 void go_winograd_run(const void *prepared, const go_cpu_worker *caller)
 {
     const winograd *w = prepared;
-    go_parallel_keeping(caller, w->cut.n_blocks * w->chunks, begin, run_task, w, w->threads);
+    go_cpu_run_grid(caller, &w->grid, begin, run_task, w);
 }

@@ -7,19 +7,22 @@
 #define GO_CPU_WINOGRAD_WINOGRAD_H
 
 #include "backends/cpu/gemm/contraction.h"
+#include "backends/cpu/runtime/partition.h"
 
 /* The algorithm's parameters. */
 typedef struct go_winograd_cut {
     int size; /* Of a tile's side: 2, 4 or 5. */
-    int vectors, n_blocks, chunk_panels;
+    int vectors;
     int kc; /* For a micro-kernel that takes the whole sum in passes; 0 for another. */
     int micro_number;
 } go_winograd_cut;
 
 /* What follows from a cut. */
 typedef struct go_winograd_shape {
-    int64_t points, tiles_y, tiles_x, tiles, mr, block_tiles;
-    go_gemm gemm;                         /* Of one point. */
+    int64_t points, tiles_y, tiles_x, tiles, mr;
+    go_gemm gemm; /* Of one point. */
+    /* go_winograd_set_block() sets the rest. */
+    int64_t block_tiles;
     int64_t input_stride;                 /* From one point to the next. */
     int64_t input_floats, product_floats; /* Of a block; of a block and one panel. */
     int64_t result_floats;                /* Of a block and one panel, as a program takes them. */
@@ -32,6 +35,11 @@ const go_micro *go_winograd_micro(const go_product *product, int number);
 
 /* The cut's micro-kernel can. */
 go_winograd_shape go_winograd_shape_of(const go_product *product, go_winograd_cut cut);
+
+void go_winograd_set_block(go_winograd_shape *shape, go_winograd_cut cut, int64_t block_tiles);
+
+/* The rows are tiles, and the columns are panels. */
+go_cpu_space go_winograd_space_of(const go_winograd_shape *shape);
 
 const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel);
 void go_winograd_run(const void *prepared, const go_cpu_worker *caller);

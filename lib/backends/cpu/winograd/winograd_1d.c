@@ -6,11 +6,17 @@
 #include "backends/cpu/runtime/weights.h"
 #include "backends/cpu/winograd/fallback.h"
 
-enum { MOST_TAPS = 5, ROUND_ROWS = 48, LINE_FLOATS = GO_CACHE_LINE_BYTES / sizeof(float) };
+enum {
+    MOST_TAPS = 5,
+    MOST_LINES = 16,
+    ROUND_ROWS = 48,
+    LINE_FLOATS = GO_CACHE_LINE_BYTES / sizeof(float)
+};
 
 typedef struct winograd {
     const go_stage *stage;
     go_winograd_1d_shape shape;
+    go_cpu_grid grid;
     go_winograd_1d_cut cut;
     go_epilogue epilogue;
     const go_winograd_1d_transforms *transforms;
@@ -55,13 +61,20 @@ bool go_winograd_1d_shape_of(const go_stage *stage, go_features features, go_win
            GO_1D_POINTS * s->chunks * stride * s->tiles < s->across.kernel * s->across.out;
 }
 
-go_winograd_1d_cut go_winograd_1d_cut_of(const go_winograd_1d_shape *s, int64_t bands,
-                                         int64_t spans)
+go_cpu_space go_winograd_1d_space_of(const go_winograd_1d_shape *s)
 {
-    go_winograd_1d_cut cut = { go_within(bands, 1, s->down.out), go_within(spans, 1, s->tiles) };
+    return (go_cpu_space){ { [GO_BATCH] = { s->images, 1 },
+                             [GO_ROWS] = { s->down.out, 1, .ladder = { MOST_LINES, 1, 0.5 } },
+                             [GO_COLUMNS] = {
+                                 s->tiles, 1,
+                                 .ladder = { GO_1D_MOST_TILES, GO_1D_MOST_TILES / 4, 0.5 } } } };
+}
+
+go_winograd_1d_cut go_winograd_1d_cut_of(const go_winograd_1d_shape *s, const go_cpu_grid *grid)
+{
+    go_winograd_1d_cut cut = { go_cpu_part_most(&grid->axis[GO_ROWS]),
+                               go_cpu_part_most(&grid->axis[GO_COLUMNS]) };
     const int64_t dilation = s->across.dilation;
-    cut.lines = go_ceil_div(s->down.out, cut.bands);
-    cut.tiles = go_ceil_div(s->tiles, cut.spans);
     cut.in_lines = (cut.lines - 1) * s->down.stride + s->down.kernel;
     cut.pixels = (go_ceil_div(cut.tiles - 1, dilation) * s->size + (s->chunks - 1) * s->taps +
                   GO_1D_POINTS) *
@@ -141,7 +154,9 @@ const void *go_winograd_1d_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     w->stage = kernel->stage[0];
     GO_REQUIRE(go_winograd_1d_shape_of(w->stage, setup->features, &w->shape),
                "the plan's algorithm does not fit its kernel");
-    w->cut = go_winograd_1d_cut_of(s, kernel->algorithm[0].param[0], kernel->algorithm[0].param[1]);
+    const go_cpu_space space = go_winograd_1d_space_of(s);
+    w->grid = go_cpu_grid_of(kernel, space.axis, setup->threads);
+    w->cut = go_winograd_1d_cut_of(s, &w->grid);
     w->transforms = GO_ISA_PICK(setup->isa, go_winograd_1d_transforms);
     w->epilogue = go_epilogue_new(setup, w->stage, s->product.column_axes);
     go_cpu_use_plain(setup, &w->stage->operand[0]);
@@ -382,7 +397,7 @@ static void run_round(const task *t, int64_t first, int64_t count)
                    (first + i) / t->n_tiles * s->down.stride * s->run;
 
     go_ahead ahead = { .passes_left = GO_1D_POINTS };
-    if (w->cut.spans == 1 || t->n_lines == 1) {
+    if (w->grid.axis[GO_COLUMNS].parts == 1 || t->n_lines == 1) {
         const int64_t row = row_of(t, first / t->n_tiles, x_of(s, t->tile + first % t->n_tiles));
         go_epilogue_aim(&t->places, row, count * s->size, &ahead);
         ahead.passes_left *= s->gemm.panels.count;
@@ -417,20 +432,18 @@ static void run_round(const task *t, int64_t first, int64_t count)
     }
 }
 
-static void run_task(const void *argument, int64_t index, const go_cpu_worker *worker)
+static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu_worker *worker)
 {
     const winograd *w = argument;
-    const go_winograd_1d_shape *s = &w->shape;
-    const int64_t span = index % w->cut.spans, band = index / w->cut.spans % w->cut.bands;
-    task t = { w,
-               worker,
-               index / w->cut.spans / w->cut.bands,
-               .y = go_share(s->down.out, w->cut.bands, band),
-               .tile = go_share(s->tiles, w->cut.spans, span),
-               .places = go_epilogue_places_of(&w->epilogue, worker),
-               .passed = go_scratch_at(worker, w->passed_at) };
-    t.n_lines = go_share(s->down.out, w->cut.bands, band + 1) - t.y;
-    t.n_tiles = go_share(s->tiles, w->cut.spans, span + 1) - t.tile;
+    const task t = { w,
+                     worker,
+                     cell->part[GO_BATCH],
+                     .y = cell->range[GO_ROWS].first,
+                     .n_lines = go_cpu_cell_size(cell, GO_ROWS),
+                     .tile = cell->range[GO_COLUMNS].first,
+                     .n_tiles = go_cpu_cell_size(cell, GO_COLUMNS),
+                     .places = go_epilogue_places_of(&w->epilogue, worker),
+                     .passed = go_scratch_at(worker, w->passed_at) };
     const int64_t rows = t.n_lines * t.n_tiles;
     memset(t.passed, 0, (size_t)rows * sizeof *t.passed);
     const int64_t n_passed = w->guard->trusted ? transform_inputs(&t) : 0;
@@ -443,5 +456,5 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
 void go_winograd_1d_run(const void *prepared, const go_cpu_worker *caller)
 {
     const winograd *w = prepared;
-    go_cpu_parallel(caller, w->shape.images * w->cut.bands * w->cut.spans, run_task, w);
+    go_cpu_run_grid(caller, &w->grid, NULL, run_task, w);
 }

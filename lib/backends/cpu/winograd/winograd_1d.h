@@ -9,6 +9,7 @@
 #define GO_CPU_WINOGRAD_WINOGRAD_1D_H
 
 #include "backends/cpu/gemm/contraction.h"
+#include "backends/cpu/runtime/partition.h"
 
 #define GO_1D_POINTS 8
 
@@ -26,17 +27,20 @@ typedef struct go_winograd_1d_shape {
 bool go_winograd_1d_shape_of(const go_stage *stage, go_features features,
                              go_winograd_1d_shape *shape);
 
-/* A task is one of `bands` of an image's lines, by one of `spans` of a line's tiles. */
+#define GO_1D_MOST_TILES 48 /* Of one line, in a task. */
+
+/* The batch is images, the rows are their lines, and the columns are a line's tiles. */
+go_cpu_space go_winograd_1d_space_of(const go_winograd_1d_shape *shape);
+
+/* What a task of a grid has, at most. */
 typedef struct go_winograd_1d_cut {
-    int64_t bands, spans;
-    /* What follows from those, at most. */
     int64_t lines, tiles, in_lines, pixels;
     int64_t tile_stride, point_stride; /* In the transformed input. */
     int64_t rounds, round_rows;        /* Its tiles are multiplied so many at a time. */
 } go_winograd_1d_cut;
 
-go_winograd_1d_cut go_winograd_1d_cut_of(const go_winograd_1d_shape *shape, int64_t bands,
-                                         int64_t spans);
+go_winograd_1d_cut go_winograd_1d_cut_of(const go_winograd_1d_shape *shape,
+                                         const go_cpu_grid *grid);
 
 const void *go_winograd_1d_prepare(go_cpu_setup *setup, const go_kernel *kernel);
 void go_winograd_1d_run(const void *prepared, const go_cpu_worker *caller);

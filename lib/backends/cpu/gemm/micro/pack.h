@@ -3,12 +3,13 @@
 #define GO_CPU_GEMM_MICRO_PACK_H
 
 #include "backends/cpu/gemm/micro/nest.h"
+#include "backends/cpu/runtime/grid.h"
 #include "backends/cpu/simd/isa.h"
 
 #define GO_MAX_PANEL_COLUMNS (4 * GO_MAX_LANES)
 
 /* Columns cut into panels of whole vectors, whose widths differ by one vector at most. The first is
- * as wide as any, and the wide ones are spread out, so that threads get equal shares. */
+ * as wide as any. */
 typedef struct go_panels {
     int64_t columns, lanes, vectors, count;
 } go_panels;
@@ -22,7 +23,8 @@ static inline go_panels go_panels_of(int64_t columns, int64_t lanes, int64_t mos
 /* For index `count`, the columns rounded up to whole vectors. */
 static inline int64_t go_panel_start(const go_panels *panels, int64_t index)
 {
-    return go_ceil_div(panels->vectors * index, panels->count) * panels->lanes;
+    return (panels->vectors - go_cut(panels->vectors, panels->count, panels->count - index)) *
+           panels->lanes;
 }
 
 static inline int64_t go_panel_width(const go_panels *panels, int64_t index)

@@ -1,0 +1,89 @@
+#include "backends/cpu/runtime/grid.h"
+
+#include <math.h>
+
+#include "backends/cpu/runtime/threads.h"
+
+/* The threads that meet in each `inner` tasks in a row, where there are `outer` such runs. */
+static double users(double threads, int64_t outer, int64_t inner)
+{
+    return fmin((double)inner, fmax(threads / (double)outer, 1));
+}
+
+double go_cpu_a_users(const go_cpu_grid *grid)
+{
+    const go_cpu_division *d = grid->axis;
+    return users(grid->team, d[GO_BATCH].parts * d[GO_ROWS].parts * d[GO_DEPTH].parts,
+                 d[GO_COLUMNS].parts);
+}
+
+double go_cpu_b_users(const go_cpu_grid *grid, int64_t n_forms)
+{
+    const go_cpu_division *d = grid->axis;
+    const double in_a_block = users(grid->team, d[GO_BATCH].parts * d[GO_ROWS].parts,
+                                    d[GO_DEPTH].parts * d[GO_COLUMNS].parts);
+    return users(grid->team / in_a_block, n_forms, d[GO_ROWS].parts);
+}
+
+go_cpu_grid go_cpu_pass_of(const go_cpu_grid *grid, int64_t rows, int64_t columns)
+{
+    const int64_t down = go_min(rows, grid->team), across = go_min(columns, grid->team / down);
+    return (go_cpu_grid){ { [GO_BATCH] = { 1, 1, 1 },
+                            [GO_ROWS] = { rows, rows, down },
+                            [GO_DEPTH] = { 1, 1, 1 },
+                            [GO_COLUMNS] = { columns, columns, across } },
+                          (int)(down * across) };
+}
+
+double go_cpu_pass_weight(const go_cpu_grid *grid, int64_t rows, int64_t columns)
+{
+    const go_cpu_grid pass = go_cpu_pass_of(grid, rows, columns);
+    const int64_t most =
+        go_cpu_part_most(&pass.axis[GO_ROWS]) * go_cpu_part_most(&pass.axis[GO_COLUMNS]);
+    return (double)most * grid->team / ((double)rows * (double)columns);
+}
+
+go_cpu_cell go_cpu_cell_of(const go_cpu_grid *grid, int64_t index)
+{
+    go_cpu_cell cell;
+    for (int axis = GO_N_AXES; axis-- > 0;) {
+        const go_cpu_division *d = &grid->axis[axis];
+        int64_t part = 0;
+        if (d->parts > 1) {
+            part = index % d->parts;
+            index /= d->parts;
+        }
+        cell.part[axis] = part;
+        cell.range[axis] =
+            (go_interval){ go_cpu_part_start(d, part), go_cpu_part_start(d, part + 1) };
+    }
+    return cell;
+}
+
+typedef struct launch {
+    const go_cpu_grid *grid;
+    go_cpu_begin *begin;
+    go_cpu_cell_task *task;
+    const void *argument;
+} launch;
+
+static void begin_cells(const void *argument, const go_cpu_worker *worker)
+{
+    const launch *l = argument;
+    l->begin(l->argument, worker);
+}
+
+static void run_cell(const void *argument, int64_t index, const go_cpu_worker *worker)
+{
+    const launch *l = argument;
+    const go_cpu_cell cell = go_cpu_cell_of(l->grid, index);
+    l->task(l->argument, &cell, worker);
+}
+
+void go_cpu_run_grid(const go_cpu_worker *caller, const go_cpu_grid *grid, go_cpu_begin *begin,
+                     go_cpu_cell_task *task, const void *argument)
+{
+    const launch l = { grid, begin, task, argument };
+    go_cpu_run_job(caller, &(go_cpu_job){ go_cpu_grid_tasks(grid), grid->team,
+                                          begin ? begin_cells : NULL, run_cell, &l });
+}
