@@ -250,6 +250,8 @@ static const exporter exporters[] = {
     { GO_OP_SQRT, "Sqrt", 6, FLOATS },
     { GO_OP_EXP, "Exp", 6, FLOATS },
     { GO_OP_LOG, "Log", 6, FLOATS },
+    { GO_OP_EXPM1, "Expm1", 29, FLOATS },
+    { GO_OP_LOG1P, "Log1p", 29, FLOATS },
     { GO_OP_ERF, "Erf", 9, SINGLES },
     { GO_OP_TANH, "Tanh", 6, FLOATS },
     { GO_OP_SIGMOID, "Sigmoid", 6, FLOATS },

@@ -12,6 +12,7 @@
 // clang-format off
 #define GO_MAP_OPS(X)                                                                              \
     X(NEG, neg) X(ABS, abs) X(SIGN, sign) X(RELU, relu) X(SQRT, sqrt) X(EXP, exp) X(LOG, log)      \
+    X(EXPM1, expm1) X(LOG1P, log1p)                                                                \
     X(ERF, erf) X(TANH, tanh) X(SIGMOID, sigmoid) X(SOFTPLUS, softplus) X(FLOOR, floor)            \
     X(CEIL, ceil) X(ROUND, round) X(SIN, sin) X(COS, cos) X(TAN, tan) X(ASIN, asin) X(ACOS, acos)  \
     X(ATAN, atan) X(SINH, sinh) X(COSH, cosh) X(ASINH, asinh) X(ACOSH, acosh) X(ATANH, atanh)      \

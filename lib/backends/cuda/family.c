@@ -79,6 +79,8 @@ static double instructions_of(const go_instr *instr)
     case GO_OP_TANH:
     case GO_OP_ERF:
     case GO_OP_LOG:
+    case GO_OP_EXPM1:
+    case GO_OP_LOG1P:
         return 20;
     case GO_OP_POW:
     case GO_OP_MOD:

@@ -78,6 +78,8 @@ static void map_reals(go_op op, double x[][GO_BLOCK], int64_t count)
         CASE(SQRT, sqrt(A));
         CASE(EXP, exp(A));
         CASE(LOG, log(A));
+        CASE(EXPM1, expm1(A));
+        CASE(LOG1P, log1p(A));
         CASE(ERF, erf(A));
         CASE(TANH, tanh(A));
         CASE(SIGMOID, 1 / (1 + exp(-A)));

@@ -12,6 +12,8 @@ static const struct {
 } functions[] = {
     { GO_OP_EXP, 3e-7 },
     { GO_OP_LOG, 3e-7 },
+    { GO_OP_EXPM1, 6e-7 },
+    { GO_OP_LOG1P, 4e-7 },
     { GO_OP_SIGMOID, 5e-7 },
     { GO_OP_TANH, 5e-7 },
     { GO_OP_SOFTPLUS, 1e-6 },

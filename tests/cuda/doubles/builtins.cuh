@@ -42,7 +42,7 @@ VISIBLE unsigned long long go_double_shuffle(unsigned mask, unsigned long long v
     VISIBLE float name##f(float, float);
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(log1p)
 UNARY(erf) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh)
-UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
+UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(expm1)
 BINARY(pow) BINARY(fmod) BINARY(fmax) BINARY(fmin)
 VISIBLE float fmaf(float, float, float);
 }

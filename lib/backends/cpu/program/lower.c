@@ -435,6 +435,8 @@ static int lower_plainly(lowering *l, const go_instr *instr)
         SAME(SQRT, sqrt),
         SAME(EXP, exp),
         SAME(LOG, log),
+        SAME(EXPM1, expm1),
+        SAME(LOG1P, log1p),
         SAME(ERF, erf),
         SAME(TANH, tanh),
         SAME(SIGMOID, sigmoid),

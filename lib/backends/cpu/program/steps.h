@@ -19,6 +19,8 @@
     X(reciprocal, 1, 20, 1.0F / a)                                                                 \
     X(exp, 1, 17, vec_exp(a))                                                                      \
     X(log, 1, 28, vec_log(a))                                                                      \
+    X(expm1, 1, 27, vec_expm1(a))                                                                  \
+    X(log1p, 1, 36, vec_log1p(a))                                                                  \
     X(erf, 1, 28, vec_erf(a))                                                                      \
     X(tanh, 1, 32, vec_tanh(a))                                                                    \
     X(sigmoid, 1, 17, vec_sigmoid(a))                                                              \

@@ -152,6 +152,24 @@ VEC_INLINE vec vec_log(vec x)
     return vec_select(vec_lt(vec_zero(), x), positive, other);
 }
 
+/* e^x - 1. Relative error 6e-7. Near 0 it is Taylor's series, and below -20 it rounds to -1. */
+VEC_INLINE vec vec_expm1(vec x)
+{
+    const vec far = vec_exp(vec_at_least(x, vec_splat(-20))) - 1.0F;
+    const vec near = x * VEC_POLYNOMIAL(x, 1.0F / 362880, 1.0F / 40320, 1.0F / 5040, 1.0F / 720,
+                                        1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F);
+    return vec_select(vec_lt(vec_abs(x), vec_splat(0.75F)), near, far);
+}
+
+/* log(1 + x). Relative error 4e-7. */
+VEC_INLINE vec vec_log1p(vec x)
+{
+    /* What rounding takes from the sum is put back. Outside these bounds it is nothing. */
+    const vec held = vec_clamp(x, vec_splat(-0.5F), vec_splat(0x1p20F)), sum = held + 1.0F;
+    const vec y = vec_fma(held - (sum - 1.0F), vec_reciprocal(sum), vec_log(x + 1.0F));
+    return vec_select(vec_eq(sum, vec_splat(1)), x, y);
+}
+
 /* log(1 + e^x). Relative error 1e-6. */
 VEC_INLINE vec vec_softplus(vec x)
 {

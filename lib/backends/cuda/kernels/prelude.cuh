@@ -197,7 +197,7 @@ ROUNDING_MAP(floor, floor) ROUNDING_MAP(ceil, ceil) ROUNDING_MAP(round, rint)
 REAL_MAP(sqrt, sqrt) REAL_MAP(exp, exp) REAL_MAP(log, log) REAL_MAP(erf, erf) REAL_MAP(tanh, tanh)
 REAL_MAP(sin, sin) REAL_MAP(cos, cos) REAL_MAP(tan, tan) REAL_MAP(sinh, sinh) REAL_MAP(cosh, cosh)
 REAL_MAP(asin, asin) REAL_MAP(acos, acos) REAL_MAP(atan, atan) REAL_MAP(log1p, log1p)
-REAL_MAP(asinh, asinh) REAL_MAP(acosh, acosh) REAL_MAP(atanh, atanh)
+REAL_MAP(asinh, asinh) REAL_MAP(acosh, acosh) REAL_MAP(atanh, atanh) REAL_MAP(expm1, expm1)
 
 // Integers wrap. A product of floats is rounded by itself: fused into the subtraction of
 // exp(x * s - max(x * s)), it would leave a difference that overflows.
