@@ -43,6 +43,8 @@ static dtype_info info_of(go_dtype dtype)
         { "float8e8m0" },
         { "uint2" },
         { "int2" },
+        { "float6e2m3" },
+        { "float6e3m2" },
     };
     return (unsigned)dtype < GO_COUNT(table) ? table[dtype] : (dtype_info){ "unknown" };
 }

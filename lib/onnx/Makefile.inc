@@ -6,6 +6,7 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/read.c \
 	lib/onnx/tensor.c lib/onnx/tensor.h \
 	lib/onnx/tensor_file.c lib/onnx/tensor_file.h \
+	lib/onnx/tiny.c lib/onnx/tiny.h \
 	lib/onnx/wire.c lib/onnx/wire.h \
 	lib/onnx/write.c
 

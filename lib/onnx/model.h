@@ -34,7 +34,7 @@ typedef struct go_onnx_tensor {
     const char *name;
     go_type type; /* The dtype may be one for which go_dtype_bytes() is 0. */
     /* Row-major, and possibly unaligned. For a dtype that we cannot compute in, it is the raw data
-     * if the file has any, and otherwise NULL. */
+     * if the file has any, and otherwise NULL; but a dense tensor of a tiny type always has it. */
     const void *data;
     size_t size_bytes;
     bool mapped; /* `data` lies in a go_file_map() mapping. */

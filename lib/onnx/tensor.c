@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "onnx/tiny.h"
+
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "raw data is used as the file has it");
 
 static go_type read_type(const char *name, int32_t dtype, const int64_t *dim, size_t rank)
@@ -60,6 +62,29 @@ static void read_list(go_arena *arena, const Onnx__TensorProto *proto, go_onnx_t
     tensor->data = narrow;
 }
 
+/* An entry of the list is a byte of the stream, or one code if those do not fill a byte. */
+static void read_tiny(go_arena *arena, const Onnx__TensorProto *proto, go_onnx_tensor *tensor)
+{
+    const size_t bits = (size_t)go_tiny_of(tensor->type.dtype)->bits;
+    if (!tensor->size_bytes) {
+        const size_t entry_bits = 8 % bits ? bits : 8;
+        tensor->size_bytes = (proto->n_int32_data * entry_bits + 7) / 8;
+        uint8_t *data = go_alloc(arena, tensor->size_bytes + 1, 1);
+        for (size_t i = 0, at = 0; i < proto->n_int32_data; i++, at += entry_bits) {
+            const unsigned entry = ((unsigned)proto->int32_data[i] % (1U << entry_bits)) << at % 8;
+            data[at / 8] |= (uint8_t)entry;
+            data[at / 8 + 1] = (uint8_t)(entry >> 8);
+        }
+        tensor->data = data;
+        tensor->mapped = false;
+    }
+    const size_t size_bytes = ((size_t)go_type_count(&tensor->type) * bits + 7) / 8;
+    GO_REQUIRE(tensor->size_bytes == size_bytes,
+               "tensor '%s' is %s, which takes %zu bytes, but it has %zu",
+               go_name_text(tensor->name).str, go_type_text(NULL, &tensor->type).str, size_bytes,
+               tensor->size_bytes);
+}
+
 /* Any byte but 0 is true in a file; kernels rely on 1. */
 static void normalise_bools(go_arena *arena, go_onnx_tensor *tensor)
 {
@@ -90,6 +115,8 @@ go_onnx_tensor go_onnx_read_tensor(go_arena *arena, const Onnx__TensorProto *pro
     } else if (computable) {
         read_list(arena, proto, &tensor);
     }
+    if (go_tiny_of(tensor.type.dtype))
+        read_tiny(arena, proto, &tensor);
     if (!computable)
         return tensor;
     GO_REQUIRE(tensor.size_bytes == go_type_bytes(&tensor.type),

@@ -16,8 +16,10 @@ lib_libinternal_la_SOURCES += lib/session/tune.c lib/session/tune.h
 
 check_PROGRAMS += tests/session/conformance
 check_PROGRAMS += tests/session/affinity
+check_PROGRAMS += tests/session/codes
 check_PROGRAMS += tests/session/growth
 check_PROGRAMS += tests/session/halves
+check_PROGRAMS += tests/session/language
 check_PROGRAMS += tests/session/layers
 check_PROGRAMS += tests/session/lower
 check_PROGRAMS += tests/session/check

@@ -72,7 +72,7 @@ static void assert_round_trip(go_arena *arena, const char *text, int since)
         go_tensor_randomise(&feeds[i], i);
     }
     const go_tensor *want = go_reference_run(arena, model, feeds, inputs.count, NULL);
-    for (int opset = 6; opset <= 21; opset++) {
+    for (int opset = 6; opset <= GO_NEWEST_OPSET; opset++) {
         const go_onnx_model *written = as_primitives(arena, model, opset);
         ck_assert_msg(!written == (!since || opset < since), "opset %d: %s", opset, text);
         const go_tensor *got =
@@ -89,6 +89,7 @@ static const struct {
       " Cast<to=6>",
       "float[n] a", 7 },
     { "Sign Erf Sinh Cosh Asinh Acosh Atanh IsNaN", "float[n] a", 9 },
+    { "Expm1 Log1p", "float[n] a", 29 },
     { "Round", "double[n] a", 11 },
     { "Not", "bool[n] a", 7 },
     { "BitwiseNot", "int32[n] a", 18 },

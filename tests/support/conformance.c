@@ -15,7 +15,7 @@ static const char *const refused[] = {
     "test_adagrad*", "test_adam*", "test_gradient_*", "test_momentum*",
     "test_nesterov_momentum",
     /* Text. */
-    "test_cast*STRING*", "test_strnorm*", "test_tfidfvectorizer_*",
+    "test_cast*STRING*", "test_strnorm*",
     /* A sequence or an optional as the model's input or output. */
     "test_identity_opt", "test_identity_sequence", "test_if_opt", "test_if_seq", "test_loop1?_seq*",
     "test_optional_*", "test_sequence_insert_*", "test_sequence_map_*"

@@ -17,7 +17,11 @@ lib_libinternal_la_SOURCES += \
 
 lib_libinternal_la_SOURCES += \
 	lib/onnx/import/attention.c \
+	lib/onnx/import/bits.c lib/onnx/import/bits.h \
 	lib/onnx/import/einsum.c \
+	lib/onnx/import/gguf.c \
+	lib/onnx/import/linear_attention.c \
+	lib/onnx/import/ngrams.c \
 	lib/onnx/import/norm.c \
 	lib/onnx/import/numeric.c lib/onnx/import/numeric.h \
 	lib/onnx/import/order.c \
@@ -28,4 +32,5 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/import/resize.c \
 	lib/onnx/import/sample.c \
 	lib/onnx/import/signal.c \
+	lib/onnx/import/tiny.c lib/onnx/import/tiny.h \
 	lib/onnx/import/window.c lib/onnx/import/window.h

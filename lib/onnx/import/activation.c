@@ -12,7 +12,7 @@ static go_id if_negative(go_import *im, go_id x, go_id instead)
 /* alpha * (exp(x) - 1) */
 static go_id exp_tail(go_import *im, go_id x, double alpha)
 {
-    return go_op_by(im, GO_OP_MUL, go_op_by(im, GO_OP_SUB, go_op1(im, GO_OP_EXP, x), 1), alpha);
+    return go_op_by(im, GO_OP_MUL, go_op1(im, GO_OP_EXPM1, x), alpha);
 }
 
 static go_id hard_sigmoid(go_import *im, go_id x, double alpha, double beta)
@@ -88,12 +88,16 @@ static void import_hard_swish(go_import *im)
     go_out_narrow(im, 0, go_op2(im, GO_OP_MUL, x, hard_sigmoid(im, x, 1.0 / 6, 0.5)));
 }
 
-static void import_swish(go_import *im)
+static go_id swish(go_import *im, go_id x)
 {
-    const go_id x = go_in_wide(im, 0);
     const double alpha = go_attr_real(im, "alpha", 1);
     const go_id scaled = alpha == 1 ? x : go_op_by(im, GO_OP_MUL, x, alpha);
-    go_out_narrow(im, 0, go_op2(im, GO_OP_MUL, x, go_op1(im, GO_OP_SIGMOID, scaled)));
+    return go_op2(im, GO_OP_MUL, x, go_op1(im, GO_OP_SIGMOID, scaled));
+}
+
+static void import_swish(go_import *im)
+{
+    go_out_narrow(im, 0, swish(im, go_in_wide(im, 0)));
 }
 
 static void import_mish(go_import *im)
@@ -103,9 +107,8 @@ static void import_mish(go_import *im)
                   go_op2(im, GO_OP_MUL, x, go_op1(im, GO_OP_TANH, go_op1(im, GO_OP_SOFTPLUS, x))));
 }
 
-static void import_gelu(go_import *im)
+static go_id gelu(go_import *im, go_id x)
 {
-    const go_id x = go_in_wide(im, 0);
     go_id curve;
     if (go_attr_choice(im, "approximate", GO_CHOICES("none", "tanh"))) {
         const go_id cube = go_op2(im, GO_OP_MUL, go_op2(im, GO_OP_MUL, x, x), x);
@@ -115,7 +118,24 @@ static void import_gelu(go_import *im)
         curve = go_op1(im, GO_OP_ERF, go_op_by(im, GO_OP_DIV, x, M_SQRT2));
     }
     const go_id twice = go_op2(im, GO_OP_MUL, x, go_op_by(im, GO_OP_ADD, curve, 1));
-    go_out_narrow(im, 0, go_op_by(im, GO_OP_MUL, twice, 0.5));
+    return go_op_by(im, GO_OP_MUL, twice, 0.5);
+}
+
+static void import_gelu(go_import *im)
+{
+    go_out_narrow(im, 0, gelu(im, go_in_wide(im, 0)));
+}
+
+enum { GELU_GATE, SWISH_GATE };
+
+static void import_gated(go_import *im)
+{
+    const go_type *a = go_in_type(im, 0), *b = go_in_ranked(im, 1, a->rank, a->rank);
+    for (int i = 0; i < a->rank; i++)
+        GO_REQUIRE(go_dim_unify(im->dims, a->dim[i], b->dim[i]), "%s and %s differ in shape",
+                   go_type_text(im->dims, a).str, go_type_text(im->dims, b).str);
+    const go_id gate = (im->variant == GELU_GATE ? gelu : swish)(im, go_in_wide(im, 0));
+    go_out_narrow(im, 0, go_op2(im, GO_OP_MUL, gate, go_in_wide(im, 1)));
 }
 
 static void import_softsign(go_import *im)
@@ -148,6 +168,7 @@ GO_IMPORTERS(activation) = {
     { "Celu", import_celu, .attrs = "alpha" },
     { "Clip", import_clip, .attrs = "max<11 min<11" },
     { "Elu", import_elu, .attrs = "alpha" },
+    { "GeGLU", import_gated, GELU_GATE, .attrs = "approximate" },
     { "Gelu", import_gelu, .attrs = "approximate" },
     { "HardSigmoid", import_hard_sigmoid, .attrs = "alpha beta" },
     { "HardSwish", import_hard_swish },
@@ -157,6 +178,7 @@ GO_IMPORTERS(activation) = {
     { "Selu", import_selu, .attrs = "alpha gamma" },
     { "Shrink", import_shrink, .attrs = "bias lambd" },
     { "Softsign", import_softsign },
+    { "SwiGLU", import_gated, SWISH_GATE, .attrs = "alpha" },
     { "Swish", import_swish, .attrs = "alpha" },
     { "ThresholdedRelu", import_thresholded_relu, .attrs = "alpha" },
     { NULL },

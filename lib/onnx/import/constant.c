@@ -6,6 +6,7 @@
 #include "base/number.h"
 #include "onnx/import/driver.h"
 #include "onnx/import/numeric.h"
+#include "onnx/import/tiny.h"
 
 static go_id floats_const(go_import *im, go_reals values)
 {
@@ -41,7 +42,14 @@ static go_id constant_value(go_import *im)
 
 static void import_constant(go_import *im)
 {
-    go_out(im, 0, constant_value(im));
+    const go_onnx_attr *attr = go_onnx_find_attr(im->state->node, "value");
+    const go_onnx_tensor *tensor = attr ? attr->tensor : NULL;
+    if (tensor && tensor->data && go_tiny_of(tensor->type.dtype)) {
+        go_ignore_attr(im, "value");
+        go_out_value(im, 0, go_tiny_value(go_decode_tiny(im, tensor), tensor->type.dtype));
+    } else {
+        go_out(im, 0, constant_value(im));
+    }
 }
 
 static void import_constant_of_shape(go_import *im)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "onnx/import/schema.h"
+#include "onnx/import/tiny.h"
 
 enum { MOST_INLINED = 1 << 22 }; /* Functions that each call the next twice grow without bound. */
 
@@ -39,15 +40,21 @@ void go_bind(go_driver *driver, go_scope *scope, const char *name, go_value valu
         *go_table_at(driver->arena, &scope->values, name, strlen(name)) = value;
 }
 
-static go_value initializer_value(go_graph *graph, const go_onnx_tensor *tensor)
+static go_value initializer_value(go_driver *driver, const go_onnx_tensor *tensor)
 {
-    if (!go_dtype_bytes(tensor->type.dtype))
+    go_graph *graph = driver->store.graph;
+    const go_dtype dtype = tensor->type.dtype;
+    const bool tiny = go_tiny_of(dtype) && tensor->data;
+    if (!go_dtype_bytes(dtype) && !tiny)
         return GO_FOREIGN;
     const go_set sources = graph->sources;
     graph->sources = (go_set){ 0 };
-    const go_id id = go_const_borrowed(graph, &tensor->type, tensor->data, tensor->mapped);
+    const go_value value =
+        tiny ? go_tiny_value(
+                   go_decode_tiny(&(go_import){ graph, graph->dims, driver->arena }, tensor), dtype)
+             : go_const_borrowed(graph, &tensor->type, tensor->data, tensor->mapped);
     graph->sources = sources;
-    return id;
+    return value;
 }
 
 go_value go_look_up(go_driver *driver, go_scope *scope, const char *name)
@@ -59,8 +66,7 @@ go_value go_look_up(go_driver *driver, go_scope *scope, const char *name)
             return value;
         const int initializer = go_table_get(&scope->initializers, name, length);
         if (initializer >= 0) {
-            value =
-                initializer_value(driver->store.graph, &scope->graph->initializers.at[initializer]);
+            value = initializer_value(driver, &scope->graph->initializers.at[initializer]);
             go_bind(driver, scope, name, value);
             return value;
         }
@@ -230,11 +236,31 @@ static const go_value *ready_inputs(go_driver *driver, go_scope *scope, const go
     return in;
 }
 
+/* An operator that only rearranges or measures a tiny tensor does so to its numbers. */
+static void import_any_type(go_import *im, const go_importer *importer)
+{
+    const char *name = im->n_in && im->n_out && go_is_tiny(im->state->in[0])
+                           ? go_format(im->arena, " %s ", im->op)
+                           : NULL;
+    const bool moves = name && strstr(" Flatten Reshape Squeeze Transpose Unsqueeze ", name);
+    if (!moves && !(name && strstr(" Shape Size ", name))) {
+        importer->import(im);
+        return;
+    }
+    go_value *in = GO_COPY(im->arena, im->state->in, im->n_in);
+    const go_dtype dtype = go_tiny_dtype(in[0]);
+    in[0] = go_tiny_numbers(in[0]);
+    im->state->in = in;
+    importer->import(im);
+    if (moves && go_has_out(im, 0))
+        go_out_value(im, 0, go_tiny_value(im->state->out[0], dtype));
+}
+
 /* What an importer overlooks must not pass for something that it has followed. */
 static void import_wholly(go_import *im, const go_importer *importer)
 {
     const go_onnx_attrs *attrs = &im->state->node->attrs;
-    importer->import(im);
+    import_any_type(im, importer);
     for (int i = 0; i < attrs->count; i++)
         if (!im->state->read[i] && !go_is_annotation(attrs->at[i].name, im->opset))
             go_unsupported(im, "the attribute '%s'", attrs->at[i].name);

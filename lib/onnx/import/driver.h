@@ -4,15 +4,17 @@
 
 #include "onnx/import/import.h"
 #include "onnx/import/part.h"
+#include "onnx/tiny.h"
 
 /* What a name stands for: a go_id, GO_NONE if it is left out, or one of these. An optional that
  * holds something is that thing. */
 typedef int go_value;
 enum {
     GO_EMPTY_OPTIONAL = -2,
-    GO_FOREIGN = -3,       /* Of a type that we cannot compute in. */
-    GO_WAITING = -4,       /* Made by a node that waits for a later part. */
-    GO_FIRST_SEQUENCE = -5 /* The sequences of a store count down from here. */
+    GO_FOREIGN = -3,            /* Of a type that we cannot compute in. */
+    GO_WAITING = -4,            /* Made by a node that waits for a later part. */
+    GO_FIRST_SEQUENCE = -5,     /* The sequences of a store count down from here. */
+    GO_TINY_VALUES = -(1 << 30) /* And tensors of the tiny types from here: see tiny.h. */
 };
 
 /* Sequences have a fixed length when they are lowered, so each is a list of tensors. */
@@ -23,7 +25,30 @@ typedef struct go_store {
 
 static inline bool go_is_sequence(go_value value)
 {
-    return value <= GO_FIRST_SEQUENCE;
+    return value <= GO_FIRST_SEQUENCE && value > GO_TINY_VALUES;
+}
+
+enum { GO_N_TINY = GO_LAST_TINY - GO_FIRST_TINY + 1 };
+
+static inline bool go_is_tiny(go_value value)
+{
+    return value <= GO_TINY_VALUES;
+}
+
+static inline go_value go_tiny_value(go_id numbers, go_dtype dtype)
+{
+    GO_REQUIRE(numbers < -GO_TINY_VALUES / GO_N_TINY, "the model is too large");
+    return GO_TINY_VALUES - (numbers * GO_N_TINY + (int)dtype - GO_FIRST_TINY);
+}
+
+static inline go_id go_tiny_numbers(go_value value)
+{
+    return (GO_TINY_VALUES - value) / GO_N_TINY;
+}
+
+static inline go_dtype go_tiny_dtype(go_value value)
+{
+    return (go_dtype)((GO_TINY_VALUES - value) % GO_N_TINY + GO_FIRST_TINY);
 }
 
 go_value go_sequence_new(go_store *store, const go_id *items, int count);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "onnx/import/numeric.h"
+#include "onnx/import/tiny.h"
 
 static void import_unary(go_import *im)
 {
@@ -111,25 +112,31 @@ static void import_where(go_import *im)
 }
 
 /* With an attribute of our own, a front end gives its float32 arithmetic a half's type. */
-static go_id cast_input(go_import *im, go_dtype to)
+static void cast_to(go_import *im, go_dtype to)
 {
     /* These concern only 8-bit floats. */
     go_ignore_attr(im, "saturate");
     go_ignore_attr(im, "round_mode");
-    const go_id x = go_dtype_is_float(to) ? go_in(im, 0) : go_in_tested(im, 0);
-    return go_attr_int(im, "graphopt_rounds", 1) ? go_cast(im->graph, x, to) : go_narrow(im, x, to);
+    const bool plain = go_dtype_is_float(to) || go_tiny_of(go_in_dtype(im, 0));
+    const go_id x = plain ? go_in_numbers(im, 0) : go_in_tested(im, 0);
+    if (go_tiny_of(to))
+        go_out_tiny(im, 0, x, to);
+    else
+        go_out(im, 0,
+               go_attr_int(im, "graphopt_rounds", 1) ? go_cast(im->graph, x, to)
+                                                     : go_narrow(im, x, to));
 }
 
 static void import_cast(go_import *im)
 {
     if (im->opset < 6)
         go_unsupported(im, "an opset before 6");
-    go_out(im, 0, cast_input(im, go_attr_dtype(im, "to", GO_NO_DTYPE)));
+    cast_to(im, go_attr_any_dtype(im, "to", GO_NO_DTYPE));
 }
 
 static void import_cast_like(go_import *im)
 {
-    go_out(im, 0, cast_input(im, go_in_type(im, 1)->dtype));
+    cast_to(im, go_in_dtype(im, 1));
 }
 
 static void import_bit_cast(go_import *im)
@@ -166,6 +173,7 @@ GO_IMPORTERS(elementwise) = {
     { "Equal", import_comparison, GO_OP_EQ, .attrs = ALIGNMENT },
     { "Erf", import_unary, GO_OP_ERF },
     { "Exp", import_unary, GO_OP_EXP },
+    { "Expm1", import_unary, GO_OP_EXPM1 },
     { "Floor", import_step, GO_OP_FLOOR },
     { "Greater", import_swapped, GO_OP_LT, .attrs = ALIGNMENT },
     { "GreaterOrEqual", import_swapped, GO_OP_LE },
@@ -174,6 +182,7 @@ GO_IMPORTERS(elementwise) = {
     { "Less", import_comparison, GO_OP_LT, .attrs = ALIGNMENT },
     { "LessOrEqual", import_comparison, GO_OP_LE },
     { "Log", import_unary, GO_OP_LOG },
+    { "Log1p", import_unary, GO_OP_LOG1P },
     { "Max", import_variadic, GO_OP_MAX },
     { "Mean", import_mean },
     { "Min", import_variadic, GO_OP_MIN },

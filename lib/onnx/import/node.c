@@ -34,10 +34,11 @@ go_value go_in_value(const go_import *im, int i)
 go_id go_in(const go_import *im, int i)
 {
     const go_value value = go_in_value(im, i);
-    if (value == GO_FOREIGN) {
-        go_import refusing = *im;
+    go_import refusing = *im;
+    if (value == GO_FOREIGN)
         go_unsupported(&refusing, "an input of a type that is not supported");
-    }
+    if (go_is_tiny(value))
+        go_unsupported(&refusing, "an input of the type %s", go_dtype_name(go_tiny_dtype(value)));
     GO_REQUIRE(value >= 0, "input %d is not a tensor", i + 1);
     return value;
 }

@@ -24,6 +24,30 @@ static void import_running(go_import *im)
     go_out(im, 0, reverse ? reversed(im, x, axis) : x);
 }
 
+/* log(e^a + e^b). Equal infinities have no difference. */
+static go_id log_add_exp(go_import *im, go_id a, go_id b)
+{
+    const go_id high = go_op2(im, GO_OP_MAX, a, b);
+    const go_id gap = go_op2(im, GO_OP_SUB, go_op2(im, GO_OP_MIN, a, b), high);
+    const go_id power = go_where(im->graph, go_op2(im, GO_OP_EQ, a, b), go_like(im, a, 0), gap);
+    return go_op2(im, GO_OP_ADD, high, go_op1(im, GO_OP_LOG1P, go_op1(im, GO_OP_EXP, power)));
+}
+
+/* No one shift keeps all the prefixes in range. So each place takes in the total that lies 1, 2,
+ * 4, ... places before it. */
+static void import_log_cum_sum_exp(go_import *im)
+{
+    const go_type *type = go_in_type(im, 0);
+    const int axis = go_axis(go_attr_int(im, "axis", 0), type->rank);
+    const int64_t size = go_ask_known(im, type->dim[axis]);
+    go_id x = go_in_wide(im, 0);
+    for (int64_t reach = 1; reach < size; reach = go_checked_mul(reach, 2)) {
+        const go_id earlier = go_slice_of(im, x, axis, 0, size - reach);
+        x = log_add_exp(im, x, go_pad_axis(im, earlier, axis, reach, 0, -INFINITY));
+    }
+    go_out_narrow(im, 0, x);
+}
+
 static void import_top_k(go_import *im)
 {
     const go_id x = go_in(im, 0);
@@ -64,6 +88,7 @@ static void import_non_max_suppression(go_import *im)
 GO_IMPORTERS(order) = {
     { "CumProd", import_running, GO_OP_CUM_PROD, .attrs = "exclusive reverse" },
     { "CumSum", import_running, GO_OP_CUM_SUM, .attrs = "exclusive reverse" },
+    { "LogCumSumExp", import_log_cum_sum_exp, .attrs = "axis" },
     { "NonMaxSuppression", import_non_max_suppression, .attrs = "center_point_box" },
     { "TopK", import_top_k, .attrs = "axis k<10 largest>=11 sorted>=11" },
     { NULL },

@@ -138,6 +138,8 @@ static go_id move_tensor(mover *m, go_id id)
 
 static go_value move(mover *m, go_value value)
 {
+    if (go_is_tiny(value))
+        return go_tiny_value(move_tensor(m, go_tiny_numbers(value)), go_tiny_dtype(value));
     if (!go_is_sequence(value))
         return value < 0 ? value : move_tensor(m, value);
     const go_ints items = go_sequence_items(m->from, value);

@@ -55,6 +55,58 @@ static void import_gemm(go_import *im)
     go_out_narrow(im, 0, y);
 }
 
+/* Each selection multiplies its token by a copy of its group's weights. */
+static go_id multiply_selected(go_import *im, go_id x, go_id weights, go_id groups, bool transposed)
+{
+    const go_id selected = go_gather(im, weights, groups, 0);
+    const uint32_t axis = transposed ? 1U << 3 : 1U << 2;
+    x = go_unsqueeze(im, x, 1U << 1 | axis);
+    return go_squeeze(im, transposed ? matmul(im, selected, x) : matmul(im, x, selected), axis);
+}
+
+/* Every token meets every group, whose weights stay where they are, and the selections pick. */
+static go_id multiply_all(go_import *im, go_id x, go_id weights, go_id groups, bool transposed)
+{
+    const go_id all = matmul(im, x, transposed ? go_move_axis(im, weights, 1, 2) : weights);
+    const go_type *type = go_type_of(im->graph, all);
+    const go_id n_tokens = go_dims_const(im, &type->dim[1], 1);
+    const go_id rows = go_op2(im, GO_OP_ADD, go_op2(im, GO_OP_MUL, groups, n_tokens),
+                              go_positions(im, type->dim[1], groups, 0, 2));
+    return go_gather(im, GO_RESHAPE(im, all, go_dim_product(im, type, 0, 2), type->dim[2]), rows,
+                     0);
+}
+
+static void import_grouped_matmul(go_import *im)
+{
+    const bool transposed = go_attr_int(im, "transB", 0);
+    const go_type *x = go_in_ranked(im, 0, 2, 2), *w = go_in_ranked(im, 1, 3, 3);
+    const go_type *selections = go_in_ranked(im, 2, 2, 2);
+    GO_REQUIRE(go_dim_unify(im->dims, x->dim[0], selections->dim[0]),
+               "the group indices need a row for each token");
+    /* The lookup fails on an index out of range. None counts from the end, so a negative one is put
+     * out of range too. */
+    const go_id given = go_cast(im->graph, go_in(im, 2), GO_I64);
+    const go_id groups = go_gather(
+        im, go_iota(im, w->dim[0]),
+        go_where(im->graph, go_op_by(im, GO_OP_LT, given, 0), go_dims_const(im, w->dim, 1), given),
+        0);
+
+    /* Copies are written and read again, so they pay only for a few of the groups. */
+    const go_dim count = go_dim_product(im, selections, 0, 2);
+    const bool few = go_dim_known(count) && go_dim_known(w->dim[0]) && count <= w->dim[0] / 3;
+    go_id y = (few ? multiply_selected : multiply_all)(im, go_in_wide(im, 0), go_in_wide(im, 1),
+                                                       groups, transposed);
+    if (go_has_in(im, 3)) {
+        const go_type *bias = go_in_ranked(im, 3, 2, 2);
+        GO_REQUIRE(go_dim_unify(im->dims, bias->dim[0], w->dim[0]) &&
+                       go_dim_unify(im->dims, bias->dim[1], w->dim[transposed ? 1 : 2]),
+                   "the bias is %s, which does not fit the weights",
+                   go_type_text(im->dims, bias).str);
+        y = go_op2(im, GO_OP_ADD, y, go_gather(im, go_in_wide(im, 3), groups, 0));
+    }
+    go_out_narrow(im, 0, y);
+}
+
 static void import_det(go_import *im)
 {
     go_out(im, 0, go_op1(im, GO_OP_DET, go_in(im, 0)));
@@ -118,6 +170,7 @@ GO_IMPORTERS(product) = {
       .attrs = "auto_pad dilations group kernel_shape pads strides" },
     { "Det", import_det },
     { "Gemm", import_gemm, .attrs = "alpha beta broadcast<7 transA transB" },
+    { "GroupedMatMul", import_grouped_matmul, .attrs = "transB" },
     { "MatMul", import_matmul },
     { "MatMulInteger", import_integer_product, GO_OP_MATMUL },
     { "QLinearConv", import_qlinear, GO_OP_CONV,

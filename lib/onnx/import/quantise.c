@@ -1,14 +1,16 @@
 /* Between floats and the integers that stand for them. */
 #include <math.h>
 
-#include "onnx/import/import.h"
+#include "onnx/import/numeric.h"
+#include "onnx/import/tiny.h"
 
 /* A scale or a zero point, shaped to broadcast against the first input: it has one element, one for
  * each place along an axis, or one for each block of places. */
 static go_id parameter(go_import *im, int i, go_dtype dtype)
 {
-    const go_type *x = go_in_type(im, 0), *given = go_in_type(im, i);
-    go_id value = go_cast(im->graph, go_in(im, i), dtype);
+    go_id value = go_cast(im->graph, go_in_numbers(im, i), dtype);
+    const go_type *x = go_type_of(im->graph, go_in_numbers(im, 0)),
+                  *given = go_type_of(im->graph, value);
     const int64_t along = go_attr_int(im, "axis", 1), block = go_attr_int(im, "block_size", 0);
     if (go_dim_product(im, given, 0, given->rank) == 1)
         return go_reshape(im->graph, value, NULL, 0);
@@ -38,25 +40,31 @@ static go_id saturate(go_import *im, go_id x, go_dtype dtype)
 
 static void import_quantize(go_import *im)
 {
-    const go_dtype implied = go_has_in(im, 2) ? go_in_type(im, 2)->dtype : GO_U8;
-    const go_dtype to = go_attr_dtype(im, "output_dtype", implied);
+    const go_dtype implied = go_has_in(im, 2) ? go_in_dtype(im, 2) : GO_U8;
+    const go_dtype to = go_attr_any_dtype(im, "output_dtype", implied);
     GO_REQUIRE(to == implied || !go_has_in(im, 2), "'output_dtype' is not the zero point's type");
     go_ignore_attr(im, "saturate"); /* It concerns only 8-bit floats. */
-    const go_dtype scale = go_in_type(im, 1)->dtype;
+    const go_dtype scale = go_in_dtype(im, 1);
     const go_dtype precision =
         go_attr_dtype(im, "precision", go_dtype_is_float(scale) ? scale : GO_F32);
     const go_id x = go_cast(im->graph, go_in(im, 0), precision);
     const go_id steps = go_op2(im, GO_OP_DIV, x, parameter(im, 1, precision));
-    go_id y = go_op1(im, GO_OP_ROUND, go_cast(im->graph, steps, GO_F32));
+    const go_tiny *tiny = go_tiny_of(to);
+    const bool whole = !tiny || !tiny->fraction_bits;
+    go_id y = go_cast(im->graph, steps, GO_F32);
+    y = whole ? go_op1(im, GO_OP_ROUND, y) : y;
     if (go_has_in(im, 2))
         y = go_op2(im, GO_OP_ADD, y, parameter(im, 2, GO_F32));
-    go_out(im, 0, saturate(im, y, to));
+    if (tiny)
+        go_out_tiny(im, 0, whole ? go_clamp(im, y, tiny->lowest, tiny->highest) : y, to);
+    else
+        go_out(im, 0, saturate(im, y, to));
 }
 
 static void import_dequantize(go_import *im)
 {
-    const go_dtype to = go_attr_dtype(im, "output_dtype", go_in_type(im, 1)->dtype);
-    go_id x = go_cast(im->graph, go_in(im, 0), GO_F32);
+    const go_dtype to = go_attr_dtype(im, "output_dtype", go_in_dtype(im, 1));
+    go_id x = go_cast(im->graph, go_in_numbers(im, 0), GO_F32);
     if (go_has_in(im, 2))
         x = go_op2(im, GO_OP_SUB, x, parameter(im, 2, GO_F32));
     go_out(im, 0, go_cast(im->graph, go_op2(im, GO_OP_MUL, x, parameter(im, 1, GO_F32)), to));

@@ -7,6 +7,7 @@
 // clang-format off
 #define FAMILIES(X)                                                                                \
     X(elementwise) X(shape) X(constant) X(activation) X(index) X(quantise) X(control) X(sequence)  \
+    X(bits) X(gguf) X(linear_attention) X(ngrams)                                                  \
     X(window) X(product) X(norm) X(reduce) X(resize) X(order) X(einsum) X(attention) X(recurrent)  \
     X(signal) X(sample)
 // clang-format on

@@ -127,6 +127,37 @@ static void import_conv(go_import *im)
     go_out_narrow(im, 0, go_add_bias(im, go_convolve(im, x, weights), 2));
 }
 
+static void import_causal_conv(go_import *im)
+{
+    const go_type *x = go_in_ranked(im, 0, 3, 3), *w = go_in_ranked(im, 1, 3, 3);
+    const int64_t channels = go_ask_known(im, w->dim[0]), taps = go_ask_known(im, w->dim[2]);
+    GO_REQUIRE(go_dim_unify(im->dims, x->dim[1], channels) && w->dim[1] == 1 && taps > 0,
+               "the weights are %s, but must be [channels, 1, taps]",
+               go_type_text(im->dims, w).str);
+    const int64_t dilation = go_attr_size(im, "dilation", 1, 1);
+    const go_dim history = go_dim_mul(im->dims, taps - 1, dilation);
+    go_id samples = go_in_wide(im, 0);
+    if (go_has_in(im, 3)) {
+        GO_REQUIRE(go_dim_unify(im->dims, go_in_ranked(im, 3, 3, 3)->dim[2], history),
+                   "the past state must hold %" PRId64 " samples", history);
+        samples = go_join(im, go_in_wide(im, 3), samples, 2);
+    } else {
+        samples = go_pad_axis(im, samples, 2, history, 0, 0);
+    }
+    go_out_narrow(im, 1, go_slice_of(im, samples, 2, x->dim[2], history));
+
+    go_id y = go_in_wide(im, 0);
+    if (channels && x->dim[2]) {
+        const go_window window = { 1, channels, { taps }, { 1 }, { dilation } };
+        y = go_emit(im->graph, GO_OP_CONV, GO_ATTRS_OF(&window),
+                    (go_id[]){ samples, go_in_wide(im, 1) }, 2);
+    }
+    y = go_add_bias(im, y, 2);
+    if (go_attr_choice(im, "activation", GO_CHOICES("none", "silu", "swish")))
+        y = go_op2(im, GO_OP_MUL, y, go_op1(im, GO_OP_SIGMOID, y));
+    go_out_narrow(im, 0, y);
+}
+
 static void import_conv_transpose(go_import *im)
 {
     go_dims *dims = im->dims;
@@ -400,6 +431,7 @@ GO_IMPORTERS(window) = {
       .attrs = "auto_pad ceil_mode>=10 count_include_pad>=7 dilations>=19 kernel_shape pads "
                "strides" },
     { "Col2Im", import_col2im, .attrs = "dilations pads strides" },
+    { "CausalConvWithState", import_causal_conv, .attrs = "activation dilation>=29" },
     { "Conv", import_conv, .attrs = "auto_pad dilations group kernel_shape pads strides" },
     { "ConvTranspose", import_conv_transpose,
       .attrs = "auto_pad dilations group kernel_shape output_padding output_shape pads strides" },

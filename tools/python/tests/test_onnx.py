@@ -1,5 +1,6 @@
 """The newest release of ONNX, from its own package: its node tests, and its operators' schemas."""
 
+import dataclasses
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, defs, helper, numpy_helper
 from onnx.backend.test.case.test_case import TestCase as Case
 from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
 
 import graphopt
 
@@ -22,9 +24,7 @@ TYPES = {
 }
 # These lists must be exact, so what comes to work has to be taken off them.
 MISSING_OPERATORS = set(
-    "CausalConvWithState DequantizePacked Expm1 GeGLU GroupedMatMul ImageDecoder LinearAttention "
-    "Log1p LogCumSumExp MaxRoiPool Pack RegexFullMatch StringConcat StringNormalizer StringSplit "
-    "SwiGLU TfIdfVectorizer Unpack".split()
+    "ImageDecoder MaxRoiPool RegexFullMatch StringConcat StringNormalizer StringSplit".split()
 )
 REFUSED_TESTS = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
@@ -51,10 +51,15 @@ def in_scope(case: Case) -> bool:
 
 
 @pytest.fixture(scope="module")
-def cases() -> list[Case]:
+def all_cases() -> list[Case]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Some overflow on purpose.
-        return [case for case in load_model_tests(kind="node") if in_scope(case)]
+        return load_model_tests(kind="node")
+
+
+@pytest.fixture(scope="module")
+def cases(all_cases: list[Case]) -> list[Case]:
+    return [case for case in all_cases if in_scope(case)]
 
 
 def array(value: Any) -> NDArray[Any]:
@@ -119,6 +124,96 @@ def with_defaults(cases: list[Case]) -> Iterator[tuple[Case, onnx.ModelProto]]:
 def test_defaults_may_be_written_out(cases: list[Case]) -> None:
     """Exporters do so, and ONNX Runtime does before it offers a node to the plug-in."""
     assert surprises(with_defaults(cases)) == {}
+
+
+TINY = set(range(TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT6E3M2 + 1))
+
+
+def with_tiny_types_inside(case: Case, raw: bool) -> Case:
+    """Inputs of those types become weights, and outputs are cast to float32."""
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    graph = model.graph
+    given, wanted = ([array(each) for each in values] for values in case.data_sets[0])
+    for i, value in reversed(list(enumerate(graph.input))):
+        if (dtype := value.type.tensor_type.elem_type) in TINY:
+            data = given.pop(i)
+            graph.initializer.append(
+                numpy_helper.from_array(data, value.name)
+                if raw
+                else helper.make_tensor(value.name, dtype, data.shape, data.astype(np.float32))
+            )
+            del graph.input[i]
+    for i, value in enumerate(graph.output):
+        if value.type.tensor_type.elem_type in TINY:
+            graph.node.append(
+                helper.make_node("Cast", [value.name], [f"wide{i}"], to=TensorProto.FLOAT)
+            )
+            value.name, value.type.tensor_type.elem_type = f"wide{i}", TensorProto.FLOAT
+            wanted[i] = wanted[i].astype(np.float32)
+    return dataclasses.replace(case, model=model, data_sets=[(given, wanted)])
+
+
+@pytest.mark.parametrize("raw", [True, False])
+def test_tiny_types_work_inside_a_model(all_cases: list[Case], raw: bool) -> None:
+    got, want = {}, {}
+    for case in all_cases:
+        ins, outs = (
+            {each.type.tensor_type.elem_type for each in values}
+            for values in (case.model.graph.input, case.model.graph.output)
+        )
+        if (ins | outs) & TINY:
+            inside = with_tiny_types_inside(case, raw)
+            got[case.name] = outcome(inside, inside.model)
+            want[case.name] = "refused" if TensorProto.FLOAT8E8M0 in outs else "right"
+    assert len(got) > 100
+    assert got == want
+
+
+BLOCKS = (
+    "q1_0:128:18 q2_0:64:18 q4_0:32:18 q4_1:32:20 q5_0:32:22 q5_1:32:24 q8_0:32:34 q8_1:32:36 "
+    "q2_k:256:84 q3_k:256:110 q4_k:256:144 q5_k:256:176 q6_k:256:210 q8_k:256:292 iq4_nl:32:18 "
+    "iq4_xs:256:136 tq1_0:256:54 tq2_0:256:66 mxfp4:32:17 nvfp4:64:36"
+).split()
+
+
+def both_answers(op: str, x: NDArray[Any], *more: NDArray[Any], **attributes: Any) -> Any:
+    """graphopt's answer and that of ONNX's reference."""
+    feeds = {f"x{i}": each for i, each in enumerate((x, *more))}
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(each.dtype), each.shape)
+        for name, each in feeds.items()
+    ]
+    node = helper.make_node(op, list(feeds), ["y"], **attributes)
+    model = helper.make_model(
+        helper.make_graph([node], op, inputs, [onnx.ValueInfoProto(name="y")])
+    )
+    with np.errstate(all="ignore"):
+        want = ReferenceEvaluator(model).run(None, feeds)[0]
+    return graphopt.Session(model.SerializeToString(), threads=1).run(list(feeds.values()))[0], want
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_any_bytes_decode_as_in_the_reference(block: str) -> None:
+    name, count, size = block.split(":")
+    x = np.random.default_rng(1).integers(0, 256, 60 * int(size), np.uint8)
+    got, want = both_answers(
+        "DequantizePacked", x, format=f"gguf:{name}", shape=[20, 3 * int(count)]
+    )
+    np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("words", [TensorProto.UINT8, TensorProto.UINT32])
+@pytest.mark.parametrize(
+    ("radix", "size"),
+    [(2, 1), (2, 62), (3, 39), (5, 3), (7, 11), (128, 1), (256, 1), (256, 4), (256, 7)],
+)
+def test_codes_pack_as_in_the_reference(words: int, radix: int, size: int) -> None:
+    x = np.random.default_rng(1).integers(0, radix, (2, 131, 3), np.uint8)
+    how = {"axis": 1, "radix": radix, "group_size": size}
+    got, want = both_answers("Pack", x, output_type=words, **how)
+    np.testing.assert_array_equal(got, want, strict=True)
+    np.testing.assert_array_equal(both_answers("Unpack", got, np.array(131), **how)[0], x)
 
 
 def admit(op: str, opset: int, attributes: set[str]) -> None:
