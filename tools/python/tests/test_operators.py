@@ -72,6 +72,7 @@ def reductions(x):
         *(x.var(1), x.std((2, 3), correction=0), *torch.var_mean(x, 1), x.logsumexp(1)),
         *(x.norm(dim=1), x.norm(1), x.norm(3, 2), x.norm(math.inf), F.normalize(x)),
         *(x.softmax(1), x.log_softmax(-1), F.cosine_similarity(x, x.flip(0))),
+        (x * 50).logcumsumexp(2),
     )
 
 

@@ -17,7 +17,7 @@ from graphopt._errors import UnsupportedError
 from graphopt._library import DTYPES
 from graphopt._model import Attribute, Node
 
-OPSET = 23
+OPSET = 29
 
 Size = int | torch.SymInt
 Scalar = Size | float | torch.SymFloat | torch.SymBool

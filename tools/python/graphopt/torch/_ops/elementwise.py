@@ -51,31 +51,10 @@ def _truncate(x: Value) -> Value:
     return x.compare("Less", 0).where(x.apply("Ceil"), x.apply("Floor"), x.dtype)
 
 
-def _log1p(x: Value) -> Value:
-    """Adding the 1 would lose a small x."""
-    if x.dtype == torch.float64:
-        small, near_zero = 0.5, (x / (x + 2)).apply("Atanh") * 2
-    else:
-        small, near_zero = 1e-8, x
-    far = (x.to(torch.float64) + 1).apply("Log").typed(x.dtype)
-    return x.to(widened(x.dtype)).apply("Abs").compare("Less", small).where(near_zero, far, x.dtype)
-
-
-def _expm1(x: Value) -> Value:
-    """Taking the 1 would lose a small x."""
-    if x.dtype == torch.float64:
-        half = (x / 2).apply("Tanh")
-        small, near_zero = 0.5, half * -2 / (half - 1)
-    else:
-        small, near_zero = 1e-8, x
-    far = (x.to(torch.float64).apply("Exp") - 1).typed(x.dtype)
-    return x.to(widened(x.dtype)).apply("Abs").compare("Less", small).where(near_zero, far, x.dtype)
-
-
 not_for_doubles("celu elu hardsigmoid hardswish leaky_relu selu")
 for _op in (
-    "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp HardSwish Log Mish Neg Reciprocal Relu "
-    "Selu Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
+    "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 HardSwish Log Log1p Mish Neg "
+    "Reciprocal Relu Selu Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
 ).split():
     _unary(_op.lower(), _node(_op))
 for _op in ("Ceil", "Floor", "Round"):
@@ -88,8 +67,6 @@ _unary("exp2", lambda x: x.graph.cast(2, x.dtype).apply("Pow", x))
 _unary("square", lambda x: x * x)
 _unary("log2", lambda x: x.apply("Log") / math.log(2))
 _unary("log10", lambda x: x.apply("Log") / math.log(10))
-_unary("log1p", _log1p)
-_unary("expm1", _expm1)
 _unary("silu", lambda x: x * x.apply("Sigmoid"))
 _unary("relu6", lambda x: x.apply("Clip", 0, 6))
 _unary("hardsigmoid", lambda x: x.apply("HardSigmoid", alpha=1 / 6, beta=0.5))

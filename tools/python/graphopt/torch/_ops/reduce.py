@@ -122,6 +122,11 @@ def cumsum(g: Graph, out: Type, x: Shaped, dim: int) -> Value:
     return g.node("CumSum", x.to(out.dtype), g.cast(dim, torch.int64)) if x.rank else x
 
 
+@translates("logcumsumexp")
+def logcumsumexp(g: Graph, out: Type, x: Shaped, dim: int) -> Value:
+    return x.apply("LogCumSumExp", axis=dim) if x.rank else x
+
+
 @translates("softmax _softmax")
 def softmax(g: Graph, out: Type, x: Shaped, dim: int, half_to_float: bool = False) -> Value:
     return x.to(out.dtype).apply("Softmax", axis=dim)
