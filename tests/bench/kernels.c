@@ -1,11 +1,12 @@
 /* `make bench`: each kind of CPU kernel against this machine's measured limits.
  *
- *     kernels [-a] [-k ALGORITHM] [-s INDEX=VALUE,...] [-t THREADS] [-p PROFILE] [WORD...]
+ *     kernels [-a] [-r] [-k ALGORITHM] [-s INDEX=VALUE,...] [-t THREADS] [-p PROFILE] [WORD...]
  *
  * It times the cheapest offer for each case whose name has one of the words: with -a every offer,
  * and with -k those of one algorithm. -s tries each value for one of the algorithm's parameters.
  * Each micro-kernel of the table is a case too, named "micro" and its algorithm.
- * A case runs on many copies of its weights in turn, so they are as cold as a model's. */
+ * A case runs on many copies of its weights in turn, so they are as cold as a model's. With -r they
+ * arrive at run time instead. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -138,7 +139,7 @@ static double time_entries(go_arena *arena, const go_target *target, entry *entr
 }
 
 typedef struct choices {
-    bool all;
+    bool all, weights_vary;
     const char *algorithm, *sweep;
 } choices;
 
@@ -210,6 +211,7 @@ static bool run_body(const go_target *target, const char *name, const go_body *b
 static void run_case(const go_target *target, const go_bench_case *test, const choices *asked)
 {
     go_body *body = go_body_new(go_arena_new());
+    body->weights_vary = asked->weights_vary;
     test->build(body, test->size);
     run_body(target, test->name, body, asked);
     go_arena_free(body->arena);
@@ -223,6 +225,7 @@ static void run_micro(const go_target *target, const char *name, int number, cho
     bool ran = false;
     for (int64_t group = 0; micro && !ran && group <= micro->lanes; group += 4) {
         go_body *body = go_body_new(go_arena_new());
+        body->weights_vary = asked.weights_vary;
         go_bench_micro_body(body, micro, group);
         ran = run_body(target, name, body, &asked);
         go_arena_free(body->arena);
@@ -245,11 +248,12 @@ static void run_cases(int argc, char **argv)
     const go_profile *profile = NULL;
     choices asked = { 0 };
     int threads = 0;
-    for (int option; (option = getopt(argc, argv, "ak:s:t:p:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "ark:s:t:p:")) != -1;) {
         GO_REQUIRE(option != '?',
-                   "usage: kernels [-a] [-k ALGORITHM] [-s INDEX=VALUE,...] [-t THREADS] "
+                   "usage: kernels [-a] [-r] [-k ALGORITHM] [-s INDEX=VALUE,...] [-t THREADS] "
                    "[-p PROFILE] [WORD...]");
         asked.all |= option == 'a';
+        asked.weights_vary |= option == 'r';
         if (option == 'k')
             asked.algorithm = optarg;
         if (option == 's')

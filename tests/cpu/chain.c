@@ -98,6 +98,17 @@ GO_TEST(a_chain_is_offered_with_paired_products_and_without)
     go_test_cpu_body(body, "direct+direct", tolerance);
 }
 
+GO_TEST(each_stage_may_have_weights_that_arrive_at_run_time)
+{
+    go_body *body = go_body_new(arena);
+    body->weights_vary = true;
+    convolve(body, go_body_input(body, GO_SHAPE(2, 10, 13, 9), GO_CHANNELS_LAST), 37, 1, 1, 1);
+    convolve(body, go_body_hand_on(body, GO_CHANNELS_LAST), 37, 3, 1, 37);
+    convolve(body, go_body_hand_on(body, GO_CHANNELS_LAST), 37, 5, 2, 37);
+    go_body_store(body, GO_CHANNELS_LAST);
+    go_test_cpu_body(body, "direct+depthwise+depthwise", tolerance);
+}
+
 GO_TEST_EACH(a_map_goes_before_a_convolution, 4)
 {
     go_body *body = go_body_new(arena);

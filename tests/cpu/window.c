@@ -34,6 +34,7 @@ static int start(go_body *body, go_op op, int shape, go_order order, bool unusua
 GO_TEST_EACH(depthwise_runs_in_any_layout_with_any_epilogue, 4 * GO_COUNT(shapes))
 {
     go_body *body = go_body_new(arena);
+    body->weights_vary = i % 3 == 0;
     const int form = i % 4;
     int x = start(body, GO_OP_CONV, i / 4, form == 3 ? GO_ROW_MAJOR : GO_CHANNELS_LAST, form == 1);
     const go_type domain = body->stage->domain;

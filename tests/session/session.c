@@ -1,5 +1,6 @@
 /* Sessions: the plan cache, callers' buffers, defaults, threads and errors. */
 #include <malloc.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -78,6 +79,32 @@ static void run_again(go_arena *arena, const counts *made)
 GO_TEST(a_repeated_run_allocates_nothing)
 {
     with_counts(run_again);
+}
+
+/* The same plan meets weights that the guard trusts, whole ones, and the first again. */
+GO_TEST(weights_that_are_inputs_are_packed_and_judged_in_each_run)
+{
+    const go_onnx_model *model = go_test_model(
+        arena,
+        "(float[1,32,40,40] x, float[32,32,3,3] w) => (y) { y = Conv<pads=[1,1,1,1]>(x, w) }");
+    go_session *session = session_of(arena, model, 0);
+    const go_type types[] = { { GO_F32, 4, { 1, 32, 40, 40 } }, { GO_F32, 4, { 32, 32, 3, 3 } } };
+    go_tensor *feeds = go_generate_feeds(arena, types, 2);
+    for (int run = 0; run < 3; run++) {
+        for (int k = 0; k < 2; k++) {
+            go_tensor_randomise(&feeds[k], (uint64_t)(2 * run + k));
+            for (int64_t j = 0; run == 1 && j < go_type_count(&types[k]); j++)
+                go_tensor_set_real(&feeds[k], j, round(9 * go_tensor_real(&feeds[k], j)));
+        }
+        const go_tensor *got = go_session_run(session, feeds, 2, NULL);
+        const double error = go_tensor_error(got, go_reference_run(arena, model, feeds, 2, NULL));
+        ck_assert_double_le(error, run == 1 ? 0 : 1e-5);
+    }
+    const go_plan *plan = go_session_prepare(session, feeds, 2).plan;
+    bool found = false;
+    for (int step = 0; step < plan->steps.count; step++)
+        found |= strstr(go_kernel_algorithm(&plan->steps.at[step].kernel).str, "winograd") != NULL;
+    ck_assert(found);
 }
 
 static void run_many_shapes(go_arena *arena, const counts *made)

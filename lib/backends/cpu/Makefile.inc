@@ -20,9 +20,9 @@ include lib/backends/cpu/simd/Makefile.inc
 include lib/backends/cpu/cost/Makefile.inc
 include lib/backends/cpu/runtime/Makefile.inc
 include lib/backends/cpu/program/Makefile.inc
-include lib/backends/cpu/window/Makefile.inc
 include lib/backends/cpu/gemm/micro/Makefile.inc
 include lib/backends/cpu/gemm/Makefile.inc
+include lib/backends/cpu/window/Makefile.inc
 include lib/backends/cpu/winograd/Makefile.inc
 include lib/backends/cpu/chain/Makefile.inc
 include lib/backends/cpu/calibrate/Makefile.inc

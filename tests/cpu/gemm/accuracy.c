@@ -192,9 +192,10 @@ typedef struct trial {
 } trial;
 
 /* Unless it is padded, the input is larger by as much. */
-static trial trial_of(go_arena *arena, const shape *s, bool padded)
+static trial trial_of(go_arena *arena, const shape *s, bool padded, bool weights_vary)
 {
     go_body *body = go_body_new(arena);
+    body->weights_vary = weights_vary;
     go_type x = *GO_SHAPE(s->width, s->channels), w = *GO_SHAPE(s->channels, s->columns);
     go_window window = { .rank = s->height ? 2 : 1, .groups = 1 };
     if (s->kernel) {
@@ -241,10 +242,11 @@ static void drop_signs(const go_tensor *tensor)
         data[i] = fabsf(data[i]);
 }
 
-static void check(go_arena *arena, const shape *s, inputs in, weights kind, uint64_t seed)
+static void check(go_arena *arena, const shape *s, inputs in, weights kind, uint64_t seed,
+                  bool weights_vary)
 {
     /* An infinite weight that meets padding has more than one right answer. */
-    const trial t = trial_of(arena, s, kind != ONE_INFINITE);
+    const trial t = trial_of(arena, s, kind != ONE_INFINITE, weights_vary);
     fill(&t, in, kind, seed);
     drop_signs(t.x);
     drop_signs(t.w);
@@ -279,28 +281,44 @@ GO_TEST_EACH(each_output_is_near_against_what_it_reads, GO_COUNT(shapes))
     static const inputs telling[] = { COUNTS, FEW_PLACES, STEEP_CHANNELS, EVERY_CONTRAST };
     uint64_t seed = (uint64_t)i << 16;
     for (inputs in = NOISE; in < N_INPUTS; in++)
-        check(arena, &shapes[i], in, DENSE, seed += 8);
+        check(arena, &shapes[i], in, DENSE, seed += 8, false);
     for (weights kind = DENSE + 1; kind < N_WEIGHTS; kind++)
         for (int j = 0; j < 2; j++)
-            check(arena, &shapes[i], telling[j ? 1 + (kind + i) % 3 : 0], kind, seed += 8);
+            check(arena, &shapes[i], telling[j ? 1 + (kind + i) % 3 : 0], kind, seed += 8, false);
+}
+
+/* The search knows nothing of such weights, so the guard alone must turn away the unfit. */
+GO_TEST_EACH(weights_that_arrive_at_run_time_keep_the_bound, GO_COUNT(shapes))
+{
+    static const inputs telling[] = { COUNTS, FEW_PLACES, NOT_FINITE, EVERY_CONTRAST };
+    shape s = shapes[i];
+    if (strcmp(s.algorithm, "paired") == 0)
+        s.algorithm = "direct";
+    uint64_t seed = (uint64_t)i << 16;
+    for (weights kind = DENSE; kind < N_WEIGHTS; kind++) {
+        const bool whole = is_whole_column(kind, 2);
+        check(arena, &s,
+              whole || kind == ONE_INFINITE ? COUNTS : telling[(kind + i) % GO_COUNT(telling)],
+              kind, seed += 8, true);
+    }
 }
 
 GO_TEST_EACH(inputs_aimed_at_the_least_weights_keep_the_bound, GO_COUNT(shapes))
 {
     for (uint64_t seed = 0; seed < 8; seed++)
-        check(arena, &shapes[i], AIMED, NEARLY_FAINT, 8 * seed);
+        check(arena, &shapes[i], AIMED, NEARLY_FAINT, 8 * seed, false);
 }
 
 /* What the guard hands on has the bits of the direct algorithm, and little else has. */
-GO_TEST_EACH(ordinary_values_stay_with_the_fast_algorithm, 3)
+GO_TEST_EACH(ordinary_values_stay_with_the_fast_algorithm, 6)
 {
     static const weights kinds[] = { DENSE, SCALED, QUANTISED };
     static const int chosen[] = { 0, 4, 7, 10 };
     for (int j = 0; j < GO_COUNT(chosen); j++) {
         const shape *s = &shapes[chosen[j]];
-        const trial t = trial_of(arena, s, true);
-        fill(&t, RECTIFIED, kinds[i], 1);
-        for (int64_t k = 0; kinds[i] == SCALED && k < go_type_count(&t.x->type); k++)
+        const trial t = trial_of(arena, s, true, i >= 3 && s->kernel);
+        fill(&t, RECTIFIED, kinds[i % 3], 1);
+        for (int64_t k = 0; kinds[i % 3] == SCALED && k < go_type_count(&t.x->type); k++)
             ((float *)t.x->data)[k] /= (float)pow(1e-4, chance(~(uint64_t)1 + 1, k % s->channels));
         const go_tensor fast = go_test_cpu_run(t.body, s->algorithm, go_isa_chosen(), 1);
         const go_tensor plain = go_test_cpu_run(t.body, "direct", go_isa_chosen(), 1);

@@ -10,7 +10,7 @@ typedef struct shape {
 
 typedef enum ending { BARE, HEAD, PROGRAM, N_ENDINGS } ending;
 
-static void check(go_arena *arena, go_op op, const shape *s, ending end)
+static void check(go_arena *arena, go_op op, const shape *s, ending end, bool weights_vary)
 {
     go_window window = { .groups = s->groups };
     go_type x = *GO_SHAPE(s->images, s->channels), bias = *GO_SHAPE(s->columns);
@@ -27,6 +27,7 @@ static void check(go_arena *arena, go_op op, const shape *s, ending end)
     }
     const go_order out_order = s->row_major_out ? GO_ROW_MAJOR : GO_CHANNELS_LAST;
     go_body *body = go_body_new(arena);
+    body->weights_vary = weights_vary;
     const go_operand in[] = { go_body_input(body, &x,
                                             s->row_major_in ? GO_ROW_MAJOR : GO_CHANNELS_LAST),
                               go_body_weight(body, &w) };
@@ -102,12 +103,53 @@ static const shape transposed[] = {
 
 GO_TEST_EACH(convolution_matches_the_reference, N_ENDINGS *GO_COUNT(convolutions))
 {
-    check(arena, GO_OP_CONV, &convolutions[i / N_ENDINGS], i % N_ENDINGS);
+    check(arena, GO_OP_CONV, &convolutions[i / N_ENDINGS], i % N_ENDINGS, false);
 }
 
 GO_TEST_EACH(transposed_convolution_matches_the_reference, N_ENDINGS *GO_COUNT(transposed))
 {
-    check(arena, GO_OP_CONV_TRANSPOSE, &transposed[i / N_ENDINGS], i % N_ENDINGS);
+    check(arena, GO_OP_CONV_TRANSPOSE, &transposed[i / N_ENDINGS], i % N_ENDINGS, false);
+}
+
+/* Only the direct paired product needs to know its weights. */
+GO_TEST_EACH(weights_may_arrive_at_run_time, GO_COUNT(convolutions) + GO_COUNT(transposed))
+{
+    const bool forward = i < GO_COUNT(convolutions);
+    shape s = forward ? convolutions[i] : transposed[i - GO_COUNT(convolutions)];
+    if (strcmp(s.algorithm, "paired") == 0)
+        s.algorithm = s.row_major_in ? "staged" : "direct";
+    check(arena, forward ? GO_OP_CONV : GO_OP_CONV_TRANSPOSE, &s, i % N_ENDINGS, true);
+}
+
+GO_TEST_EACH(packing_has_a_price_only_at_run_time, 4)
+{
+    static const struct {
+        int64_t channels, kernel, groups;
+    } layers[] = { { 128, 3, 1 }, { 32, 5, 1 }, { 128, 3, 32 }, { 128, 7, 128 } };
+    const int64_t channels = layers[i].channels, kernel = layers[i].kernel;
+    const go_window window = go_body_window(kernel, 1, kernel / 2, layers[i].groups);
+    double ratio[2];
+    for (int large = 0; large < 2; large++) {
+        double price_ns[2];
+        for (int vary = 0; vary < 2; vary++) {
+            go_body *body = go_body_new(arena);
+            body->weights_vary = vary;
+            const go_operand in[] = {
+                go_body_input(body,
+                              GO_SHAPE(large ? 8 : 1, channels, large ? 28 : 7, large ? 28 : 7),
+                              GO_CHANNELS_LAST),
+                go_body_weight(body, GO_SHAPE(channels, channels / window.groups, kernel, kernel))
+            };
+            go_body_anchor(body, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);
+            go_body_store(body, GO_CHANNELS_LAST);
+            price_ns[vary] = go_test_cpu_price(body, 1);
+        }
+        ratio[large] = price_ns[1] / price_ns[0];
+    }
+    /* It is paid once, however many the pixels. Without the same algorithm, each of these layers
+     * would cost a good deal more. */
+    ck_assert_double_gt(ratio[0], 1.05);
+    ck_assert_double_lt(ratio[1], 1.1);
 }
 
 GO_TEST_EACH(input_and_result_may_be_some_channels_of_wider_buffers, 2)

@@ -85,6 +85,7 @@ GO_TEST_EACH(each_row_keeps_the_contract, GO_N_MICROS *GO_N_ISAS)
     ck_assert_uint_eq(go_features_within(micro->needs, isa), micro->needs);
     ck_assert(micro->kc && micro->count && micro->pack_b);
     ck_assert(!micro->pack_a == !micro->packed_a_bytes);
+    ck_assert(micro->finish_b || !micro->header_bytes);
     ck_assert(micro->mr > 0 && micro->kr > 0 && micro->kr_bytes > 0);
     ck_assert(micro->nr > 0 && micro->nr % micro->lanes == 0 && micro->nr <= GO_MAX_PANEL_COLUMNS);
     ck_assert(micro->whole_sum ||

@@ -147,6 +147,8 @@ static double plan_links(const question *q, const go_cpu_grid *grid, go_kernel *
                              shared * (threads - 1) / (double)link->units;
         for (int term = 0; term < GO_N_TERMS; term++)
             work->count[term] += share * own.count[term];
+        work->packing_ns += own.packing_ns;
+        work->packed_bytes += own.packed_bytes;
         if (link->kind == GO_LINK_WINDOW)
             work->count[GO_TERM_BLOCK] += (double)n_tasks;
         else if (link->kind == GO_LINK_PROGRAM)

@@ -117,8 +117,8 @@ go_price go_cpu_price(const go_cpu_machine *machine, const go_cpu_work *work, si
     const go_bound bound = arithmetic_ns >= weights_ns + activations_ns + rereads_ns
                                ? GO_BOUND_ARITHMETIC
                                : GO_BOUND_MEMORY;
-    return (go_price){ launch_ns + busy_ns, work->flops, moved + work->weight_bytes,
-                       launch_ns > busy_ns ? GO_BOUND_LAUNCH : bound };
+    return (go_price){ work->packing_ns + launch_ns + busy_ns, work->flops,
+                       moved + work->weight_bytes, launch_ns > busy_ns ? GO_BOUND_LAUNCH : bound };
 }
 
 size_t go_cpu_model_bytes(const go_request *request)
@@ -140,6 +140,7 @@ void go_cpu_accept(const go_cpu_query *query, go_kernel *kernel, const go_cpu_wo
 {
     kernel->algorithm[0].id = query->family;
     kernel->price = price_for(query, work);
+    kernel->scratch_bytes += (size_t)work->packed_bytes;
     ++*query->n_offered;
     if (query->take)
         query->take(query, kernel, work);

@@ -19,7 +19,8 @@ typedef struct go_cpu_work {
     double largest_task;              /* Over the mean. */
     int n_barriers;                   /* The passes after the first. */
     double multiply_adds; /* The micro-kernels' vectors, whichever terms they are counted in. */
-    double flops;         /* For reports, as the plain algorithm would count them. */
+    double packing_ns, packed_bytes; /* The steps that pack operands before each launch. */
+    double flops;                    /* For reports, as the plain algorithm would count them. */
 } go_cpu_work;
 
 typedef struct go_cpu_query go_cpu_query;

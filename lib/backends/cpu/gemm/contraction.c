@@ -17,7 +17,7 @@ typedef struct part {
 typedef struct layout {
     size_t memo, table, sums, staged, b, packed_a, pack_a_scratch;
     int64_t sums_bytes;          /* Of one panel; 0 if they all use the same. */
-    int64_t b_slots, slot_bytes; /* Panels of a B that is packed during the run. */
+    int64_t b_slots, slot_bytes; /* Panels of a B that threads pack as they go. */
 } layout;
 
 /* Where a panel lies among the columns, and in a packed B. */
@@ -35,8 +35,8 @@ struct go_contraction {
     go_staging staging;
     layout at;
     go_surveyor *survey;
-    const void *b, *zeros;
-    const go_guard *guard; /* It lies after a packed B. */
+    go_cpu_packed b; /* Unless it is packed into slots. A guard may follow it. */
+    const void *zeros;
     const int64_t *offset;
     int64_t group_step;
     GO_VEC(part) parts;
@@ -61,7 +61,7 @@ static layout lay_out(const go_stage *stage, const go_product *p, const go_gemm 
     const int64_t panels = p->groups * gemm->panels.count;
     const bool in_parts = !p->micro->whole_sum && gemm->k > gemm->kc;
     const int64_t open = in_parts ? go_min(tiling.chunk_panels, panels) : 1;
-    if (!stage->operand[1].constant) {
+    if (!go_packs_b_first(stage, p, tiling)) {
         const bool kept = p->batches * p->rows > p->n_b_forms * tiling.block_rows &&
                           panels * at.slot_bytes <= MOST_KEPT_B_BYTES;
         at.b_slots = kept ? panels : open;
@@ -110,34 +110,39 @@ static int64_t guard_at(const go_contraction *c)
     return go_round_up(c->product.n_b_forms * c->gemm.b_bytes, GO_CACHE_LINE_BYTES);
 }
 
-static void pack_weights(const go_cpu_packing *packing, const go_operand *operand, const void *base,
-                         void *packed)
+/* Where B number `form` starts. */
+static int64_t form_offset(const go_product *p, int64_t form)
 {
-    const go_contraction *c = packing->context;
+    int64_t offset = 0;
+    for (int i = 0; i < p->b_forms.count; i++)
+        if (p->b_forms.loop[i].stride)
+            offset += form / p->b_forms.loop[i].stride % p->b_forms.loop[i].size *
+                      p->b_batches.loop[i].stride;
+    return offset;
+}
+
+static void pack_panel(const go_cpu_pack_job *job, int64_t index)
+{
+    const go_contraction *c = job->context;
     const go_product *p = &c->product;
-    const go_micro *micro = p->micro;
-    go_arena *arena = go_arena_new();
-    void *scratch = go_alloc_data(
-        arena,
-        (size_t)go_max(c->gemm.finish_b_scratch_bytes,
-                       guard_length(c) ? go_survey_scratch_bytes(&c->gemm, p->channels) : 0));
-    for (int64_t batch = 0, form = 0; form < p->n_b_forms; batch++) {
-        if (go_nest_locate(&p->b_forms, batch) != form)
-            continue;
-        const int64_t offset = operand->access.offset + go_nest_locate(&p->b_batches, batch);
-        char *b = (char *)packed + form++ * c->gemm.b_bytes;
-        for (int64_t panel = 0; panel < go_contraction_panels(c); panel++) {
-            const panel_place place = c->place[panel];
-            micro->pack_b(&p->b, base, offset, place.column, place.n_columns,
-                          b + place.packed_at + place.width * micro->header_bytes);
-        }
-        if (micro->finish_b)
-            micro->finish_b(&c->gemm, b, scratch);
-    }
+    const int64_t form = index / go_contraction_panels(c);
+    const panel_place place = c->place[index % go_contraction_panels(c)];
+    const int64_t at =
+        form * c->gemm.b_bytes + place.packed_at + place.width * p->micro->header_bytes;
+    p->micro->pack_b(&p->b, job->base, job->operand->access.offset + form_offset(p, form),
+                     place.column, place.n_columns, (char *)job->packed + at);
+}
+
+static void finish_form(const go_cpu_pack_job *job, int64_t form)
+{
+    const go_contraction *c = job->context;
+    const go_product *p = &c->product;
+    char *b = (char *)job->packed + form * c->gemm.b_bytes;
     if (guard_length(c))
-        c->survey(&(go_surveyed){ &c->gemm, packed, p->channels, go_product_channel_spread(p) },
-                  guard_length(c), go_moved_bytes(packed, guard_at(c)), scratch);
-    go_arena_free(arena);
+        c->survey(&(go_surveyed){ &c->gemm, b, p->channels, go_product_channel_spread(p) },
+                  guard_length(c), go_moved_bytes(b, guard_at(c)), job->scratch);
+    if (p->micro->finish_b)
+        p->micro->finish_b(&c->gemm, b, job->scratch);
 }
 
 static go_cpu_packing packing_of(const go_contraction *c)
@@ -145,11 +150,17 @@ static go_cpu_packing packing_of(const go_contraction *c)
     const go_product *p = &c->product;
     const int64_t length = guard_length(c);
     return (go_cpu_packing){
-        .pack = pack_weights,
+        .pack = pack_panel,
+        .finish = finish_form,
+        .n_packs = p->n_b_forms * go_contraction_panels(c),
+        .n_finishes = p->micro->finish_b || length ? p->n_b_forms : 0,
         .param = { c->stage->anchor, p->micro->lanes, c->gemm.panels.count, p->groups,
                    p->b.to.count, p->micro_number, length, p->micro->kr > 1 ? p->depth : 0 },
         .size_bytes = length ? (size_t)guard_at(c) + go_guard_bytes(length)
                              : (size_t)(p->n_b_forms * c->gemm.b_bytes),
+        .scratch_bytes =
+            (size_t)go_max(c->gemm.finish_b_scratch_bytes,
+                           length ? go_survey_scratch_bytes(&c->gemm, p->channels) : 0),
         .context = c,
     };
 }
@@ -181,10 +192,8 @@ static void load_operands(go_cpu_setup *setup, go_contraction *c)
     const go_operand *b = &c->stage->operand[1];
     const go_cpu_packing packing = packing_of(c);
     go_cpu_use_plain(setup, &c->stage->operand[0]);
-    if (b->constant)
-        c->b = go_cpu_load_packed(setup->loader, b, &packing);
-    if (guard_length(c))
-        c->guard = go_moved_bytes(c->b, guard_at(c));
+    if (go_packs_b_first(c->stage, &c->product, c->tiling))
+        c->b = go_cpu_pack(setup, b, &packing);
 }
 
 static void list_taps(go_arena *arena, go_contraction *c)
@@ -282,9 +291,9 @@ const go_product *go_contraction_product(const go_contraction *contraction)
     return &contraction->product;
 }
 
-const go_guard *go_contraction_guard(const go_contraction *contraction)
+const go_guard *go_contraction_guard(const go_contraction *c, const go_cpu_worker *worker)
 {
-    return contraction->guard;
+    return go_moved_bytes(go_cpu_packed_at(worker, c->b), guard_at(c));
 }
 
 int64_t go_contraction_panels(const go_contraction *contraction)
@@ -307,6 +316,7 @@ typedef struct job {
     const go_cpu_worker *worker;
     memo *memo;
     go_epilogue_places places;
+    const char *b; /* NULL if it is packed into slots. */
 } job;
 
 static int64_t form_of_row(const go_contraction *c, int64_t row)
@@ -375,7 +385,7 @@ static void enter_block(const job *j)
                          table);
     if (p->micro->pack_a) {
         const go_micro_call rows = rows_of(j, c->parts.at);
-        p->micro->pack_a(&rows, go_moved_bytes(c->b, form * c->gemm.b_bytes),
+        p->micro->pack_a(&rows, go_moved_bytes(j->b, form * c->gemm.b_bytes),
                          go_scratch_at(j->worker, c->at.pack_a_scratch));
     }
 
@@ -393,8 +403,8 @@ static const char *find_panel(const job *j, int64_t form, int64_t panel, const p
                               bool packing)
 {
     const go_contraction *c = j->c;
-    if (c->b)
-        return (const char *)c->b + form * c->gemm.b_bytes + place->packed_at;
+    if (j->b)
+        return j->b + form * c->gemm.b_bytes + place->packed_at;
     const int64_t slot = panel < c->at.b_slots ? panel : panel % c->at.b_slots,
                   tag = form * go_contraction_panels(c) + panel;
     char *packed = go_scratch_at(j->worker, c->at.b + (size_t)(slot * c->at.slot_bytes));
@@ -489,8 +499,12 @@ static void run_chunk(const job *j, int64_t first, int64_t end)
 
 void go_contraction_run(const go_contraction *c, const go_block *block, const go_cpu_worker *worker)
 {
-    const job j = { c, block, worker, go_scratch_at(worker, c->at.memo),
-                    go_epilogue_places_of(&c->epilogue, worker) };
+    const job j = { c,
+                    block,
+                    worker,
+                    go_scratch_at(worker, c->at.memo),
+                    go_epilogue_places_of(&c->epilogue, worker),
+                    c->at.b_slots ? NULL : go_cpu_packed_at(worker, c->b) };
     if (j.memo->row != block->row || j.memo->n_rows != block->n_rows || block->a)
         enter_block(&j);
     for (int64_t panel = block->panel; panel < block->end_panel; panel += c->tiling.chunk_panels)

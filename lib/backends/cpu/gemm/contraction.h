@@ -14,7 +14,7 @@ typedef struct go_tiling {
     int chunk_panels; /* The most whose sums are unfinished at once. */
     int kc;
     int micro_number; /* If that micro-kernel fits. */
-    /* If set, a constant B is surveyed for Winograd's algorithm, and the guard has the channels'
+    /* If set, B is surveyed for Winograd's algorithm, and the guard has the channels'
      * sizes for so many pixels. It is no parameter of a plan. */
     int64_t guard_pixels;
 } go_tiling;
@@ -34,6 +34,22 @@ double go_l2_missed(const go_cpu_machine *machine, double bytes);
 
 /* The part of B that a thread starts on, which nothing has fetched. */
 double go_first_pass_bytes(const go_cpu_machine *machine, const go_product *product);
+
+/* Whether all of B is packed in a step of its own. Otherwise each thread packs a panel as it comes
+ * to it, which leaves the panel in its cache. */
+static inline bool go_packs_b_first(const go_stage *stage, const go_product *product,
+                                    go_tiling tiling)
+{
+    return stage->operand[1].constant || product->micro->finish_b || tiling.guard_pixels;
+}
+
+/* Adds the price of that step. */
+void go_count_packed_b(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
+                       const go_product *product, go_tiling tiling);
+
+/* Adds the price of `count` tasks that each finish or survey a packed B. */
+void go_count_finish_b(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
+                       const go_gemm *gemm, int64_t count);
 
 /* Adds all the terms of a stage whose rows are cut into `n_blocks` for each batch, and where each
  * block, and each B, is made ready by `block_users` and `b_users` threads. No traffic is added. */
@@ -57,8 +73,9 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
 
 const go_product *go_contraction_product(const go_contraction *contraction);
 
-/* Ready once the weights are packed. NULL unless the tiling has `guard_pixels`. */
-const go_guard *go_contraction_guard(const go_contraction *contraction);
+/* For a tiling with `guard_pixels`. */
+const go_guard *go_contraction_guard(const go_contraction *contraction,
+                                     const go_cpu_worker *worker);
 
 /* Panels are numbered on through the groups. */
 int64_t go_contraction_panels(const go_contraction *contraction);

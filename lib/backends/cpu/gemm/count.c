@@ -2,8 +2,12 @@
 #include <math.h>
 
 #include "backends/cpu/gemm/contraction.h"
+#include "backends/cpu/runtime/packing.h"
 
-enum { FEW_ROWS = 4 };
+enum {
+    FEW_ROWS = 4,
+    FINISHING_STEPS = 12, /* Light ones, for each vector of a B that is scaled or surveyed. */
+};
 
 /* The first micro-kernel's algorithms are named for how it comes by A. */
 go_algorithm go_tiling_algorithm(const go_stage *stage, const go_product *product, go_tiling tiling)
@@ -44,16 +48,29 @@ double go_first_pass_bytes(const go_cpu_machine *machine, const go_product *prod
     return (double)(go_micro_sum_bytes(micro, 1, kc) * go_min(product->columns, micro->nr));
 }
 
-static void count_packing(go_cpu_work *work, const go_product *p, const go_panels *panels,
-                          double times)
+void go_count_finish_b(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
+                       const go_gemm *gemm, int64_t count)
 {
-    const double vectors = times * (double)p->groups * (double)panels->vectors * (double)p->b.k;
-    if (go_nest_run(&p->b.columns) >= go_min(p->columns, panels->lanes) && p->columns > 1)
-        work->count[GO_TERM_PACK] += vectors / 2;
-    else if (2 * go_nest_run(&p->b.from) >= panels->lanes)
-        work->count[GO_TERM_PACK] += vectors;
-    else
-        work->count[GO_TERM_SCALAR] += vectors * (double)panels->lanes;
+    const double bytes = (double)count * (double)gemm->b_bytes;
+    go_cpu_work step = { .read_bytes = bytes, .n_tasks = count };
+    step.count[GO_TERM_LIGHT] = FINISHING_STEPS * bytes / sizeof(float) / machine->lanes;
+    go_cpu_count_packing(work, machine, &stage->operand[1], step);
+}
+
+void go_count_packed_b(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
+                       const go_product *p, go_tiling tiling)
+{
+    if (stage->operand[1].constant)
+        return;
+    const go_gemm gemm = go_gemm_of(p->micro, &p->shape, tiling.vectors, tiling.kc);
+    const double bytes = (double)p->n_b_forms * (double)gemm.b_bytes;
+    go_cpu_work step = { .read_bytes = bytes,
+                         .written_bytes = bytes,
+                         .n_tasks = p->n_b_forms * p->groups * gemm.panels.count };
+    go_count_panel_pack(&step, &p->b, &gemm.panels, (double)(p->n_b_forms * p->groups));
+    go_cpu_count_packing(work, machine, &stage->operand[1], step);
+    if (p->micro->finish_b || tiling.guard_pixels)
+        go_count_finish_b(work, machine, stage, &gemm, p->n_b_forms);
 }
 
 void go_count_contraction(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
@@ -80,8 +97,10 @@ void go_count_contraction(go_cpu_work *work, const go_cpu_machine *machine, cons
         work->count[GO_TERM_COLD_LINE] +=
             blocks * (double)(p->groups * gemm.panels.count) * (double)p->taps * rows / 8;
     }
-    if (!stage->operand[1].constant)
-        count_packing(work, p, &gemm.panels, (double)p->batches * b_users);
+    if (go_packs_b_first(stage, p, tiling))
+        go_count_packed_b(work, machine, stage, p, tiling);
+    else
+        go_count_panel_pack(work, &p->b, &gemm.panels, (double)(p->batches * p->groups) * b_users);
 }
 
 void go_count_epilogue(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,

@@ -202,7 +202,7 @@ static go_gemm_shape shape_of(const go_stage *stage, const go_product *p)
         .depth = p->depth,
         .n_b = p->n_b_forms,
         .groups_adjoin = p->gather != GO_GATHER_STAGED && channels_innermost(p) &&
-                         p->depth * p->groups == p->channels && b->constant,
+                         p->depth * p->groups == p->channels,
         .values = b->constant && !b->patterned ? GO_B_NOISE : GO_B_ANY,
     };
 }

@@ -124,6 +124,7 @@ static void add_work(go_cpu_work *sum, const go_cpu_work *work)
     sum->written_bytes += work->written_bytes;
     sum->exchanged_bytes += work->exchanged_bytes;
     sum->n_barriers += work->n_barriers;
+    sum->packing_ns += work->packing_ns;
     sum->flops += work->flops;
 }
 

@@ -4,6 +4,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/runtime/family.h \
 	lib/backends/cpu/runtime/grid.c lib/backends/cpu/runtime/grid.h \
 	lib/backends/cpu/runtime/packed_file.c lib/backends/cpu/runtime/packed_file.h \
+	lib/backends/cpu/runtime/packing.c lib/backends/cpu/runtime/packing.h \
 	lib/backends/cpu/runtime/partition.c lib/backends/cpu/runtime/partition.h \
 	lib/backends/cpu/runtime/system.c lib/backends/cpu/runtime/system.h \
 	lib/backends/cpu/runtime/threads.c lib/backends/cpu/runtime/threads.h \

@@ -43,7 +43,8 @@ go_operand go_body_input(go_body *body, const go_type *type, go_order order)
 
 go_operand go_body_weight(go_body *body, const go_type *type)
 {
-    return add_buffer(body, GO_BUFFER_CONSTANT, type, GO_ROW_MAJOR);
+    return add_buffer(body, body->weights_vary ? GO_BUFFER_INPUT : GO_BUFFER_CONSTANT, type,
+                      GO_ROW_MAJOR);
 }
 
 go_operand go_body_output(go_body *body, const go_type *type, go_order order)

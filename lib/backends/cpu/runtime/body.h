@@ -22,6 +22,7 @@ typedef struct go_body {
     go_kernel kernel;
     GO_VEC(go_tensor) data; /* For each buffer. Seeded values, which a caller may change. */
     void *common_data;      /* If set beforehand, every buffer's data is this instead. */
+    bool weights_vary;      /* While set, go_body_weight() makes an input. */
     /* The stage being built. */
     go_stage *stage;
     go_operand *operand;

@@ -14,16 +14,17 @@ typedef struct launch {
     const go_cpu_family *family;
     const void *prepared;
     go_float_mode mode;
+    const go_cpu_pack_step *pack_steps;
 } launch;
 
-/* A runner's memory holds the activations, the shared scratch, each thread's scratch and slots, and
- * the buffers' addresses, in that order. */
+/* A runner's memory holds the activations, the shared scratch, packed operands, each thread's
+ * scratch and slots, and the buffers' addresses, in that order. */
 struct go_executable {
     const go_plan *plan;
     launch *launches;
     const void **plain;
     go_mappings files;
-    size_t shared_at, threads_at, bases_at, size_bytes;
+    size_t shared_at, packed_at, threads_at, bases_at, size_bytes;
     size_t scratch_bytes, thread_bytes; /* Of one thread: without its slots, and with them. */
 };
 
@@ -67,8 +68,9 @@ static launch prepare(go_cpu_setup *setup, const go_kernel *kernel)
 {
     const int id = kernel->algorithm[0].id;
     GO_REQUIRE(id >= 0 && id < go_cpu_n_families, "the plan has a kernel that is not for the CPU");
-    return (launch){ go_cpu_families[id], go_cpu_families[id]->prepare(setup, kernel),
-                     mode_of(kernel) };
+    setup->pack_steps = NULL;
+    const void *prepared = go_cpu_families[id]->prepare(setup, kernel);
+    return (launch){ go_cpu_families[id], prepared, mode_of(kernel), setup->pack_steps };
 }
 
 /* Where `count` parts of `size_bytes` end, if they start at `at` and fill whole pages. */
@@ -91,7 +93,7 @@ go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go
     go_cpu_setup setup = { .arena = arena,
                            .machine = &state->machine,
                            .features = state->features,
-.isa = go_isa_of(state->features),
+                           .isa = go_isa_of(state->features),
                            .lanes = go_isas[go_isa_of(state->features)].lanes,
                            .threads = target->threads,
                            .plan = plan,
@@ -106,7 +108,8 @@ go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go
     made->scratch_bytes = after(0, setup.thread_bytes, 1);
     made->thread_bytes = after(made->scratch_bytes, setup.slot_bytes, 1);
     made->shared_at = after(0, plan->arena_bytes, 1);
-    made->threads_at = after(made->shared_at, setup.shared_bytes, 1);
+    made->packed_at = after(made->shared_at, setup.shared_bytes, 1);
+    made->threads_at = after(made->packed_at, setup.packed_bytes, 1);
     made->bases_at = after(made->threads_at, made->thread_bytes, target->threads);
     made->size_bytes = after(made->bases_at, sizeof(void *), plan->buffers.count + 1);
     return made;
@@ -178,6 +181,7 @@ static void bind_memory(go_runner *runner, const go_executable *executable,
         char *own = memory + executable->threads_at + (size_t)i * executable->thread_bytes;
         worker->base = base;
         worker->shared = memory + executable->shared_at;
+        worker->packed = memory + executable->packed_at;
         worker->scratch = own;
         worker->slots = (float *)(own + executable->scratch_bytes);
     }
@@ -190,6 +194,7 @@ static void run_launches(const go_cpu_worker *caller, const launch *launches, in
         go_poll();
         const double start_ns = step_ns ? go_now_ns() : 0;
         go_float_mode_set(launches[i].mode);
+        go_cpu_run_pack_steps(launches[i].pack_steps, caller);
         launches[i].family->run(launches[i].prepared, caller);
         if (step_ns)
             step_ns[i] = go_now_ns() - start_ns;

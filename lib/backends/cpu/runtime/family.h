@@ -15,10 +15,11 @@ typedef struct go_cpu_setup {
     go_isa isa; /* The best among them. */
     int lanes, threads;
     const go_plan *plan;
-    struct go_cpu_loader *loader; /* See weights.h. */
-    const void **plain;           /* For each buffer; see go_cpu_use_plain(). */
+    struct go_cpu_loader *loader;        /* See weights.h. */
+    const void **plain;                  /* For each buffer; see go_cpu_use_plain(). */
+    struct go_cpu_pack_step *pack_steps; /* This kernel's; see packing.h. */
     /* prepare() raises these to what a run needs. */
-    size_t thread_bytes, shared_bytes, slot_bytes;
+    size_t thread_bytes, shared_bytes, packed_bytes, slot_bytes;
 } go_cpu_setup;
 
 /* Makes sure that a run finds this operand's buffer in `base`. Does nothing but for a constant,
@@ -30,6 +31,7 @@ typedef struct go_cpu_worker {
     void *const *base; /* The address that each buffer's accesses count from. */
     void *scratch;     /* thread_bytes, for this thread alone. */
     void *shared;      /* shared_bytes, for the whole launch. */
+    void *packed;      /* packed_bytes, for the operands that are packed before the launch. */
     float *slots;      /* slot_bytes, which fused programs work in. */
     int thread;
     struct go_cpu_pool *pool;

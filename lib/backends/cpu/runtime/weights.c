@@ -248,6 +248,17 @@ static bool shares_recipe_with_last(const go_cpu_loader *loader, int i)
            orders[i].operand.buffer == orders[i - 1].operand.buffer;
 }
 
+static void fill(go_arena *arena, const order *o, const void *elements)
+{
+    const go_cpu_packing *packing = &o->packing;
+    const go_cpu_pack_job job = { packing->context, &o->operand, elements, o->form->data,
+                                  go_alloc_data(arena, packing->scratch_bytes) };
+    for (int64_t i = 0; i < packing->n_packs; i++)
+        packing->pack(&job, i);
+    for (int64_t i = 0; i < packing->n_finishes; i++)
+        packing->finish(&job, i);
+}
+
 /* Orders in a row for one weight are filled together, so that it is computed once. */
 static void fill_orders(go_cpu_loader *loader, bool report)
 {
@@ -262,7 +273,7 @@ static void fill_orders(go_cpu_loader *loader, bool report)
         const void *elements = elements_of(arena, constants, recipe);
         do {
             const order *o = &loader->orders.at[i];
-            o->packing.pack(&o->packing, &o->operand, elements, o->form->data);
+            fill(arena, o, elements);
             o->form->ready = true;
         } while (shares_recipe_with_last(loader, ++i));
         go_arena_free(arena);

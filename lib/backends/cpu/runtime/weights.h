@@ -3,7 +3,7 @@
 #ifndef GO_CPU_RUNTIME_WEIGHTS_H
 #define GO_CPU_RUNTIME_WEIGHTS_H
 
-#include "plan/backend.h"
+#include "backends/cpu/runtime/packing.h"
 
 /* The backend's new_weights. */
 go_weights *go_cpu_new_weights(go_arena *arena, const go_target *target);
@@ -14,20 +14,6 @@ go_cpu_loader *go_cpu_loader_open(go_arena *temporary, go_weights *weights, cons
 
 /* The elements of a GO_BUFFER_CONSTANT buffer, row-major, aligned for their type, and ready now. */
 const void *go_cpu_load_plain(go_cpu_loader *loader, int buffer);
-
-#define GO_CPU_PACKING_PARAMS 12
-
-/* A way to rearrange a constant operand. `pack` and `param` together say which. */
-typedef struct go_cpu_packing {
-    /* Writes all of `packed` from the elements that `operand` reaches from `base`. `base` may be
-     * unaligned, so it is read with memcpy() or unaligned vector loads. Runs on any thread, and may
-     * make arenas and fail. */
-    void (*pack)(const struct go_cpu_packing *packing, const go_operand *operand, const void *base,
-                 void *packed);
-    int64_t param[GO_CPU_PACKING_PARAMS];
-    size_t size_bytes;
-    const void *context; /* For `pack`. It says nothing that `param` and the access do not. */
-} go_cpu_packing;
 
 /* Where the packed operand will be once go_cpu_loader_finish() returns. The address is aligned to
  * a cache line. Forms that are asked for one after another lie one after another. */

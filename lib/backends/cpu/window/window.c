@@ -4,11 +4,11 @@
 #include "backends/cpu/window/window.h"
 
 #include <math.h>
-#include <string.h>
 
+#include "backends/cpu/gemm/micro/pack.h"
 #include "backends/cpu/program/lower.h"
 #include "backends/cpu/program/strided.h"
-#include "backends/cpu/runtime/weights.h"
+#include "backends/cpu/runtime/packing.h"
 #include "backends/cpu/window/taps.h"
 
 enum {
@@ -45,7 +45,8 @@ struct go_cpu_window {
     const go_cpu_program *program; /* What follows the register epilogue. */
     const go_cpu_mover *mover;
     go_cpu_taps_function *function;
-    const float *weights, *plane_scale, *row_scale, *pixel_scale;
+    go_cpu_packed weights;
+    const float *plane_scale, *row_scale, *pixel_scale;
     int64_t slab_at, results_at; /* In the slots, after the program's. */
 };
 
@@ -102,8 +103,7 @@ bool go_cpu_window_fits(const go_stage *stage)
     const go_window *w = window_of(stage);
     const go_operand *x = &stage->operand[0];
     if (stage->anchor == GO_OP_CONV &&
-        (w->groups != x->type.dim[1] || w->groups != stage->domain.dim[1] ||
-         !stage->operand[1].constant))
+        (w->groups != x->type.dim[1] || w->groups != stage->domain.dim[1]))
         return false;
     if (w->rank < 1 || !go_type_count(&stage->domain) || !go_cpu_program_fits(stage))
         return false;
@@ -120,24 +120,43 @@ bool go_cpu_window_fits(const go_stage *stage)
 static go_register_epilogue epilogue_of(const go_stage *stage)
 {
     const go_register_epilogue epilogue = go_register_epilogue_of(stage, CHANNEL_AXES);
-    return epilogue.residual < 0 ? epilogue : (go_register_epilogue){ -1, -1, .low = -INFINITY, .high = INFINITY };
+    return epilogue.residual < 0
+               ? epilogue
+               : (go_register_epilogue){ -1, -1, .low = -INFINITY, .high = INFINITY };
 }
 
-/* For each vector of channels, a vector for each tap. */
-static void pack(const go_cpu_packing *packing, const go_operand *operand, const void *base,
-                 void *packed)
+/* A convolution's weights are packed as panels: for each vector of channels, one for each tap. */
+typedef struct filters {
+    go_panel_source source;
+    go_panels panels;
+    go_panel_packer *pack;
+} filters;
+
+static filters filters_of(const go_operand *operand, go_isa isa)
 {
-    const go_access *access = &operand->access;
-    const int64_t lanes = packing->param[0], n_taps = go_cpu_extent(&operand->type, ~1U);
-    memset(packed, 0, packing->size_bytes);
-    for (int64_t tap = 0; tap < n_taps; tap++) {
-        const int64_t tap_at = access->offset + go_access_locate(access, 1, access->rank, tap);
-        for (int64_t c = 0; c < operand->type.dim[0]; c++) {
-            const int64_t at = tap_at + go_cpu_run_at(access, 0, c).offset;
-            memcpy((float *)packed + (c / lanes * n_taps + tap) * lanes + c % lanes,
-                   (const char *)base + at * (int64_t)sizeof(float), sizeof(float));
-        }
-    }
+    const int64_t n_taps = go_cpu_extent(&operand->type, ~1U);
+    filters f = { { .k = n_taps, .run = n_taps },
+                  go_panels_of(operand->type.dim[0], go_isas[isa].lanes, 1),
+                  GO_ISA_PICK(isa, go_panel_pack) };
+    go_nest_add_axis(&f.source.columns, &operand->access, 0);
+    for (int axis = 1; axis < operand->type.rank; axis++)
+        go_nest_add_axis(&f.source.from, &operand->access, axis);
+    go_nest_add(&f.source.to, n_taps, 1);
+    return f;
+}
+
+static size_t packed_bytes(const filters *f)
+{
+    return (size_t)(f->panels.vectors * f->panels.lanes * f->source.k) * sizeof(float);
+}
+
+static void pack_panel(const go_cpu_pack_job *job, int64_t panel)
+{
+    const filters *f = job->context;
+    const int64_t first = panel * f->panels.lanes;
+    f->pack(&f->source, job->base, job->operand->access.offset, first,
+            go_min(f->panels.columns - first, f->panels.lanes),
+            (float *)job->packed + first * f->source.k);
 }
 
 /* For each result along one side, 1 over the taps that count in its average. */
@@ -162,10 +181,12 @@ static void prepare_taps(go_cpu_setup *setup, go_cpu_window *w)
     const geometry *g = &w->g;
     const go_cpu_tappers *tappers = GO_ISA_PICK(setup->isa, go_cpu_tappers);
     if (stage->anchor == GO_OP_CONV) {
-        const int64_t floats =
-            go_round_up(g->channels, w->lanes) * g->z.kernel * g->y.kernel * g->x.kernel;
-        const go_cpu_packing packing = { pack, { w->lanes }, (size_t)floats * sizeof(float) };
-        w->weights = go_cpu_load_packed(setup->loader, &stage->operand[1], &packing);
+        filters *f = GO_NEW(setup->arena, filters, 1);
+        *f = filters_of(&stage->operand[1], setup->isa);
+        const go_cpu_packing packing = { pack_panel, .n_packs = f->panels.count,
+                                         .param = { w->lanes }, .size_bytes = packed_bytes(f),
+                                         .context = f };
+        w->weights = go_cpu_pack(setup, &stage->operand[1], &packing);
         w->function = tappers->convolve;
     } else if (stage->anchor == GO_OP_AVG_POOL) {
         w->plane_scale = scales(setup->arena, &g->z, window_of(stage)->count_pad);
@@ -271,7 +292,8 @@ static int64_t group_channels(const geometry *g, int64_t lanes)
     return g->staged ? SLAB_CHANNELS : go_max(GROUP_VECTORS * lanes, 2L * SLAB_CHANNELS);
 }
 
-/* Computes the band's channels from `first` up to `end` into `out`, as far as the register epilogue goes. */
+/* Computes the band's channels from `first` up to `end` into `out`, as far as the register epilogue
+ * goes. */
 static void run_channels(const go_cpu_window *w, const go_cpu_band *band,
                          const go_cpu_worker *worker, tile *t, int64_t first, int64_t end,
                          float *out)
@@ -282,9 +304,9 @@ static void run_channels(const go_cpu_window *w, const go_cpu_band *band,
         const int64_t channel = band->channel + c;
         taps->n_channels = go_min(end - c, group);
         taps->out = out + (c - first);
-        if (w->weights)
-            taps->weights =
-                w->weights + channel * taps->all_planes * taps->kernel[0] * taps->kernel[1];
+        if (w->stage->anchor == GO_OP_CONV)
+            taps->weights = (const float *)go_cpu_packed_at(worker, w->weights) +
+                            channel * taps->all_planes * taps->kernel[0] * taps->kernel[1];
         if (w->epilogue.bias >= 0)
             taps->bias = go_cpu_floats(worker, &w->stage->operand[w->epilogue.bias]) + channel;
         if (taps->size[0]) {
@@ -394,6 +416,18 @@ static void count_slabs(go_cpu_work *work, const go_cpu_machine *machine, const 
         work->count[GO_TERM_SCALAR] += slab_rows * (double)(width * g->channels);
 }
 
+static void count_packing(go_cpu_work *work, const go_cpu_machine *machine,
+                          const go_operand *operand)
+{
+    const filters f = filters_of(operand, machine->isa);
+    go_cpu_work step = { .read_bytes = (double)packed_bytes(&f),
+                         .written_bytes = (double)packed_bytes(&f),
+                         .n_tasks = f.panels.count };
+    go_count_panel_pack(&step, &f.source, &f.panels, 1);
+    step.count[GO_TERM_PASS] += (double)f.panels.count;
+    go_cpu_count_packing(work, machine, operand, step);
+}
+
 void go_cpu_count_window(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
                          int64_t band_rows)
 {
@@ -424,6 +458,8 @@ void go_cpu_count_window(go_cpu_work *work, const go_cpu_machine *machine, const
                                             vectors;
     count[GO_TERM_WINDOW_RESULT] += images * (double)(g.y.out * g.x.out) * vectors;
     count[GO_TERM_WINDOW_STRIP] += groups * (strips + 4 * tiles);
+    if (stage->anchor == GO_OP_CONV && !stage->operand[1].constant)
+        count_packing(work, machine, &stage->operand[1]);
     if (g.staged)
         count_slabs(work, machine, &g, rows, planes * tiles);
     if (!epilogue.complete)

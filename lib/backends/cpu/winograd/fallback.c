@@ -2,18 +2,30 @@
 
 enum { BLOCK_ROWS = 72 };
 
+static go_tiling tiling_of(const go_cpu_machine *machine, const go_product *product,
+                           int64_t guard_pixels)
+{
+    const int vectors = go_micro_vectors(product->micro);
+    return (go_tiling){ vectors,
+                        (int)go_min(BLOCK_ROWS, product->rows),
+                        1,
+                        go_product_kc(machine, product, vectors),
+                        product->micro_number,
+                        guard_pixels };
+}
+
+void go_count_fallback(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
+                       const go_product *product)
+{
+    go_count_packed_b(work, machine, stage, product, tiling_of(machine, product, 1));
+}
+
 const go_contraction *go_fallback_new(go_cpu_setup *setup, const go_stage *stage,
                                       const go_product *product, int64_t guard_pixels,
                                       size_t *scratch_bytes)
 {
-    const int vectors = go_micro_vectors(product->micro);
-    const go_tiling tiling = { vectors,
-                               (int)go_min(BLOCK_ROWS, product->rows),
-                               1,
-                               go_product_kc(setup->machine, product, vectors),
-                               product->micro_number,
-                               guard_pixels };
-    return go_contraction_new(setup, stage, tiling, scratch_bytes);
+    return go_contraction_new(setup, stage, tiling_of(setup->machine, product, guard_pixels),
+                              scratch_bytes);
 }
 
 go_fallback go_fallback_start(const go_contraction *direct, int64_t chunk, int64_t chunks,

@@ -11,6 +11,10 @@ const go_contraction *go_fallback_new(go_cpu_setup *setup, const go_stage *stage
                                       const go_product *product, int64_t guard_pixels,
                                       size_t *scratch_bytes);
 
+/* Adds the price of packing and surveying its weights. */
+void go_count_fallback(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
+                       const go_product *product);
+
 /* Rows that wait to be made, so that neighbours share a pass over the weights. */
 typedef struct go_fallback {
     const go_contraction *direct;

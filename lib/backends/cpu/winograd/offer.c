@@ -3,12 +3,15 @@
 #include <math.h>
 
 #include "backends/cpu/runtime/body.h"
+#include "backends/cpu/runtime/packing.h"
+#include "backends/cpu/winograd/fallback.h"
 #include "backends/cpu/winograd/winograd.h"
 
 enum { MOST_SCRATCH_FLOATS = 1 << 22, LEAST_TILES_OF_FIVE = 16 };
 
 typedef struct question {
     const go_cpu_query *query;
+    const go_stage *stage;
     go_product product;
     int micro_number;
     const go_micro *micro;
@@ -71,6 +74,20 @@ static void count_traffic(const way *w, const go_cpu_grid *grid, const go_winogr
                                       channels * sizeof(float) / GO_CACHE_LINE_BYTES;
 }
 
+static void count_packing(const question *q, const go_winograd_shape *s, go_cpu_work *work)
+{
+    const go_cpu_machine *machine = q->query->machine;
+    const go_panels *panels = &s->gemm.panels;
+    go_cpu_work step = { .read_bytes = go_product_b_bytes(&q->product),
+                         .written_bytes = (double)(s->points * s->gemm.b_bytes),
+                         .n_tasks = panels->count };
+    go_count_panel_pack(&step, &q->product.b, panels, 1);
+    step.count[GO_TERM_WINOGRAD_IN] += (double)(s->points * panels->vectors * q->product.channels);
+    go_cpu_count_packing(work, machine, &q->stage->operand[1], step);
+    if (q->micro->finish_b)
+        go_count_finish_b(work, machine, q->stage, &s->gemm, s->points);
+}
+
 static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_work *work)
 {
     const way *w = context;
@@ -88,6 +105,8 @@ static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_wor
     work->count[GO_TERM_WINOGRAD_OUT] += weight * points * (double)s.gemm.panels.vectors;
     work->count[GO_TERM_BLOCK] += users * blocks;
     work->count[GO_TERM_POINTER] += users * points;
+    if (!w->q->stage->operand[1].constant)
+        count_packing(w->q, &s, work);
     count_traffic(w, grid, &s, work);
     return GO_FITS;
 }
@@ -150,6 +169,7 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     const go_cpu_machine *machine = query->machine;
     question q;
     q.query = query;
+    q.stage = stage;
     if (body->n_stages != 1 || query->request->plain ||
         !go_winograd_fits(stage, machine->features, &q.product) || stage->operand[1].patterned ||
         !go_cpu_program_fits(stage))
@@ -160,6 +180,7 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
             continue;
         q.common = (go_cpu_work){ 0 };
         go_cpu_count_stage(&q.common, stage);
+        go_count_fallback(&q.common, machine, stage, &q.product);
         go_count_epilogue(&q.common, machine, stage, q.product.column_axes, q.product.axis[1].out,
                           go_min(q.product.columns, q.micro->nr));
         offer_size(&q, body, 2);

@@ -2,9 +2,14 @@
 #include <math.h>
 
 #include "backends/cpu/runtime/body.h"
+#include "backends/cpu/runtime/packing.h"
+#include "backends/cpu/winograd/fallback.h"
 #include "backends/cpu/winograd/winograd_1d.h"
 
-enum { MOST_SCRATCH_FLOATS = 1 << 22 };
+enum {
+    MOST_SCRATCH_FLOATS = 1 << 22,
+    POINT_INSTRUCTIONS = 32, /* For a vector of transformed weights, with its division. */
+};
 
 typedef struct question {
     const go_cpu_machine *machine;
@@ -57,6 +62,20 @@ static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_wor
     return GO_FITS;
 }
 
+static void count_packing(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
+                          const go_winograd_1d_shape *s)
+{
+    const go_panels *panels = &s->gemm.panels;
+    go_cpu_work step = { .read_bytes = go_product_b_bytes(&s->product),
+                         .written_bytes = GO_1D_POINTS * (double)s->gemm.b_bytes,
+                         .n_tasks = panels->count };
+    go_count_panel_pack(&step, &s->product.b, panels, 1);
+    step.count[GO_TERM_HEAVY] +=
+        GO_1D_POINTS * POINT_INSTRUCTIONS * (double)(panels->vectors * s->depth);
+    go_cpu_count_packing(work, machine, &stage->operand[1], step);
+    go_count_fallback(work, machine, stage, &s->product);
+}
+
 static void offer(const go_cpu_query *query, const go_kernel *body)
 {
     const go_stage *stage = body->stage[0];
@@ -68,6 +87,7 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
         return;
     go_cpu_work common = { 0 };
     go_cpu_count_stage(&common, stage);
+    count_packing(&common, machine, stage, &s);
     go_count_epilogue(&common, machine, stage, s.product.column_axes,
                       go_min(s.across.out, GO_1D_MOST_TILES * s.size),
                       go_panel_start(&s.gemm.panels, 1));

@@ -10,6 +10,30 @@ VEC_INLINE vec plus_times(vec x, float factor, vec y)
     return vec_fma(vec_splat(factor), y, x);
 }
 
+/* The piece's polynomial at each point, over the slope there of the one whose roots they are. It is
+ * worked out in double, so that each is rounded once. */
+static void weights(go_rows taps, int64_t count, int64_t present, int64_t floats, go_rows points)
+{
+    typedef double wide __attribute__((vector_size(2 * sizeof(vec))));
+    static const double at[] = { 0, 1, -1, 2, -2, 0.5, -0.5 };
+    static const double slope[] = { -1, -4.5, -4.5, 90, 90, 45.0 / 32, 45.0 / 32 };
+    for (int64_t j = 0; j < floats; j += VEC_LANES) {
+        wide tap[GO_1D_POINTS];
+        for (int64_t k = 0; k < present; k++)
+            tap[k] = __builtin_convertvector(vec_load(taps.at + k * taps.stride + j), wide);
+        for (int i = 0; i < GO_COUNT(at); i++) {
+            wide value = { 0 };
+            for (int64_t k = present - 1; k >= 0; k--)
+                value = value * at[i] + tap[k];
+            vec_store(points.at + i * points.stride + j,
+                      __builtin_convertvector(value / slope[i], vec));
+        }
+        vec_store(points.at + GO_COUNT(at) * points.stride + j,
+                  present == count ? vec_load(taps.at + (count - 1) * taps.stride + j)
+                                   : vec_zero());
+    }
+}
+
 static float input(go_rows pixels, int64_t floats, const float *sizes, go_rows points)
 {
     vec energy = vec_zero();
@@ -82,4 +106,4 @@ static void output(go_rows points, const go_winograd_1d_output *to)
         output_vector(points, &own, column, own.n_columns % VEC_LANES);
 }
 
-const go_winograd_1d_transforms GO_ISA_NAME(go_winograd_1d_transforms) = { input, output };
+const go_winograd_1d_transforms GO_ISA_NAME(go_winograd_1d_transforms) = { weights, input, output };

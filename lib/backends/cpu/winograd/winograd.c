@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "backends/cpu/runtime/weights.h"
+#include "backends/cpu/runtime/packing.h"
 #include "backends/cpu/winograd/fallback.h"
 #include "backends/cpu/winograd/transform.h"
 
@@ -19,9 +19,8 @@ typedef struct winograd {
     const go_micro *micro;
     go_panel_packer *pack;
     const go_contraction *direct;
-    const go_guard *guard;
     go_tile_judge *passes;
-    const char *weights;
+    go_cpu_packed weights;
     const float *zeros;
     size_t memo_at, passed_at, table_at, inputs_at, products_at, results_at, sums_at,
         pack_a_scratch_at;
@@ -40,7 +39,7 @@ typedef struct memo {
 
 bool go_winograd_fits(const go_stage *stage, go_features features, go_product *p)
 {
-    if (stage->anchor != GO_OP_CONV || stage->domain.rank != 4 || !stage->operand[1].constant)
+    if (stage->anchor != GO_OP_CONV || stage->domain.rank != 4)
         return false;
     const go_window *window = (const go_window *)stage->attrs.at;
     for (int i = 0; i < 2; i++)
@@ -120,25 +119,22 @@ static int64_t weights_at(const winograd *w, int64_t panel, int64_t point)
     return point * w->point_bytes + go_gemm_panel_at(&w->shape.gemm, 0, panel);
 }
 
-static void pack_weights(const go_cpu_packing *packing, const go_operand *operand, const void *base,
-                         void *packed)
+static void transform_panel(const go_cpu_pack_job *job, int64_t panel)
 {
-    const winograd *w = packing->context;
+    const winograd *w = job->context;
     const go_gemm *gemm = &w->shape.gemm;
-    go_arena *arena = go_arena_new();
-    void *scratch = go_alloc_data(
-        arena, (size_t)go_max(w->product.b.k * width_of(w, 0) * (int64_t)sizeof(float),
-                              gemm->finish_b_scratch_bytes));
-    for (int64_t panel = 0; panel < gemm->panels.count; panel++) {
-        w->pack(&w->product.b, base, operand->access.offset, go_panel_start(&gemm->panels, panel),
-                columns_of(w, panel), scratch);
-        w->transforms->weights(scratch, w->product.channels * width_of(w, panel),
-                               (go_rows){ go_moved_bytes(packed, go_gemm_rows_at(gemm, 0, panel)),
-                                          w->point_bytes / (int64_t)sizeof(float) });
-    }
-    for (int64_t point = 0; w->micro->finish_b && point < w->shape.points; point++)
-        w->micro->finish_b(gemm, go_moved_bytes(packed, point * w->point_bytes), scratch);
-    go_arena_free(arena);
+    w->pack(&w->product.b, job->base, job->operand->access.offset,
+            go_panel_start(&gemm->panels, panel), columns_of(w, panel), job->scratch);
+    w->transforms->weights(job->scratch, w->product.channels * width_of(w, panel),
+                           (go_rows){ go_moved_bytes(job->packed, go_gemm_rows_at(gemm, 0, panel)),
+                                      w->point_bytes / (int64_t)sizeof(float) });
+}
+
+static void finish_point(const go_cpu_pack_job *job, int64_t point)
+{
+    const winograd *w = job->context;
+    w->micro->finish_b(&w->shape.gemm, go_moved_bytes(job->packed, point * w->point_bytes),
+                       job->scratch);
 }
 
 static void choose_fetches(const go_cpu_setup *setup, winograd *w)
@@ -185,17 +181,22 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     w->epilogue = go_epilogue_new(setup, stage, w->product.column_axes);
     w->zeros = GO_NEW(setup->arena, float, w->product.channels);
     go_cpu_use_plain(setup, &stage->operand[0]);
-    const go_cpu_packing packing = { .pack = pack_weights,
-                                     .param = { w->cut.size, setup->lanes, s->gemm.panels.count,
-                                                number },
-                                     .size_bytes = (size_t)(s->points * w->point_bytes),
-                                     .context = w };
-    w->weights = go_cpu_load_packed(setup->loader, &stage->operand[1], &packing);
+    const go_cpu_packing packing = {
+        .pack = transform_panel,
+        .finish = finish_point,
+        .n_packs = s->gemm.panels.count,
+        .n_finishes = w->micro->finish_b ? s->points : 0,
+        .param = { w->cut.size, setup->lanes, s->gemm.panels.count, number },
+        .size_bytes = (size_t)(s->points * w->point_bytes),
+        .scratch_bytes = (size_t)go_max(w->product.b.k * width_of(w, 0) * (int64_t)sizeof(float),
+                                        s->gemm.finish_b_scratch_bytes),
+        .context = w,
+    };
+    w->weights = go_cpu_pack(setup, &stage->operand[1], &packing);
     choose_fetches(setup, w);
 
     size_t used = 0;
     w->direct = go_fallback_new(setup, stage, &w->product, 1, &used);
-    w->guard = go_contraction_guard(w->direct);
     w->passes = GO_ISA_PICK(setup->isa, go_guard_passes);
     w->memo_at = go_scratch_take(&used, 1, sizeof(memo));
     w->passed_at = go_scratch_take(&used, s->block_tiles, sizeof(bool));
@@ -261,7 +262,8 @@ static int64_t transform_inputs(const winograd *w, int64_t tile, int64_t n_tiles
 {
     bool *passed = go_scratch_at(worker, w->passed_at);
     memset(passed, 0, (size_t)n_tiles * sizeof *passed);
-    if (!w->guard->trusted)
+    const go_guard *guard = go_contraction_guard(w->direct, worker);
+    if (!guard->trusted)
         return 0;
     const go_product *p = &w->product;
     const go_conv_axis *down = &p->axis[0], *across = &p->axis[1];
@@ -281,10 +283,10 @@ static int64_t transform_inputs(const winograd *w, int64_t tile, int64_t n_tiles
             go_moved(in, at.image * p->image_step + (at.y - down->pad) * down->step +
                              (at.x - across->pad) * across->step),
             p->channels, axis_of(w, down, at.y), axis_of(w, across, at.x),
-            w->transforms->input(pixel, p->channels, w->guard->size,
+            w->transforms->input(pixel, p->channels, guard->size,
                                  (go_rows){ (float *)table[i], w->shape.input_stride })
         };
-        passed[i] = w->passes(w->guard, &judged);
+        passed[i] = w->passes(guard, &judged);
         n_passed += passed[i];
     }
     return n_passed;
@@ -317,11 +319,11 @@ static void aim(const winograd *w, int64_t block, const go_epilogue_places *plac
     }
 }
 
-static go_span weights_span(const winograd *w, int64_t panel, int64_t point)
+static go_span weights_span(const winograd *w, const char *weights, int64_t panel, int64_t point)
 {
     /* A point's preface comes before its first panel. */
     const int64_t first = panel ? weights_at(w, panel, point) : point * w->point_bytes;
-    return go_span_of_bytes(w->weights, first, weights_at(w, panel + 1, point) - first);
+    return go_span_of_bytes(weights, first, weights_at(w, panel + 1, point) - first);
 }
 
 /* One point of a block, for panels `first` up to `end`. */
@@ -332,24 +334,26 @@ static void multiply(const winograd *w, go_micro_call *call, int64_t point, int6
     memo *m = go_scratch_at(worker, w->memo_at);
     float *products = go_scratch_at(worker, w->products_at),
           *inputs = go_scratch_at(worker, w->inputs_at);
+    const char *weights = go_cpu_packed_at(worker, w->weights);
     const bool last = point + 1 == s->points, packs = w->micro->pack_a && !m->inputs_packed;
     call->shift = point * s->input_stride;
     call->packed_a = inputs + point * s->input_stride;
     if (packs)
-        w->micro->pack_a(call, w->weights + point * w->point_bytes,
+        w->micro->pack_a(call, weights + point * w->point_bytes,
                          go_scratch_at(worker, w->pack_a_scratch_at));
     if (!w->inputs_stay)
         m->ahead.span[GO_AHEAD_A] =
             go_span_of(inputs, last ? 0 : (point + 1 + packs) * s->input_stride, s->input_stride);
     for (int64_t panel = first; panel < end; panel++) {
         if (!m->weights_near)
-            m->ahead.span[GO_AHEAD_B] = panel + 1 < end ? weights_span(w, panel + 1, point)
-                                        : !last         ? weights_span(w, first, point + 1)
-                                                : weights_span(w, end % s->gemm.panels.count, 0);
+            m->ahead.span[GO_AHEAD_B] =
+                panel + 1 < end ? weights_span(w, weights, panel + 1, point)
+                : !last         ? weights_span(w, weights, first, point + 1)
+                                : weights_span(w, weights, end % s->gemm.panels.count, 0);
         const int64_t width = width_of(w, panel);
         call->column = go_panel_start(&s->gemm.panels, panel);
         call->n_columns = width;
-        call->b = w->weights + weights_at(w, panel, point);
+        call->b = weights + weights_at(w, panel, point);
         call->c = (go_rows){ products + (panel - first) * s->product_floats + point * width,
                              s->points * width };
         w->micro->run(call, &m->ahead);

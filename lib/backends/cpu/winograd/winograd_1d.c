@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "backends/cpu/runtime/weights.h"
+#include "backends/cpu/runtime/packing.h"
 #include "backends/cpu/winograd/fallback.h"
 
 enum {
@@ -21,9 +21,8 @@ typedef struct winograd {
     go_epilogue epilogue;
     const go_winograd_1d_transforms *transforms;
     const go_contraction *direct;
-    const go_guard *guard;
     go_tile_judge *passes;
-    const float *weights;
+    go_cpu_packed weights;
     /* The last lines of input, as many as the kernel is tall, are kept in a ring. So is each one's
      * energy in each tile. */
     int64_t line_floats;
@@ -34,7 +33,7 @@ typedef struct winograd {
 bool go_winograd_1d_shape_of(const go_stage *stage, go_features features, go_winograd_1d_shape *s)
 {
     const int rank = stage->domain.rank;
-    if (stage->anchor != GO_OP_CONV || rank > 4 || !stage->operand[1].constant ||
+    if (stage->anchor != GO_OP_CONV || rank > 4 ||
         ((const go_window *)stage->attrs.at)->kernel[rank - 3] < 3 ||
         !go_product_of(stage, features, &s->product) || s->product.micro_number != 0 ||
         s->product.groups != 1)
@@ -99,52 +98,30 @@ static int64_t weights_at(const go_winograd_1d_shape *s, int64_t panel, int64_t 
            s->depth;
 }
 
-/* The piece's polynomial at each point, over the slope there of the one whose roots they are. */
-static void transform_taps(const double *tap, int64_t count, go_rows points)
+static void transform_panel(const go_cpu_pack_job *job, int64_t panel)
 {
-    static const double at[] = { 0, 1, -1, 2, -2, 0.5, -0.5 };
-    static const double slope[] = { -1, -4.5, -4.5, 90, 90, 45.0 / 32, 45.0 / 32 };
-    for (int i = 0; i < GO_COUNT(at); i++) {
-        double value = 0;
-        for (int64_t k = count - 1; k >= 0; k--)
-            value = value * at[i] + tap[k];
-        points.at[i * points.stride] = (float)(value / slope[i]);
-    }
-    points.at[GO_COUNT(at) * points.stride] = (float)tap[count - 1];
-}
+    const winograd *w = job->context;
+    const go_winograd_1d_shape *s = &w->shape;
+    const int64_t width = width_of(s, panel), first = go_panel_start(&s->gemm.panels, panel);
+    s->gemm.micro->pack_b(&s->product.b, job->base, job->operand->access.offset, first,
+                          go_min(width, s->product.columns - first), job->scratch);
 
-/* `filter` is one column's weights. Its steps of the sum go `width` apart. */
-static void pack_filter(const go_winograd_1d_shape *s, const float *filter, int64_t width,
-                        float *to)
-{
     const int64_t stride = s->across.stride, channels = s->product.channels;
+    const int64_t spread = go_product_channel_spread(&s->product);
+    const int64_t tap_floats = (spread == 1 ? channels : 1) * width;
+    go_rows points = { (float *)job->packed + weights_at(s, panel, 0), s->depth * width };
     for (int64_t y = 0; y < s->down.kernel; y++)
-        for (int64_t piece = 0; piece < s->chunks * stride; piece++)
-            for (int64_t channel = 0; channel < channels; channel++, to += width) {
-                const float *row = filter + (channel * s->down.kernel + y) * s->across.kernel;
-                double tap[MOST_TAPS] = { 0 };
-                int64_t x = piece / stride * s->taps * stride + piece % stride;
-                for (int64_t k = 0; k < s->taps && x < s->across.kernel; k++, x += stride)
-                    tap[k] = row[x];
-                transform_taps(tap, s->taps, (go_rows){ to, s->depth * width });
+        for (int64_t piece = 0; piece < s->chunks * stride; piece++) {
+            const int64_t x = piece / stride * s->taps * stride + piece % stride;
+            const int64_t present =
+                go_min(go_ceil_div(go_max(s->across.kernel - x, 0), stride), s->taps);
+            const float *top = go_moved(job->scratch, (y * s->across.kernel + x) * tap_floats);
+            for (int64_t channel = 0; channel < channels; channel++, points.at += width) {
+                const go_rows taps = { go_moved(top, channel * spread * width),
+                                       stride * tap_floats };
+                w->transforms->weights(taps, s->taps, present, width, points);
             }
-}
-
-static void pack_weights(const go_cpu_packing *packing, const go_operand *operand, const void *base,
-                         void *packed)
-{
-    const go_winograd_1d_shape *s = packing->context;
-    go_arena *arena = go_arena_new();
-    float *plain = go_alloc_data(arena, go_type_bytes(&operand->type));
-    go_access_read(&operand->access, sizeof *plain, base, plain);
-    memset(packed, 0, packing->size_bytes);
-    for (int64_t panel = 0; panel < s->gemm.panels.count; panel++) {
-        const int64_t first = go_panel_start(&s->gemm.panels, panel), width = width_of(s, panel);
-        for (int64_t i = 0; i < go_min(width, s->product.columns - first); i++)
-            pack_filter(s, plain + (first + i) * s->product.b.k, width,
-                        (float *)packed + weights_at(s, panel, 0) + i);
-    }
-    go_arena_free(arena);
+        }
 }
 
 const void *go_winograd_1d_prepare(go_cpu_setup *setup, const go_kernel *kernel)
@@ -161,19 +138,20 @@ const void *go_winograd_1d_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     w->epilogue = go_epilogue_new(setup, w->stage, s->product.column_axes);
     go_cpu_use_plain(setup, &w->stage->operand[0]);
     const go_cpu_packing packing = {
-        .pack = pack_weights,
+        .pack = transform_panel,
+        .n_packs = s->gemm.panels.count,
         .param = { s->across.stride, setup->lanes, s->gemm.panels.count },
         .size_bytes = (size_t)weights_at(s, s->gemm.panels.count, 0) * sizeof(float),
-        .context = s,
+        .scratch_bytes = (size_t)(s->product.b.k * width_of(s, 0)) * sizeof(float),
+        .context = w,
     };
-    w->weights = go_cpu_load_packed(setup->loader, &w->stage->operand[1], &packing);
+    w->weights = go_cpu_pack(setup, &w->stage->operand[1], &packing);
     w->weights_stay = 2 * (double)packing.size_bytes < setup->machine->cache_bytes[GO_L2];
 
     const int64_t products = w->cut.round_rows * GO_1D_POINTS * width_of(s, 0);
     size_t used = 0;
     w->direct = go_fallback_new(setup, w->stage, &s->product,
                                 go_max(s->across.kernel, s->across.stride), &used);
-    w->guard = go_contraction_guard(w->direct);
     w->passes = GO_ISA_PICK(setup->isa, go_guard_passes);
     w->line_floats = w->cut.pixels * s->product.channels + GO_MAX_LANES;
     w->pixels_at = go_scratch_take(&used, s->down.kernel * w->line_floats, sizeof(float));
@@ -196,6 +174,8 @@ typedef struct task {
     int64_t image, y, n_lines, tile, n_tiles;
     go_epilogue_places places;
     bool *passed; /* By the guard: each tile of each line. */
+    const go_guard *guard;
+    const float *weights;
 } task;
 
 /* A tile's first output. */
@@ -261,7 +241,7 @@ static int64_t judge_line(const task *t, int64_t y, int64_t x)
         tile.energy = 0;
         for (int64_t k = 0; k < s->down.kernel; k++)
             tile.energy += energies[k * t->n_tiles + i];
-        const bool passed = w->passes(w->guard, &tile);
+        const bool passed = w->passes(t->guard, &tile);
         t->passed[y * t->n_tiles + i] = passed;
         n_passed += passed;
     }
@@ -290,7 +270,7 @@ static int64_t transform_inputs(const task *t)
             for (int64_t i = 0; i < t->n_tiles; i++) {
                 const int64_t first = x_of(s, t->tile + i) - x + chunk * s->taps * dilation;
                 const float more = w->transforms->input(
-                    (go_rows){ pixels + first * floats, dilation * floats }, floats, w->guard->size,
+                    (go_rows){ pixels + first * floats, dilation * floats }, floats, t->guard->size,
                     (go_rows){ to + i * w->cut.tile_stride, w->cut.point_stride });
                 energy[i] = chunk ? energy[i] + more : more;
             }
@@ -415,7 +395,7 @@ static void run_round(const task *t, int64_t first, int64_t count)
         const int64_t width = call.n_columns = width_of(s, panel);
         for (int64_t point = 0; point < GO_1D_POINTS; point++) {
             call.shift = point * w->cut.point_stride;
-            call.b = w->weights + weights_at(s, panel, point);
+            call.b = t->weights + weights_at(s, panel, point);
             call.c = (go_rows){ products + point * width, GO_1D_POINTS * width };
             if (!w->weights_stay)
                 ahead.span[GO_AHEAD_B] = go_span_of(call.b, s->depth * width, s->depth * width);
@@ -443,10 +423,12 @@ static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu
                      .tile = cell->range[GO_COLUMNS].first,
                      .n_tiles = go_cpu_cell_size(cell, GO_COLUMNS),
                      .places = go_epilogue_places_of(&w->epilogue, worker),
-                     .passed = go_scratch_at(worker, w->passed_at) };
+                     .passed = go_scratch_at(worker, w->passed_at),
+                     .guard = go_contraction_guard(w->direct, worker),
+                     .weights = go_cpu_packed_at(worker, w->weights) };
     const int64_t rows = t.n_lines * t.n_tiles;
     memset(t.passed, 0, (size_t)rows * sizeof *t.passed);
-    const int64_t n_passed = w->guard->trusted ? transform_inputs(&t) : 0;
+    const int64_t n_passed = t.guard->trusted ? transform_inputs(&t) : 0;
     if (n_passed < rows)
         fall_back(&t);
     for (int64_t first = 0; n_passed && first < rows; first += w->cut.round_rows)

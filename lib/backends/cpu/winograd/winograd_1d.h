@@ -54,6 +54,9 @@ typedef struct go_winograd_1d_output {
 } go_winograd_1d_output;
 
 typedef struct go_winograd_1d_transforms {
+    /* From a piece of `count` taps, of which the first `present` are rows of `floats` and the rest
+     * are zeros, to a row for each point. The floats are whole vectors. */
+    void (*weights)(go_rows taps, int64_t count, int64_t present, int64_t floats, go_rows points);
     /* From 8 rows of `floats` to as many. It reads and writes on to the end of a vector. Returns
      * their energy, as the guard takes it, where the floats of a row have these sizes. */
     float (*input)(go_rows pixels, int64_t floats, const float *sizes, go_rows points);

@@ -85,15 +85,32 @@ void GO_ISA_NAME(go_lanewise_run)(const go_micro_call *call, go_ahead *ahead)
     go_fetcher_stop(&fetcher);
 }
 
-/* `group` is the first of its columns in a tap's first row. */
-static void rearrange(float *group, int64_t depth)
+/* One tap's rows. First lane j of row k goes to row k ^ j, and then the lanes of row k move by k,
+ * each a bit at a time. */
+static void rearrange(float *rows, int64_t depth)
 {
-    float plain[VEC_LANES][VEC_LANES];
-    for (int64_t in = 0; in < depth; in++)
-        memcpy(plain[in], group + in * VEC_LANES, (size_t)depth * sizeof(float));
+    ivec lane;
+    VEC_EACH (j, VEC_LANES)
+        lane[j] = (uint32_t)j;
+    vec row[VEC_LANES];
     for (int64_t k = 0; k < depth; k++)
-        for (int64_t in = 0; in < depth; in++)
-            group[k * VEC_LANES + in] = plain[in][in ^ k];
+        row[k] = vec_load(rows + k * VEC_LANES);
+    for (uint32_t bit = 1; bit < depth; bit *= 2) {
+        const ivec moves = (ivec)((lane & bit) != 0);
+        for (int64_t k = bit; k < depth; k = (k + 1) | bit) {
+            const ivec change = ((ivec)row[k] ^ (ivec)row[k - bit]) & moves;
+            row[k] = (vec)((ivec)row[k] ^ change);
+            row[k - bit] = (vec)((ivec)row[k - bit] ^ change);
+        }
+    }
+    for (int64_t k = 0; k < depth; k++) {
+        vec moved = row[k];
+        VEC_UNROLL
+        for (int bit = 1; bit < VEC_LANES; bit *= 2)
+            if (k & bit)
+                moved = vec_swap(moved, bit);
+        vec_store(rows + k * VEC_LANES, moved);
+    }
 }
 
 void GO_ISA_NAME(go_lanewise_pack)(const go_panel_source *source, const void *base, int64_t offset,
@@ -103,8 +120,7 @@ void GO_ISA_NAME(go_lanewise_pack)(const go_panel_source *source, const void *ba
         float *rows = (float *)panel + j * source->k;
         GO_ISA_NAME(go_panel_pack)(source, base, offset, column + j, VEC_LANES, rows);
         for (int64_t k = 0; k < source->k; k += source->run)
-            for (int64_t first = 0; first < VEC_LANES; first += source->run)
-                rearrange(rows + k * VEC_LANES + first, source->run);
+            rearrange(rows + k * VEC_LANES, source->run);
     }
 }
 

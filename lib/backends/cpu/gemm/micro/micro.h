@@ -81,7 +81,7 @@ struct go_micro {
     int mr, nr;       /* A tile's rows and columns, at most. */
     int narrow_mr;    /* The rows of a narrower tile; 0 if such tiles are never worth choosing. */
     int kr, kr_bytes; /* So many steps of the sum go together, and take this in a column of B. */
-    int header_bytes; /* For each column. It needs `whole_sum`. */
+    int header_bytes; /* For each column. It needs `whole_sum` and finish_b(). */
     /* One call does all of the sum, in passes of its own. Otherwise the driver makes a call for
      * each pass, and adds up their results as floats. */
     bool whole_sum;
@@ -91,7 +91,7 @@ struct go_micro {
     /* These plan for any machine, so they are plain C. Only kc() and count() are required. */
     bool (*fits)(const go_micro *micro, const go_gemm_shape *shape);
     int (*kc)(const go_cpu_machine *machine, int64_t k, int64_t panel_columns);
-    void (*lay_out)(go_gemm *gemm);
+    void (*lay_out)(go_gemm *gemm); /* What it adds to B is for finish_b() to fill. */
     int64_t (*packed_a_bytes)(const go_gemm *gemm, int64_t n_rows);
     /* Adds the terms of `blocks` blocks of `rows`, each packed by `users` threads. */
     void (*count)(go_cpu_work *work, const go_cpu_machine *machine, const go_gemm *gemm,

@@ -115,3 +115,18 @@ void GO_ISA_NAME(go_panel_pack)(const go_panel_source *source, const void *base,
             pack_one_by_one(&p);
     }
 }
+
+#ifdef GO_FOR_C
+void go_count_panel_pack(go_cpu_work *work, const go_panel_source *source, const go_panels *panels,
+                         double times)
+{
+    const double vectors = times * (double)panels->vectors * (double)source->k;
+    if (go_nest_run(&source->columns) >= go_min(panels->columns, panels->lanes) &&
+        panels->columns > 1)
+        work->count[GO_TERM_PACK] += vectors / 2;
+    else if (2 * go_nest_run(&source->from) >= panels->lanes)
+        work->count[GO_TERM_PACK] += vectors;
+    else
+        work->count[GO_TERM_SCALAR] += vectors * (double)panels->lanes;
+}
+#endif

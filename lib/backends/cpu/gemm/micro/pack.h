@@ -2,6 +2,7 @@
 #ifndef GO_CPU_GEMM_MICRO_PACK_H
 #define GO_CPU_GEMM_MICRO_PACK_H
 
+#include "backends/cpu/cost/price.h"
 #include "backends/cpu/gemm/micro/nest.h"
 #include "backends/cpu/runtime/grid.h"
 #include "backends/cpu/simd/isa.h"
@@ -47,5 +48,9 @@ typedef void go_panel_packer(const go_panel_source *source, const void *base, in
 
 /* For floats, as they are. */
 GO_ISA_DECLARE(go_panel_packer, go_panel_pack);
+
+/* Adds the terms of packing all these panels, `times` over. */
+void go_count_panel_pack(go_cpu_work *work, const go_panel_source *source, const go_panels *panels,
+                         double times);
 
 #endif

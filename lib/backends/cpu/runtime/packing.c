@@ -1,0 +1,68 @@
+#include "backends/cpu/runtime/packing.h"
+
+#include <math.h>
+
+#include "backends/cpu/runtime/weights.h"
+
+enum { BYTES_WORTH_SHARING = 64 << 10 };
+
+go_cpu_packed go_cpu_pack(go_cpu_setup *setup, const go_operand *operand,
+                          const go_cpu_packing *packing)
+{
+    if (operand->constant)
+        return (go_cpu_packed){ go_cpu_load_packed(setup->loader, operand, packing) };
+    go_cpu_pack_step *step = GO_NEW(setup->arena, go_cpu_pack_step, 1), *last = setup->pack_steps;
+    *step = (go_cpu_pack_step){ operand, *packing, .next = last };
+    if (last)
+        step->offset_bytes = (size_t)go_round_up(
+            (int64_t)(last->offset_bytes + last->packing.size_bytes), GO_CACHE_LINE_BYTES);
+    const size_t used = step->offset_bytes + packing->size_bytes;
+    setup->pack_steps = step;
+    setup->packed_bytes = (size_t)go_max((int64_t)setup->packed_bytes, (int64_t)used);
+    setup->thread_bytes =
+        (size_t)go_max((int64_t)setup->thread_bytes, (int64_t)packing->scratch_bytes);
+    return (go_cpu_packed){ .offset_bytes = step->offset_bytes };
+}
+
+void go_cpu_count_packing(go_cpu_work *work, const go_cpu_machine *machine,
+                          const go_operand *operand, go_cpu_work step)
+{
+    if (operand->constant)
+        return;
+    if (fmax(step.read_bytes, step.written_bytes) < BYTES_WORTH_SHARING)
+        step.n_tasks = 1;
+    work->packing_ns += go_cpu_price(machine, &step, 0).cost_ns - machine->launch_ns;
+    work->packed_bytes += step.written_bytes;
+}
+
+typedef struct phase {
+    const go_cpu_pack_step *step;
+    go_cpu_packer *run;
+} phase;
+
+static void run_task(const void *argument, int64_t index, const go_cpu_worker *worker)
+{
+    const phase *p = argument;
+    const go_cpu_pack_step *step = p->step;
+    const go_cpu_pack_job job = { step->packing.context, step->operand,
+                                  worker->base[step->operand->buffer],
+                                  (char *)worker->packed + step->offset_bytes, worker->scratch };
+    p->run(&job, index);
+}
+
+static void run_phase(phase p, int64_t n_tasks, const go_cpu_worker *caller)
+{
+    if (n_tasks && p.step->packing.size_bytes >= BYTES_WORTH_SHARING)
+        go_cpu_parallel(caller, n_tasks, run_task, &p);
+    else
+        for (int64_t i = 0; i < n_tasks; i++)
+            run_task(&p, i, caller);
+}
+
+void go_cpu_run_pack_steps(const go_cpu_pack_step *first, const go_cpu_worker *caller)
+{
+    for (const go_cpu_pack_step *step = first; step; step = step->next) {
+        run_phase((phase){ step, step->packing.pack }, step->packing.n_packs, caller);
+        run_phase((phase){ step, step->packing.finish }, step->packing.n_finishes, caller);
+    }
+}

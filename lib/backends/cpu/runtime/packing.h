@@ -1,0 +1,64 @@
+/* Packing: the step that puts an operand into the form that a kernel reads. A constant is packed
+ * once, when its plan is made ready. Anything else is packed before each launch, at a price. */
+#ifndef GO_CPU_RUNTIME_PACKING_H
+#define GO_CPU_RUNTIME_PACKING_H
+
+#include "backends/cpu/runtime/family.h"
+
+#define GO_CPU_PACKING_PARAMS 12
+
+typedef struct go_cpu_pack_job {
+    const void *context;
+    const go_operand *operand;
+    /* What the operand's access counts from. It may be unaligned, so it is read with memcpy() or
+     * unaligned vector loads. */
+    const void *base;
+    void *packed;
+    void *scratch; /* For this thread alone. Both are aligned to a cache line. */
+} go_cpu_pack_job;
+
+/* It runs on any thread, cannot fail, and does not allocate. */
+typedef void go_cpu_packer(const go_cpu_pack_job *job, int64_t index);
+
+/* A way to pack. `pack` and `param` together say which. */
+typedef struct go_cpu_packing {
+    /* All `n_packs` tasks of the first end before any of the second's, which may be none, begins.
+     */
+    go_cpu_packer *pack, *finish;
+    int64_t n_packs, n_finishes;
+    int64_t param[GO_CPU_PACKING_PARAMS];
+    size_t size_bytes, scratch_bytes;
+    const void *context; /* It says nothing that `param` and the access do not. */
+} go_cpu_packing;
+
+/* Where a launch finds a packed operand. */
+typedef struct go_cpu_packed {
+    const void *constant;
+    size_t offset_bytes; /* Otherwise, in the worker's `packed`. */
+} go_cpu_packed;
+
+/* Orders the step for the kernel that is being prepared. */
+go_cpu_packed go_cpu_pack(go_cpu_setup *setup, const go_operand *operand,
+                          const go_cpu_packing *packing);
+
+static inline const void *go_cpu_packed_at(const go_cpu_worker *worker, go_cpu_packed packed)
+{
+    return packed.constant ? packed.constant : (char *)worker->packed + packed.offset_bytes;
+}
+
+/* Adds to a kernel's work what it pays for a `step` that packs `operand`: nothing, for a constant.
+ * The step has its terms, its tasks, and the bytes that it reads and writes. */
+void go_cpu_count_packing(go_cpu_work *work, const go_cpu_machine *machine,
+                          const go_operand *operand, go_cpu_work step);
+
+/* For the executor: a step that comes before each launch of a kernel. */
+typedef struct go_cpu_pack_step {
+    const go_operand *operand;
+    go_cpu_packing packing;
+    size_t offset_bytes;
+    struct go_cpu_pack_step *next;
+} go_cpu_pack_step;
+
+void go_cpu_run_pack_steps(const go_cpu_pack_step *first, const go_cpu_worker *caller);
+
+#endif
