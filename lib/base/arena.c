@@ -70,12 +70,12 @@ static void move_to(go_arena *arena, go_arena **list)
 
 go_arena *go_arena_new(void)
 {
-    const go_host *host = go_current_host();
+    go_frame *frame = go_current_frame();
+    const go_host *host = frame && frame->memory ? frame->memory : go_current_host();
     go_arena *arena = host_allocate(host, sizeof *arena);
     if (!arena)
         out_of_memory(sizeof *arena);
     *arena = (go_arena){ .host = *host, .block_bytes = FIRST_BLOCK_BYTES };
-    go_frame *frame = go_current_frame();
     move_to(arena, frame ? &frame->arenas : NULL);
     return arena;
 }

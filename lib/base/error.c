@@ -29,6 +29,7 @@ jmp_buf *go_enter(go_frame *frame, const go_host *host)
 {
     frame->outer = innermost;
     frame->host = host ? host : go_current_host();
+    frame->memory = host || !innermost ? NULL : innermost->memory;
     frame->arenas = NULL;
     frame->status = GRAPHOPT_OK;
     frame->entry = host || !innermost ? frame : innermost->entry;

@@ -36,6 +36,7 @@ typedef struct go_frame {
     jmp_buf jump;
     struct go_frame *outer;
     const go_host *host;
+    const go_host *memory;   /* If set, new arenas use its allocator in place of the host's. */
     struct go_arena *arenas; /* Freed when the frame is left, whatever the status. */
     volatile graphopt_status status;
     /* The innermost frame that was given a host, which may be this one. Only it uses the rest. */

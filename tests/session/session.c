@@ -81,6 +81,35 @@ GO_TEST(a_repeated_run_allocates_nothing)
     with_counts(run_again);
 }
 
+/* Doubles, a sort and a running sum have no kernels of their own. */
+static void run_general_kernels(go_arena *arena, const counts *made)
+{
+    const go_onnx_model *model = go_test_model(
+        arena, "(float[n,8] x) => (y, z) { W = double[8,500] K = int64[1] {3} A = int64 {0} "
+               "d = Cast<to=11>(x) t = MatMul(d, W) s = CumSum(t, A) y, z = TopK(s, K) }");
+    go_session *session = session_of(arena, model, 0);
+    const go_tensor *x[] = { rows(arena, 2), rows(arena, 300) }, *want[2];
+    for (int k = 0; k < 2; k++)
+        want[k] = go_reference_run(arena, model, x[k], 1, NULL);
+    for (int run = 0; run < 6; run++) {
+        const int before = made->allocations;
+        const go_tensor *got = go_session_run(session, x[run % 2], 1, NULL);
+        if (run >= 2)
+            ck_assert_int_eq(made->allocations, before);
+        go_test_assert_close(got, want[run % 2]);
+    }
+    const go_plan *plan = go_session_prepare(session, x[0], 1).plan;
+    int n_general = 0;
+    for (int step = 0; step < plan->steps.count; step++)
+        n_general += plan->steps.at[step].kernel.algorithm->general;
+    ck_assert_int_ge(n_general, 3);
+}
+
+GO_TEST(general_kernels_allocate_nothing_in_a_repeated_run)
+{
+    with_counts(run_general_kernels);
+}
+
 /* The same plan meets weights that the guard trusts, whole ones, and the first again. */
 GO_TEST(weights_that_are_inputs_are_packed_and_judged_in_each_run)
 {

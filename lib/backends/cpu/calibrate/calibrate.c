@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backends/cpu/calibrate/rig.h"
+#include "backends/cpu/runtime/memory.h"
 #include "base/clock.h"
 
 typedef struct effort {

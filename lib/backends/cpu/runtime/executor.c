@@ -1,14 +1,12 @@
 #include "backends/cpu/runtime/executor.h"
 
 #include <string.h>
-#include <sys/mman.h>
 
+#include "backends/cpu/runtime/memory.h"
 #include "backends/cpu/runtime/threads.h"
 #include "backends/cpu/runtime/weights.h"
 #include "backends/cpu/simd/float_mode.h"
 #include "base/clock.h"
-
-enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
 
 typedef struct launch {
     const go_cpu_family *family;
@@ -31,9 +29,8 @@ struct go_executable {
 struct go_runner {
     go_cpu_pool *pool;
     int threads;
-    go_arena *block; /* Holds `memory`, and is replaced when that grows. */
-    char *memory;
-    size_t size_bytes;
+    go_cpu_region region;
+    go_cpu_workspace workspace;
 };
 
 void go_cpu_use_plain(go_cpu_setup *setup, const go_operand *operand)
@@ -76,8 +73,8 @@ static launch prepare(go_cpu_setup *setup, const go_kernel *kernel)
 /* Where `count` parts of `size_bytes` end, if they start at `at` and fill whole pages. */
 static size_t after(size_t at, size_t size_bytes, int count)
 {
-    const int64_t pages = go_ceil_div(go_checked_mul((int64_t)size_bytes, count), PAGE_BYTES);
-    return (size_t)go_checked_add((int64_t)at, go_checked_mul(pages, PAGE_BYTES));
+    const int64_t pages = go_ceil_div(go_checked_mul((int64_t)size_bytes, count), GO_PAGE_BYTES);
+    return (size_t)go_checked_add((int64_t)at, go_checked_mul(pages, GO_PAGE_BYTES));
 }
 
 go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go_plan *plan,
@@ -115,20 +112,12 @@ go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go
     return made;
 }
 
-static void release_block(void *object)
-{
-    go_runner *runner = object;
-    if (runner->block)
-        go_arena_free(runner->block);
-    runner->block = NULL;
-    runner->size_bytes = 0;
-}
-
 go_runner *go_cpu_new_runner(go_arena *arena, const go_target *target, const go_lent_threads *lent)
 {
     go_runner *runner = GO_NEW(arena, go_runner, 1);
     runner->threads = target->threads;
-    go_arena_defer(arena, release_block, runner);
+    go_cpu_region_start(arena, &runner->region);
+    go_cpu_region_start(arena, &runner->workspace.region);
     runner->pool = go_cpu_pool_new(arena, target->threads, lent);
     return runner;
 }
@@ -138,33 +127,10 @@ const go_cpu_worker *go_cpu_caller(go_runner *runner)
     return go_cpu_pool_worker(runner->pool, 0);
 }
 
-void *go_cpu_huge_memory(go_arena *arena, size_t size_bytes)
-{
-    const size_t unit = size_bytes >= HUGE_PAGE_BYTES / 2 ? HUGE_PAGE_BYTES : PAGE_BYTES;
-    size_bytes += -size_bytes % unit;
-    char *memory = go_alloc_data(arena, size_bytes + unit);
-    memory += -(uintptr_t)memory % unit;
-#ifdef MADV_HUGEPAGE
-    if (unit == HUGE_PAGE_BYTES)
-        madvise(memory, size_bytes, MADV_HUGEPAGE); /* Only advice: small pages work too. */
-#endif
-    return memory;
-}
-
-static void grow(go_runner *runner, size_t size_bytes)
-{
-    release_block(runner);
-    go_arena *block = go_arena_new();
-    runner->memory = go_cpu_huge_memory(block, size_bytes);
-    go_arena_give(block, NULL);
-    runner->block = block;
-    runner->size_bytes = size_bytes;
-}
-
 static void bind_memory(go_runner *runner, const go_executable *executable,
                         const void *const *inputs, void *const *outputs)
 {
-    char *memory = runner->memory;
+    char *memory = runner->region.memory;
     void **base = (void **)(memory + executable->bases_at);
     for (int i = 0; i < executable->plan->buffers.count; i++) {
         const go_buffer *buffer = &executable->plan->buffers.at[i];
@@ -204,23 +170,25 @@ static void run_launches(const go_cpu_worker *caller, const launch *launches, in
 void go_cpu_run_steps(go_runner *runner, const go_executable *executable, const void *const *inputs,
                       void *const *outputs, int first, int end, double *step_ns)
 {
-    if (executable->size_bytes > runner->size_bytes)
-        grow(runner, executable->size_bytes);
+    go_cpu_region_reserve(&runner->region, executable->size_bytes);
     bind_memory(runner, executable, inputs, outputs);
     const go_float_mode callers_mode = go_float_mode_get();
     go_frame frame;
-    GO_TRY (&frame, NULL)
+    GO_TRY (&frame, NULL) {
+        frame.memory = go_cpu_workspace_open(&runner->workspace);
         run_launches(go_cpu_caller(runner), executable->launches, first, end, step_ns);
+    }
     go_float_mode_set(callers_mode);
     const graphopt_status status = go_leave(&frame);
     if (status != GRAPHOPT_OK)
         go_fail(status, "%s", go_last_error());
+    go_cpu_workspace_settle(&runner->workspace);
 }
 
 void go_cpu_read_arena(go_runner *runner, size_t offset_bytes, size_t size_bytes, void *to)
 {
     if (size_bytes)
-        memcpy(to, runner->memory + offset_bytes, size_bytes);
+        memcpy(to, runner->region.memory + offset_bytes, size_bytes);
 }
 
 go_mappings go_cpu_files_of(const go_executable *executable)

@@ -7,7 +7,7 @@
 /* A target's `user`. */
 typedef struct go_cpu_state {
     go_cpu_machine machine; /* What is priced. */
-    go_features features;           /* What is run. */
+    go_features features;   /* What is run. */
     struct go_cpu_packed_file *packed_file;
 } go_cpu_state;
 
@@ -15,9 +15,6 @@ static inline go_cpu_state *go_cpu_state_of(const go_target *target)
 {
     return target->user;
 }
-
-/* Memory that starts on a page; where it is large, in huge pages if the system allows. */
-void *go_cpu_huge_memory(go_arena *arena, size_t size_bytes);
 
 const go_cpu_worker *go_cpu_caller(go_runner *runner);
 

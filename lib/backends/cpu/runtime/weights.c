@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "backends/cpu/runtime/executor.h"
+#include "backends/cpu/runtime/memory.h"
 #include "backends/cpu/runtime/packed_file.h"
 #include "base/file.h"
 #include "base/number.h"
@@ -13,7 +13,6 @@
 #include "graph/evaluate.h"
 
 enum {
-    HUGE_PAGE_BYTES = 2 << 20,
     LARGEST_CHUNK_BYTES = 64 << 20,
     BYTES_WORTH_A_THREAD = 4 << 20,
     MOST_THREADS = 8, /* Each holds one weight in its plain form for a while. */
@@ -94,18 +93,8 @@ go_cpu_loader *go_cpu_loader_open(go_arena *temporary, go_weights *weights, cons
 
 static void add_chunk(go_weights *weights, size_t size_bytes)
 {
-    const bool huge = size_bytes >= HUGE_PAGE_BYTES;
-    if (huge)
-        size_bytes = (size_t)go_round_up((int64_t)size_bytes, HUGE_PAGE_BYTES);
-    char *memory = go_alloc_data(weights->arena, size_bytes + (huge ? HUGE_PAGE_BYTES : 0));
-    if (huge) {
-        memory += -(uintptr_t)memory % HUGE_PAGE_BYTES;
-#ifdef MADV_HUGEPAGE
-        madvise(memory, size_bytes, MADV_HUGEPAGE); /* Only advice: small pages work too. */
-#endif
-    }
-    weights->free_at = memory;
-    weights->free_bytes = size_bytes;
+    weights->free_at = go_cpu_huge_memory(weights->arena, size_bytes);
+    weights->free_bytes = go_cpu_whole_pages(size_bytes);
 }
 
 /* The unused end of a chunk is never touched, so it takes addresses and no memory. */
@@ -163,7 +152,7 @@ const void *go_cpu_load_plain(go_cpu_loader *loader, int buffer)
     const go_node *node = go_node_of(loader->plan->constants, recipe);
     const size_t size_bytes = go_type_bytes(&node->type);
     /* Of a large table, such as an embedding, a run may read only a few rows. */
-    if (node->op == GO_OP_CONST && size_bytes >= HUGE_PAGE_BYTES &&
+    if (node->op == GO_OP_CONST && size_bytes >= GO_HUGE_PAGE_BYTES &&
         (uintptr_t)node->data % go_dtype_bytes(node->type.dtype) == 0) {
         go_mappings_add(loader->arena, &loader->files, node->data);
         return node->data;
