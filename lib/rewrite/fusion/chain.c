@@ -25,7 +25,7 @@ static const go_work *work_of(go_space *space, start *chain)
     if (chain->launch.work)
         return chain->launch.work;
     const go_work *first = work_of(space, (start *)chain->before), *last = chain->last_work;
-    const go_body *body = chain->launch.body;
+    const go_offered_body *body = chain->launch.body;
     const bool is_prologue = body->n_stages == 2 && body->stage[0]->anchor == GO_OP_NONE;
     go_work *work = GO_NEW(space->arena, go_work, 1);
     work->sources = go_set_union(space->arena, first->sources, last->sources);
@@ -40,7 +40,7 @@ static const go_work *work_of(go_space *space, start *chain)
 
 static void remember(go_arena *arena, starts *ending, const start *chain)
 {
-    const go_body *body = chain->launch.body;
+    const go_offered_body *body = chain->launch.body;
     if (body->n_stages == GO_MAX_STAGES || ending->of_length[body->n_stages]++ >= MOST_OF_A_LENGTH)
         return;
     start *copy = GO_COPY(arena, chain, 1);
@@ -89,7 +89,7 @@ void go_offer_chains(go_space *space, const go_link *links, int n_links)
             if (!(links[i].sole >> b & 1) || read->owner != read->value)
                 continue;
             for (int k = 0; k < before->all.count; k++) {
-                const go_body *first = before->all.at[k]->launch.body;
+                const go_offered_body *first = before->all.at[k]->launch.body;
                 if (could_gain(first->stage[first->n_stages - 1], link->body->stage[0]))
                     join(space, arena, ending, before->all.at[k], link, b);
             }

@@ -43,7 +43,7 @@ static int *key_slot(go_space *space, go_table *table)
 static void accept(const go_request *request, const go_kernel *kernel)
 {
     const go_space *space = request->user;
-    go_body *body = space->bodies.at[space->bodies.count - 1];
+    go_offered_body *body = space->bodies.at[space->bodies.count - 1];
     if (!(kernel->price.cost_ns >= 0 && isfinite(kernel->price.cost_ns)))
         return;
     GO_PUSH(space->arena, &body->offers, *kernel);
@@ -84,7 +84,7 @@ int go_space_place(go_space *space, const go_place *place)
     return *slot;
 }
 
-static const go_body *ask(go_space *space, go_body body)
+static const go_offered_body *ask(go_space *space, go_offered_body body)
 {
     body.id = space->bodies.count;
     GO_PUSH(space->arena, &space->bodies, GO_COPY(space->arena, &body, 1));
@@ -107,7 +107,7 @@ static go_stage *copy_stage(go_arena *arena, const go_stage *stage, go_operand *
     return copy;
 }
 
-const go_body *go_space_body(go_space *space, const go_stage *stage, int n_buffers)
+const go_offered_body *go_space_body(go_space *space, const go_stage *stage, int n_buffers)
 {
     key_add(space, GO_ATTRS(stage->anchor, stage->domain.dtype, stage->row_axes, stage->n_operands,
                             stage->attrs.count));
@@ -133,14 +133,15 @@ const go_body *go_space_body(go_space *space, const go_stage *stage, int n_buffe
     go_operand *operands;
     go_stage *copy = copy_stage(space->arena, stage, &operands);
     copy->instr = GO_COPY(space->arena, stage->instr, stage->n_instrs);
-    return ask(space, (go_body){ .n_stages = 1, .n_buffers = n_buffers, .stage = { copy } });
+    return ask(space,
+               (go_offered_body){ .n_stages = 1, .n_buffers = n_buffers, .stage = { copy } });
 }
 
-const go_body *go_space_chain(go_space *space, const go_body *first, const go_body *second,
-                              const int *renumber)
+const go_offered_body *go_space_chain(go_space *space, const go_offered_body *first,
+                                      const go_offered_body *second, const int *renumber)
 {
     key_add(space, GO_ATTRS(-1, first->id, second->id));
-    go_body body = { .n_stages = first->n_stages + 1, .n_buffers = first->n_buffers };
+    go_offered_body body = { .n_stages = first->n_stages + 1, .n_buffers = first->n_buffers };
     for (int i = 0; i < second->n_buffers; i++) {
         key_add(space, GO_ATTRS(renumber[i]));
         body.n_buffers += renumber[i] == body.n_buffers;

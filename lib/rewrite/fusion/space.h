@@ -30,11 +30,11 @@ static inline int go_available(int place)
 
 /* Stages whose buffers are numbered from 0, the result, and all that the backend offered for them.
  * Equal layers share one body, so the backend is asked once. */
-typedef struct go_body {
+typedef struct go_offered_body {
     int id, n_stages, n_buffers;
     const go_stage *stage[GO_MAX_STAGES];
     GO_VEC(go_kernel) offers;
-} go_body;
+} go_offered_body;
 
 /* The steps of fusion, and the choices of layout. --disable takes their names. */
 typedef enum go_fusion_step {
@@ -59,7 +59,7 @@ typedef struct go_work {
 } go_work;
 
 typedef struct go_launch {
-    const go_body *body;
+    const go_offered_body *body;
     const int *place; /* For each buffer of the body. */
     const go_work *work;
 } go_launch;
@@ -76,7 +76,7 @@ typedef struct go_space {
     const go_search_options *options;
     go_request request;
     GO_VEC(go_place) places;
-    GO_VEC(go_body *) bodies;
+    GO_VEC(go_offered_body *) bodies;
     GO_VEC(go_candidate) candidates;
     go_problem problem; /* Option i is candidate i, not yet priced. Root i is output i. */
     go_table place_index, body_index, candidate_index;
@@ -90,12 +90,12 @@ go_space *go_space_new(go_arena *arena, const go_egraph *egraph, const go_reques
 int go_space_place(go_space *space, const go_place *place);
 
 /* The body of one stage, which is copied. */
-const go_body *go_space_body(go_space *space, const go_stage *stage, int n_buffers);
+const go_offered_body *go_space_body(go_space *space, const go_stage *stage, int n_buffers);
 
 /* The body of `first`, and then of `second`, a single stage. Buffer i of `second` becomes buffer
  * renumber[i], which may be GO_HANDED_ON. */
-const go_body *go_space_chain(go_space *space, const go_body *first, const go_body *second,
-                              const int *renumber);
+const go_offered_body *go_space_chain(go_space *space, const go_offered_body *first,
+                                      const go_offered_body *second, const int *renumber);
 
 /* Whether the options let this kernel do this work. */
 bool go_space_allows(const go_space *space, const go_kernel *kernel, const go_work *work);
