@@ -105,7 +105,7 @@ void go_bench_micro_body(go_body *body, const go_micro *micro, int64_t group)
         go_body_input(body, GO_TYPE(micro->a, 1, channels, 24, 24), GO_CHANNELS_LAST),
         go_body_weight(body, GO_TYPE(micro->b, channels, channels / window.groups, kernel, kernel))
     };
-    go_body_anchor(body, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);
+    go_body_contraction(body, GO_OP_CONV, GO_ATTRS_OF(&window), in);
     go_body_store(body, GO_CHANNELS_LAST);
 }
 

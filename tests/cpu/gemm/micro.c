@@ -25,7 +25,7 @@ static go_body *body_of(go_arena *arena, const go_micro *micro, shape s)
                                .stride = { 1 },
                                .dilation = { 1 },
                                .pad_before = { s.taps - 1 } };
-    int y = go_body_anchor(body, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);
+    int y = go_body_contraction(body, GO_OP_CONV, GO_ATTRS_OF(&window), in);
     const go_operand bias = go_body_weight(body, GO_SHAPE(columns, 1));
     y = go_body_op(body, GO_OP_ADD, y, go_body_load(body, bias));
     y = go_body_op(body, GO_OP_ADD, y,

@@ -86,6 +86,16 @@ int go_body_anchor(go_body *body, go_op op, go_attrs attrs, const go_operand *in
     return add_instr(body, (go_instr){ GO_OP_ANCHOR, domain.dtype });
 }
 
+int go_body_contraction(go_body *body, go_op op, go_attrs attrs, const go_operand *in)
+{
+    go_operand floats[] = { in[0], in[1] };
+    floats[0].type.dtype = floats[1].type.dtype = GO_F32;
+    const int anchor = go_body_anchor(body, op, attrs, floats, GO_COUNT(floats));
+    body->operand[0] = in[0];
+    body->operand[1] = in[1];
+    return anchor;
+}
+
 static go_operand broadcast(go_operand operand, const go_type *domain)
 {
     const go_dtype dtype = operand.type.dtype;

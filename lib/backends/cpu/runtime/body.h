@@ -40,6 +40,9 @@ go_operand go_body_output(go_body *body, const go_type *type, go_order order);
 int go_body_anchor(go_body *body, go_op op, go_attrs attrs, const go_operand *in, int n_in);
 void go_body_domain(go_body *body, const go_type *domain, uint32_t row_axes);
 
+/* The same for a contraction that gives float32, whatever types its two operands are stored in. */
+int go_body_contraction(go_body *body, go_op op, go_attrs attrs, const go_operand *in);
+
 /* Each adds an instruction and returns its number. A load broadcasts its operand to the domain. */
 int go_body_load(go_body *body, go_operand operand);
 int go_body_const(go_body *body, double value);
