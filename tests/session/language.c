@@ -191,6 +191,16 @@ GO_TEST_EACH(chunks_of_linear_attention_equal_its_recurrence, GO_COUNT(attention
     assert_recurs(arena, &attentions[i], model, attention_feeds(arena, model));
 }
 
+/* Padding may hold anything. Each of the key, the value, the decay and beta is spoilt in turn. */
+GO_TEST_EACH(a_nan_reaches_no_earlier_token, 4 * 2)
+{
+    const struct attention a = { 70, 2, 2, 0, i % 2 ? KEYS : 1, 2 };
+    const go_onnx_model *model = attention_model(arena, &a);
+    go_tensor *in = attention_feeds(arena, model), *spoilt = &in[(int[]){ 1, 2, 4, 5 }[i / 2]];
+    go_tensor_set_real(spoilt, 40 * spoilt->type.dim[2] + 1, NAN);
+    assert_recurs(arena, &a, model, in);
+}
+
 static int count_primitives(go_arena *arena, int length)
 {
     const go_onnx_model *model =

@@ -79,6 +79,29 @@ static go_id token_mask(const cut *c, go_op compare, int64_t run)
     return go_op2(im, compare, j, go_unsqueeze(im, j, 2));
 }
 
+/* A triangle's zeros would carry a NaN or an infinity back to the tokens before it. So products
+ * with triangles take only what is finite. */
+static go_id is_finite(go_import *im, go_id x)
+{
+    return go_op_by(im, GO_OP_LT, go_op1(im, GO_OP_ABS, x), INFINITY);
+}
+
+static go_id finite_part(go_import *im, go_id x)
+{
+    return go_mask(im, is_finite(im, x), x, 0);
+}
+
+/* triangle * x, with NaN in each column from the first row in which `x` is not finite. */
+static go_id causal_product(const cut *c, go_id triangle, go_id x)
+{
+    go_import *im = c->im;
+    const go_id rows = go_positions(im, c->chunk, x, 2, 4);
+    const go_id spoilt = go_where(im->graph, is_finite(im, x), go_like(im, x, INFINITY), rows);
+    const go_id first = go_reduce(im->graph, GO_OP_REDUCE_MIN, spoilt, 1U << 2);
+    return go_mask(im, go_op2(im, GO_OP_LT, rows, first), product(im, triangle, finite_part(im, x)),
+                   NAN);
+}
+
 /* The decay of a chunk's tokens. Each is GO_NONE if the rule has none. */
 typedef struct decays {
     go_id from_start; /* Up to and with each token. */
@@ -98,8 +121,8 @@ static decays decays_of(const cut *c, go_id logs)
     const go_id up_to = go_convert(im, token_mask(c, GO_OP_LE, 1), logs);
     const go_id after = flipped(im, go_convert(im, token_mask(c, GO_OP_LT, 1), logs));
     const go_id spans = GO_RESHAPE(im, times(im, go_unsqueeze(im, up_to, 2), after), n * n, n);
-    const go_id between = go_op1(im, GO_OP_EXP, product(im, spans, logs));
-    return (decays){ go_op1(im, GO_OP_EXP, product(im, up_to, logs)),
+    const go_id between = go_op1(im, GO_OP_EXP, product(im, spans, finite_part(im, logs)));
+    return (decays){ go_op1(im, GO_OP_EXP, causal_product(c, up_to, logs)),
                      go_op1(im, GO_OP_EXP, product(im, after, logs)),
                      GO_RESHAPE(im, between, c->lanes, c->n_chunks, n, n, size_of(im, logs, 3)) };
 }
@@ -202,10 +225,10 @@ static writes writes_of(const cut *c, go_id keys, const decays *decay, bool delt
     w.values = times(im, w.values, beta);
     w.erasers = times(im, times(im, keys, decay->from_start), beta);
     if (c->chunk > 1) { /* Each token also erases what those before it in the chunk wrote. */
-        const go_id inverse =
-            triangle_inverse(c, times(im, affinities(im, keys, keys, decay->between), beta));
-        w.values = product(im, inverse, w.values);
-        w.erasers = product(im, inverse, w.erasers);
+        const go_id erased = times(im, affinities(im, keys, keys, decay->between), beta);
+        const go_id inverse = triangle_inverse(c, finite_part(im, erased));
+        w.values = causal_product(c, inverse, w.values);
+        w.erasers = causal_product(c, inverse, w.erasers);
     }
     return w;
 }
@@ -302,8 +325,9 @@ static void import_linear_attention(go_import *im)
     } else {
         queries = go_move_axis(im, queries, 3, 0);
         const go_id scores = affinities(im, queries, keys, decay.between);
-        y = go_op2(im, GO_OP_ADD, product(im, times(im, queries, decay.from_start), before),
-                   product(im, go_mask(im, token_mask(&c, GO_OP_LE, 1), scores, 0), written));
+        y = go_op2(
+            im, GO_OP_ADD, product(im, times(im, queries, decay.from_start), before),
+            causal_product(&c, go_mask(im, token_mask(&c, GO_OP_LE, 1), scores, 0), written));
         y = go_move_axis(im, y, 0, 3);
     }
     const double scale = go_attr_real(im, "scale", 0);
