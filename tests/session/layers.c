@@ -7,6 +7,16 @@
 #define SQUARE "float[1,1,2,2] {1,2,3,4}"
 
 static const go_test_case cases[] = {
+    /* The second region is half outside its image, and the third is a point. */
+    { "(float[2,1,2,3] x, float[3,5] r) => (y) { "
+      "y = MaxRoiPool<pooled_shape=[1,2], spatial_scale=0.5>(x, r) }",
+      { "float[2,1,2,3] {1,2,3,6,5,4, -1,-2,-3,-4,-5,-6}",
+        "float[3,5] {0,0,0,4,2, 1,2,0,8,2, 0,1,1,0,0}" },
+      { "float[3,1,1,2] {6,5,-2,0,5,5}" } },
+    { "(float[1,1,1,1,1,1] x, int64[1,1,1,1,1,1] at) => (y) { "
+      "y = MaxUnpool<kernel_shape=[2,1,1,2]>(x, at) }",
+      { "float[1,1,1,1,1,1] {7}", "int64[1,1,1,1,1,1] {2}" },
+      { "float[1,1,2,1,1,2] {0,0,7,0}" } },
     { "(float[1,1,4] x) => (a, b) { W = float[1,1,2] {1,10} a = Conv<auto_pad=\"SAME_UPPER\">(x, W)"
       " b = Conv<auto_pad=\"SAME_LOWER\">(x, W) }",
       { ROW },

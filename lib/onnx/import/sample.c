@@ -246,6 +246,54 @@ static void import_roi_align(go_import *im)
     go_out_narrow(im, 0, go_move_axis(im, go_squeeze(im, y, axes), -1, 1));
 }
 
+/* A corner's coordinate in whole pixels, as [regions, 1, 1]. Halves round away from 0. */
+static go_id corner_pixel(go_import *im, go_id regions, int column)
+{
+    const go_id at = go_op_by(im, GO_OP_MUL, go_slice_of(im, regions, 1, column, 1),
+                              go_attr_real(im, "spatial_scale", 1));
+    const go_id size =
+        go_op1(im, GO_OP_FLOOR, go_op_by(im, GO_OP_ADD, go_op1(im, GO_OP_ABS, at), 0.5));
+    return go_unsqueeze(im, go_op2(im, GO_OP_MUL, go_op1(im, GO_OP_SIGN, at), size), 1U << 2);
+}
+
+/* Whether each pixel of axis 2 or 3 lies in each bin, as [regions, bins, pixels]. Pixel p of a
+ * region is in bin b if p + 1 > b * extent / bins and p < (b + 1) * extent / bins. */
+static go_id pixels_in_bins(go_import *im, go_id regions, int axis, int64_t n_bins)
+{
+    const go_id start = corner_pixel(im, regions, 4 - axis);
+    const go_id span = go_op2(im, GO_OP_SUB, corner_pixel(im, regions, 6 - axis), start);
+    const go_id extent = go_op_by(im, GO_OP_MAX, go_op_by(im, GO_OP_ADD, span, 1), 1);
+    const go_id low = go_op2(im, GO_OP_MUL, go_positions(im, n_bins, start, 1, 3), extent);
+    const go_id pixels = go_positions(im, go_in_type(im, 0)->dim[axis], start, 2, 3);
+    const go_id at = go_op_by(im, GO_OP_MUL, go_op2(im, GO_OP_SUB, pixels, start), (double)n_bins);
+    return go_op2(im, GO_OP_AND,
+                  go_op2(im, GO_OP_LT, low, go_op_by(im, GO_OP_ADD, at, (double)n_bins)),
+                  go_op2(im, GO_OP_LT, at, go_op2(im, GO_OP_ADD, low, extent)));
+}
+
+/* The maximum over each bin's rows, and then over its columns. An empty bin gives 0. */
+static void import_max_roi_pool(go_import *im)
+{
+    const go_type *x = go_in_ranked(im, 0, 4, 4);
+    const go_attrs shape = go_attr_ints(im, "pooled_shape");
+    GO_REQUIRE(shape.count == 2 && shape.at[0] > 0 && shape.at[1] > 0,
+               "'pooled_shape' must be two positive sizes");
+    go_id y = go_in_wide(im, 0);
+    const go_id regions = go_in_like(im, 1, 2, y);
+    GO_REQUIRE(go_dim_unify(im->dims, go_in_type(im, 1)->dim[1], 5),
+               "a region must be an image's index and two corners");
+    if (x->dim[0] != 1)
+        y = go_gather(im, y, go_index_of(im, regions, 1, 0), 0);
+    for (int axis = 2; axis < 4; axis++) {
+        const go_id inside = go_unsqueeze(im, pixels_in_bins(im, regions, axis, shape.at[axis - 2]),
+                                          1U << 1 | 1U << (axis == 2 ? 4 : 2));
+        y = go_mask(im, inside, go_unsqueeze(im, y, 1U << axis), -INFINITY);
+        y = go_squeeze(im, go_reduce(im->graph, GO_OP_REDUCE_MAX, y, 2U << axis), 2U << axis);
+    }
+    go_out_narrow(im, 0,
+                  go_where(im->graph, go_op_by(im, GO_OP_EQ, y, -INFINITY), go_like(im, y, 0), y));
+}
+
 /* Along one axis, where each tap of an undeformed window lies, as [taps, points]. */
 static go_id tap_origins(go_import *im, const go_window *window, const go_type *y, int axis,
                          go_id like)
@@ -306,6 +354,7 @@ GO_IMPORTERS(sample) = {
     { "DeformConv", import_deform_conv,
       .attrs = "dilations group kernel_shape offset_group pads strides" },
     { "GridSample", import_grid_sample, .attrs = "align_corners mode padding_mode" },
+    { "MaxRoiPool", import_max_roi_pool, .attrs = "pooled_shape spatial_scale" },
     { "RoiAlign", import_roi_align,
       .attrs = "coordinate_transformation_mode>=16 mode output_height output_width "
                "sampling_ratio spatial_scale" },

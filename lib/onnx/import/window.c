@@ -267,13 +267,18 @@ static void import_max_pool(go_import *im)
 
 static void import_max_unpool(go_import *im)
 {
-    const go_type *x = go_in_type(im, 0);
-    const go_window window = read_window(im, x, NULL);
+    const go_type *x = go_in_ranked(im, 0, 3, GO_MAX_RANK);
+    const int rank = x->rank - 2; /* No window slides here, so there may be any number. */
+    int64_t kernel[GO_MAX_RANK], stride[GO_MAX_RANK], pads[2 * GO_MAX_RANK];
+    GO_REQUIRE(go_attr_ints(im, "kernel_shape").count, "the attribute 'kernel_shape' is missing");
+    attr_sizes(im, "kernel_shape", rank, 1, kernel);
+    attr_sizes(im, "strides", rank, 1, stride);
+    attr_sizes(im, "pads", 2 * rank, 0, pads);
     go_type y = *x;
-    for (int i = 0; i < window.rank; i++) {
-        const go_dim spread = go_dim_mul(im->dims, x->dim[2 + i], window.stride[i]);
-        const int64_t pads = window.pad_before[i] + window.pad_after[i];
-        y.dim[2 + i] = go_dim_add(im->dims, spread, window.kernel[i] - window.stride[i] - pads);
+    for (int i = 0; i < rank; i++) {
+        const go_dim spread = go_dim_mul(im->dims, x->dim[2 + i], stride[i]);
+        y.dim[2 + i] =
+            go_dim_add(im->dims, spread, kernel[i] - stride[i] - pads[i] - pads[rank + i]);
     }
     if (go_has_in(im, 2)) {
         const go_attrs stated = go_ask_dims(im, 2);

@@ -24,11 +24,10 @@ TYPES = {
 }
 # These lists must be exact, so what comes to work has to be taken off them.
 MISSING_OPERATORS = set(
-    "ImageDecoder MaxRoiPool RegexFullMatch StringConcat StringNormalizer StringSplit".split()
+    "ImageDecoder RegexFullMatch StringConcat StringNormalizer StringSplit".split()
 )
 REFUSED_TESTS = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    "test_maxunpool_export_4d",
 }
 RANDOM_TESTS = ("test_bernoulli", "test_training_dropout")
 
