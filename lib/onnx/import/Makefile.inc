@@ -16,7 +16,7 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/import/table.c
 
 lib_libinternal_la_SOURCES += \
-	lib/onnx/import/attention.c \
+	lib/onnx/import/attention.c lib/onnx/import/attention.h \
 	lib/onnx/import/bits.c lib/onnx/import/bits.h \
 	lib/onnx/import/einsum.c \
 	lib/onnx/import/gguf.c \
@@ -26,8 +26,8 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/import/numeric.c lib/onnx/import/numeric.h \
 	lib/onnx/import/order.c \
 	lib/onnx/import/part.c lib/onnx/import/part.h \
-	lib/onnx/import/product.c \
-	lib/onnx/import/recurrent.c \
+	lib/onnx/import/product.c lib/onnx/import/product.h \
+	lib/onnx/import/recurrent.c lib/onnx/import/recurrent.h \
 	lib/onnx/import/reduce.c \
 	lib/onnx/import/resize.c \
 	lib/onnx/import/sample.c \

@@ -1,10 +1,40 @@
 /* Attention and rotary embeddings, in the form that exporters spell them out in. */
-#include <math.h>
+#include "onnx/import/attention.h"
 
-#include "onnx/import/numeric.h"
+#include <math.h>
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_LENGTHS };
 enum { RAW_SCORES, CAPPED_SCORES, MASKED_SCORES, PROBABILITIES };
+
+go_id go_split_heads(go_import *im, go_id x, go_dim count)
+{
+    const go_dim *dim = go_type_of(im->graph, x)->dim;
+    x = GO_RESHAPE(im, x, dim[0], dim[1], count, go_dim_div(im->dims, dim[2], count));
+    return GO_TRANSPOSE(im, x, 0, 2, 1, 3);
+}
+
+go_id go_join_heads(go_import *im, go_id y)
+{
+    const go_dim *dim = go_type_of(im->graph, y)->dim;
+    return GO_RESHAPE(im, GO_TRANSPOSE(im, y, 0, 2, 1, 3), dim[0], dim[2],
+                      go_dim_mul(im->dims, dim[1], dim[3]));
+}
+
+go_id go_repeat_heads(go_import *im, go_id x, go_dim heads)
+{
+    const go_dim *dim = go_type_of(im->graph, x)->dim;
+    if (dim[1] == 1 || go_dim_equal(im->dims, dim[1], heads))
+        return x;
+    const go_dim wide[] = { dim[0], dim[1], go_dim_div(im->dims, heads, dim[1]), dim[2], dim[3] };
+    x = go_expand(im->graph, go_unsqueeze(im, x, 1U << 2), wide, GO_COUNT(wide));
+    return GO_RESHAPE(im, x, dim[0], heads, dim[2], dim[3]);
+}
+
+go_id go_weigh_values(go_import *im, go_id weights, go_id values, go_dtype stored)
+{
+    weights = go_convert(im, go_narrow(im, weights, stored), values);
+    return go_op2(im, GO_OP_MATMUL, weights, values);
+}
 
 /* Input `i` as [batch, heads, sequence, size]. With rank 3, `heads` names their number. */
 static go_id split_heads(go_import *im, int i, const char *heads)
@@ -14,20 +44,13 @@ static go_id split_heads(go_import *im, int i, const char *heads)
         go_ignore_attr(im, heads);
         return go_in(im, i);
     }
-    const int64_t count = go_attr_size(im, heads, 0, 1);
-    const go_id split = GO_RESHAPE(im, go_in(im, i), type->dim[0], type->dim[1], count,
-                                   go_dim_div(im->dims, type->dim[2], count));
-    return GO_TRANSPOSE(im, split, 0, 2, 1, 3);
+    return go_split_heads(im, go_in(im, i), go_attr_size(im, heads, 0, 1));
 }
 
 /* Back to the rank of input 0. */
 static go_id join_heads(go_import *im, go_id y)
 {
-    const go_type *type = go_type_of(im->graph, y);
-    if (go_in_type(im, 0)->rank == 4)
-        return y;
-    return GO_RESHAPE(im, GO_TRANSPOSE(im, y, 0, 2, 1, 3), type->dim[0], type->dim[2],
-                      go_dim_mul(im->dims, type->dim[1], type->dim[3]));
+    return go_in_type(im, 0)->rank == 4 ? y : go_join_heads(im, y);
 }
 
 /* The keys or the values, after those of the past, with a copy for each query head. */
@@ -37,16 +60,10 @@ static go_id memory(go_import *im, int i, go_id query)
     if (go_has_in(im, i - KEY + PAST_KEY))
         x = go_join(im, go_in(im, i - KEY + PAST_KEY), x, 2);
     go_out(im, i, x);
-    x = go_convert(im, x, query);
-    const go_dim *dim = go_type_of(im->graph, x)->dim, heads = go_type_of(im->graph, query)->dim[1];
-    if (dim[1] == 1 || go_dim_equal(im->dims, dim[1], heads))
-        return x;
-    const go_dim wide[] = { dim[0], dim[1], go_dim_div(im->dims, heads, dim[1]), dim[2], dim[3] };
-    x = go_expand(im->graph, go_unsqueeze(im, x, 1U << 2), wide, GO_COUNT(wide));
-    return GO_RESHAPE(im, x, dim[0], heads, dim[2], dim[3]);
+    return go_repeat_heads(im, go_convert(im, x, query), go_type_of(im->graph, query)->dim[1]);
 }
 
-static go_id bias_of(go_import *im, go_id allowed, go_id scores)
+go_id go_bias_of(go_import *im, go_id allowed, go_id scores)
 {
     return go_mask(im, allowed, go_like(im, scores, 0), -INFINITY);
 }
@@ -82,7 +99,7 @@ static go_id attention_bias(go_import *im, go_id scores)
     go_id bias = GO_NONE;
     if (go_has_in(im, MASK)) {
         const go_type *mask = go_in_ranked(im, MASK, 1, 4);
-        bias = mask->dtype == GO_BOOL ? bias_of(im, go_in(im, MASK), scores)
+        bias = mask->dtype == GO_BOOL ? go_bias_of(im, go_in(im, MASK), scores)
                                       : go_convert(im, go_in(im, MASK), scores);
         /* A mask that is too short hides the rest, unless it is broadcast. */
         const go_dim length = mask->dim[mask->rank - 1];
@@ -95,21 +112,21 @@ static go_id attention_bias(go_import *im, go_id scores)
     const int64_t after = go_attr_int(im, "is_causal", 0) ? 0 : right;
     if (before >= 0) {
         const go_id first = go_op_by(im, GO_OP_SUB, query_places(im, dim, keys), (double)before);
-        bias = go_accumulate(im, bias, bias_of(im, go_op2(im, GO_OP_LE, first, keys), scores));
+        bias = go_accumulate(im, bias, go_bias_of(im, go_op2(im, GO_OP_LE, first, keys), scores));
     }
     if (after >= 0) {
         const go_id now = query_places(im, dim, keys);
         const go_id last = after ? go_op_by(im, GO_OP_ADD, now, (double)after) : now;
-        bias = go_accumulate(im, bias, bias_of(im, go_op2(im, GO_OP_LE, keys, last), scores));
+        bias = go_accumulate(im, bias, go_bias_of(im, go_op2(im, GO_OP_LE, keys, last), scores));
     }
     if (go_has_in(im, KEY_LENGTHS)) {
         const go_id allowed = go_op2(im, GO_OP_LT, keys, key_ends(im, dim, keys));
-        bias = go_accumulate(im, bias, bias_of(im, allowed, scores));
+        bias = go_accumulate(im, bias, go_bias_of(im, allowed, scores));
     }
     return bias;
 }
 
-static go_id soft_cap(go_import *im, go_id scores)
+go_id go_soft_cap(go_import *im, go_id scores)
 {
     const double cap = go_attr_real(im, "softcap", 0);
     if (!(cap > 0))
@@ -144,14 +161,12 @@ static void import_attention(go_import *im)
     const go_id products = go_op2(im, GO_OP_MATMUL, query, GO_TRANSPOSE(im, keys, 0, 1, 3, 2));
     const go_id bias = attention_bias(im, products);
     step[RAW_SCORES] = go_op_by(im, GO_OP_MUL, products, scale);
-    step[CAPPED_SCORES] = soft_cap(im, step[RAW_SCORES]);
+    step[CAPPED_SCORES] = go_soft_cap(im, step[RAW_SCORES]);
     step[MASKED_SCORES] = go_accumulate(im, bias, step[CAPPED_SCORES]);
     const go_id scores = go_as_precise_as(im, step[MASKED_SCORES], "softmax_precision");
     const go_id softmax = go_convert(im, go_softmax(im, scores, 1U << 3), query);
     step[PROBABILITIES] = zero_blind_rows(im, bias, softmax);
-    /* With the type of the queries, the second product too is one of halves. */
-    const go_id weights = go_narrow(im, softmax, go_in_type(im, QUERY)->dtype);
-    const go_id y = go_op2(im, GO_OP_MATMUL, go_convert(im, weights, values), values);
+    const go_id y = go_weigh_values(im, softmax, values, go_in_type(im, QUERY)->dtype);
     go_out_narrow(im, 0, join_heads(im, zero_blind_rows(im, bias, y)));
     go_out_narrow(im, 3, step[shown]);
 }

@@ -1,4 +1,6 @@
 /* Matrix products, and the products of quantised tensors. */
+#include "onnx/import/product.h"
+
 #include "onnx/import/window.h"
 
 /* A vector counts as a matrix of one row on the left, or of one column on the right. */
@@ -149,6 +151,14 @@ static void import_integer_product(go_import *im)
     go_out(im, 0, integer_product(im, 1, 3, GO_F32));
 }
 
+go_id go_requantise(go_import *im, go_id sums, go_id factor, go_id zero, go_dtype dtype)
+{
+    go_id y = go_op1(im, GO_OP_ROUND, go_op2(im, GO_OP_MUL, go_convert(im, sums, factor), factor));
+    y = go_op2(im, GO_OP_ADD, y, go_convert(im, zero, y));
+    const double low = dtype == GO_I8 ? INT8_MIN : 0;
+    return go_cast(im->graph, go_clamp(im, y, low, low + UINT8_MAX), dtype);
+}
+
 static void import_qlinear(go_import *im)
 {
     const bool conv = im->variant == GO_OP_CONV;
@@ -158,11 +168,8 @@ static void import_qlinear(go_import *im)
     const go_id b_scale = parameter(im, 4, sums, conv ? 1 : -1, GO_F32);
     const go_id y_scale = parameter(im, 6, sums, conv ? 1 : -2, GO_F32);
     const go_id factor = go_op2(im, GO_OP_DIV, go_op2(im, GO_OP_MUL, a_scale, b_scale), y_scale);
-    go_id y = go_op1(im, GO_OP_ROUND, go_op2(im, GO_OP_MUL, go_convert(im, sums, factor), factor));
-    y = go_op2(im, GO_OP_ADD, y, parameter(im, 7, sums, conv ? 1 : -2, GO_F32));
-    const go_dtype dtype = go_in_type(im, 7)->dtype;
-    const double low = dtype == GO_I8 ? INT8_MIN : 0;
-    go_out(im, 0, go_cast(im->graph, go_clamp(im, y, low, low + UINT8_MAX), dtype));
+    const go_id zero = parameter(im, 7, sums, conv ? 1 : -2, GO_F32);
+    go_out(im, 0, go_requantise(im, sums, factor, zero, go_in_type(im, 7)->dtype));
 }
 
 GO_IMPORTERS(product) = {

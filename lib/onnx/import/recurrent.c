@@ -1,8 +1,8 @@
 /* RNN, GRU and LSTM, unrolled. The inputs of all the steps are multiplied at once. */
+#include "onnx/import/recurrent.h"
+
 #include <math.h>
 #include <strings.h>
-
-#include "onnx/import/numeric.h"
 
 enum { RNN = 1, GRU = 3, LSTM = 4 }; /* Each is its number of gates. */
 enum { X, W, R, BIAS, LENGTHS, INITIAL_H, INITIAL_C, PEEPHOLES };
@@ -32,6 +32,8 @@ typedef struct activation {
 typedef struct layer {
     go_import *im;
     int64_t hidden;
+    int direction;
+    go_weigher *weigh; /* LSTM: stands for both products, or NULL. */
     activation activation[MAX_ACTIVATIONS];
     go_id recurrence; /* [hidden, gates * hidden] */
     double clip;      /* The bound on what a gate's activation takes. */
@@ -157,7 +159,8 @@ static state lstm_step(const layer *l, go_id x, state old)
 {
     enum { INPUT, OUTPUT, FORGET, CELL };
     go_import *im = l->im;
-    const go_id sums = multiply_add(im, GO_OP_MATMUL, old.h, l->recurrence, x);
+    const go_id sums = l->weigh ? go_accumulate(im, x, l->weigh(im, old.h, R, l->direction))
+                                : multiply_add(im, GO_OP_MATMUL, old.h, l->recurrence, x);
     const go_id input = peeping_gate(l, sums, INPUT, old.c);
     const go_id forget = l->coupled ? go_op2(im, GO_OP_SUB, go_like(im, x, 1), input)
                                     : peeping_gate(l, sums, FORGET, old.c);
@@ -197,19 +200,29 @@ static go_id share(go_import *im, int i, int direction, go_attrs dim)
     return go_index_of(im, x, 0, direction);
 }
 
+/* Fills in the layer's recurrence, and returns each step's input times its weights. */
+static go_id weigh_inputs(layer *l, go_id x, int directions)
+{
+    go_import *im = l->im;
+    if (l->weigh)
+        return l->weigh(im, x, W, l->direction);
+    const int64_t width = im->variant * l->hidden;
+    const go_dim inputs = go_type_of(im->graph, x)->dim[2];
+    const go_id weights = share(im, W, l->direction, GO_ATTRS(directions, width, inputs));
+    const go_id recurrence = share(im, R, l->direction, GO_ATTRS(directions, width, l->hidden));
+    l->recurrence = GO_TRANSPOSE(im, recurrence, 1, 0);
+    return go_op2(im, GO_OP_MATMUL, x, GO_TRANSPOSE(im, weights, 1, 0));
+}
+
 /* Fills in the layer's weights, and returns what each step's input adds to the gates. */
-static go_id prepare(layer *l, go_id x, int direction, int directions)
+static go_id prepare(layer *l, go_id x, int directions)
 {
     go_import *im = l->im;
     const int64_t width = im->variant * l->hidden;
-    const go_dim inputs = go_type_of(im->graph, x)->dim[2];
-    const go_id weights = share(im, W, direction, GO_ATTRS(directions, width, inputs));
-    const go_id recurrence = share(im, R, direction, GO_ATTRS(directions, width, l->hidden));
-    const go_id biases = share(im, BIAS, direction, GO_ATTRS(directions, 2 * width));
-    l->recurrence = GO_TRANSPOSE(im, recurrence, 1, 0);
-    l->peepholes = share(im, PEEPHOLES, direction, GO_ATTRS(directions, 3 * l->hidden));
+    const go_id biases = share(im, BIAS, l->direction, GO_ATTRS(directions, 2 * width));
+    l->peepholes = share(im, PEEPHOLES, l->direction, GO_ATTRS(directions, 3 * l->hidden));
     l->late_bias = GO_NONE;
-    x = go_op2(im, GO_OP_MATMUL, x, GO_TRANSPOSE(im, weights, 1, 0));
+    x = weigh_inputs(l, x, directions);
     if (biases == GO_NONE)
         return x;
     go_id second = part(l, biases, im->variant, im->variant);
@@ -265,7 +278,7 @@ static go_id final_state(go_import *im, go_id x)
     return go_unsqueeze(im, x, 1);
 }
 
-static void import_recurrent(go_import *im)
+static void lower_recurrent(go_import *im, go_weigher *weigh)
 {
     const int way =
         go_attr_choice(im, "direction", GO_CHOICES("forward", "reverse", "bidirectional"));
@@ -276,16 +289,20 @@ static void import_recurrent(go_import *im)
     go_ignore_attr(im, "output_sequence"); /* It says whether the first output may be left out. */
     go_in_ranked(im, X, 3, 3);
     const go_id x = batch_second(im, go_in_wide(im, X));
-    const int64_t hidden = go_ask_known(im, go_in_ranked(im, R, 3, 3)->dim[2]);
+    const int64_t hidden = go_ask_known(im, go_in_ranked(im, R, 3, 3)->dim[weigh ? 1 : 2]);
     GO_REQUIRE(go_attr_int(im, "hidden_size", hidden) == hidden, "'hidden_size' does not fit R");
     go_id y[2], h[2], c[2];
     for (int d = 0; d < directions; d++) {
-        layer l = { im, hidden, .clip = go_attr_real(im, "clip", INFINITY),
+        layer l = { im,
+                    hidden,
+                    d,
+                    weigh,
+                    .clip = go_attr_real(im, "clip", INFINITY),
                     .linear = go_attr_int(im, "linear_before_reset", 0),
                     .coupled = go_attr_int(im, "input_forget", 0) };
         for (int i = 0; i < each; i++)
             l.activation[i] = activations[d * each + i];
-        const go_id inputs = prepare(&l, x, d, directions);
+        const go_id inputs = prepare(&l, x, directions);
         state now = { initial(&l, INITIAL_H, x, d, directions),
                       initial(&l, INITIAL_C, x, d, directions) };
         y[d] = unroll(&l, inputs, way == REVERSE || d, &now);
@@ -297,6 +314,17 @@ static void import_recurrent(go_import *im)
     go_out_narrow(im, 1, batch_second(im, go_concat(im->graph, h, directions, 0)));
     if (im->variant == LSTM)
         go_out_narrow(im, 2, batch_second(im, go_concat(im->graph, c, directions, 0)));
+}
+
+static void import_recurrent(go_import *im)
+{
+    lower_recurrent(im, NULL);
+}
+
+void go_lower_lstm(go_import *im, go_weigher *weigh)
+{
+    im->variant = LSTM;
+    lower_recurrent(im, weigh);
 }
 
 GO_IMPORTERS(recurrent) = {
