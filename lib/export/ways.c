@@ -100,8 +100,9 @@ void go_ways_add_form(go_ways *ways, go_id id, go_id like, const go_form *form)
     GO_PUSH(ways->exporter.arena, &ways->forms, (go_way){ GO_WAY_FORM, id, NULL, form, like });
 }
 
-/* Runtimes find their integer kernels by these operators, so nothing is moved across them. */
-static bool *find_quantised(const go_ways *ways)
+/* Runtimes find their integer and fused kernels by these operators, so nothing is moved across
+ * them. */
+static bool *find_pinned(const go_ways *ways)
 {
     const go_graph *graph = ways->egraph->graph;
     const go_onnx_graph *source = &ways->model->graph;
@@ -109,16 +110,17 @@ static bool *find_quantised(const go_ways *ways)
     for (int n = 0; n < source->nodes.count; n++)
         marks[n] = strstr(source->nodes.at[n].op_type, "uantize") ||
                    strstr(source->nodes.at[n].op_type, "QLinear") ||
-                   IS(&source->nodes.at[n], "ConvInteger", "MatMulInteger");
-    bool *quantised = GO_NEW(ways->exporter.arena, bool, graph->nodes.count);
+                   IS(&source->nodes.at[n], "ConvInteger", "MatMulInteger") ||
+                   go_is_extension(&source->nodes.at[n]);
+    bool *pinned = GO_NEW(ways->exporter.arena, bool, graph->nodes.count);
     for (go_id id = 0; id < graph->nodes.count; id++) {
         const go_node *node = go_node_of(graph, id);
         for (int i = 0; node->n_in && i < node->sources.count; i++)
-            quantised[id] |= marks[node->sources.at[i]];
+            pinned[id] |= marks[node->sources.at[i]];
         for (int i = 0; node->constant && i < node->n_in; i++)
-            quantised[id] |= quantised[node->in[i]];
+            pinned[id] |= pinned[node->in[i]];
     }
-    return quantised;
+    return pinned;
 }
 
 /* A short list of sizes, or arithmetic on one. */
@@ -212,7 +214,7 @@ static void number_classes(go_ways *ways)
 
 /* Which constants can be worked out now. A small one may hide a huge step, as a sum of an expanded
  * value does, and that is left to the runtime. */
-static bool *find_foldable(const go_ways *ways, const bool *quantised)
+static bool *find_foldable(const go_ways *ways, const bool *pinned)
 {
     const double spare_bytes = 64 << 20, most_growth = 16, most_flops = 0x1p32;
     const go_graph *graph = ways->egraph->graph;
@@ -220,7 +222,7 @@ static bool *find_foldable(const go_ways *ways, const bool *quantised)
     double *stored_bytes = GO_NEW(ways->exporter.arena, double, graph->nodes.count);
     for (go_id id = 0; id < graph->nodes.count; id++) {
         const go_node *node = go_node_of(graph, id);
-        if (!node->constant || quantised[id] || !go_dtype_bytes(node->type.dtype))
+        if (!node->constant || pinned[id] || !go_dtype_bytes(node->type.dtype))
             continue;
         const double bytes = typical_count(graph, &node->type, 0, node->type.rank) *
                              (double)go_dtype_bytes(node->type.dtype);
@@ -235,7 +237,7 @@ static bool *find_foldable(const go_ways *ways, const bool *quantised)
     return foldable;
 }
 
-static void add_leaves(go_ways *ways, const bool *quantised)
+static void add_leaves(go_ways *ways, const bool *pinned)
 {
     const go_onnx_graph *source = &ways->model->graph;
     const go_graph *graph = ways->egraph->graph;
@@ -248,7 +250,7 @@ static void add_leaves(go_ways *ways, const bool *quantised)
         add_leaf(ways, go_ways_class(ways, tensor->name), go_ways_tensor_bytes(tensor),
                  (go_way){ GO_WAY_INITIALIZER, i, tensor->name });
     }
-    const bool *foldable = find_foldable(ways, quantised);
+    const bool *foldable = find_foldable(ways, pinned);
     for (go_id id = 0; id < graph->nodes.count; id++)
         if (foldable[id])
             add_leaf(ways, go_egraph_find(ways->egraph, id),
@@ -324,12 +326,12 @@ static void add_sources(go_ways *ways)
     }
 }
 
-static void add_forms(go_ways *ways, const bool *quantised)
+static void add_forms(go_ways *ways, const bool *pinned)
 {
     const go_graph *graph = ways->egraph->graph;
     for (int f = 0; f < ways->forms.count; f++) {
         const go_way way = ways->forms.at[f];
-        if (quantised[way.index] || quantised[way.like])
+        if (pinned[way.index] || pinned[way.like])
             continue;
         go_ints needs = { 0 };
         for (int i = 0; i < way.form->in.count; i++)
@@ -383,13 +385,13 @@ static bool outgrows_source(const go_ways *ways)
     return count > go_onnx_count_nodes(&ways->model->graph);
 }
 
-static void choose_at_price(go_ways *ways, const bool *quantised)
+static void choose_at_price(go_ways *ways, const bool *pinned)
 {
     go_arena *arena = ways->exporter.arena;
     ways->problem = (go_problem){ 0 };
     ways->ways.count = 0;
     number_classes(ways);
-    add_leaves(ways, quantised);
+    add_leaves(ways, pinned);
     add_sources(ways);
     const go_onnx_values *outputs = &ways->model->graph.outputs;
     for (int i = 0; i < outputs->count; i++)
@@ -398,7 +400,7 @@ static void choose_at_price(go_ways *ways, const bool *quantised)
     /* Extraction is exact only among options that close no cycle, and up to a width. */
     const go_solution plain = go_extract(arena, &ways->problem);
     const int first_form = ways->ways.count;
-    add_forms(ways, quantised);
+    add_forms(ways, pinned);
     drop_computed_sizes(ways, first_form);
     ways->solution = ways->forms.count ? go_extract(arena, &ways->problem) : plain;
     if (plain.cost <= ways->solution.cost || outgrows_source(ways))
@@ -411,11 +413,11 @@ void go_ways_choose(go_ways *ways, bool as_written)
 {
     if (!as_written)
         gather_forms(ways);
-    const bool *quantised = find_quantised(ways);
+    const bool *pinned = find_pinned(ways);
     ways->bytes_per_unit = MOST_BYTES_PER_UNIT;
-    choose_at_price(ways, quantised);
+    choose_at_price(ways, pinned);
     while (ways->bytes_per_unit > LEAST_BYTES_PER_UNIT && go_ways_swell_file(ways)) {
         ways->bytes_per_unit /= PRICE_STEP;
-        choose_at_price(ways, quantised);
+        choose_at_price(ways, pinned);
     }
 }

@@ -22,6 +22,7 @@ check_PROGRAMS += tests/session/halves
 check_PROGRAMS += tests/session/language
 check_PROGRAMS += tests/session/layers
 check_PROGRAMS += tests/session/lower
+check_PROGRAMS += tests/session/microsoft
 check_PROGRAMS += tests/session/check
 check_PROGRAMS += tests/session/operators
 check_PROGRAMS += tests/session/pieces

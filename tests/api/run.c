@@ -160,3 +160,16 @@ GO_TEST(a_host_supplies_an_unknown_operator)
                     want = go_test_tensor(arena, "float[4] {0, -3, 0, -3}");
     ck_assert_double_eq(go_tensor_error(&got, &want), 0);
 }
+
+GO_TEST(a_host_keeps_its_kernel_for_an_operator_of_onnx_runtime)
+{
+    graphopt_model *model =
+        go_test_api_model(arena, "(float[n] x) => (y) { y = com.microsoft.Gelu<times=2>(x) }");
+    int fault = 0;
+    GO_ASSERT_OK(graphopt_model_add_operator(model, "com.microsoft.Gelu", repeat, &fault));
+    GO_ASSERT_OK(graphopt_model_check(model));
+    const go_tensor x = go_test_tensor(arena, "float[2] {-1, 3}");
+    const go_tensor got = go_test_api_run(arena, go_test_api_session(arena, model), &x),
+                    want = go_test_tensor(arena, "float[4] {-1, 3, -1, 3}");
+    ck_assert_double_eq(go_tensor_error(&got, &want), 0);
+}

@@ -91,7 +91,11 @@ static void change_attr(mutator *m)
 static void change_operator(mutator *m)
 {
     const go_onnx_names known = go_supported_ops(m->arena);
-    m->node->op_type = known.at[below(m, known.count)];
+    const char *name = known.at[below(m, known.count)], *dot = strrchr(name, '.');
+    m->node->op_type = dot ? dot + 1 : name;
+    m->node->domain = go_format(m->arena, "%.*s", dot ? (int)(dot - name) : 0, name);
+    if (dot)
+        go_onnx_set_opset(m->model, m->node->domain, 1);
 }
 
 static void rewire(mutator *m)

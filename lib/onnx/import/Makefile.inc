@@ -34,3 +34,14 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/import/signal.c \
 	lib/onnx/import/tiny.c lib/onnx/import/tiny.h \
 	lib/onnx/import/window.c lib/onnx/import/window.h
+
+lib_libinternal_la_SOURCES += \
+	lib/onnx/import/microsoft/attention.c \
+	lib/onnx/import/microsoft/blocks.c \
+	lib/onnx/import/microsoft/fused.c \
+	lib/onnx/import/microsoft/grouped.c \
+	lib/onnx/import/microsoft/integer.c \
+	lib/onnx/import/microsoft/microsoft.h \
+	lib/onnx/import/microsoft/norm.c \
+	lib/onnx/import/microsoft/qlinear.c \
+	lib/onnx/import/microsoft/spell.c

@@ -262,7 +262,8 @@ static void import_wholly(go_import *im, const go_importer *importer)
     const go_onnx_attrs *attrs = &im->state->node->attrs;
     import_any_type(im, importer);
     for (int i = 0; i < attrs->count; i++)
-        if (!im->state->read[i] && !go_is_annotation(attrs->at[i].name, im->opset))
+        if (!im->state->read[i] && !go_is_annotation(attrs->at[i].name, im->opset) &&
+            !go_is_fixed_attr(importer, attrs->at[i].name))
             go_unsupported(im, "the attribute '%s'", attrs->at[i].name);
 }
 
@@ -273,20 +274,25 @@ static void lower_node(go_driver *driver, go_scope *scope, const go_onnx_node *n
     GO_REQUIRE(++driver->n_inlined <= MOST_INLINED,
                "the model has more than %d nodes once its functions and loops are expanded",
                MOST_INLINED);
-    const go_importer *importer = go_find_importer(node);
+    const go_importer *importer = go_find_importer(driver->model, driver->options, node);
     const go_onnx_function *function = importer ? NULL : go_onnx_find_function(driver->model, node);
     const go_part_options *options = driver->options;
     if (!importer && !function && !(options->hosted && options->hosted(options->user, node)))
         leave(driver, GO_UNSUPPORTED,
               go_format(arena, "the operator '%s'", go_operator_name(arena, node)));
 
+    const go_onnx_node *resolved = resolve(arena, node, scope->context.attrs);
+    const char *unbuilt =
+        importer ? go_unbuilt(arena, importer, resolved, scope->context.opsets) : NULL;
+    if (unbuilt)
+        leave(driver, GO_UNSUPPORTED, unbuilt);
     const int opset = (int)go_onnx_opset_version(scope->context.opsets, "");
     const char *stray = importer ? go_stray_attr(importer, node, opset) : NULL;
     GO_REQUIRE(!stray, "it has no attribute '%s' in opset %d", go_name_text(stray).str, opset);
 
     struct go_importing state = { driver,
                                   scope,
-                                  resolve(arena, node, scope->context.attrs),
+                                  resolved,
                                   ready_inputs(driver, scope, node),
                                   GO_NEW(arena, go_value, node->outputs.count),
                                   GO_NEW(arena, bool, node->attrs.count) };

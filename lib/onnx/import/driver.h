@@ -92,8 +92,11 @@ struct go_importing {
     bool *read; /* For each attribute. */
 };
 
-/* table.c. NULL if there is none. */
-const go_importer *go_find_importer(const go_onnx_node *node);
+/* table.c. NULL if there is none. An extension gives way to the model's function, or the host's
+ * kernel, of the same name. */
+const go_importer *go_find_importer(const go_onnx_model *model, const go_part_options *options,
+                                    const go_onnx_node *node);
+const go_importer *go_importer_named(const char *domain, const char *op_type);
 const char *go_operator_name(go_arena *arena, const go_onnx_node *node); /* With its domain. */
 
 /* driver.c */

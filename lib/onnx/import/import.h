@@ -26,12 +26,17 @@ typedef struct go_import {
 } go_import;
 
 typedef struct go_importer {
-    const char *op;
+    const char *op; /* With its domain: "Conv", "com.microsoft.Gelu". */
     void (*import)(go_import *im);
     int variant; /* Tells apart operators that share a function; often a go_op. */
     /* Every attribute that the operator has had, with the opsets of those that came or went:
      * "mode scales>=7<9". A node with any other is invalid. */
     const char *attrs;
+    /* Set only for an extension: an operator of ONNX Runtime's own, which gains attributes and
+     * inputs with no new version. So one that is not listed is unsupported, and not invalid.
+     * "query key -cache ..." names the inputs, with a dash before one that is not built, and dots
+     * for any number more. In `attrs`, "mode=0" is built for that value alone. */
+    const char *inputs;
 } go_importer;
 
 /* Each family's file has a table that ends with { NULL }, and is named in table.c. */

@@ -46,7 +46,10 @@ go_id go_lowered_value(const go_lowered *lowered, const char *name);
  * the value is not a tensor or its rank is not stated. */
 go_type go_declared_type(go_dims *dims, const go_onnx_value *value);
 
-/* The operators that have importers, sorted by name. */
+/* Whether the node is one of ONNX Runtime's own operators, and has an importer. */
+bool go_is_extension(const go_onnx_node *node);
+
+/* The operators that have importers, with their domains, sorted by name. */
 go_onnx_names go_supported_ops(go_arena *arena);
 
 #endif

@@ -53,8 +53,11 @@ static void survey_node(survey *s, const go_onnx_node *node, const go_onnx_opset
 {
     go_arena *arena = s->refusal.arena;
     const go_onnx_function *function = go_onnx_find_function(s->model, node);
-    const go_importer *importer = go_find_importer(node);
-    if (importer) {
+    const go_importer *importer = go_find_importer(s->model, s->options, node);
+    const char *unbuilt = importer ? go_unbuilt(arena, importer, node, opsets) : NULL;
+    if (unbuilt) {
+        go_refuse(&s->refusal, unbuilt, node);
+    } else if (importer) {
         const int opset = (int)go_onnx_opset_version(opsets, "");
         const char *stray = go_stray_attr(importer, node, opset);
         GO_REQUIRE(!stray, "node '%s' (%s): it has no attribute '%s' in opset %d",

@@ -16,4 +16,12 @@ bool go_is_annotation(const char *name, int64_t opset);
 /* The name of an attribute that the node has and its operator lacks, or NULL. */
 const char *go_stray_attr(const go_importer *importer, const go_onnx_node *node, int64_t opset);
 
+/* What a node of an extension has that is not built, in words that complete "cannot run ...", or
+ * NULL. */
+const char *go_unbuilt(go_arena *arena, const go_importer *importer, const go_onnx_node *node,
+                       const go_onnx_opsets *opsets);
+
+/* Whether the attribute is built for one value alone, so that its importer need not read it. */
+bool go_is_fixed_attr(const go_importer *importer, const char *name);
+
 #endif
