@@ -147,6 +147,17 @@ static const struct {
       1, true },
     /* A shape that depends on data. */
     { "a = Relu(input)  b = NonZero(a)  output = Cast<to=1>(b)", 1, true },
+    /* ONNX Runtime's own operators, with their defaults written out. */
+    { "W = float[4,12]  B = float[12]  G = float[4]  P = uint8[4,1,8] {57}  S = float[4]"
+      "  a = com.microsoft.Attention<num_heads=2>(input, W, B)"
+      "  b = com.microsoft.SkipLayerNormalization(a, input, G)"
+      "  c = com.microsoft.MatMulNBits<K=4, N=4, block_size=16>(b, P, S)"
+      "  d = com.microsoft.BiasGelu(c, G)  output = SimplifiedLayerNormalization(d, G)",
+      1, true },
+    /* One of them, in a form that is not built. */
+    { "W = float[4,4]  a = Tanh(input)  b = Flatten<axis=2>(a)  output = com.microsoft.FusedGemm"
+      "<activation=\"ScaledTanh\", activation_alpha=1.0, activation_beta=2.0>(b, W)",
+      1 },
     /* What lies before and after a node that is left, and also joins around it, is two groups. */
     { "a = Tanh(input)  b = com.microsoft.Inverse(a)  c = Tanh(b)  output = Add(a, c)", 2 },
 };

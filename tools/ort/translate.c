@@ -1,4 +1,5 @@
 /* From ONNX Runtime's view of a graph to a graphopt model. */
+#include <stdio.h>
 #include <string.h>
 
 #include "plugin.h"
@@ -171,14 +172,24 @@ static OrtStatus *read_attribute(translator *t, const OrtOpAttr *attribute, grap
     return NULL;
 }
 
+static OrtStatus *qualify(translator *t, const char *domain, const char **op)
+{
+    const size_t size_bytes = strlen(domain) + strlen(*op) + sizeof ".";
+    char *name;
+    TAKE(&t->memory, name, size_bytes);
+    snprintf(name, size_bytes, "%s.%s", domain, *op);
+    *op = name;
+    return NULL;
+}
+
 static OrtStatus *add_node(translator *t, const OrtNode *node)
 {
     graphopt_node made = { 0 };
     const char *domain;
     TRY(ort->Node_GetDomain(node, &domain));
-    if (!is_standard(domain))
-        return not_implemented("it is not a standard operator");
     TRY(ort->Node_GetOperatorType(node, &made.op));
+    if (!is_standard(domain))
+        TRY(qualify(t, domain, &made.op));
     TRY(ort->Node_GetName(node, &made.name));
 
     size_t count;
