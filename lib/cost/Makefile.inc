@@ -5,7 +5,7 @@ lib_libinternal_la_SOURCES += \
 
 check_PROGRAMS += tests/cost/fit tests/cost/profile tests/cost/regression
 tests_cost_regression_SOURCES = tests/cost/regression.c tests/cost/recording.c tests/cost/recording.h
-EXTRA_DIST += tests/cost/recorded
+EXTRA_DIST += tests/cost/recorded tests/cost/released.json
 
 EXTRA_PROGRAMS += tests/cost/record
 tests_cost_record_SOURCES = tests/cost/record.c tests/cost/recording.c tests/cost/recording.h

@@ -1,11 +1,13 @@
 /* Profiles as files, and the cache that keeps this machine's. No outcome depends on a time. */
 #include <math.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <utime.h>
 
 #include "backends/cpu/cpu.h"
 #include "backends/cpu/runtime/executor.h"
 #include "base/file.h"
+#include "base/table.h"
 #include "session/target.h"
 #include "support/folder.h"
 #include "support/test.h"
@@ -54,30 +56,72 @@ GO_TEST_EACH(a_flawed_profile_is_refused_with_the_cause, GO_COUNT(flaws))
     GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, flaws[i].words, target_of(arena, text));
 }
 
-static void count_guesses(void *user, const char *message)
+static void keep_message(void *user, const char *message)
 {
-    *(int *)user += strstr(message, "guessed") != NULL;
+    go_text_add(user, "%s\n", message);
 }
 
-GO_TEST_EACH(measures_that_an_older_profile_lacks_are_guessed_with_a_note, 2)
+/* Returns what was logged. */
+static const char *open_machine(go_arena *arena, const go_profile *profile, go_cpu_machine *machine)
 {
-    const char *text = go_profile_text(arena, go_cpu_estimate(arena, GO_ISA_AVX2, 32));
-    const go_target whole = target_of(arena, text);
-    static const char *const newer[] = { "l3_filling_threads", "dram_filling_threads", "l3_count" };
-    for (int k = 0; i && k < GO_COUNT(newer); k++)
-        text = replaced(arena, text, newer[k], go_format(arena, "unknown_%d", k));
-    static int notes;
-    static go_target older;
+    go_text *log = GO_COPY(arena, &(go_text){ .arena = arena }, 1);
     go_frame frame;
-    notes = 0;
-    GO_TRY (&frame, (&(go_host){ .log = count_guesses, .user = &notes }))
-        older = target_of(arena, text);
+    GO_TRY (&frame, (&(go_host){ .log = keep_message, .user = log }))
+        *machine = go_cpu_machine_of(profile, profile->threads);
     ck_assert_int_eq(go_leave(&frame), GRAPHOPT_OK);
-    ck_assert_int_eq(notes, i);
-    const go_cpu_machine *want = &go_cpu_state_of(&whole)->machine,
-                         *got = &go_cpu_state_of(&older)->machine;
-    ck_assert_double_eq(got->l3_count, want->l3_count);
-    ck_assert_double_eq_tol(got->filling_threads[GO_DRAM], want->filling_threads[GO_DRAM], 1e-3);
+    return go_text_string(log);
+}
+
+/* As graphopt 0.1 wrote it. The file is never brought up to date. */
+static go_profile *released_profile(go_arena *arena)
+{
+    const char *top = getenv("srcdir");
+    return go_profile_load(arena, go_format(arena, "%s/tests/cost/released.json", top ? top : "."));
+}
+
+GO_TEST(a_released_profile_keeps_its_measures_and_is_told_which_are_guessed)
+{
+    const go_profile *released = released_profile(arena);
+    go_cpu_machine machine;
+    const char *log = open_machine(arena, released, &machine);
+    ck_assert_ptr_nonnull(strstr(log, "guessed"));
+    const go_profile *whole = go_cpu_profile_of(arena, &machine, "");
+    for (const go_measure *m = whole->measures.at; m < whole->measures.at + whole->measures.count;
+         m++) {
+        const double old = go_profile_get(released, m->name, -1);
+        const bool named = strstr(log, go_format(arena, " %s", m->name));
+        ck_assert_msg(old < 0 ? named && m->value > 0 : !named && m->value == old, "%s is %g: %s",
+                      m->name, m->value, log);
+    }
+    ck_assert_str_eq(open_machine(arena, whole, &machine), "");
+}
+
+/* A slow machine with many threads, whose profile has just the measures of the released one. */
+GO_TEST(guesses_follow_the_pace_and_the_bandwidths_that_were_measured)
+{
+    const go_cpu_machine slow = go_cpu_typical_machine(go_isas[GO_ISA_AVX2].feature, 32, 0.9);
+    const go_profile *want = go_cpu_profile_of(arena, &slow, "");
+    go_profile *older = released_profile(arena);
+    older->threads = slow.threads;
+    for (go_measure *m = older->measures.at; m < older->measures.at + older->measures.count; m++)
+        m->value = go_profile_get(want, m->name, m->value);
+    go_cpu_machine machine;
+    open_machine(arena, older, &machine);
+    const go_profile *got = go_cpu_profile_of(arena, &machine, "");
+    for (int k = 0; k < want->measures.count; k++)
+        ck_assert_msg(fabs(got->measures.at[k].value - want->measures.at[k].value) <=
+                          1e-4 * want->measures.at[k].value,
+                      "%s is %g", got->measures.at[k].name, got->measures.at[k].value);
+}
+
+/* The released build named the file after its measures, but for the three that only reports use. */
+GO_TEST(a_released_profile_is_found_in_the_cache)
+{
+    const go_profile *released = released_profile(arena);
+    uint64_t hash = 1;
+    for (int k = 0; k < released->measures.count - 3; k++)
+        hash = go_hash(hash, released->measures.at[k].name, strlen(released->measures.at[k].name));
+    ck_assert(go_cpu_hash_measures(1) == hash);
 }
 
 GO_TEST(threads_share_out_the_bandwidth_of_memory)
@@ -204,6 +248,19 @@ GO_TEST_EACH(a_cached_profile_serves_unless_it_is_stale_or_damaged, OTHER_PROCES
     if (i == OLD || i == BUSY_AND_OLD)
         ck_assert_int_eq(utime(path, &(struct utimbuf){ 0 }), 0);
     ck_assert_int_eq(measures_again(arena, &options), i >= BUSY_AND_OLD);
+}
+
+/* A quick profile is soon measured again, but a full one would be a loss. */
+GO_TEST_EACH(a_cached_profile_that_needs_guesses_serves_only_if_it_is_full, 2)
+{
+    const go_target_options options = { .cache_folder = go_test_folder(arena), .threads = 2 };
+    const go_short_text processor = go_cpu_processor(), isa = go_features_name(go_cpu_features());
+    go_profile *profile = released_profile(arena);
+    profile->processor = processor.str;
+    profile->isa = isa.str;
+    profile->grade = i ? GO_PROFILE_QUICK : GO_PROFILE_FULL;
+    go_profile_save(profile, go_target_cache_path(arena, &options));
+    ck_assert_int_eq(measures_again(arena, &options), i);
 }
 
 GO_TEST_EACH(a_first_use_measures_and_keeps_the_profile_where_it_can, 2)

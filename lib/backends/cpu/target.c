@@ -53,7 +53,7 @@ bool go_cpu_profile_is_current(const go_profile *profile, int threads)
            strcmp(profile->isa, go_features_name(go_cpu_features()).str) == 0 &&
            strcmp(profile->processor, go_cpu_processor().str) == 0 &&
            !go_cpu_profile_flaw(profile) &&
-           (profile->grade == GO_PROFILE_FULL || !go_cpu_profile_needs_guesses(profile));
+           (profile->grade == GO_PROFILE_FULL || !go_cpu_guessed_measure(profile, 0));
 }
 
 /* Machines and releases may share a home folder, so the name tells processors and kernels apart. */

@@ -10,8 +10,7 @@
 typedef struct field {
     const char *name;
     size_t offset;
-    bool divisor;   /* It may not be 0. */
-    bool guessable; /* Older profiles lack it. */
+    bool divisor; /* It may not be 0. */
 } field;
 
 #define TERM_FIELD(NAME, name, cycles)                                                             \
@@ -25,9 +24,9 @@ static const field fields[] = {
     { "l2_bytes_per_ns", offsetof(go_cpu_machine, bytes_per_ns[GO_L2]), true },
     { "l3_bytes_per_ns", offsetof(go_cpu_machine, bytes_per_ns[GO_L3]), true },
     { "dram_bytes_per_ns", offsetof(go_cpu_machine, bytes_per_ns[GO_DRAM]), true },
-    { "l3_filling_threads", offsetof(go_cpu_machine, filling_threads[GO_L3]), true, true },
-    { "dram_filling_threads", offsetof(go_cpu_machine, filling_threads[GO_DRAM]), true, true },
-    { "l3_count", offsetof(go_cpu_machine, l3_count), true, true },
+    { "l3_filling_threads", offsetof(go_cpu_machine, filling_threads[GO_L3]), true },
+    { "dram_filling_threads", offsetof(go_cpu_machine, filling_threads[GO_DRAM]), true },
+    { "l3_count", offsetof(go_cpu_machine, l3_count), true },
     { "write_cost_ratio", offsetof(go_cpu_machine, write_cost) },
     { "launch_ns", offsetof(go_cpu_machine, launch_ns) },
     { "barrier_ns", offsetof(go_cpu_machine, barrier_ns) },
@@ -38,6 +37,26 @@ static const field fields[] = {
     { "hidden_cost_ratio", offsetof(go_cpu_machine, hidden_cost) },
     GO_CPU_TERMS(TERM_FIELD)
 };
+
+/* What every profile of this kernel version has. Any other field came later, and is guessed where
+ * it is missing. Cached profiles are named after this list, so it changes only with the version. */
+// clang-format off
+static const char *const first_measures[] = {
+    "l1_bytes", "l2_bytes", "l3_bytes", "l1_bytes_per_ns", "l2_bytes_per_ns", "l3_bytes_per_ns",
+    "dram_bytes_per_ns", "write_cost_ratio", "launch_ns", "barrier_ns", "straggling_share",
+    "exposed_weights_share", "exposed_activations_share", "reread_cost_ratio", "hidden_cost_ratio",
+    "step_ns", "step_row_ns", "light_ns", "heavy_ns", "reduce_ns", "fold_ns", "scalar_ns",
+    "libm_ns", "copy_run_ns", "copy_ns", "transpose_ns", "window_tap_ns", "maximum_tap_ns",
+    "lone_tap_ns", "window_load_ns", "slab_ns", "window_result_ns", "window_strip_ns",
+    "indexed_row_ns", "general_ns", "general_flop_ns", "fma_ns", "starved_ns", "lanewise_ns",
+    "paired_ns", "paired_pack_ns", "chained_ns", "tile_sum_ns", "tap_row_ns", "strip_ns",
+    "block_ns", "refill_ns", "pointer_ns", "pack_ns", "cold_line_ns", "winograd_spill_ns",
+    "winograd_line_ns", "winograd_in_ns", "winograd_out_ns",
+};
+// clang-format on
+
+#define TERM_CYCLES(NAME, name, cycles) [GO_TERM_##NAME] = (cycles),
+static const double term_cycles[GO_N_TERMS] = { GO_CPU_TERMS(TERM_CYCLES) };
 
 static const double least_divisor = 1e-6;
 
@@ -103,8 +122,6 @@ static void change_threads(go_cpu_machine *machine, int threads)
 
 go_cpu_machine go_cpu_typical_machine(go_features features, int threads, double cycle_ns)
 {
-#define TERM_CYCLES(NAME, name, cycles) [GO_TERM_##NAME] = (cycles),
-    static const double cycles[GO_N_TERMS] = { GO_CPU_TERMS(TERM_CYCLES) };
     const go_isa isa = go_isa_of(features);
     const int lanes = go_isas[isa].lanes;
     go_cpu_machine machine = {
@@ -128,7 +145,7 @@ go_cpu_machine go_cpu_typical_machine(go_features features, int threads, double 
             fmin(typical_pair_per_ns[level], typical_total_per_ns(level, threads) / threads);
     guess_sharing(&machine);
     for (int i = 0; i < GO_N_TERMS; i++)
-        machine.term_ns[i] = cycles[i] * cycle_ns;
+        machine.term_ns[i] = term_cycles[i] * cycle_ns;
     return machine;
 }
 
@@ -155,21 +172,39 @@ go_profile *go_cpu_profile_of(go_arena *arena, const go_cpu_machine *machine, co
     return profile;
 }
 
+static bool lacks(const go_profile *profile, const char *name)
+{
+    return go_profile_get(profile, name, -1) < 0;
+}
+
 const char *go_cpu_profile_flaw(const go_profile *profile)
 {
+    for (int i = 0; i < GO_COUNT(first_measures); i++)
+        if (lacks(profile, first_measures[i]))
+            return first_measures[i];
     for (const field *f = fields; f < fields + GO_COUNT(fields); f++)
-        if (go_profile_get(profile, f->name, f->guessable ? 1 : -1) <
-            (f->divisor ? least_divisor : 0))
+        if (f->divisor && go_profile_get(profile, f->name, 1) < least_divisor)
             return f->name;
     return NULL;
 }
 
-bool go_cpu_profile_needs_guesses(const go_profile *profile)
+const char *go_cpu_guessed_measure(const go_profile *profile, int index)
 {
     for (const field *f = fields; f < fields + GO_COUNT(fields); f++)
-        if (f->guessable && go_profile_get(profile, f->name, -1) < 0)
-            return true;
-    return false;
+        if (lacks(profile, f->name) && index-- == 0)
+            return f->name;
+    return NULL;
+}
+
+static void log_guesses(const go_profile *profile)
+{
+    go_text names = { .arena = go_arena_new() };
+    for (int i = 0; go_cpu_guessed_measure(profile, i); i++)
+        go_text_add(&names, "%s%s", i ? ", " : "", go_cpu_guessed_measure(profile, i));
+    go_log("the profile lacks some measures, which are guessed until 'graphopt calibrate' is run "
+           "on that machine again: %s",
+           go_text_string(&names));
+    go_arena_free(names.arena);
 }
 
 /* Takes the measures that the profile has, and leaves the others as they are. */
@@ -180,6 +215,18 @@ static void read_measures(go_cpu_machine *machine, const go_profile *profile)
         if (value >= 0)
             memcpy((char *)machine + f->offset, &value, sizeof value);
     }
+}
+
+/* A missing measure is a typical machine's, at the pace of this one's multiply-adds and with its
+ * bandwidths. */
+static go_cpu_machine with_guesses(const go_cpu_machine *known, const go_profile *profile)
+{
+    const double cycle_ns = known->term_ns[GO_TERM_FMA] / term_cycles[GO_TERM_FMA];
+    go_cpu_machine machine = go_cpu_typical_machine(known->features, known->threads, cycle_ns);
+    memcpy(machine.bytes_per_ns, known->bytes_per_ns, sizeof machine.bytes_per_ns);
+    guess_sharing(&machine);
+    read_measures(&machine, profile);
+    return machine;
 }
 
 go_cpu_machine go_cpu_machine_of(const go_profile *profile, int threads)
@@ -198,11 +245,9 @@ go_cpu_machine go_cpu_machine_of(const go_profile *profile, int threads)
     const go_isa isa = go_isa_of(features);
     go_cpu_machine machine = { features, isa, go_isas[isa].lanes, profile->threads };
     read_measures(&machine, profile);
-    if (go_cpu_profile_needs_guesses(profile)) {
-        go_log("the profile does not say how threads share caches and bandwidth, so that is "
-               "guessed; 'graphopt calibrate' measures it");
-        guess_sharing(&machine);
-        read_measures(&machine, profile);
+    if (go_cpu_guessed_measure(profile, 0)) {
+        log_guesses(profile);
+        machine = with_guesses(&machine, profile);
     }
     if (threads != machine.threads)
         change_threads(&machine, threads);
@@ -211,8 +256,7 @@ go_cpu_machine go_cpu_machine_of(const go_profile *profile, int threads)
 
 uint64_t go_cpu_hash_measures(uint64_t seed)
 {
-    for (int i = 0; i < GO_COUNT(fields); i++)
-        if (!fields[i].guessable)
-            seed = go_hash(seed, fields[i].name, strlen(fields[i].name));
+    for (int i = 0; i < GO_COUNT(first_measures); i++)
+        seed = go_hash(seed, first_measures[i], strlen(first_measures[i]));
     return seed;
 }

@@ -55,11 +55,11 @@ go_profile *go_cpu_profile_of(go_arena *arena, const go_cpu_machine *machine,
  * is shared out anew. */
 go_cpu_machine go_cpu_machine_of(const go_profile *profile, int threads);
 
-/* The first measure that the profile lacks or has no usable value for, or NULL. */
+/* The first measure that the profile must have and lacks, or has no usable value for; or NULL. */
 const char *go_cpu_profile_flaw(const go_profile *profile);
 
-/* Whether the profile is from before some measures were taken, so that those are guessed. */
-bool go_cpu_profile_needs_guesses(const go_profile *profile);
+/* The measures that came after the profile was made, and so are guessed; NULL past the last. */
+const char *go_cpu_guessed_measure(const go_profile *profile, int index);
 
 /* Of the names of the measures that a profile must have. */
 uint64_t go_cpu_hash_measures(uint64_t seed);

@@ -2,7 +2,8 @@
  * thread does, and the profile holds the time of one, as the measure NAME_ns.
  *
  * The number is a guess in cycles. Calibration starts from it and moves it as far as the probes
- * give reason to. "Vector" means one of the target's instruction set. */
+ * give reason to. A profile from before a term was added gets that guess, with nothing more to do
+ * here. "Vector" means one of the target's instruction set. */
 #ifndef GO_CPU_COST_TERMS_H
 #define GO_CPU_COST_TERMS_H
 
