@@ -13,6 +13,7 @@
 #include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <stddef.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -38,17 +39,19 @@ typedef struct member {
 } member;
 
 typedef struct posted_job {
-    go_cpu_job asked;
-    int64_t first; /* Added to the numbers in the ranges. */
-    int stride;    /* From one range that a thread looks at to the next. */
-    go_float_mode mode;
+    go_cpu_begin *begin;
+    go_cpu_task *task;
+    const void *argument;
+    int64_t first;         /* Added to the numbers in the ranges. */
     const go_frame *frame; /* The caller's. Only the thread that is in it asks the host. */
+    go_float_mode mode;
+    int16_t team, stride; /* The stride is from one range that a thread looks at to the next. */
 } posted_job;
 
 struct go_cpu_pool {
     posted_job job;
     atomic_bool cancelled; /* The job's remaining tasks are counted as done, and not run. */
-    _Atomic int64_t unfinished;
+    _Atomic int32_t unfinished;
     _Alignas(GO_CACHE_LINE_BYTES) atomic_uint n_jobs; /* Of those that left a thread out. */
     _Alignas(GO_CACHE_LINE_BYTES) member *members;
     int threads, started;
@@ -57,6 +60,8 @@ struct go_cpu_pool {
     atomic_bool closing;
     atomic_int sleepers;
 };
+
+_Static_assert(offsetof(go_cpu_pool, n_jobs) == GO_CACHE_LINE_BYTES, "a job is one cache line");
 
 static bool has_tasks(uint64_t range)
 {
@@ -83,13 +88,13 @@ static int64_t drain(go_cpu_pool *pool, member *from, member *self, int64_t done
     for (int64_t index; (index = claim(from, from == self)) >= 0; done++) {
         if (!done) {
             go_float_mode_set(job->mode);
-            if (job->asked.begin)
-                job->asked.begin(job->asked.argument, &self->worker);
+            if (job->begin)
+                job->begin(job->argument, &self->worker);
         } else if (own_frame == job->frame && go_is_cancelled()) {
             atomic_store_explicit(&pool->cancelled, true, memory_order_relaxed);
         }
         if (!atomic_load_explicit(&pool->cancelled, memory_order_relaxed))
-            job->asked.task(job->asked.argument, job->first + index, &self->worker);
+            job->task(job->argument, job->first + index, &self->worker);
     }
     return done;
 }
@@ -102,7 +107,7 @@ static void work(void *argument, int thread)
     int64_t done = drain(pool, self, self, 0);
     if (!done && thread)
         return; /* The job may be over, and the next may be another team's. */
-    const int team = pool->job.asked.team, stride = pool->job.stride;
+    const int team = pool->job.team, stride = pool->job.stride;
     for (int i = 1, empty = 0; i < team && (!thread || empty < MOST_EMPTY_RANGES); i++) {
         const int64_t before = done;
         done = drain(pool, &pool->members[(thread + i * stride) % team], self, done);
@@ -110,7 +115,7 @@ static void work(void *argument, int thread)
     }
     if (done) {
         go_float_mode_set(own_mode);
-        atomic_fetch_sub_explicit(&pool->unfinished, done, memory_order_release);
+        atomic_fetch_sub_explicit(&pool->unfinished, (int32_t)done, memory_order_release);
     }
 }
 
@@ -186,12 +191,11 @@ static int stride_for(int team)
             return stride;
 }
 
-static void run_posted(go_cpu_pool *pool)
+static void run_posted(go_cpu_pool *pool, int64_t n_tasks)
 {
-    const int64_t n_tasks = pool->job.asked.n_tasks;
-    const int team = pool->job.asked.team;
+    const int team = pool->job.team;
     atomic_store_explicit(&pool->cancelled, false, memory_order_relaxed);
-    atomic_store_explicit(&pool->unfinished, n_tasks, memory_order_relaxed);
+    atomic_store_explicit(&pool->unfinished, (int32_t)n_tasks, memory_order_relaxed);
     uint64_t end = (uint64_t)n_tasks;
     for (int i = team; i-- > 0;) {
         const uint64_t first = (uint64_t)go_cut(n_tasks, team, i);
@@ -232,12 +236,13 @@ void go_cpu_run_job(const go_cpu_worker *caller, const go_cpu_job *job)
         return;
     }
     for (int64_t first = 0; first < job->n_tasks; first += INT32_MAX) {
-        go_cpu_job some = *job;
-        some.n_tasks = go_min(job->n_tasks - first, INT32_MAX);
-        some.team = (int)go_min(team, some.n_tasks);
-        pool->job = (posted_job){ some, first, stride_for(some.team), go_float_mode_get(),
-                                  go_current_frame() };
-        run_posted(pool);
+        const int64_t n_tasks = go_min(job->n_tasks - first, INT32_MAX);
+        const int16_t some = (int16_t)go_min(team, n_tasks);
+        pool->job = (posted_job){
+            job->begin,         job->task,           job->argument, first,
+            go_current_frame(), go_float_mode_get(), some,          (int16_t)stride_for(some)
+        };
+        run_posted(pool, n_tasks);
         if (atomic_load_explicit(&pool->cancelled, memory_order_relaxed))
             go_poll();
     }
