@@ -4,6 +4,8 @@
  *
  * It times the cheapest offer for each case whose name has one of the words: with -a every offer,
  * and with -k those of one algorithm. -s tries each value for one of the algorithm's parameters.
+ * Those from 12 on are the grid's: the team, the parts of the rows, the depth and the columns, and
+ * whether packing is shared.
  * Each micro-kernel of the table is a case too, named "micro" and its algorithm.
  * A case runs on many copies of its weights in turn, so they are as cold as a model's. With -r they
  * arrive at run time instead. */
@@ -15,9 +17,11 @@
 
 #include "backends/cpu/calibrate/stress.h"
 #include "backends/cpu/cpu.h"
+#include "backends/cpu/gemm/contraction.h"
 #include "backends/cpu/gemm/micro/table.h"
 #include "backends/cpu/runtime/body.h"
 #include "backends/cpu/runtime/executor.h"
+#include "backends/cpu/runtime/partition.h"
 #include "base/clock.h"
 #include "bench/cases.h"
 #include "cost/fit.h"
@@ -154,8 +158,10 @@ static void report(const go_target *target, const char *name, const entry *e, do
            kernel->price.cost_ns / 1e3, flops, 100 * flops / peak, bytes,
            100 * bytes / (machine->bytes_per_ns[GO_DRAM] * machine->threads),
            go_kernel_algorithm(kernel).str);
-    for (int k = 0; with_parameters && k < 7; k++)
-        printf(" %d", kernel->n_stages > 1 ? kernel->schedule[k] : kernel->algorithm[0].param[k]);
+    for (int k = 0; with_parameters && k < GO_TILING_PARAMS; k++)
+        printf(" %d", kernel->algorithm[0].param[k]);
+    for (int k = 0; with_parameters && k <= GO_SCHEDULE_SHARES; k++)
+        printf("%s %d", k ? "" : ", grid", kernel->schedule[k]);
     printf("\n");
     (void)fflush(stdout);
 }
@@ -166,10 +172,11 @@ static void add_sweep(go_arena *arena, entries *all, go_kernel kernel, const cha
 {
     char *rest;
     const long index = strtol(text, &rest, 10);
-    GO_REQUIRE(*rest == '=' && index >= 0 && index < GO_MAX_PARAMS, "-s takes INDEX=VALUE,...");
-    int *parameters = kernel.n_stages > 1 ? kernel.schedule : kernel.algorithm[0].param;
+    GO_REQUIRE(*rest == '=' && index >= 0 && index < 2L * GO_MAX_PARAMS,
+               "-s takes INDEX=VALUE,...");
+    int *parameters = index < GO_MAX_PARAMS ? kernel.algorithm[0].param : kernel.schedule;
     do {
-        parameters[index] = (int)strtol(rest + 1, &rest, 10);
+        parameters[index % GO_MAX_PARAMS] = (int)strtol(rest + 1, &rest, 10);
         GO_PUSH(arena, all, (entry){ kernel });
     } while (*rest == ',');
 }

@@ -5,7 +5,10 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/gemm/epilogue.c lib/backends/cpu/gemm/epilogue.h \
 	lib/backends/cpu/gemm/gather.c \
 	lib/backends/cpu/gemm/product.c lib/backends/cpu/gemm/product.h \
+	lib/backends/cpu/gemm/sum.c lib/backends/cpu/gemm/sum.h \
 	lib/backends/cpu/gemm/transposed.c
+
+cpu_isa_sources += lib/backends/cpu/gemm/join.c
 
 check_PROGRAMS += \
 	tests/cpu/gemm/accuracy \

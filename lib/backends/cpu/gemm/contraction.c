@@ -7,12 +7,6 @@
 
 enum { MOST_KEPT_B_BYTES = 8 << 20 };
 
-/* The part of the sum that one call of the micro-kernel does: `taps` runs, or part of one. */
-typedef struct part {
-    int64_t tap, taps, skipped, depth;
-    int64_t b_at, b_bytes; /* In each column of a panel. */
-} part;
-
 /* Where things lie in a thread's scratch. */
 typedef struct layout {
     size_t memo, table, sums, staged, b, packed_a, pack_a_scratch;
@@ -39,7 +33,7 @@ struct go_contraction {
     const void *zeros;
     const int64_t *offset;
     int64_t group_step;
-    GO_VEC(part) parts;
+    go_sum sum;
     bool b_stays;                     /* In L2, from one block to the next. */
     bool fetches_in, fetches_results; /* Of the next block, which fit in L2 beside this one's. */
 };
@@ -59,16 +53,21 @@ static layout lay_out(const go_stage *stage, const go_product *p, const go_gemm 
 {
     layout at = { .slot_bytes = gemm->column_bytes * go_panel_width(&gemm->panels, 0) };
     const int64_t panels = p->groups * gemm->panels.count;
-    const bool in_parts = !p->micro->whole_sum && gemm->k > gemm->kc;
-    const int64_t open = in_parts ? go_min(tiling.chunk_panels, panels) : 1;
+    const bool splits = tiling.sum_parts > 1;
+    const bool in_calls = !p->micro->whole_sum && gemm->k > gemm->kc && !splits;
+    const int64_t open = in_calls ? go_min(tiling.chunk_panels, panels) : 1;
     if (!go_packs_b_first(stage, p, tiling)) {
         const bool kept = p->batches * p->rows > p->n_b_forms * tiling.block_rows &&
                           panels * at.slot_bytes <= MOST_KEPT_B_BYTES;
-        at.b_slots = kept ? panels : open;
+        at.b_slots = kept && !splits ? panels : open;
+        if (splits)
+            at.slot_bytes = go_micro_sum_bytes(p->micro, go_ceil_div(gemm->kc, p->depth),
+                                               go_min(gemm->kc, p->depth)) *
+                            go_panel_width(&gemm->panels, 0);
     }
     const int64_t pointers = tiling.block_rows * (p->gather == GO_GATHER_INDIRECT ? p->taps : 1);
     const int64_t sums_bytes = go_gemm_sums_bytes(gemm, tiling.block_rows);
-    at.sums_bytes = in_parts ? sums_bytes : 0;
+    at.sums_bytes = in_calls ? sums_bytes : 0;
     at.packed_a = go_scratch_take(used, go_gemm_packed_a_bytes(gemm, tiling.block_rows), 1);
     at.pack_a_scratch = go_scratch_take(used, gemm->pack_a_scratch_bytes, 1);
     at.memo = go_scratch_take(used, 1, sizeof(memo) + (size_t)at.b_slots * sizeof(int64_t));
@@ -216,36 +215,6 @@ static void list_taps(go_arena *arena, go_contraction *c)
         offset[tap] = go_nest_locate(sum, tap * p->depth);
 }
 
-static void add_part(go_arena *arena, go_contraction *c, part next)
-{
-    const go_micro *micro = c->product.micro;
-    next.b_at = go_micro_sum_bytes(micro, next.tap, c->product.depth) +
-                go_micro_sum_bytes(micro, 1, next.skipped);
-    next.b_bytes = go_micro_sum_bytes(micro, next.taps, next.depth);
-    GO_PUSH(arena, &c->parts, next);
-}
-
-static void cut_sum(go_arena *arena, go_contraction *c)
-{
-    const go_product *p = &c->product;
-    const int64_t most = p->micro->whole_sum ? p->b.k : c->tiling.kc, kr = p->micro->kr;
-    if (p->depth <= most) {
-        const int64_t parts = go_ceil_div(p->taps, most / p->depth);
-        for (int64_t i = 0; i < parts; i++) {
-            const int64_t tap = go_cut(p->taps, parts, i), end = go_cut(p->taps, parts, i + 1);
-            add_part(arena, c, (part){ tap, end - tap, 0, p->depth });
-        }
-        return;
-    }
-    const int64_t units = go_ceil_div(p->depth, kr), parts = go_ceil_div(units, most / kr);
-    for (int64_t tap = 0; tap < p->taps; tap++)
-        for (int64_t i = 0; i < parts; i++) {
-            const int64_t k = go_cut(units, parts, i) * kr;
-            const int64_t end = go_min(go_cut(units, parts, i + 1) * kr, p->depth);
-            add_part(arena, c, (part){ tap, 1, k, end - k });
-        }
-}
-
 /* Fetching a block whole pays where little of it is skipped, and it fits. */
 static void choose_fetches(const go_cpu_setup *setup, go_contraction *c)
 {
@@ -281,7 +250,7 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
     c->epilogue = go_epilogue_new(setup, stage, c->product.column_axes);
     load_operands(setup, c);
     list_taps(setup->arena, c);
-    cut_sum(setup->arena, c);
+    c->sum = go_sum_of(setup->arena, &c->product, tiling.kc, go_max(tiling.sum_parts, 1));
     choose_fetches(setup, c);
     return c;
 }
@@ -294,6 +263,11 @@ const go_product *go_contraction_product(const go_contraction *contraction)
 const go_guard *go_contraction_guard(const go_contraction *c, const go_cpu_worker *worker)
 {
     return go_moved_bytes(go_cpu_packed_at(worker, c->b), guard_at(c));
+}
+
+const go_epilogue *go_contraction_epilogue(const go_contraction *contraction)
+{
+    return &contraction->epilogue;
 }
 
 int64_t go_contraction_panels(const go_contraction *contraction)
@@ -316,7 +290,9 @@ typedef struct job {
     const go_cpu_worker *worker;
     memo *memo;
     go_epilogue_places places;
-    const char *b; /* NULL if it is packed into slots. */
+    const char *b;            /* NULL if it is packed into slots. */
+    const go_sum_call *calls; /* Of the block's part of the sum. */
+    int n_calls;
 } job;
 
 static int64_t form_of_row(const go_contraction *c, int64_t row)
@@ -329,8 +305,7 @@ static void aim_at_next_block(const job *j, const void *a)
     const go_contraction *c = j->c;
     const go_block *block = j->block;
     go_ahead *ahead = &j->memo->ahead;
-    *ahead =
-        (go_ahead){ .passes_left = go_contraction_panels(c) * c->parts.count * c->gemm.passes };
+    *ahead = (go_ahead){ .passes_left = go_contraction_panels(c) * j->n_calls * c->gemm.passes };
     ahead->span[GO_AHEAD_IN] = block->ahead;
     if (!block->next_n_rows)
         return;
@@ -350,7 +325,7 @@ static void aim_at_next_block(const job *j, const void *a)
 }
 
 /* A call with only its A set. */
-static go_micro_call rows_of(const job *j, const part *s)
+static go_micro_call rows_of(const job *j, const go_sum_call *s)
 {
     const go_contraction *c = j->c;
     const int64_t a_step = c->product.gather == GO_GATHER_INDIRECT ? j->block->n_rows : 0;
@@ -384,7 +359,7 @@ static void enter_block(const job *j)
         go_gather_staged(p, &c->staging, a, row, n_rows, go_scratch_at(j->worker, c->at.staged),
                          table);
     if (p->micro->pack_a) {
-        const go_micro_call rows = rows_of(j, c->parts.at);
+        const go_micro_call rows = rows_of(j, j->calls);
         p->micro->pack_a(&rows, go_moved_bytes(j->b, form * c->gemm.b_bytes),
                          go_scratch_at(j->worker, c->at.pack_a_scratch));
     }
@@ -396,6 +371,16 @@ static void enter_block(const job *j)
     m->n_rows = n_rows;
     m->form = form;
     aim_at_next_block(j, a);
+}
+
+static void pack_slot(const job *j, const go_panel_source *source, const panel_place *place,
+                      void *slot)
+{
+    const go_product *p = &j->c->product;
+    const go_operand *b = &j->c->stage->operand[1];
+    const int64_t start = go_nest_locate(&p->b_batches, j->block->row / p->rows);
+    p->micro->pack_b(source, j->worker->base[b->buffer], b->access.offset + start, place->column,
+                     place->n_columns, slot);
 }
 
 /* A panel of B, or NULL if it has yet to be packed. */
@@ -412,16 +397,29 @@ static const char *find_panel(const job *j, int64_t form, int64_t panel, const p
         return packed;
     if (!packing)
         return NULL;
-    const int64_t start = go_nest_locate(&c->product.b_batches, j->block->row / c->product.rows);
-    const go_operand *b = &c->stage->operand[1];
-    c->product.micro->pack_b(&c->product.b, j->worker->base[b->buffer], b->access.offset + start,
-                             place->column, place->n_columns, packed);
+    pack_slot(j, &c->product.b, place, packed);
     j->memo->held[slot] = tag;
     return packed;
 }
 
+/* A split sum may be of any length, so only what one call reads of B is packed, just before it. */
+static const char *b_for_call(const job *j, int64_t panel, const go_sum_call *s)
+{
+    const go_contraction *c = j->c;
+    const panel_place *place = &c->place[panel];
+    if (j->b || !j->block->partial.at)
+        return find_panel(j, j->memo->form, panel, place, true) + s->b_at * place->width;
+    go_panel_source some = c->product.b;
+    some.skipped = s->tap * c->product.depth + s->skipped;
+    some.k = s->taps * s->depth;
+    some.run = s->depth;
+    char *slot = go_scratch_at(j->worker, c->at.b);
+    pack_slot(j, &some, place, slot);
+    return slot;
+}
+
 /* The part of B for a call. A panel past the last means the first of the next block. */
-static go_span span_of_b(const job *j, int64_t panel, const part *s)
+static go_span span_of_b(const job *j, int64_t panel, const go_sum_call *s)
 {
     int64_t form = j->memo->form;
     if (panel == go_contraction_panels(j->c)) {
@@ -439,21 +437,23 @@ static go_span span_of_b(const job *j, int64_t panel, const part *s)
     return go_span_of_bytes(b, s->b_at * place.width, s->b_bytes * place.width);
 }
 
-static void multiply(const job *j, int64_t panel, const part *s, void *unfinished)
+static void multiply(const job *j, int64_t panel, const go_sum_call *s, void *unfinished)
 {
     const go_contraction *c = j->c;
     const go_block *block = j->block;
     const panel_place place = c->place[panel];
-    const go_rows sums = { unfinished, place.width };
+    const go_rows sums = block->partial.at ? go_rows_from(block->partial, 0, place.column)
+                                           : (go_rows){ unfinished, place.width };
     go_micro_call call = rows_of(j, s);
     call.n_columns = place.n_columns;
     call.column = place.column;
     call.shift += place.group * c->group_step;
-    call.b = find_panel(j, j->memo->form, panel, &place, true) + s->b_at * place.width;
+    call.b = b_for_call(j, panel, s);
     call.sums = unfinished;
-    /* Each part is summed from zero, which rounds less than going on from the last. */
-    call.residual = sums;
-    if (s == c->parts.at) {
+    /* Each call sums from zero, which rounds less than going on from the last. */
+    if (s != j->calls) {
+        call.residual = sums;
+    } else if (block->sum_part == 0) {
         call.start = go_rows_from(j->places.bias, 0, place.column);
         call.residual = go_rows_from(j->places.residual, block->row, place.column);
         call.far[0] = j->memo->results_near ? (go_rows){ 0 } : call.residual;
@@ -461,7 +461,7 @@ static void multiply(const job *j, int64_t panel, const part *s, void *unfinishe
     call.c = sums;
     call.low = -INFINITY;
     call.high = INFINITY;
-    if (s != &c->parts.at[c->parts.count - 1]) {
+    if (block->partial.at || s != &j->calls[j->n_calls - 1]) {
         c->product.micro->run(&call, &j->memo->ahead);
         return;
     }
@@ -485,26 +485,29 @@ static void multiply(const job *j, int64_t panel, const part *s, void *unfinishe
 static void run_chunk(const job *j, int64_t first, int64_t end)
 {
     const go_contraction *c = j->c;
-    const part *parts = c->parts.at;
-    const int count = c->parts.count;
+    const go_sum_call *calls = j->calls;
+    const int count = j->n_calls;
     char *sums = go_scratch_at(j->worker, c->at.sums);
     for (int i = 0; i < count; i++)
         for (int64_t panel = first; panel < end; panel++) {
-            j->memo->ahead.span[GO_AHEAD_B] = panel + 1 < end ? span_of_b(j, panel + 1, &parts[i])
-                                              : i + 1 < count ? span_of_b(j, first, &parts[i + 1])
-                                                              : span_of_b(j, end, parts);
-            multiply(j, panel, &parts[i], sums + (panel - first) * c->at.sums_bytes);
+            j->memo->ahead.span[GO_AHEAD_B] = panel + 1 < end ? span_of_b(j, panel + 1, &calls[i])
+                                              : i + 1 < count ? span_of_b(j, first, &calls[i + 1])
+                                                              : span_of_b(j, end, calls);
+            multiply(j, panel, &calls[i], sums + (panel - first) * c->at.sums_bytes);
         }
 }
 
 void go_contraction_run(const go_contraction *c, const go_block *block, const go_cpu_worker *worker)
 {
+    const int *first_call = &c->sum.first_call[block->sum_part];
     const job j = { c,
                     block,
                     worker,
                     go_scratch_at(worker, c->at.memo),
                     go_epilogue_places_of(&c->epilogue, worker),
-                    c->at.b_slots ? NULL : go_cpu_packed_at(worker, c->b) };
+                    c->at.b_slots ? NULL : go_cpu_packed_at(worker, c->b),
+                    c->sum.calls.at + first_call[0],
+                    first_call[1] - first_call[0] };
     if (j.memo->row != block->row || j.memo->n_rows != block->n_rows || block->a)
         enter_block(&j);
     for (int64_t panel = block->panel; panel < block->end_panel; panel += c->tiling.chunk_panels)

@@ -5,6 +5,7 @@
 #include "backends/cpu/gemm/epilogue.h"
 #include "backends/cpu/gemm/micro/guard.h"
 #include "backends/cpu/gemm/product.h"
+#include "backends/cpu/gemm/sum.h"
 
 /* An algorithm's parameters. A block of A stays in L2 while panels of B pass over it, each for
  * `kc` of the sum at a time. */
@@ -14,9 +15,13 @@ typedef struct go_tiling {
     int chunk_panels; /* The most whose sums are unfinished at once. */
     int kc;
     int micro_number; /* If that micro-kernel fits. */
+
+    /* The rest are no parameters of a plan. */
     /* If set, B is surveyed for Winograd's algorithm, and the guard has the channels'
-     * sizes for so many pixels. It is no parameter of a plan. */
+     * sizes for so many pixels. */
     int64_t guard_pixels;
+    int sum_parts; /* Above 1, the sum is split, and its parts are joined afterwards. */
+    bool shares_b; /* The team packs B once, even if each thread could for itself. */
 } go_tiling;
 
 #define GO_TILING_PARAMS 5
@@ -40,7 +45,8 @@ double go_first_pass_bytes(const go_cpu_machine *machine, const go_product *prod
 static inline bool go_packs_b_first(const go_stage *stage, const go_product *product,
                                     go_tiling tiling)
 {
-    return stage->operand[1].constant || product->micro->finish_b || tiling.guard_pixels;
+    return stage->operand[1].constant || product->micro->finish_b || tiling.guard_pixels ||
+           tiling.shares_b || (tiling.sum_parts > 1 && product->b.to.count > 1);
 }
 
 /* Adds the price of that step. */
@@ -77,12 +83,18 @@ const go_product *go_contraction_product(const go_contraction *contraction);
 const go_guard *go_contraction_guard(const go_contraction *contraction,
                                      const go_cpu_worker *worker);
 
+const go_epilogue *go_contraction_epilogue(const go_contraction *contraction);
+
 /* Panels are numbered on through the groups. */
 int64_t go_contraction_panels(const go_contraction *contraction);
 
 /* Some panels of some rows of one batch. */
 typedef struct go_block {
     int64_t row, n_rows, panel, end_panel;
+    /* Of a split sum: which part, and where its row `row` goes. Part 0 has the bias and the
+     * residual, and the rest of the epilogue is left to whoever joins the parts. */
+    int64_t sum_part;
+    go_rows partial;
     /* The rows that this thread will likely do once all panels of these are done; perhaps none. */
     int64_t next_row, next_n_rows;
     /* In a chain: the address that A's access counts from, and where row `row` goes. */

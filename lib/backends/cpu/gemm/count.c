@@ -77,7 +77,10 @@ void go_count_contraction(go_cpu_work *work, const go_cpu_machine *machine, cons
                           const go_product *p, go_tiling tiling, int64_t n_blocks,
                           double block_users, double b_users)
 {
-    const go_gemm gemm = go_gemm_of(p->micro, &p->shape, tiling.vectors, tiling.kc);
+    const bool splits = tiling.sum_parts > 1;
+    const int64_t kc =
+        splits ? go_min(tiling.kc, go_ceil_div(p->b.k, tiling.sum_parts)) : tiling.kc;
+    const go_gemm gemm = go_gemm_of(p->micro, &p->shape, tiling.vectors, kc);
     const double blocks = (double)p->batches * (double)n_blocks,
                  rows = (double)p->rows / (double)n_blocks;
     p->micro->count(work, machine, &gemm, rows, blocks, block_users);
@@ -100,7 +103,9 @@ void go_count_contraction(go_cpu_work *work, const go_cpu_machine *machine, cons
     if (go_packs_b_first(stage, p, tiling))
         go_count_packed_b(work, machine, stage, p, tiling);
     else
-        go_count_panel_pack(work, &p->b, &gemm.panels, (double)(p->batches * p->groups) * b_users);
+        go_count_panel_pack(work, &p->b, &gemm.panels,
+                            (double)(p->batches * p->groups) *
+                                (splits ? (double)n_blocks : b_users));
 }
 
 void go_count_epilogue(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,

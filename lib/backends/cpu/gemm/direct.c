@@ -1,4 +1,6 @@
-/* One matmul or convolution as a kernel. A task is a block of rows and a chunk of panels. */
+/* One matmul or convolution as a kernel. A task is a block of rows and a chunk of panels, for all
+ * of the sum or a part of it. Parts go to the shared scratch, and a second pass joins them in
+ * order. */
 #include <math.h>
 
 #include "backends/cpu/gemm/contraction.h"
@@ -10,6 +12,7 @@ enum {
     USUAL_BLOCK_ROWS = 576, /* At most. */
     MOST_BLOCK_ROWS = 1024,
     MOST_CHUNK_PANELS = 32,
+    LINE_FLOATS = GO_CACHE_LINE_BYTES / sizeof(float),
     MOST_PACKED_A_BYTES = 4 << 20,
     TASK_FMAS = 20000, /* Enough that a task's own cost is lost in them. */
 };
@@ -30,14 +33,39 @@ static go_cpu_space space_of(const go_product *p, int vectors, int64_t panels)
     return (go_cpu_space){ { [GO_BATCH] = { p->batches, 1 },
                              [GO_ROWS] = { p->rows, mr,
                                            .ladder = { USUAL_BLOCK_ROWS / mr, 1, 2.0 / 3 } },
+                             [GO_DEPTH] = go_sum_rule(p),
                              [GO_COLUMNS] = { panels, 1 } } };
 }
 
 static go_tiling tiling_for(const question *q, const go_cpu_grid *grid)
 {
-    return (go_tiling){ q->vectors, (int)go_cpu_part_most(&grid->axis[GO_ROWS]),
-                        (int)go_cpu_part_most(&grid->axis[GO_COLUMNS]), (int)q->gemm.kc,
-                        q->product.micro_number };
+    return (go_tiling){ q->vectors,
+                        (int)go_cpu_part_most(&grid->axis[GO_ROWS]),
+                        (int)go_cpu_part_most(&grid->axis[GO_COLUMNS]),
+                        (int)q->gemm.kc,
+                        q->product.micro_number,
+                        .sum_parts = (int)grid->axis[GO_DEPTH].parts,
+                        .shares_b = grid->shares };
+}
+
+/* Where the parts of a split sum lie, and the pass that joins them. Its columns are cache lines. */
+typedef struct split {
+    int64_t row_floats, part_floats;
+    size_t size_bytes;
+    go_cpu_grid join;
+} split;
+
+static split split_of(const go_product *p, const go_cpu_grid *grid)
+{
+    const int64_t parts = grid->axis[GO_DEPTH].parts, rows = p->batches * p->rows;
+    if (parts == 1)
+        return (split){ 0 };
+    const int64_t lines = go_ceil_div(p->groups * p->columns, LINE_FLOATS);
+    /* An odd number of lines, so that the parts do not fight over one set of a cache. */
+    split s = { lines * LINE_FLOATS, (rows * lines | 1) * LINE_FLOATS };
+    s.size_bytes = (size_t)(parts * s.part_floats) * sizeof(float);
+    s.join = go_cpu_pass_of(go_cpu_team_for_bytes((double)s.size_bytes, grid->team), rows, lines);
+    return s;
 }
 
 /* Small tasks let an idle thread take work from one that is held up. But a block that L2 cannot
@@ -73,17 +101,23 @@ static void count_traffic(const question *q, const go_cpu_grid *grid, int64_t bl
         work->weight_users = fmin(passes, b_users);
         work->weight_bytes += b_bytes * (double)p->n_b_forms * (work->weight_users - 1);
     }
+    /* The term for packing was fitted with a pair's traffic in it. */
+    if (!q->stage->operand[1].constant && b_users > GO_CPU_PAIR)
+        work->reread_bytes[GO_L3] += b_bytes * (double)p->n_b_forms * (b_users - GO_CPU_PAIR);
     if (b_bytes > l2_bytes / 2)
         work->reread_bytes[go_cpu_shared_level(machine, b_bytes, grid->team, b_users)] +=
             b_bytes * (double)p->n_b_forms * fmax(passes - b_users, 0);
 
     const double window = (double)(p->axis[0].kernel * p->axis[1].kernel * p->axis[2].kernel);
-    const double in_bytes =
-        fmin(q->a_bytes,
-             (double)block_rows * (double)(p->a_row_items * p->a_item_bytes) / fmax(window / 2, 1));
-    const double reads =
-        in_bytes > l2_bytes / 2 ? (double)grid->axis[GO_COLUMNS].parts : go_cpu_a_users(grid);
-    work->reread_bytes[GO_L3] += blocks * in_bytes * (reads - 1);
+    const double parts = (double)grid->axis[GO_DEPTH].parts;
+    const double row_bytes = (double)(p->a_row_items * p->a_item_bytes);
+    const double block_bytes =
+        fmin(q->a_bytes, (double)block_rows * row_bytes / fmax(window / 2, 1));
+    /* The parts of a window's sum read much the same pixels. */
+    const double in_bytes = fmin(block_bytes, (double)block_rows * row_bytes / parts);
+    const double reads = parts * (in_bytes > l2_bytes / 2 ? (double)grid->axis[GO_COLUMNS].parts
+                                                          : go_cpu_a_users(grid));
+    work->reread_bytes[GO_L3] += blocks * (in_bytes * reads - block_bytes);
 
     /* Nothing runs ahead of a thread's first block, nor of one that is too large to wait in L2. */
     const double out_bytes = (double)block_rows * columns * sizeof(float);
@@ -94,6 +128,16 @@ static void count_traffic(const question *q, const go_cpu_grid *grid, int64_t bl
     work->count[GO_TERM_COLD_LINE] += cold_bytes / GO_CACHE_LINE_BYTES;
 }
 
+static void count_join(const question *q, const go_cpu_grid *grid, go_cpu_work *work)
+{
+    const split s = split_of(&q->product, grid);
+    const double bytes = (double)s.size_bytes * go_cpu_pass_weight(&s.join, grid);
+    work->exchanged_bytes += bytes;
+    work->count[GO_TERM_LIGHT] += bytes / sizeof(float) / q->query->machine->lanes;
+    work->count[GO_TERM_BLOCK] += grid->team;
+    work->n_barriers += s.join.team > 1;
+}
+
 static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_work *work)
 {
     const question *q = context;
@@ -101,8 +145,12 @@ static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_wor
     const int64_t rows = go_cpu_part_most(&grid->axis[GO_ROWS]);
     if (rows > MOST_BLOCK_ROWS || go_gemm_packed_a_bytes(&q->gemm, rows) > MOST_PACKED_A_BYTES)
         return GO_UNFIT;
+    if (grid->shares && go_cpu_b_users(grid, p->n_b_forms) <= GO_CPU_PAIR)
+        return GO_UNFIT;
+    if (grid->axis[GO_DEPTH].parts > 1)
+        count_join(q, grid, work);
     go_count_contraction(work, q->query->machine, q->stage, p, tiling_for(q, grid),
-                         grid->axis[GO_ROWS].parts, go_cpu_a_users(grid),
+                         grid->axis[GO_ROWS].parts, go_cpu_block_users(grid),
                          go_cpu_b_users(grid, p->n_b_forms));
     count_traffic(q, grid, rows, work);
     work->count[GO_TERM_PASS] += (double)work->n_tasks;
@@ -119,6 +167,7 @@ static void offer_with(question *q, const go_kernel *body, int vectors)
     q->vectors = vectors;
     q->gemm = go_gemm_of(p->micro, &p->shape, vectors, go_product_kc(machine, p, vectors));
     go_cpu_space space = space_of(p, vectors, p->groups * q->gemm.panels.count);
+    space.may_share = !go_packs_b_first(q->stage, p, (go_tiling){ 0 });
     space.count = count;
     space.columns_for = chunks_for;
     space.context = q;
@@ -130,7 +179,8 @@ static void offer_with(question *q, const go_kernel *body, int vectors)
     go_kernel kernel = *body;
     kernel.algorithm[0] = go_tiling_algorithm(q->stage, p, tiling);
     kernel.scratch_bytes =
-        (size_t)machine->threads * go_contraction_scratch_bytes(q->stage, p, tiling);
+        (size_t)machine->threads * go_contraction_scratch_bytes(q->stage, p, tiling) +
+        split_of(p, &best.grid).size_bytes;
     go_cpu_accept_partition(q->query, &kernel, &best);
 }
 
@@ -171,6 +221,8 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
 typedef struct prepared {
     const go_contraction *contraction;
     go_cpu_grid grid;
+    split split;
+    go_sum_joiner *join;
 } prepared;
 
 static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
@@ -185,7 +237,10 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
 
     prepared *d = GO_NEW(setup->arena, prepared, 1);
     go_cpu_space space = space_of(&p, tiling.vectors, 1);
-    go_cpu_division rows = go_cpu_grid_of(kernel, space.axis, setup->threads).axis[GO_ROWS];
+    d->grid = go_cpu_grid_of(kernel, space.axis, setup->threads);
+    tiling.sum_parts = (int)d->grid.axis[GO_DEPTH].parts;
+    tiling.shares_b = d->grid.shares;
+    go_cpu_division rows = d->grid.axis[GO_ROWS];
     rows.parts = go_max(rows.parts, go_ceil_div(p.rows, MOST_BLOCK_ROWS));
     tiling.block_rows = (int)go_cpu_part_most(&rows);
     size_t scratch_bytes = 0;
@@ -194,6 +249,10 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
     space.axis[GO_COLUMNS].size = go_contraction_panels(d->contraction);
     d->grid = go_cpu_grid_of(kernel, space.axis, setup->threads);
     d->grid.axis[GO_ROWS] = rows;
+    d->split = split_of(&p, &d->grid);
+    d->join = GO_ISA_PICK(setup->isa, go_sum_join);
+    if (setup->shared_bytes < d->split.size_bytes)
+        setup->shared_bytes = d->split.size_bytes;
     if (setup->thread_bytes < scratch_bytes)
         setup->thread_bytes = scratch_bytes;
     return d;
@@ -202,6 +261,11 @@ static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
 static void begin(const void *argument, const go_cpu_worker *worker)
 {
     go_contraction_begin(((const prepared *)argument)->contraction, worker);
+}
+
+static go_rows part_at(const prepared *d, int64_t part, const go_cpu_worker *worker)
+{
+    return (go_rows){ (float *)worker->shared + part * d->split.part_floats, d->split.row_floats };
 }
 
 static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu_worker *worker)
@@ -214,17 +278,49 @@ static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu
                        .panel = cell->range[GO_COLUMNS].first,
                        .end_panel = cell->range[GO_COLUMNS].end };
     block.next_row = block.row + block.n_rows;
-    if (next < rows->parts)
+    block.sum_part = cell->part[GO_DEPTH];
+    if (d->split.size_bytes)
+        block.partial = go_rows_from(part_at(d, block.sum_part, worker), block.row, 0);
+    else if (next < rows->parts)
         block.next_n_rows = go_cpu_part_start(rows, next + 1) - cell->range[GO_ROWS].end;
     else if (batch + 1 < d->grid.axis[GO_BATCH].parts)
         block.next_n_rows = go_cpu_part_start(rows, 1);
     go_contraction_run(d->contraction, &block, worker);
 }
 
+static void join_task(const void *argument, const go_cpu_cell *cell, const go_cpu_worker *worker)
+{
+    const prepared *d = argument;
+    const go_product *p = go_contraction_product(d->contraction);
+    const go_epilogue *epilogue = go_contraction_epilogue(d->contraction);
+    const int64_t row = cell->range[GO_ROWS].first,
+                  column = cell->range[GO_COLUMNS].first * LINE_FLOATS;
+    const go_sum_parts parts = {
+        go_rows_from(part_at(d, 0, worker), row, column),
+        d->grid.axis[GO_DEPTH].parts,
+        d->split.part_floats,
+        go_cpu_cell_size(cell, GO_ROWS),
+        go_min(cell->range[GO_COLUMNS].end * LINE_FLOATS, p->groups * p->columns) - column,
+        epilogue->registers.low,
+        epilogue->registers.high
+    };
+    if (!epilogue->program) {
+        d->join(&parts, go_rows_from(go_epilogue_places_of(epilogue, worker).out, row, column));
+        return;
+    }
+    d->join(&parts, parts.first);
+    const go_cpu_tile tile = {
+        row, parts.n_rows, column, parts.n_columns, parts.first.at, parts.first.stride
+    };
+    go_cpu_program_run(epilogue->program, &tile, worker);
+}
+
 static void run(const void *argument, const go_cpu_worker *caller)
 {
     const prepared *d = argument;
     go_cpu_run_grid(caller, &d->grid, begin, run_task, d);
+    if (d->split.size_bytes)
+        go_cpu_run_grid(caller, &d->split.join, NULL, join_task, d);
 }
 
 static bool probe(go_body *body, int index)

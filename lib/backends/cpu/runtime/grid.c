@@ -4,6 +4,8 @@
 
 #include "backends/cpu/runtime/threads.h"
 
+enum { BYTES_WORTH_A_THREAD = 32 << 10 };
+
 /* The threads that meet in each `inner` tasks in a row, where there are `outer` such runs. */
 static double users(double threads, int64_t outer, int64_t inner)
 {
@@ -17,17 +19,26 @@ double go_cpu_a_users(const go_cpu_grid *grid)
                  d[GO_COLUMNS].parts);
 }
 
-double go_cpu_b_users(const go_cpu_grid *grid, int64_t n_forms)
+double go_cpu_block_users(const go_cpu_grid *grid)
 {
     const go_cpu_division *d = grid->axis;
-    const double in_a_block = users(grid->team, d[GO_BATCH].parts * d[GO_ROWS].parts,
-                                    d[GO_DEPTH].parts * d[GO_COLUMNS].parts);
-    return users(grid->team / in_a_block, n_forms, d[GO_ROWS].parts);
+    return users(grid->team, d[GO_BATCH].parts * d[GO_ROWS].parts,
+                 d[GO_DEPTH].parts * d[GO_COLUMNS].parts);
 }
 
-go_cpu_grid go_cpu_pass_of(const go_cpu_grid *grid, int64_t rows, int64_t columns)
+double go_cpu_b_users(const go_cpu_grid *grid, int64_t n_forms)
 {
-    const int64_t down = go_min(rows, grid->team), across = go_min(columns, grid->team / down);
+    return users(grid->team / go_cpu_block_users(grid), n_forms, grid->axis[GO_ROWS].parts);
+}
+
+int go_cpu_team_for_bytes(double bytes, int most)
+{
+    return (int)fmax(fmin(bytes / BYTES_WORTH_A_THREAD, most), 1);
+}
+
+go_cpu_grid go_cpu_pass_of(int team, int64_t rows, int64_t columns)
+{
+    const int64_t down = go_min(rows, team), across = go_min(columns, team / down);
     return (go_cpu_grid){ { [GO_BATCH] = { 1, 1, 1 },
                             [GO_ROWS] = { rows, rows, down },
                             [GO_DEPTH] = { 1, 1, 1 },
@@ -35,12 +46,11 @@ go_cpu_grid go_cpu_pass_of(const go_cpu_grid *grid, int64_t rows, int64_t column
                           (int)(down * across) };
 }
 
-double go_cpu_pass_weight(const go_cpu_grid *grid, int64_t rows, int64_t columns)
+double go_cpu_pass_weight(const go_cpu_grid *pass, const go_cpu_grid *grid)
 {
-    const go_cpu_grid pass = go_cpu_pass_of(grid, rows, columns);
-    const int64_t most =
-        go_cpu_part_most(&pass.axis[GO_ROWS]) * go_cpu_part_most(&pass.axis[GO_COLUMNS]);
-    return (double)most * grid->team / ((double)rows * (double)columns);
+    const go_cpu_division *rows = &pass->axis[GO_ROWS], *columns = &pass->axis[GO_COLUMNS];
+    return grid->team * (double)go_cpu_part_most(rows) / (double)rows->size *
+           (double)go_cpu_part_most(columns) / (double)columns->size;
 }
 
 go_cpu_cell go_cpu_cell_of(const go_cpu_grid *grid, int64_t index)

@@ -75,11 +75,17 @@ double go_cpu_a_users(const go_cpu_grid *grid);
 /* Likewise for B, which has depth and columns, where the batch has `n_forms` different ones. */
 double go_cpu_b_users(const go_cpu_grid *grid, int64_t n_forms);
 
-/* A pass of the same team over `rows` by `columns` units, in about a task for each thread. */
-go_cpu_grid go_cpu_pass_of(const go_cpu_grid *grid, int64_t rows, int64_t columns);
+/* How many threads work on each block of rows. */
+double go_cpu_block_users(const go_cpu_grid *grid);
 
-/* What the counts of such a pass are multiplied by, for the threads that it leaves idle. */
-double go_cpu_pass_weight(const go_cpu_grid *grid, int64_t rows, int64_t columns);
+/* The team, of `most` at most, for a pass that does little but move so many bytes. */
+int go_cpu_team_for_bytes(double bytes, int most);
+
+/* A pass before or after a kernel's own, over `rows` by `columns` units: a task for a thread. */
+go_cpu_grid go_cpu_pass_of(int team, int64_t rows, int64_t columns);
+
+/* What such a pass's counts are multiplied by in the work of `grid`, for the threads left idle. */
+double go_cpu_pass_weight(const go_cpu_grid *pass, const go_cpu_grid *grid);
 
 /* One task: its number along each axis, and its units. */
 typedef struct go_cpu_cell {

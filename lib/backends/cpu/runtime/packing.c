@@ -2,9 +2,8 @@
 
 #include <math.h>
 
+#include "backends/cpu/runtime/threads.h"
 #include "backends/cpu/runtime/weights.h"
-
-enum { BYTES_WORTH_SHARING = 64 << 10 };
 
 go_cpu_packed go_cpu_pack(go_cpu_setup *setup, const go_operand *operand,
                           const go_cpu_packing *packing)
@@ -29,8 +28,7 @@ void go_cpu_count_packing(go_cpu_work *work, const go_cpu_machine *machine,
 {
     if (operand->constant)
         return;
-    if (fmax(step.read_bytes, step.written_bytes) < BYTES_WORTH_SHARING)
-        step.n_tasks = 1;
+    step.team = go_cpu_team_for_bytes(fmax(step.read_bytes, step.written_bytes), machine->threads);
     work->packing_ns += go_cpu_price(machine, &step, 0).cost_ns - machine->launch_ns;
     work->packed_bytes += step.written_bytes;
 }
@@ -52,11 +50,8 @@ static void run_task(const void *argument, int64_t index, const go_cpu_worker *w
 
 static void run_phase(phase p, int64_t n_tasks, const go_cpu_worker *caller)
 {
-    if (n_tasks && p.step->packing.size_bytes >= BYTES_WORTH_SHARING)
-        go_cpu_parallel(caller, n_tasks, run_task, &p);
-    else
-        for (int64_t i = 0; i < n_tasks; i++)
-            run_task(&p, i, caller);
+    const int team = go_cpu_team_for_bytes((double)p.step->packing.size_bytes, GO_CPU_MAX_THREADS);
+    go_cpu_run_job(caller, &(go_cpu_job){ n_tasks, team, NULL, run_task, &p });
 }
 
 void go_cpu_run_pack_steps(const go_cpu_pack_step *first, const go_cpu_worker *caller)

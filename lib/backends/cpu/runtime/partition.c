@@ -11,12 +11,17 @@ static const double least_task_ns = 8000, most_task_ns = 1e8;
 /* Smaller teams are tried while the barriers are this much of the price. */
 static const double costly_barriers_share = 0.1;
 
+/* Cutting the depth takes more passes and more memory, so it must be cheaper by more than prices
+ * are usually wrong. */
+static const double depth_handicap = 1.05;
+
 typedef struct search {
     const go_cpu_query *query;
     const go_cpu_space *space;
     const go_cpu_work *common;
     int team;
     go_cpu_partition best;
+    double best_ns; /* With its handicap. */
 } search;
 
 static int64_t grains_of(const go_cpu_axis_rule *rule)
@@ -62,8 +67,11 @@ static go_cpu_fit price(search *s, const go_cpu_grid *grid)
     work.largest_task = largest_task(grid);
     const go_cpu_fit fit = space->count ? space->count(space->context, grid, &work) : GO_FITS;
     const double cost_ns = fit ? go_cpu_cost_ns(s->query, &work) : INFINITY;
-    if (cost_ns < s->best.cost_ns)
+    const double judged_ns = grid->axis[GO_DEPTH].parts > 1 ? depth_handicap * cost_ns : cost_ns;
+    if (judged_ns < s->best_ns) {
         s->best = (go_cpu_partition){ cost_ns, *grid, work };
+        s->best_ns = judged_ns;
+    }
     return fit;
 }
 
@@ -106,11 +114,15 @@ static void spread(const search *s, go_cpu_grid *grid, int64_t n_tasks)
     const int64_t parts = go_ceil_div(n_tasks, grid->axis[GO_BATCH].parts);
     const int64_t grains = grid->axis[GO_ROWS].grains, across = most_parts(&rules[GO_COLUMNS]);
     int64_t down = go_min(parts, most_parts(&rules[GO_ROWS]));
-    for (int64_t fewer = down; fewer >= 1 && parts / fewer <= across; fewer--)
-        if (parts % fewer == 0 && (grains % fewer == 0 || grains >= 4 * fewer)) {
+    for (int64_t fewer = down; fewer >= 1 && parts / fewer <= across; fewer--) {
+        if (parts % fewer)
+            continue;
+        const bool even = grains % fewer == 0 || grains >= 4 * fewer;
+        if (even || parts % down || parts / down > across)
             down = fewer;
+        if (even)
             break;
-        }
+    }
     grid->axis[GO_ROWS].parts = down;
     grid->axis[GO_COLUMNS].parts = go_min(parts / down, across);
 }
@@ -210,7 +222,7 @@ go_cpu_partition go_cpu_partition_of(const go_cpu_query *query, const go_cpu_spa
                                      const go_cpu_work *common)
 {
     const go_cpu_machine *machine = query->machine;
-    search s = { query, space, common, machine->threads, { INFINITY } };
+    search s = { query, space, common, machine->threads, { INFINITY }, INFINITY };
     const go_cpu_ladder *ladder = &space->axis[GO_ROWS].ladder;
     const bool streams = !ladder->most && !ladder->fewest_parts;
     const double alone_ns = streams ? alone_ns_of(s) : 0;

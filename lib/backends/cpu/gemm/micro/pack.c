@@ -104,8 +104,9 @@ void GO_ISA_NAME(go_panel_pack)(const go_panel_source *source, const void *base,
     const bool along_columns = column % column_run + n_columns <= column_run && n_columns > 1;
     const bool transposing = !along_columns && 2 * run >= VEC_LANES;
     for (int64_t k = 0; k < source->k; k += p.n_steps) {
-        p.n_steps = go_min(STEPS, transposing ? run - k % run : source->k - k);
-        go_nest_list(&source->from, k, p.n_steps, p.from);
+        const int64_t step = source->skipped + k;
+        p.n_steps = go_min(go_min(STEPS, source->k - k), transposing ? run - step % run : STEPS);
+        go_nest_list(&source->from, step, p.n_steps, p.from);
         go_nest_list(&source->to, k, p.n_steps, p.to);
         if (along_columns)
             pack_along_columns(&p);
