@@ -1,7 +1,9 @@
 lib_libinternal_la_SOURCES += \
+	lib/backends/cpu/winograd/driver.h \
 	lib/backends/cpu/winograd/fallback.c lib/backends/cpu/winograd/fallback.h \
 	lib/backends/cpu/winograd/offer.c \
 	lib/backends/cpu/winograd/offer_1d.c \
+	lib/backends/cpu/winograd/team.c \
 	lib/backends/cpu/winograd/winograd.c lib/backends/cpu/winograd/winograd.h \
 	lib/backends/cpu/winograd/winograd_1d.c lib/backends/cpu/winograd/winograd_1d.h
 

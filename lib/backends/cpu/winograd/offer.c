@@ -7,7 +7,11 @@
 #include "backends/cpu/winograd/fallback.h"
 #include "backends/cpu/winograd/winograd.h"
 
-enum { MOST_SCRATCH_FLOATS = 1 << 22, LEAST_TILES_OF_FIVE = 16 };
+enum {
+    MOST_SCRATCH_FLOATS = 1 << 22,
+    LEAST_TILES_OF_FIVE = 16,
+    MOST_SHARED_TILES = 24, /* For each thread. With more, each does best with its own. */
+};
 
 typedef struct question {
     const go_cpu_query *query;
@@ -29,14 +33,17 @@ typedef struct way {
 static go_winograd_shape shape_for(const way *w, const go_cpu_grid *grid)
 {
     go_winograd_shape s = w->shape;
-    go_winograd_set_block(&s, w->cut, go_cpu_part_most(&grid->axis[GO_ROWS]));
+    go_winograd_set_block(&s, w->cut,
+                          grid->shares ? s.tiles : go_cpu_part_most(&grid->axis[GO_ROWS]));
     return s;
 }
 
+/* Of one thread, or of a team that shares. */
 static int64_t scratch_floats(const go_winograd_shape *s, const go_cpu_grid *grid)
 {
-    return s->input_floats + go_cpu_part_most(&grid->axis[GO_COLUMNS]) * s->product_floats +
-           s->result_floats;
+    const int64_t panels =
+        grid->shares ? s->gemm.panels.count : go_cpu_part_most(&grid->axis[GO_COLUMNS]);
+    return s->input_floats + panels * s->product_floats + s->result_floats;
 }
 
 static void count_traffic(const way *w, const go_cpu_grid *grid, const go_winograd_shape *s,
@@ -58,14 +65,21 @@ static void count_traffic(const way *w, const go_cpu_grid *grid, const go_winogr
     work->weight_bytes += weight_bytes * users - 9 * channels * (double)p->columns * sizeof(float);
     work->reread_bytes[go_cpu_shared_level(machine, 2 * weight_bytes, grid->team, users)] +=
         weight_bytes * (blocks - users) *
-        go_l2_missed(machine, weight_bytes + input_bytes + product_bytes);
+        (grid->shares ? 1 : go_l2_missed(machine, weight_bytes + input_bytes + product_bytes));
 
+    const double all_inputs = points * tiles * channels * sizeof(float);
+    const double all_products = points * tiles * columns * sizeof(float);
+    if (grid->shares) {
+        const double pixel_bytes = tiles * w->cut.size * w->cut.size * channels * sizeof(float);
+        work->exchanged_bytes += all_inputs + all_products;
+        work->reread_bytes[GO_L3] += all_inputs * (go_cpu_a_users(grid) - 1);
+        work->count[GO_TERM_COLD_LINE] += (pixel_bytes + all_inputs) / GO_CACHE_LINE_BYTES;
+        return;
+    }
     /* What the weights push out of L2 comes back behind the products, but not behind a transform.
      */
     const double pushed_out =
         go_l2_missed(machine, input_bytes + product_bytes + weight_bytes / chunks);
-    const double all_inputs = points * tiles * channels * sizeof(float);
-    const double all_products = points * tiles * columns * sizeof(float);
     work->reread_bytes[GO_L3] += pushed_out * (all_inputs * chunks + all_products);
     work->count[GO_TERM_WINOGRAD_SPILL] +=
         pushed_out * (all_inputs * go_cpu_a_users(grid) + all_products) / GO_CACHE_LINE_BYTES;
@@ -93,18 +107,27 @@ static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_wor
     const way *w = context;
     const go_cpu_machine *machine = w->q->query->machine;
     const go_winograd_shape s = shape_for(w, grid);
-    if (scratch_floats(&s, grid) > MOST_SCRATCH_FLOATS)
+    if (scratch_floats(&s, grid) > MOST_SCRATCH_FLOATS ||
+        (grid->axis[GO_DEPTH].parts > 1 && !grid->shares))
         return GO_UNFIT;
-    const double blocks = (double)grid->axis[GO_ROWS].parts, users = go_cpu_a_users(grid);
+    const double blocks = (double)grid->axis[GO_ROWS].parts, users = go_cpu_block_users(grid);
+    double inputs = users, outputs = 1; /* How many times over each transform takes the team. */
+    if (grid->shares) {
+        const go_cpu_grid first = go_cpu_pass_of(grid->team, s.tiles, 1),
+                          last = go_cpu_pass_of(grid->team, s.tiles, s.gemm.panels.count);
+        inputs = go_cpu_pass_weight(&first, grid);
+        outputs = go_cpu_pass_weight(&last, grid);
+        work->n_barriers = 2;
+    }
     const double points = (double)s.points * (double)s.tiles;
     const double weight = (w->cut.size + 4) / 8.0; /* Larger tiles take more work for each point. */
     w->q->micro->count(work, machine, &s.gemm, (double)s.tiles / blocks, (double)s.points * blocks,
                        users);
     work->count[GO_TERM_WINOGRAD_IN] +=
-        weight * users * points * (double)go_ceil_div(s.gemm.k, machine->lanes);
-    work->count[GO_TERM_WINOGRAD_OUT] += weight * points * (double)s.gemm.panels.vectors;
+        weight * inputs * points * (double)go_ceil_div(s.gemm.k, machine->lanes);
+    work->count[GO_TERM_WINOGRAD_OUT] += weight * outputs * points * (double)s.gemm.panels.vectors;
     work->count[GO_TERM_BLOCK] += users * blocks;
-    work->count[GO_TERM_POINTER] += users * points;
+    work->count[GO_TERM_POINTER] += inputs * points;
     if (!w->q->stage->operand[1].constant)
         count_packing(w->q, &s, work);
     count_traffic(w, grid, &s, work);
@@ -120,6 +143,7 @@ static void partition(const question *q, int size, int vectors, way *w)
                                  (int64_t)vectors * q->micro->lanes);
     w->shape = go_winograd_shape_of(&q->product, w->cut);
     go_cpu_space space = go_winograd_space_of(&w->shape);
+    space.may_share &= w->shape.tiles <= (int64_t)MOST_SHARED_TILES * q->query->machine->threads;
     space.count = count;
     space.context = w;
     w->best = go_cpu_partition_of(q->query, &space, &q->common);
@@ -144,7 +168,7 @@ static void offer_size(const question *q, const go_kernel *body, int size)
     };
     const go_winograd_shape s = shape_for(w, &w->best.grid);
     kernel.scratch_bytes = (size_t)scratch_floats(&s, &w->best.grid) * sizeof(float) *
-                           (size_t)q->query->machine->threads;
+                           (size_t)(w->best.grid.shares ? 1 : q->query->machine->threads);
     go_cpu_accept_partition(q->query, &kernel, &w->best);
 }
 

@@ -3,32 +3,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "backends/cpu/runtime/packing.h"
+#include "backends/cpu/winograd/driver.h"
 #include "backends/cpu/winograd/fallback.h"
-#include "backends/cpu/winograd/transform.h"
 
 enum { MOST_BLOCK_TILES = 144 };
-
-typedef struct winograd {
-    const go_stage *stage;
-    go_product product;
-    go_winograd_cut cut;
-    go_winograd_shape shape;
-    go_epilogue epilogue;
-    const go_transforms *transforms;
-    const go_micro *micro;
-    go_panel_packer *pack;
-    const go_contraction *direct;
-    go_tile_judge *passes;
-    go_cpu_packed weights;
-    const float *zeros;
-    size_t memo_at, passed_at, table_at, inputs_at, products_at, results_at, sums_at,
-        pack_a_scratch_at;
-    int64_t point_bytes, chunk_panels;
-    go_cpu_grid grid;
-    bool weights_stay, inputs_stay; /* In L2, from one use to the next. */
-    bool fetches_in, fetches_results;
-} winograd;
 
 typedef struct memo {
     go_ahead ahead;
@@ -99,45 +77,36 @@ go_cpu_space go_winograd_space_of(const go_winograd_shape *s)
     const int64_t panels = s->gemm.panels.count;
     return (go_cpu_space){ { [GO_ROWS] = { s->tiles, s->mr,
                                            .ladder = { MOST_BLOCK_TILES / s->mr, 1, 0.75 } },
-                             [GO_COLUMNS] = { panels, 1, .ladder = { 2 * panels, 1, 0.5 } } } };
+                             [GO_DEPTH] = { s->points, 1 },
+                             [GO_COLUMNS] = { panels, 1, .ladder = { 2 * panels, 1, 0.5 } } },
+                           .may_share = !s->gemm.micro->pack_a };
 }
 
-static int64_t width_of(const winograd *w, int64_t panel)
+static int64_t columns_of(const go_winograd *w, int64_t panel)
 {
-    return go_panel_width(&w->shape.gemm.panels, panel);
-}
-
-static int64_t columns_of(const winograd *w, int64_t panel)
-{
-    return go_min(width_of(w, panel),
+    return go_min(go_winograd_width(w, panel),
                   w->product.columns - go_panel_start(&w->shape.gemm.panels, panel));
-}
-
-/* Weights lie by point, and each point's are a packed B. Panel `count` is the end of the last. */
-static int64_t weights_at(const winograd *w, int64_t panel, int64_t point)
-{
-    return point * w->point_bytes + go_gemm_panel_at(&w->shape.gemm, 0, panel);
 }
 
 static void transform_panel(const go_cpu_pack_job *job, int64_t panel)
 {
-    const winograd *w = job->context;
+    const go_winograd *w = job->context;
     const go_gemm *gemm = &w->shape.gemm;
     w->pack(&w->product.b, job->base, job->operand->access.offset,
             go_panel_start(&gemm->panels, panel), columns_of(w, panel), job->scratch);
-    w->transforms->weights(job->scratch, w->product.channels * width_of(w, panel),
+    w->transforms->weights(job->scratch, w->product.channels * go_winograd_width(w, panel),
                            (go_rows){ go_moved_bytes(job->packed, go_gemm_rows_at(gemm, 0, panel)),
                                       w->point_bytes / (int64_t)sizeof(float) });
 }
 
 static void finish_point(const go_cpu_pack_job *job, int64_t point)
 {
-    const winograd *w = job->context;
+    const go_winograd *w = job->context;
     w->micro->finish_b(&w->shape.gemm, go_moved_bytes(job->packed, point * w->point_bytes),
                        job->scratch);
 }
 
-static void choose_fetches(const go_cpu_setup *setup, winograd *w)
+static void choose_fetches(const go_cpu_setup *setup, go_winograd *w)
 {
     const go_winograd_shape *s = &w->shape;
     const go_product *p = &w->product;
@@ -146,7 +115,8 @@ static void choose_fetches(const go_cpu_setup *setup, winograd *w)
     const int64_t pixels = go_max(s->block_tiles, s->tiles_x) * w->cut.size * w->cut.size;
     w->weights_stay = own + s->points * w->point_bytes / (int64_t)sizeof(float) <= room / 2;
     w->inputs_stay =
-        own + s->points * weights_at(w, w->chunk_panels, 0) / (int64_t)sizeof(float) <= room;
+        own + s->points * go_winograd_weights_at(w, w->chunk_panels, 0) / (int64_t)sizeof(float) <=
+        room;
     w->fetches_in = pixels * p->axis[1].step <= room / 4 && p->axis[1].step <= 2 * p->channels;
     w->fetches_results = w->grid.axis[GO_ROWS].parts >= w->grid.team &&
                          pixels * p->columns <= room / 4 && w->epilogue.out_stride <= p->columns &&
@@ -155,7 +125,7 @@ static void choose_fetches(const go_cpu_setup *setup, winograd *w)
 
 const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
 {
-    winograd *w = GO_NEW(setup->arena, winograd, 1);
+    go_winograd *w = GO_NEW(setup->arena, go_winograd, 1);
     const go_stage *stage = w->stage = kernel->stage[0];
     GO_REQUIRE(go_winograd_fits(stage, setup->features, &w->product),
                "the plan's algorithm does not fit its kernel");
@@ -169,8 +139,12 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     const go_winograd_shape *s = &w->shape;
     const go_cpu_space space = go_winograd_space_of(s);
     w->grid = go_cpu_grid_of(kernel, space.axis, setup->threads);
-    go_winograd_set_block(&w->shape, w->cut, go_cpu_part_most(&w->grid.axis[GO_ROWS]));
-    w->chunk_panels = go_cpu_part_most(&w->grid.axis[GO_COLUMNS]);
+    const bool shares = w->grid.shares = w->grid.shares && space.may_share;
+    if (!shares)
+        w->grid.axis[GO_DEPTH].parts = 1;
+    go_winograd_set_block(&w->shape, w->cut,
+                          shares ? s->tiles : go_cpu_part_most(&w->grid.axis[GO_ROWS]));
+    w->chunk_panels = shares ? s->gemm.panels.count : go_cpu_part_most(&w->grid.axis[GO_COLUMNS]);
     /* Or the points would fight over one set of a cache while they are made. */
     w->point_bytes = (go_ceil_div(s->gemm.b_bytes, GO_CACHE_LINE_BYTES) | 1) * GO_CACHE_LINE_BYTES;
 
@@ -188,27 +162,31 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
         .n_finishes = w->micro->finish_b ? s->points : 0,
         .param = { w->cut.size, setup->lanes, s->gemm.panels.count, number },
         .size_bytes = (size_t)(s->points * w->point_bytes),
-        .scratch_bytes = (size_t)go_max(w->product.b.k * width_of(w, 0) * (int64_t)sizeof(float),
-                                        s->gemm.finish_b_scratch_bytes),
+        .scratch_bytes =
+            (size_t)go_max(w->product.b.k * go_winograd_width(w, 0) * (int64_t)sizeof(float),
+                           s->gemm.finish_b_scratch_bytes),
         .context = w,
     };
     w->weights = go_cpu_pack(setup, &stage->operand[1], &packing);
     choose_fetches(setup, w);
 
-    size_t used = 0;
+    size_t used = 0, shared = 0, *tiles_used = shares ? &shared : &used;
     w->direct = go_fallback_new(setup, stage, &w->product, 1, &used);
     w->passes = GO_ISA_PICK(setup->isa, go_guard_passes);
     w->memo_at = go_scratch_take(&used, 1, sizeof(memo));
-    w->passed_at = go_scratch_take(&used, s->block_tiles, sizeof(bool));
+    w->passed_at = go_scratch_take(tiles_used, s->block_tiles, sizeof(bool));
     w->table_at = go_scratch_take(&used, s->block_tiles, sizeof(void *));
-    w->inputs_at = go_scratch_take(&used, s->input_floats, sizeof(float));
-    w->products_at = go_scratch_take(&used, w->chunk_panels * s->product_floats, sizeof(float));
+    w->inputs_at = go_scratch_take(tiles_used, s->input_floats, sizeof(float));
+    w->products_at =
+        go_scratch_take(tiles_used, w->chunk_panels * s->product_floats, sizeof(float));
     w->results_at =
         go_scratch_take(&used, w->epilogue.program ? s->result_floats : 0, sizeof(float));
     w->sums_at = go_scratch_take(&used, go_gemm_sums_bytes(&s->gemm, s->block_tiles), 1);
     w->pack_a_scratch_at = go_scratch_take(&used, s->gemm.pack_a_scratch_bytes, 1);
     if (setup->thread_bytes < used)
         setup->thread_bytes = used;
+    if (setup->shared_bytes < shared)
+        setup->shared_bytes = shared;
     return w;
 }
 
@@ -217,14 +195,14 @@ typedef struct corner {
     int64_t image, y, x;
 } corner;
 
-static corner corner_of(const winograd *w, int64_t tile)
+static corner corner_of(const go_winograd *w, int64_t tile)
 {
     const int64_t line = tile / w->shape.tiles_x;
     return (corner){ line / w->shape.tiles_y, line % w->shape.tiles_y * w->cut.size,
                      tile % w->shape.tiles_x * w->cut.size };
 }
 
-static void move_on(const winograd *w, corner *at)
+static void move_on(const go_winograd *w, corner *at)
 {
     at->x += w->cut.size;
     if (at->x < w->product.axis[1].out)
@@ -234,18 +212,18 @@ static void move_on(const winograd *w, corner *at)
         *at = (corner){ at->image + 1, 0, 0 };
 }
 
-static int64_t row_of(const winograd *w, corner at)
+static int64_t row_of(const go_winograd *w, corner at)
 {
     return (at.image * w->product.axis[0].out + at.y) * w->product.axis[1].out + at.x;
 }
 
-static int64_t first_tile(const winograd *w, int64_t block)
+static int64_t first_tile(const go_winograd *w, int64_t block)
 {
     return go_cpu_part_start(&w->grid.axis[GO_ROWS], block);
 }
 
 /* For the tile whose first output is `at`. */
-static go_tile_axis axis_of(const winograd *w, const go_conv_axis *axis, int64_t at)
+static go_tile_axis axis_of(const go_winograd *w, const go_conv_axis *axis, int64_t at)
 {
     const int64_t start = at - axis->pad;
     return (go_tile_axis){ .outputs = go_min(w->cut.size, axis->out - at),
@@ -256,22 +234,21 @@ static go_tile_axis axis_of(const winograd *w, const go_conv_axis *axis, int64_t
                            .end = go_min(axis->in - start, w->cut.size + 2) };
 }
 
-/* Notes whether the guard passes each tile, and returns how many it does. */
-static int64_t transform_inputs(const winograd *w, int64_t tile, int64_t n_tiles,
-                                const go_cpu_worker *worker)
+int64_t go_winograd_transform(const go_winograd *w, go_winograd_tiles tiles, float *inputs,
+                              const go_cpu_worker *worker)
 {
-    bool *passed = go_scratch_at(worker, w->passed_at);
-    memset(passed, 0, (size_t)n_tiles * sizeof *passed);
+    bool *passed = tiles.passed;
+    memset(passed, 0, (size_t)tiles.count * sizeof *passed);
     const go_guard *guard = go_contraction_guard(w->direct, worker);
     if (!guard->trusted)
         return 0;
     const go_product *p = &w->product;
     const go_conv_axis *down = &p->axis[0], *across = &p->axis[1];
     const float *in = go_cpu_floats(worker, &w->stage->operand[0]);
-    const void *const *table = go_scratch_at(worker, w->table_at);
+    const int64_t tile_floats = go_winograd_tile_floats(w);
     int64_t n_passed = 0;
-    corner at = corner_of(w, tile);
-    for (int64_t i = 0; i < n_tiles; i++, move_on(w, &at)) {
+    corner at = corner_of(w, tiles.first);
+    for (int64_t i = 0; i < tiles.count; i++, move_on(w, &at)) {
         const float *pixel[GO_MAX_POINTS], **next = pixel;
         for (int64_t y = at.y - down->pad; y < at.y - down->pad + w->cut.size + 2; y++) {
             const int64_t line = at.image * p->image_step + y * down->step;
@@ -284,7 +261,7 @@ static int64_t transform_inputs(const winograd *w, int64_t tile, int64_t n_tiles
                              (at.x - across->pad) * across->step),
             p->channels, axis_of(w, down, at.y), axis_of(w, across, at.x),
             w->transforms->input(pixel, p->channels, guard->size,
-                                 (go_rows){ (float *)table[i], w->shape.input_stride })
+                                 (go_rows){ inputs + i * tile_floats, w->shape.input_stride })
         };
         passed[i] = w->passes(guard, &judged);
         n_passed += passed[i];
@@ -293,14 +270,14 @@ static int64_t transform_inputs(const winograd *w, int64_t tile, int64_t n_tiles
 }
 
 /* The first output row of the line of tiles after the one that holds `tile` - 1. */
-static int64_t row_after(const winograd *w, int64_t tile)
+static int64_t row_after(const go_winograd *w, int64_t tile)
 {
     return row_of(w, corner_of(w, go_round_up(tile, w->shape.tiles_x)));
 }
 
 /* While a block multiplies, the lines of the result that it starts are fetched, and the lines of
  * the input that the next block starts. */
-static void aim(const winograd *w, int64_t block, const go_epilogue_places *places,
+static void aim(const go_winograd *w, int64_t block, const go_epilogue_places *places,
                 const go_cpu_worker *worker)
 {
     go_ahead *ahead = &((memo *)go_scratch_at(worker, w->memo_at))->ahead;
@@ -319,15 +296,15 @@ static void aim(const winograd *w, int64_t block, const go_epilogue_places *plac
     }
 }
 
-static go_span weights_span(const winograd *w, const char *weights, int64_t panel, int64_t point)
+static go_span weights_span(const go_winograd *w, const char *weights, int64_t panel, int64_t point)
 {
     /* A point's preface comes before its first panel. */
-    const int64_t first = panel ? weights_at(w, panel, point) : point * w->point_bytes;
-    return go_span_of_bytes(weights, first, weights_at(w, panel + 1, point) - first);
+    const int64_t first = panel ? go_winograd_weights_at(w, panel, point) : point * w->point_bytes;
+    return go_span_of_bytes(weights, first, go_winograd_weights_at(w, panel + 1, point) - first);
 }
 
 /* One point of a block, for panels `first` up to `end`. */
-static void multiply(const winograd *w, go_micro_call *call, int64_t point, int64_t first,
+static void multiply(const go_winograd *w, go_micro_call *call, int64_t point, int64_t first,
                      int64_t end, const go_cpu_worker *worker)
 {
     const go_winograd_shape *s = &w->shape;
@@ -350,28 +327,28 @@ static void multiply(const winograd *w, go_micro_call *call, int64_t point, int6
                 panel + 1 < end ? weights_span(w, weights, panel + 1, point)
                 : !last         ? weights_span(w, weights, first, point + 1)
                                 : weights_span(w, weights, end % s->gemm.panels.count, 0);
-        const int64_t width = width_of(w, panel);
+        const int64_t width = go_winograd_width(w, panel);
         call->column = go_panel_start(&s->gemm.panels, panel);
         call->n_columns = width;
-        call->b = weights + weights_at(w, panel, point);
+        call->b = weights + go_winograd_weights_at(w, panel, point);
         call->c = (go_rows){ products + (panel - first) * s->product_floats + point * width,
                              s->points * width };
         w->micro->run(call, &m->ahead);
     }
 }
 
-static go_pixels pixels_of(const winograd *w, go_rows rows, int64_t row, int64_t column)
+static go_pixels pixels_of(const go_winograd *w, go_rows rows, int64_t row, int64_t column)
 {
     return (go_pixels){ go_rows_from(rows, row, column).at, rows.stride * w->product.axis[1].out,
                         rows.stride };
 }
 
 /* Tiles that lie side by side. */
-static void transform_outputs(const winograd *w, const go_epilogue_places *places, corner at,
+static void transform_outputs(const go_winograd *w, const go_epilogue_places *places, corner at,
                               int64_t n_tiles, int64_t panel, float *products,
                               const go_cpu_worker *worker)
 {
-    const int64_t size = w->cut.size, width = width_of(w, panel), row = row_of(w, at);
+    const int64_t size = w->cut.size, width = go_winograd_width(w, panel), row = row_of(w, at);
     const int64_t column = go_panel_start(&w->shape.gemm.panels, panel);
     const int64_t pixels = go_min(n_tiles * size, w->product.axis[1].out - at.x);
     const go_pixels results = { go_scratch_at(worker, w->results_at), pixels * width, width };
@@ -395,27 +372,47 @@ static void transform_outputs(const winograd *w, const go_epilogue_places *place
     }
 }
 
-static void begin(const void *argument, const go_cpu_worker *worker)
+void go_winograd_store(const go_winograd *w, go_winograd_tiles tiles, int64_t panel,
+                       float *products, const go_cpu_worker *worker)
 {
-    const winograd *w = argument;
-    *(memo *)go_scratch_at(worker, w->memo_at) = (memo){ .block = -1 };
-    const void **table = go_scratch_at(worker, w->table_at);
-    const float *inputs = go_scratch_at(worker, w->inputs_at);
-    if (w->micro->pack_a)
-        inputs += w->shape.input_stride;
-    for (int64_t i = 0; i < w->shape.block_tiles; i++)
-        table[i] = inputs + i * go_round_up(w->product.channels, w->shape.gemm.panels.lanes);
+    const go_winograd_shape *s = &w->shape;
+    const go_epilogue_places places = go_epilogue_places_of(&w->epilogue, worker);
+    for (int64_t done = 0, count; done < tiles.count; done += count) {
+        const int64_t tile = tiles.first + done;
+        count = go_count_alike(tiles.passed + done,
+                               go_min(tiles.count - done, s->tiles_x - tile % s->tiles_x));
+        if (tiles.passed[done])
+            transform_outputs(w, &places, corner_of(w, tile), count, panel,
+                              products + done * s->points * go_winograd_width(w, panel), worker);
+    }
 }
 
-/* The tiles that the guard did not pass, by lines of the result. */
-static void fall_back(const winograd *w, int64_t tile, int64_t n_tiles, int64_t chunk,
-                      const go_cpu_worker *worker)
+/* Where a block's inputs go, before any are packed. */
+static float *own_inputs(const go_winograd *w, const go_cpu_worker *worker)
 {
-    const bool *passed = go_scratch_at(worker, w->passed_at);
+    float *inputs = go_scratch_at(worker, w->inputs_at);
+    return w->micro->pack_a ? inputs + w->shape.input_stride : inputs;
+}
+
+static void begin(const void *argument, const go_cpu_worker *worker)
+{
+    const go_winograd *w = argument;
+    *(memo *)go_scratch_at(worker, w->memo_at) = (memo){ .block = -1 };
+    const void **table = go_scratch_at(worker, w->table_at);
+    const float *inputs = own_inputs(w, worker);
+    for (int64_t i = 0; i < w->shape.block_tiles; i++)
+        table[i] = inputs + i * go_winograd_tile_floats(w);
+}
+
+/* It goes by lines of the result. */
+void go_winograd_fall_back(const go_winograd *w, go_winograd_tiles tiles, int64_t chunk,
+                           int64_t chunks, const go_cpu_worker *worker)
+{
+    const bool *passed = tiles.passed;
+    const int64_t tile = tiles.first, n_tiles = tiles.count;
     const int64_t size = w->cut.size, height = w->product.axis[0].out,
                   width = w->product.axis[1].out;
-    go_fallback fallback =
-        go_fallback_start(w->direct, chunk, w->grid.axis[GO_COLUMNS].parts, worker);
+    go_fallback fallback = go_fallback_start(w->direct, chunk, chunks, worker);
     for (int64_t done = 0, count; done < n_tiles; done += count) {
         const corner at = corner_of(w, tile + done);
         count =
@@ -427,54 +424,57 @@ static void fall_back(const winograd *w, int64_t tile, int64_t n_tiles, int64_t 
     go_fallback_flush(&fallback);
 }
 
+go_micro_call go_winograd_call(const go_winograd *w, int64_t n_tiles, const go_cpu_worker *worker)
+{
+    static const int64_t no_offset;
+    return (go_micro_call){ .n_rows = n_tiles,
+                            .a = go_scratch_at(worker, w->table_at),
+                            .offset = &no_offset,
+                            .taps = 1,
+                            .depth = w->product.channels,
+                            .low = -INFINITY,
+                            .high = INFINITY,
+                            .gemm = &w->shape.gemm,
+                            .sums = go_scratch_at(worker, w->sums_at) };
+}
+
 static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu_worker *worker)
 {
-    const winograd *w = argument;
+    const go_winograd *w = argument;
     const go_winograd_shape *s = &w->shape;
-    const int64_t block = cell->part[GO_ROWS], chunk = cell->part[GO_COLUMNS];
-    const int64_t tile = cell->range[GO_ROWS].first, n_tiles = go_cpu_cell_size(cell, GO_ROWS);
-    const go_epilogue_places places = go_epilogue_places_of(&w->epilogue, worker);
+    const int64_t block = cell->part[GO_ROWS];
+    const go_winograd_tiles tiles = { cell->range[GO_ROWS].first, go_cpu_cell_size(cell, GO_ROWS),
+                                      go_scratch_at(worker, w->passed_at) };
     memo *m = go_scratch_at(worker, w->memo_at);
     if (m->block != block) {
+        const go_epilogue_places places = go_epilogue_places_of(&w->epilogue, worker);
         m->weights_near = w->weights_stay && m->block >= 0;
         m->block = block;
         m->inputs_packed = false;
-        m->n_passed = transform_inputs(w, tile, n_tiles, worker);
+        m->n_passed = go_winograd_transform(w, tiles, own_inputs(w, worker), worker);
         aim(w, block, &places, worker);
     }
-    if (m->n_passed < n_tiles)
-        fall_back(w, tile, n_tiles, chunk, worker);
+    if (m->n_passed < tiles.count)
+        go_winograd_fall_back(w, tiles, cell->part[GO_COLUMNS], w->grid.axis[GO_COLUMNS].parts,
+                              worker);
     if (!m->n_passed)
         return;
 
     const int64_t first = cell->range[GO_COLUMNS].first, end = cell->range[GO_COLUMNS].end;
-    static const int64_t no_offset;
-    go_micro_call call = { .n_rows = n_tiles,
-                           .a = go_scratch_at(worker, w->table_at),
-                           .offset = &no_offset,
-                           .taps = 1,
-                           .depth = w->product.channels,
-                           .low = -INFINITY,
-                           .high = INFINITY,
-                           .gemm = &s->gemm,
-                           .sums = go_scratch_at(worker, w->sums_at) };
+    go_micro_call call = go_winograd_call(w, tiles.count, worker);
     for (int64_t point = 0; point < s->points; point++)
         multiply(w, &call, point, first, end, worker);
     m->inputs_packed = true;
     float *products = go_scratch_at(worker, w->products_at);
-    const bool *passed = go_scratch_at(worker, w->passed_at);
     for (int64_t panel = first; panel < end; panel++, products += s->product_floats)
-        for (int64_t done = 0, count; done < n_tiles; done += count) {
-            count = go_count_alike(passed + done,
-                                   go_min(n_tiles - done, s->tiles_x - (tile + done) % s->tiles_x));
-            if (passed[done])
-                transform_outputs(w, &places, corner_of(w, tile + done), count, panel,
-                                  products + done * s->points * width_of(w, panel), worker);
-        }
+        go_winograd_store(w, tiles, panel, products, worker);
 }
 
 void go_winograd_run(const void *prepared, const go_cpu_worker *caller)
 {
-    const winograd *w = prepared;
-    go_cpu_run_grid(caller, &w->grid, begin, run_task, w);
+    const go_winograd *w = prepared;
+    if (w->grid.shares)
+        go_winograd_run_shared(w, caller);
+    else
+        go_cpu_run_grid(caller, &w->grid, begin, run_task, w);
 }

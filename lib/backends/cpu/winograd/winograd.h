@@ -2,7 +2,8 @@
  *
  * A thread transforms a block of tiles into its scratch. Then, for a chunk of panels at a time, it
  * multiplies at every point and transforms the products back. Tiles that the guard does not pass
- * are left to the direct algorithm. */
+ * are left to the direct algorithm. A team with too few tiles to go round shares each of the three
+ * steps instead; see team.c. */
 #ifndef GO_CPU_WINOGRAD_WINOGRAD_H
 #define GO_CPU_WINOGRAD_WINOGRAD_H
 
@@ -38,7 +39,8 @@ go_winograd_shape go_winograd_shape_of(const go_product *product, go_winograd_cu
 
 void go_winograd_set_block(go_winograd_shape *shape, go_winograd_cut cut, int64_t block_tiles);
 
-/* The rows are tiles, and the columns are panels. */
+/* The rows are tiles, and the columns are panels. The depth is the points, which only a team that
+ * shares its transforms can split. */
 go_cpu_space go_winograd_space_of(const go_winograd_shape *shape);
 
 const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel);
