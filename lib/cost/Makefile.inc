@@ -3,7 +3,7 @@ lib_libinternal_la_SOURCES += \
 	lib/cost/profile.c lib/cost/profile.h \
 	lib/cost/profile_json.c
 
-check_PROGRAMS += tests/cost/fit tests/cost/profile tests/cost/regression
+check_PROGRAMS += tests/cost/fit tests/cost/profile tests/cost/regression tests/cost/teams
 tests_cost_regression_SOURCES = tests/cost/regression.c tests/cost/recording.c tests/cost/recording.h
 EXTRA_DIST += tests/cost/recorded tests/cost/released.json
 

@@ -6,6 +6,7 @@
 #include "backends/cpu/gemm/contraction.h"
 #include "backends/cpu/gemm/direct.h"
 #include "backends/cpu/runtime/executor.h"
+#include "backends/cpu/runtime/partition.h"
 
 typedef struct offers {
     go_arena *arena;
@@ -63,16 +64,22 @@ static void run_reference(go_arena *arena, const go_body *body)
     }
 }
 
-static void run_offer(const go_target *target, const go_body *body, const go_kernel *kernel)
+static void run_offer_on(const go_target *target, const go_body *body, const go_kernel *kernel,
+                         const go_lent_threads *lent)
 {
     go_arena *arena = go_arena_new();
     const go_backend *cpu = target->backend;
     const go_body_launch *launch = go_body_launch_new(arena, body, kernel);
     const go_executable *executable =
         cpu->compile(arena, target, &launch->plan, cpu->new_weights(arena, target));
-    cpu->run(cpu->new_runner(arena, target, NULL), executable, launch->inputs, launch->outputs, 0,
+    cpu->run(cpu->new_runner(arena, target, lent), executable, launch->inputs, launch->outputs, 0,
              1, NULL);
     go_arena_free(arena);
+}
+
+static void run_offer(const go_target *target, const go_body *body, const go_kernel *kernel)
+{
+    run_offer_on(target, body, kernel, NULL);
 }
 
 static void check_offer(const go_target *target, const go_body *body, const go_kernel *kernel,
@@ -163,6 +170,65 @@ int go_test_cpu_micro(const go_body *body, int number, go_isa isa, double tolera
 static go_tensor result_of(const go_body *body)
 {
     return body->data.at[body->kernel.stage[body->kernel.n_stages - 1]->out.buffer];
+}
+
+static void run_backwards(void *user, int count, void (*work)(void *argument, int index),
+                          void *argument)
+{
+    (void)user;
+    while (count--)
+        work(argument, count);
+}
+
+static void check_grid(const go_target *target, const go_body *body, const go_kernel *kernel,
+                       const go_body *want, double tolerance)
+{
+    go_arena *arena = go_arena_new();
+    const go_body *together = fresh(arena, body), *in_turn = fresh(arena, body);
+    run_offer(target, together, kernel);
+    run_offer_on(target, in_turn, kernel, &(go_lent_threads){ NULL, run_backwards });
+    const int *cut = kernel->schedule;
+    for (int i = 0; i < body->data.count; i++) {
+        const go_tensor *got = &together->data.at[i];
+        const double error = go_tensor_error(got, &want->data.at[i]);
+        const bool same = !memcmp(got->data, in_turn->data.at[i].data, go_type_bytes(&got->type));
+        ck_assert_msg(error <= tolerance && same,
+                      "%s on %s, in %d x %d x %d parts%s: buffer %d is off by %g, and %s",
+                      go_kernel_algorithm(kernel).str, target->profile->isa, cut[GO_ROWS],
+                      cut[GO_DEPTH], cut[GO_COLUMNS], cut[GO_SCHEDULE_SHARES] ? ", sharing" : "", i,
+                      error, same ? "repeats" : "depends on the threads");
+    }
+    go_arena_free(arena);
+}
+
+void go_test_cpu_grids(const go_body *body, go_isa isa, double tolerance)
+{
+    enum { TEAM = 4 };
+    static const int grids[][4] = { { 3, 1, 2 },      { 1, 5, 1 },    { 2, 3, 2 },
+                                    { 99, 99, 99 },   { 3, 1, 2, 1 }, { 1, 7, 3, 1 },
+                                    { 99, 99, 99, 1 } };
+    const go_target target = target_for(body->arena, isa, TEAM);
+    const offers all = offers_for(body->arena, &target, body);
+    const go_body *want = fresh(body->arena, body);
+    run_reference(body->arena, want);
+    ck_assert_int_gt(all.kernels.count, 0);
+    for (go_kernel *kernel = all.kernels.at; kernel < all.kernels.at + all.kernels.count; kernel++)
+        for (int i = 0; i < GO_COUNT(grids); i++) {
+            kernel->schedule[GO_SCHEDULE_TEAM] = TEAM;
+            kernel->schedule[GO_ROWS] = grids[i][0];
+            kernel->schedule[GO_DEPTH] = grids[i][1];
+            kernel->schedule[GO_COLUMNS] = grids[i][2];
+            kernel->schedule[GO_SCHEDULE_SHARES] = grids[i][3];
+            check_grid(&target, body, kernel, want, tolerance);
+        }
+}
+
+void go_test_cpu_offer(const go_body *body, const go_target *target, const go_kernel *kernel,
+                       double tolerance)
+{
+    const go_body *want = fresh(body->arena, body);
+    run_reference(body->arena, want);
+    check_grid(target, body, kernel, want, tolerance);
 }
 
 go_tensor go_test_cpu_reference(const go_body *body)

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/runtime/body.h"
 #include "backends/cpu/simd/isa.h"
+#include "plan/backend.h"
 #include "support/test.h"
 
 /* Runs every offer for the body, on each instruction set that this processor has, with one thread
@@ -15,6 +16,14 @@ void go_test_cpu_body(const go_body *body, const char *algorithm, double toleran
 /* The same on one instruction set, for the direct algorithm with micro-kernel `number` of the
  * table. Returns how many such offers there are. */
 int go_test_cpu_micro(const go_body *body, int number, go_isa isa, double tolerance);
+
+/* Compares one offer with the reference. It runs on the target's threads, and on lent ones that go
+ * one after another, and the two must give the same bits. */
+void go_test_cpu_offer(const go_body *body, const go_target *target, const go_kernel *kernel,
+                       double tolerance);
+
+/* The same for every offer, each with several grids in place of its own. */
+void go_test_cpu_grids(const go_body *body, go_isa isa, double tolerance);
 
 /* The buffer that the body's last stage writes: as the reference leaves it, and as the first offer
  * does that has exactly this algorithm. The body stays as it is. */

@@ -8,7 +8,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/lookup.c lib/backends/cpu/lookup.h \
 	lib/backends/cpu/target.c
 
-check_PROGRAMS += tests/cpu/copies
+check_PROGRAMS += tests/cpu/copies tests/cpu/threads
 
 # These are compiled once for each instruction set.
 cpu_isa_sources =
