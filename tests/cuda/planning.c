@@ -114,6 +114,24 @@ GO_TEST(a_half_plan_calls_the_library_for_the_tensor_cores)
     ck_assert_int_eq(count_of_math(plan, "float16"), 2);
 }
 
+static const struct {
+    const char *model;
+    go_cuda_family_id family;
+} half_outputs[] = {
+    { "(float16[512,512] x) => (y) { W = float16[512,512] y = MatMul(x, W) }", GO_CUDA_BLAS },
+    { "(float16[8,256,32,32] x) => (y) { W = float16[256,256,3,3] y = Conv(x, W) }", GO_CUDA_DNN },
+    { "opset 23 (float16[4,8,256,64] q, float16[4,8,256,64] k, float16[4,8,256,64] v) => (y) {"
+      " y = Attention(q, k, v) }",
+      GO_CUDA_DNN_ATTENTION },
+};
+
+GO_TEST_EACH(a_library_writes_a_half_output_itself, GO_COUNT(half_outputs))
+{
+    const go_plan *plan = plan_of(arena, target_named(arena, "h100", false), half_outputs[i].model);
+    ck_assert_int_eq(count_of(plan, half_outputs[i].family), 1);
+    ck_assert_int_eq(plan->steps.count, 1);
+}
+
 GO_TEST(bf16_reaches_cudnn_through_a_residual_block)
 {
     const go_target *target =

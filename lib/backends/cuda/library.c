@@ -34,11 +34,20 @@ static bool take_as(go_dtype dtype, go_cuda_role role, go_cuda_call *call)
     return tensor->packed;
 }
 
+/* The instruction that a library must compute. Its store does a last rounding to a half type. */
+static const go_instr *stored_instr(const go_stage *stage)
+{
+    const go_instr *last = &stage->instr[stage->n_instrs - 1];
+    const bool rounds = last->op == GO_OP_CAST && go_dtype_is_half(last->dtype) &&
+                        stage->instr[last->arg[0]].dtype == GO_F32;
+    return rounds ? &stage->instr[last->arg[0]] : last;
+}
+
 /* A bias is a vector along index `channel` of the result's space. */
 static bool match_epilogue(const go_stage *stage, const go_cuda_space *space, int channel,
                            go_cuda_call *call)
 {
-    const go_instr *instr = &stage->instr[stage->n_instrs - 1];
+    const go_instr *instr = stored_instr(stage);
     call->tensor[GO_CUDA_RESULT] = go_cuda_as_is(&stage->out);
     call->relu = instr->op == GO_OP_RELU;
     if (call->relu)
@@ -178,7 +187,7 @@ static bool dnn_call(const go_stage *stage, go_cuda_call *call)
         go_cuda_add_index(&space, "", go_cuda_axis_range(axis, axis + 1));
     /* Its one call that has an epilogue must have a bias. */
     return match_epilogue(stage, &space, 1, call) &&
-           (call->tensor[GO_CUDA_BIAS].operand || stage->n_instrs == 1) &&
+           (call->tensor[GO_CUDA_BIAS].operand || stored_instr(stage)->op == GO_OP_ANCHOR) &&
            (all_lie_in(stage, GO_CHANNELS_LAST, call) || all_lie_in(stage, GO_ROW_MAJOR, call)) &&
            take_as(call->dtype, GO_CUDA_FIRST, call) &&
            take_as(call->dtype, GO_CUDA_SECOND, call) && set_window(stage, call);
@@ -263,7 +272,8 @@ static bool attention_call(const go_kernel *body, go_cuda_call *call)
     if (!go_cuda_attention_of(body, &form) || form.nan_is_zero)
         return false;
     const go_stage *first = body->stage[0], *last = body->stage[2];
-    if (last->n_instrs != 1 || !match_scale(first, first->n_instrs - 1, &scale) ||
+    if (stored_instr(last)->op != GO_OP_ANCHOR ||
+        !match_scale(first, first->n_instrs - 1, &scale) ||
         !match_scale(form.row, form.logit, &scale))
         return false;
     const head_view views[] = {

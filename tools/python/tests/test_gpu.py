@@ -216,7 +216,7 @@ def test_attention_in_halves_is_one_kernel(dtype, tmp_path):
     inputs = [torch.randn(4, 8, 256, 64, dtype=dtype) for _ in range(3)]
     plan = plan_for_h100(lambda *given: F.scaled_dot_product_attention(*given), inputs, tmp_path)
     assert [each.kind for each in plan.kernels] == ["matmul+row+matmul"]
-    assert plan.kernels[0].algorithm.startswith("tensor-")
+    assert plan.kernels[0].algorithm.startswith("cudnn-softmax")
 
 
 def test_a_batch_norm_in_halves_needs_no_kernel(tmp_path):
