@@ -72,7 +72,7 @@ def _known_number(number: object) -> object:
 
 class _Expander(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.failure: Exception | None = None  # The first; nothing after it is expanded.
         self._depth = 0
 
