@@ -1,5 +1,9 @@
 #include "graph/encoding.h"
 
+#include <limits.h>
+
+#include "base/number.h"
+
 enum { MOST_NESTED = 16 };
 
 bool go_only_moves(const go_node *node)
@@ -15,6 +19,73 @@ bool go_is_widening(const go_graph *graph, const go_node *node)
 {
     return node->op == GO_OP_CAST && node->type.dtype == GO_F32 &&
            go_dtype_is_half(go_type_of(graph, node->in[0])->dtype);
+}
+
+bool go_starts_decoding(const go_graph *graph, const go_node *node)
+{
+    if (node->op != GO_OP_CAST)
+        return false;
+    const go_dtype from = go_type_of(graph, node->in[0])->dtype, to = node->type.dtype;
+    return go_is_widening(graph, node) ||
+           (go_dtype_is_byte(from) && (to == GO_F32 || to == GO_I32));
+}
+
+static const go_node *behind_views(const go_graph *graph, go_id id)
+{
+    const go_node *node = go_node_of(graph, id);
+    for (int views = 0; go_ops[node->op].kind == GO_VIEW && views < MOST_NESTED; views++)
+        node = go_node_of(graph, node->in[0]);
+    return node;
+}
+
+static go_dtype unscaled_from(const go_graph *graph, const go_node *node)
+{
+    if (node->op == GO_OP_SUB)
+        node = behind_views(graph, node->in[0]);
+    return go_starts_decoding(graph, node) ? go_type_of(graph, node->in[0])->dtype : GO_NO_DTYPE;
+}
+
+go_dtype go_decoded_from(const go_graph *graph, go_id id)
+{
+    const go_node *node = behind_views(graph, id);
+    if (node->op == GO_OP_CAST && !go_starts_decoding(graph, node) && node->type.dtype == GO_I32)
+        node = behind_views(graph, node->in[0]);
+    if (node->op != GO_OP_MUL)
+        return unscaled_from(graph, node);
+    go_dtype from = GO_NO_DTYPE;
+    for (int i = 0; i < 2 && !go_dtype_is_byte(from); i++)
+        if (go_same_shape(go_type_of(graph, node->in[i]), &node->type)) {
+            const go_dtype own = unscaled_from(graph, behind_views(graph, node->in[i]));
+            from = own ? own : from;
+        }
+    return from;
+}
+
+/* Of a table or a mask. */
+static int bits_of_constant(go_graph *graph, go_id id)
+{
+    enum { MOST_READ = 1024 };
+    const go_type *type = go_type_of(graph, id);
+    if (!go_graph_is_cheap(graph, id) || go_type_count(type) > MOST_READ)
+        return CHAR_BIT;
+    const go_tensor *values = go_graph_value(graph, id);
+    unsigned used = 1;
+    for (int64_t i = 0; i < go_type_count(type); i++) {
+        const int64_t value = go_tensor_int(values, i);
+        used |= (unsigned)(value < 0 ? ~value : value) << (type->dtype == GO_I8);
+    }
+    return (int)sizeof used * CHAR_BIT - __builtin_clz(used);
+}
+
+int go_bits_of(go_graph *graph, go_id id)
+{
+    const go_node *node = behind_views(graph, id);
+    if (node->op == GO_OP_GATHER)
+        return bits_of_constant(graph, node->in[0]);
+    return node->op == GO_OP_AND && node->type.dtype == GO_U8
+               ? (int)go_min(bits_of_constant(graph, node->in[0]),
+                             bits_of_constant(graph, node->in[1]))
+               : CHAR_BIT;
 }
 
 go_dtype go_inherited_encoding(const go_graph *graph, const go_node *node)

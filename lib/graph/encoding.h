@@ -1,5 +1,8 @@
-/* A graph computes in float32 where its model says float16 or bfloat16. The model's type lives on
- * as the value's encoding: how it lies in memory, if a plan stores it at all. */
+/* How a value lies in memory, if a plan stores it at all.
+ *
+ * A graph computes in float32 where its model says float16 or bfloat16. The model's type lives on
+ * as the value's encoding. Quantised values are spelled out in maps, as (cast - zero) * scale, and
+ * a reader may do that decoding as it loads. */
 #ifndef GO_GRAPH_ENCODING_H
 #define GO_GRAPH_ENCODING_H
 
@@ -10,6 +13,16 @@ bool go_only_moves(const go_node *node);
 
 /* Whether the node casts a half type to float32, which a load can do. */
 bool go_is_widening(const go_graph *graph, const go_node *node);
+
+/* Whether the node casts bytes or halves to the float32 or int32 that contractions take. */
+bool go_starts_decoding(const go_graph *graph, const go_node *node);
+
+/* The type of the value that `id` decodes, through any views; or GO_NO_DTYPE. */
+go_dtype go_decoded_from(const go_graph *graph, go_id id);
+
+/* How many bits hold any element of a value in bytes, by the way that it is made. Fewer than 8 have
+ * the signedness of its type. */
+int go_bits_of(go_graph *graph, go_id id);
 
 /* The encoding of a mixture of values in these two. */
 static inline go_dtype go_common_encoding(go_dtype a, go_dtype b)

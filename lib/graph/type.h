@@ -48,6 +48,11 @@ static inline bool go_dtype_is_half(go_dtype dtype)
     return dtype == GO_F16 || dtype == GO_BF16;
 }
 
+static inline bool go_dtype_is_byte(go_dtype dtype)
+{
+    return dtype == GO_U8 || dtype == GO_I8;
+}
+
 /* The gap between 1 and the next number of a half type; 0 for any other. */
 static inline double go_half_epsilon(go_dtype dtype)
 {

@@ -66,6 +66,10 @@ struct go_backend {
     /* The names of its algorithms, ending with NULL. */
     const char *const *algorithms;
 
+    /* Its contractions may take operands in bytes or halves, with zero points and scales, and its
+     * programs quantise and dequantise. So what a model has encoded stays so. */
+    bool decodes;
+
     /* With all of them, a huge value or a NaN reaches just the outputs that read it. */
     bool confines_outliers;
 

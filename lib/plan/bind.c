@@ -59,6 +59,11 @@ static bool choose(binder *bind, go_kernel *kernel)
 
 static void require_fusable(const go_target *target, const go_stage *stage)
 {
+    for (int i = 0; i < stage->n_anchor_operands && !target->backend->decodes; i++)
+        if (go_stage_decodes(stage) && (i > 1 || go_dtype_is_byte(stage->operand[i].type.dtype)))
+            go_fail(GRAPHOPT_ERR_UNSUPPORTED,
+                    "it multiplies quantised operands, which the %s cannot; plan for that device",
+                    target->backend->name);
     int n_primitives = stage->anchor != GO_OP_NONE;
     const char *refused = NULL;
     for (const go_instr *at = stage->instr; at < stage->instr + stage->n_instrs; at++) {

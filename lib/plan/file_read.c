@@ -16,6 +16,7 @@ typedef struct reader {
     go_bytes weights;         /* The file without its checksum... */
     int64_t weights_end;      /* ...and how much of it has been accounted for. */
     int64_t activation_bytes; /* Of all the arena buffers so far. */
+    uint64_t version;
     bool mapped;
     go_saved_plan *saved;
     go_plan *plan;
@@ -179,6 +180,12 @@ static const go_stage *get_stage(reader *in, go_algorithm *hint)
         operands[i] = get_operand(in);
     stage->operand = operands;
     stage->out = get_operand(in);
+    const bool has_decodings = in->version >= 2 && go_is_contraction(stage->anchor);
+    for (int i = 0; i < go_stage_anchor_arity(stage) && has_decodings; i++) {
+        operands[i].zero = (uint8_t)get_int(in, 0, GO_MAX_OPERANDS, "a zero point's operand");
+        operands[i].scale = (uint8_t)get_int(in, 0, GO_MAX_OPERANDS, "a scale's operand");
+        operands[i].bits = (uint8_t)get_int(in, 0, CHAR_BIT - 1, "a number of bits");
+    }
     stage->n_instrs = (int)get_int(in, 1, GO_MAX_INSTRS, "a program's length");
     go_instr *program = GO_NEW(in->arena, go_instr, stage->n_instrs);
     for (int i = 0; i < stage->n_instrs; i++)
@@ -340,6 +347,7 @@ go_saved_plan *go_plan_read(go_arena *arena, go_bytes file, bool mapped)
                                .end = file.at + description_end,
                                .weights = summed,
                                .weights_end = (int64_t)description_end,
+                               .version = header.version,
                                .mapped = mapped,
                                .saved = saved,
                                .plan = plan });

@@ -93,6 +93,11 @@ static void put_stage(go_text *out, const go_stage *stage, const go_algorithm *a
     for (int i = 0; i < stage->n_operands; i++)
         put_operand(out, &stage->operand[i]);
     put_operand(out, &stage->out);
+    for (int i = 0; i < go_stage_anchor_arity(stage) && go_is_contraction(stage->anchor); i++) {
+        put_int(out, stage->operand[i].zero);
+        put_int(out, stage->operand[i].scale);
+        put_int(out, stage->operand[i].bits);
+    }
     put_int(out, stage->n_instrs);
     for (int i = 0; i < stage->n_instrs; i++)
         put_instruction(out, &stage->instr[i]);

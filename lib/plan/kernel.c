@@ -15,9 +15,12 @@ const char *go_stage_kind(const go_stage *stage)
 go_dtype go_stage_reads_as(const go_stage *stage, int i)
 {
     const go_dtype stored = stage->operand[i].type.dtype;
+    const go_dtype result = stage->instr[0].dtype;
+    if (i < stage->n_anchor_operands && go_is_contraction(stage->anchor) &&
+        go_dtype_is_byte(stored) && (result == GO_F32 || result == GO_I32))
+        return result;
     /* These take a half as it is: an anchor that gives one, an opaque one, and a cast of 16 bits.
      */
-    const go_dtype result = stage->instr[0].dtype;
     bool widens = i < stage->n_anchor_operands && !go_dtype_is_half(result) &&
                   stage->anchor != GO_OP_OPAQUE &&
                   !(stage->anchor == GO_OP_BIT_CAST && go_dtype_bytes(result) == 2);
@@ -26,12 +29,19 @@ go_dtype go_stage_reads_as(const go_stage *stage, int i)
     return widens && go_dtype_is_half(stored) ? GO_F32 : stored;
 }
 
+bool go_stage_decodes(const go_stage *stage)
+{
+    bool decodes = false;
+    for (int i = 0; i < stage->n_anchor_operands && go_is_contraction(stage->anchor); i++)
+        decodes |= i > 1 || go_stage_reads_as(stage, i) != stage->operand[i].type.dtype;
+    return decodes;
+}
+
 bool go_stage_is_encoded(const go_stage *stage)
 {
     bool encoded = stage->out.type.dtype != stage->instr[stage->n_instrs - 1].dtype;
     for (int i = 0; i < stage->n_operands && !encoded; i++)
-        encoded =
-            go_dtype_is_half(stage->operand[i].type.dtype) && go_stage_reads_as(stage, i) == GO_F32;
+        encoded = go_stage_reads_as(stage, i) != stage->operand[i].type.dtype;
     return encoded;
 }
 
@@ -72,6 +82,8 @@ static uint64_t hash_operand(uint64_t hash, const go_operand *operand)
 {
     const go_access *access = &operand->access;
     hash = hash_words(hash, GO_ATTRS(operand->buffer == GO_HANDED_ON, operand->constant));
+    if (operand->zero || operand->scale || operand->bits)
+        hash = hash_words(hash, GO_ATTRS(operand->zero, operand->scale, operand->bits));
     hash = go_hash(hash_type(hash, &operand->type), access->first, (size_t)access->rank + 1);
     return go_hash(hash, access->factor, access->first[access->rank] * sizeof *access->factor);
 }

@@ -23,6 +23,10 @@ typedef struct go_operand {
     /* A contraction's weights that look sparse, whole or of one sign, and so would gain nothing
      * from a fast algorithm. Only a hint from the search: no plan file holds it. */
     bool patterned;
+    /* A contraction's operand may be quantised: it then stands for (element - zero) * scale. Each
+     * is the number of a later operand of the anchor, of the same shape, or 0 for none. */
+    uint8_t zero, scale;
+    uint8_t bits; /* If not 0, its bytes hold numbers of so few bits, and may be packed so. */
 } go_operand;
 
 /* One step of a scalar program, which is in SSA form: `arg` names earlier instructions. `op` is
@@ -55,7 +59,8 @@ typedef struct go_instr {
  *
  * A float32 may be encoded: an operand in a half type is widened if the anchor or the load that
  * reads it gives float32, and a float32 result is rounded to `out`'s half type. A chain need not
- * round what it hands on. */
+ * round what it hands on. A contraction that gives float32 or int32 widens bytes likewise. Its zero
+ * points have the type of their operands, and its scales are float32. */
 typedef struct go_stage {
     go_op anchor; /* Or GO_OP_NONE. */
     go_attrs attrs;
@@ -101,8 +106,19 @@ typedef struct go_kernel {
 /* "conv", "matmul", "max_pool" or another anchor's name; "row", "map" or "reorder" (a copy). */
 const char *go_stage_kind(const go_stage *stage);
 
+/* The anchor's operands, without their zero points and scales. */
+static inline int go_stage_anchor_arity(const go_stage *stage)
+{
+    return go_is_contraction(stage->anchor) && stage->n_anchor_operands > 2
+               ? 2
+               : stage->n_anchor_operands;
+}
+
 /* Whether any operand of the stage, or its result, is encoded. */
 bool go_stage_is_encoded(const go_stage *stage);
+
+/* Whether it is a contraction that widens an operand, or has a zero point or a scale. */
+bool go_stage_decodes(const go_stage *stage);
 
 /* The type that the stage computes with, for operand `i`. */
 go_dtype go_stage_reads_as(const go_stage *stage, int i);

@@ -45,6 +45,21 @@ static go_tensor read_operand(go_arena *arena, const go_stage *stage, int i,
     return converted(arena, load(arena, &stage->operand[i], base[i]), go_stage_reads_as(stage, i));
 }
 
+static go_tensor read_decoded(go_arena *arena, const go_stage *stage, int i,
+                              const void *const *base)
+{
+    const go_operand *operand = &stage->operand[i];
+    const int parameter[] = { operand->zero, operand->scale };
+    go_tensor value = read_operand(arena, stage, i, base);
+    for (int k = 0; k < GO_COUNT(parameter); k++) {
+        if (!parameter[k])
+            continue;
+        const go_tensor in[] = { value, read_operand(arena, stage, parameter[k], base) };
+        value = apply(arena, k ? GO_OP_MUL : GO_OP_SUB, GO_NO_ATTRS, in, 2, &value.type, NULL);
+    }
+    return value;
+}
+
 static go_tensor broadcast(go_arena *arena, const go_tensor *small, const go_type *type)
 {
     go_operand operand = { .type = *type, .access = go_access_dense(&small->type, GO_ROW_MAJOR) };
@@ -66,9 +81,10 @@ static go_tensor run(go_arena *arena, const go_stage *stage, const go_instr *ins
         return broadcast(arena, &in[0], &type);
     }
     if (instr->op == GO_OP_ANCHOR) {
-        for (int i = 0; i < stage->n_anchor_operands; i++)
-            in[i] = read_operand(arena, stage, i, base);
-        return apply(arena, stage->anchor, stage->attrs, in, stage->n_anchor_operands, &type, to);
+        const int n_in = go_stage_anchor_arity(stage);
+        for (int i = 0; i < n_in; i++)
+            in[i] = read_decoded(arena, stage, i, base);
+        return apply(arena, stage->anchor, stage->attrs, in, n_in, &type, to);
     }
     if (go_ops[instr->op].kind == GO_REDUCE) {
         go_type reduced = type;

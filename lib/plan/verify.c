@@ -61,6 +61,25 @@ static void verify_shape(const go_stage *stage, const go_operand *operand)
                    "an axis has several factors in a stage with no anchor");
 }
 
+static void verify_decoding(const go_stage *stage, int i)
+{
+    const go_operand *operand = &stage->operand[i];
+    if (!operand->zero && !operand->scale && !operand->bits)
+        return;
+    const go_dtype stored = operand->type.dtype, read = go_stage_reads_as(stage, i);
+    GO_REQUIRE(go_is_contraction(stage->anchor) && i < 2 && read != stored &&
+                   (go_dtype_is_byte(stored) || !(operand->zero || operand->bits)) &&
+                   (read == GO_F32 || !operand->scale),
+               "an operand cannot be quantised so");
+    const int parameter[] = { operand->zero, operand->scale };
+    for (int k = 0; k < GO_COUNT(parameter); k++)
+        GO_REQUIRE(!parameter[k] ||
+                       (parameter[k] >= 2 && parameter[k] < stage->n_anchor_operands &&
+                        go_same_shape(&stage->operand[parameter[k]].type, &operand->type) &&
+                        stage->operand[parameter[k]].type.dtype == (k ? GO_F32 : stored)),
+                   "a zero point or a scale does not fit its operand");
+}
+
 /* The element type of the anchor's result. */
 static go_dtype verify_anchor(go_dims *dims, const go_stage *stage)
 {
@@ -72,16 +91,15 @@ static go_dtype verify_anchor(go_dims *dims, const go_stage *stage)
     GO_REQUIRE(op->kind == GO_OTHER && stage->anchor != GO_OP_CONCAT &&
                    stage->anchor != GO_OP_OPAQUE && !stage->row_axes,
                "'%s' cannot be an anchor here", op->name);
-    GO_REQUIRE(op->n_inputs < 0 ? stage->n_anchor_operands > 0
-                                : stage->n_anchor_operands == op->n_inputs,
-               "'%s' has %d operands", op->name, stage->n_anchor_operands);
+    const int n_in = go_stage_anchor_arity(stage);
+    GO_REQUIRE(op->n_inputs < 0 ? n_in > 0 : n_in == op->n_inputs, "'%s' has %d operands", op->name,
+               n_in);
     go_type in[GO_MAX_OPERANDS];
-    for (int i = 0; i < stage->n_anchor_operands; i++) {
+    for (int i = 0; i < n_in; i++) {
         in[i] = stage->operand[i].type;
         in[i].dtype = go_stage_reads_as(stage, i);
     }
-    const go_type result =
-        op->infer(dims, stage->anchor, stage->attrs, in, stage->n_anchor_operands);
+    const go_type result = op->infer(dims, stage->anchor, stage->attrs, in, n_in);
     GO_REQUIRE(go_same_shape(&result, &stage->domain), "'%s' has the wrong shape", op->name);
     return result.dtype;
 }
@@ -130,6 +148,7 @@ static void verify_stage(const go_plan *plan, const go_stage *stage, const go_op
     bool takes_handed = false;
     for (int i = 0; i < stage->n_operands; i++) {
         verify_operand(plan, &stage->operand[i], handed);
+        verify_decoding(stage, i);
         takes_handed |= stage->operand[i].buffer == GO_HANDED_ON;
         if (i >= stage->n_anchor_operands)
             verify_shape(stage, &stage->operand[i]);

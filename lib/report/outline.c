@@ -38,7 +38,7 @@ static void sign_step(const go_step *step, uint64_t *exact, uint64_t *loose)
         if (stage->anchor != GO_OP_OPAQUE)
             for (int i = 0; i < stage->attrs.count; i++)
                 *exact = MIX(*exact, stage->attrs.at[i]);
-        for (int i = 0; i < stage->n_anchor_operands; i++)
+        for (int i = 0; i < go_stage_anchor_arity(stage); i++)
             *exact = mix_type(*exact, &stage->operand[i].type);
         *exact = go_hash(*exact, algorithm, strlen(algorithm));
     }

@@ -13,6 +13,7 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/extract/eliminate.c lib/rewrite/extract/eliminate.h \
 	lib/rewrite/extract/extract.c lib/rewrite/extract/extract.h \
 	lib/rewrite/fusion/chain.c lib/rewrite/fusion/chain.h \
+	lib/rewrite/fusion/decode.c lib/rewrite/fusion/decode.h \
 	lib/rewrite/fusion/encode.c lib/rewrite/fusion/encode.h \
 	lib/rewrite/fusion/layout.c lib/rewrite/fusion/layout.h \
 	lib/rewrite/fusion/offer.c \

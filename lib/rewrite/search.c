@@ -1,6 +1,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "graph/encoding.h"
 #include "rewrite/egraph/saturate.h"
 #include "rewrite/state.h"
 
@@ -51,9 +52,13 @@ static go_request size_up(const go_search *search)
     go_request request = { &search->target };
     for (int r = 0; r < search->written->order.count; r++) {
         const go_node *node = go_term_node(search->written, search->written->order.at[r]);
-        const size_t bytes = node->op == GO_OP_EXPAND
-                                 ? 0
-                                 : go_type_bytes(&node->type) >> go_dtype_is_half(node->encoding);
+        const go_id id = search->written->choice[search->written->order.at[r]];
+        size_t bytes = node->op == GO_OP_EXPAND
+                           ? 0
+                           : go_type_bytes(&node->type) >> go_dtype_is_half(node->encoding);
+        if (node->constant && search->egraph->keeps_encodings &&
+            go_decoded_from(search->egraph->graph, id))
+            bytes = (size_t)fmin((double)bytes, node->stored_bytes);
         if (node->constant)
             request.weight_bytes += bytes;
         else if (bytes > request.activation_bytes)
@@ -153,6 +158,7 @@ go_search *go_search_run(go_arena *arena, go_graph *graph, const go_target *targ
     search->target = *target;
     take_options(arena, search, options);
     search->egraph = go_egraph_new(arena, graph);
+    search->egraph->keeps_encodings = target->backend->decodes;
     go_conditions conditions = { .weight = weigh_sources(arena, search) };
     search->written = go_term_choose(arena, search->egraph, GO_AS_WRITTEN);
     const go_request request = size_up(search);

@@ -53,17 +53,29 @@ static const char *const algorithms[] = {
 };
 // clang-format on
 
+/* A plan that was saved for a GPU may have halves anywhere. Only the general family takes those. */
+static bool has_stray_halves(const go_stage *stage)
+{
+    bool has = stage->out.type.dtype != stage->instr[stage->n_instrs - 1].dtype;
+    const int first = go_is_contraction(stage->anchor) ? stage->n_anchor_operands : 0;
+    for (int i = first; i < stage->n_operands && !has; i++)
+        has =
+            go_dtype_is_half(stage->operand[i].type.dtype) && go_stage_reads_as(stage, i) == GO_F32;
+    return has;
+}
+
 void go_cpu_offer_all(go_cpu_query query, const go_kernel *body)
 {
     int n_offered = 0;
     query.n_offered = &n_offered;
-    /* A plan that was saved for a GPU may have encoded values. Only the general family takes them.
-     */
-    bool encoded = false;
-    for (int s = 0; s < body->n_stages; s++)
-        encoded |= go_stage_is_encoded(body->stage[s]);
-    for (query.family = encoded ? 0 : go_cpu_n_families - 1; query.family >= 0; query.family--)
-        go_cpu_families[query.family]->offer(&query, body);
+    bool stray = false, decodes = false;
+    for (int s = 0; s < body->n_stages; s++) {
+        stray |= has_stray_halves(body->stage[s]);
+        decodes |= go_stage_decodes(body->stage[s]);
+    }
+    for (query.family = stray ? 0 : go_cpu_n_families - 1; query.family >= 0; query.family--)
+        if (!decodes || go_cpu_families[query.family]->decodes)
+            go_cpu_families[query.family]->offer(&query, body);
 }
 
 static void offer(const go_request *request, const go_kernel *body)
@@ -82,6 +94,7 @@ const go_backend go_cpu_backend = {
     .fuses = go_cpu_fuses,
     .offer = offer,
     .algorithms = algorithms,
+    .decodes = true,
     .confines_outliers = true,
     .new_weights = go_cpu_new_weights,
     .compile = go_cpu_compile,

@@ -57,4 +57,4 @@ static bool probe(go_body *body, int index)
     return true;
 }
 
-const go_cpu_family go_cpu_general_family = { offer, prepare, run, probe };
+const go_cpu_family go_cpu_general_family = { offer, prepare, run, probe, .decodes = true };

@@ -40,11 +40,14 @@ go_id go_decode_tiny(go_import *im, const go_onnx_tensor *tensor)
     float table[256 * 4];
     for (int i = 0; i < 256 * each; i++)
         table[i] = go_tiny_number(type, (i / each >> i % each * type->bits) % (1 << type->bits));
-    const go_id rows =
-        go_gather(im, go_const(im->graph, &(go_type){ GO_F32, 2, { 256, each } }, table), codes, 0);
+    go_id numbers = go_const(im->graph, &(go_type){ GO_F32, 2, { 256, each } }, table);
+    if (!type->fraction_bits && type->kind != GO_TINY_POWER)
+        numbers = go_cast(im->graph, numbers, type->lowest < 0 ? GO_I8 : GO_U8);
+    const go_id rows = go_gather(im, numbers, codes, 0);
     const go_id flat = GO_RESHAPE(im, rows, go_type_count(go_type_of(im->graph, rows)));
-    return go_reshape(im->graph, go_slice_of(im, flat, 0, 0, count), tensor->type.dim,
-                      tensor->type.rank);
+    const go_id shaped = go_reshape(im->graph, go_slice_of(im, flat, 0, 0, count), tensor->type.dim,
+                                    tensor->type.rank);
+    return go_cast(im->graph, shaped, GO_F32);
 }
 
 /* To the nearest number with the type's digits, and ties to even. Every step is exact. */

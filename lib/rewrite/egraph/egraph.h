@@ -21,6 +21,8 @@ typedef struct go_egraph {
     go_arena *arena;
     go_graph *graph;
     GO_VEC(go_enode) nodes;
+    /* The target multiplies bytes and halves as they are stored, so they are worth keeping. */
+    bool keeps_encodings;
 } go_egraph;
 
 go_egraph *go_egraph_new(go_arena *arena, go_graph *graph);

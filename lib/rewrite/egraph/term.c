@@ -1,11 +1,13 @@
 #include "rewrite/egraph/term.h"
 
+#include "graph/encoding.h"
 #include "rewrite/extract/extract.h"
 
 /* Rough costs, in multiply-adds. The small ones only break ties: towards fewer views, and then
  * towards what was written. */
 static const double node_cost = 4, rewritten_cost = 1, launch_cost = 1e5, element_moved_cost = 16;
 static const double symbol_size = 64, untuned_cost = 128;
+static const double byte_product_cost = 0.25, encoded_weight_cost = 0.75;
 enum { WIDTH_LIMIT = 14 };
 
 static double size_of(const go_type *type, int first, int end)
@@ -16,10 +18,28 @@ static double size_of(const go_type *type, int first, int end)
     return size;
 }
 
-static double work(const go_graph *graph, const go_node *node)
+/* Against float32. Encoded weights count for a little less, so that a rewrite which would have to
+ * widen them must gain more than an epilogue. */
+static double cost_of_type(const go_egraph *egraph, const go_node *node)
 {
-    const bool tuned = node->type.dtype == GO_F32 || node->type.dtype == GO_BOOL;
-    const double out = size_of(&node->type, 0, node->type.rank) * (tuned ? 1 : untuned_cost);
+    const go_dtype dtype = node->type.dtype;
+    if (egraph->keeps_encodings && go_is_contraction(node->op)) {
+        const go_dtype x = go_decoded_from(egraph->graph, node->in[0]);
+        const go_dtype w = go_decoded_from(egraph->graph, node->in[1]);
+        if (go_dtype_is_byte(x) && go_dtype_is_byte(w))
+            return byte_product_cost;
+        if (w)
+            return encoded_weight_cost;
+    }
+    const bool tuned = dtype == GO_F32 || dtype == GO_BOOL ||
+                       (egraph->keeps_encodings && (go_dtype_is_byte(dtype) || dtype == GO_I32));
+    return tuned ? 1 : untuned_cost;
+}
+
+static double work(const go_egraph *egraph, const go_node *node)
+{
+    const go_graph *graph = egraph->graph;
+    const double out = size_of(&node->type, 0, node->type.rank) * cost_of_type(egraph, node);
     const go_type *x = go_type_of(graph, node->in[0]);
     const go_type *w = go_type_of(graph, node->in[node->n_in - 1]);
     switch (node->op) {
@@ -54,7 +74,7 @@ static bool takes_epilogue(const go_node *node, const bool *operand_takes)
     return takes;
 }
 
-static double cost_of(const go_graph *graph, const go_node *node, go_term_goal goal, bool fusable)
+static double cost_of(const go_egraph *egraph, const go_node *node, go_term_goal goal, bool fusable)
 {
     if (node->constant || node->n_in == 0)
         return 0;
@@ -62,12 +82,12 @@ static double cost_of(const go_graph *graph, const go_node *node, go_term_goal g
     if (goal == GO_AS_WRITTEN)
         return cost;
     if (goal == GO_LEAST_WORK || node->op == GO_OP_CONCAT)
-        return cost + work(graph, node);
+        return cost + work(egraph, node);
     if (go_ops[node->op].kind == GO_MAP && !fusable)
-        return cost + launch_cost + element_moved_cost * work(graph, node);
+        return cost + launch_cost + element_moved_cost * work(egraph, node);
     if (go_ops[node->op].kind == GO_MAP)
-        return cost + work(graph, node) / element_moved_cost;
-    return cost + work(graph, node) + (go_is_contraction(node->op) ? launch_cost : 0);
+        return cost + work(egraph, node) / element_moved_cost;
+    return cost + work(egraph, node) + (go_is_contraction(node->op) ? launch_cost : 0);
 }
 
 /* Option i of the problem is node `node_of->at[i]`. */
@@ -87,7 +107,8 @@ static go_problem pose(go_arena *arena, const go_egraph *egraph, go_term_goal go
         int *needs = GO_NEW(arena, int, n_needs);
         for (int i = 0; i < n_needs; i++)
             needs[i] = go_egraph_operand(egraph, id, i);
-        const go_option option = { owner, cost_of(graph, node, goal, fusable[id]), needs, n_needs };
+        const go_option option = { owner, cost_of(egraph, node, goal, fusable[id]), needs,
+                                   n_needs };
         GO_PUSH(arena, &problem.options, option);
         GO_PUSH(arena, node_of, id);
     }

@@ -6,6 +6,7 @@
 #include "graph/sample.h"
 #include "rewrite/egraph/saturate.h"
 #include "rewrite/fusion/chain.h"
+#include "rewrite/fusion/decode.h"
 #include "rewrite/fusion/layout.h"
 #include "rewrite/fusion/stage.h"
 
@@ -73,7 +74,7 @@ static go_link link_of(const offerer *o, const go_sketch *sketch, const go_work 
                        .attrs = anchor ? anchor->attrs : GO_NO_ATTRS,
                        .domain = sketch->domain,
                        .row_axes = sketch->row_axes,
-                       .n_anchor_operands = anchor && sketch->n_loads ? anchor->n_in : 0,
+                       .n_anchor_operands = sketch->n_anchor_loads,
                        .n_operands = sketch->n_loads,
                        .n_instrs = sketch->n_instrs,
                        .operand = operand,
@@ -90,11 +91,18 @@ static go_link link_of(const offerer *o, const go_sketch *sketch, const go_work 
         n_buffers += buffer == n_buffers;
         shared |= (uint32_t)!in[i].sole << buffer;
         operand[i] = (go_operand){ buffer, node->constant, sketch->domain, in[i].access };
-        if (i < stage.n_anchor_operands)
-            operand[i].type = *go_type_of(graph, anchor->in[i]);
+        if (i < stage.n_anchor_operands) {
+            const go_load *load = sketch->load;
+            const int owner = i < anchor->n_in ? i : load[0].zero != i && load[0].scale != i;
+            operand[i].type = *go_type_of(graph, anchor->in[owner]);
+            operand[i].zero = load[i].zero;
+            operand[i].scale = load[i].scale;
+            operand[i].bits = load[i].bits;
+        }
         operand[i].type.dtype = place_at(o, in[i].place)->dtype;
     }
-    if (stage.n_anchor_operands && go_is_contraction(stage.anchor))
+    if (stage.n_anchor_operands && go_is_contraction(stage.anchor) &&
+        !go_dtype_is_byte(operand[1].type.dtype))
         operand[1].patterned = go_graph_looks(o->fuser.graph, place_at(o, in[1].place)->value);
     if (!anchor && !go_stage_normalise(&stage, operand))
         return (go_link){ 0 };
@@ -103,7 +111,7 @@ static go_link link_of(const offerer *o, const go_sketch *sketch, const go_work 
                       ~shared };
 }
 
-static const go_work *work_of(const offerer *o, const go_id *nodes, int count, bool anchored)
+static go_work *work_of(const offerer *o, const go_id *nodes, int count, bool anchored)
 {
     go_arena *arena = o->space->arena;
     go_work *work = GO_NEW(arena, go_work, 1);
@@ -120,6 +128,20 @@ static const go_work *work_of(const offerer *o, const go_id *nodes, int count, b
                                                   : GO_STEP_MAP);
     if (work->sources.count > 1 && of_kind[GO_VIEW] > 0 && count > 1)
         work->steps |= 1U << GO_STEP_VIEW;
+    return work;
+}
+
+static const go_work *work_of_sketch(const offerer *o, const go_sketch *sketch)
+{
+    go_arena *arena = o->space->arena;
+    go_work *work = work_of(o, sketch->members.at, sketch->members.count, sketch->anchor != NULL);
+    for (int i = 0; i < sketch->decoders.count; i++) {
+        GO_PUSH(arena, &work->nodes, sketch->decoders.at[i]);
+        work->sources = go_set_union(arena, work->sources,
+                                     go_node_of(o->fuser.graph, sketch->decoders.at[i])->sources);
+    }
+    if (sketch->decodes || sketch->decoders.count)
+        work->steps |= 1U << GO_STEP_DECODE;
     return work;
 }
 
@@ -171,7 +193,7 @@ static bool offer_stores(offerer *o, go_id value, go_sketch *sketch, const go_wo
             continue;
         const go_link link = link_of(o, sketch, work, in, &out);
         const go_kernel *best = link.launch.body ? go_space_best(o->space, &link.launch) : NULL;
-        if (!best)
+        if (!best || (sketch->decodes && is_general(best)))
             continue;
         GO_PUSH(o->fuser.arena, &o->offered, (offered){ link, sketch, best });
         sketch->best_ns = fmin(sketch->best_ns, best->price.cost_ns);
@@ -183,9 +205,8 @@ static bool offer_stores(offerer *o, go_id value, go_sketch *sketch, const go_wo
 /* The anchor's operands vary one by one. The program's all take one order. */
 static bool offer_sketch(offerer *o, go_id value, go_sketch *sketch)
 {
-    const go_work *work =
-        work_of(o, sketch->members.at, sketch->members.count, sketch->anchor != NULL);
-    const int n_anchor = sketch->anchor ? sketch->anchor->n_in : 0;
+    const go_work *work = work_of_sketch(o, sketch);
+    const int n_anchor = sketch->n_anchor_loads;
     reading choices[GO_MAX_OPERANDS][MOST_READINGS], in[GO_MAX_OPERANDS];
     const int n_loads = sketch->n_loads;
     int n_choices[GO_MAX_OPERANDS], combinations = 1, n_orders = 1;
@@ -218,6 +239,27 @@ static bool offer_sketch(offerer *o, go_id value, go_sketch *sketch)
     return tuned;
 }
 
+/* Weights stay as small as the model has them, if there is a kernel for that. Only a convolution
+ * with a window, which has fast algorithms, may also be worth widening them for. */
+static bool offer_encodings(offerer *o, go_id value, go_sketch *sketch)
+{
+    bool tuned = false;
+    for (int both = 1; both >= 0 && !tuned; both--) {
+        go_sketch *decoded = go_sketch_decoded(&o->fuser, sketch, both);
+        tuned = decoded && offer_sketch(o, value, decoded);
+    }
+    if (tuned) {
+        const go_node *anchor = sketch->anchor;
+        const go_type *w = go_type_of(o->fuser.graph, anchor->in[1]);
+        const bool has_window =
+            anchor->op != GO_OP_MATMUL && go_type_count(w) > w->dim[0] * w->dim[1];
+        if (anchor->type.dtype != GO_F32 ||
+            (go_node_of(o->fuser.graph, sketch->load[1].value)->constant && !has_window))
+            return true;
+    }
+    return offer_sketch(o, value, sketch) || tuned;
+}
+
 /* Fuses less and less, until the backend has a tuned kernel. */
 static void offer_stages(offerer *o, go_id value)
 {
@@ -230,7 +272,7 @@ static void offer_stages(offerer *o, go_id value)
         for (int i = 0; i < count; i++) {
             if (sketches[i]->reserve && anchored)
                 continue;
-            const bool is_tuned = offer_sketch(o, value, sketches[i]);
+            const bool is_tuned = offer_encodings(o, value, sketches[i]);
             anchored |= is_tuned && sketches[i]->anchor;
             tuned |= is_tuned;
         }

@@ -26,7 +26,7 @@ bool go_is_sociable(const go_fuser *fuser, const go_node *node)
            fuser->target->backend->fuses(fuser->target, node->op, from, node->type.dtype);
 }
 
-static bool shares_a_source(const go_node *a, const go_node *b)
+bool go_share_a_source(const go_node *a, const go_node *b)
 {
     const go_set few = a->sources.count < b->sources.count ? a->sources : b->sources;
     const go_set many = a->sources.count < b->sources.count ? b->sources : a->sources;
@@ -85,7 +85,7 @@ go_region go_region_grow(const go_fuser *fuser, go_id value, int most_members)
             const go_node *node = go_term_node(term, operand);
             if (go_region_member(&region, UINT64_MAX, operand) >= 0 ||
                 !go_is_sociable(fuser, node) ||
-                (fuser->options->plain && !shares_a_source(top, node)))
+                (fuser->options->plain && !go_share_a_source(top, node)))
                 continue;
             const uint64_t readers = sole_readers(&region, operand);
             if (readers)

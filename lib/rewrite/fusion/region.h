@@ -41,6 +41,8 @@ bool go_view_fuses(const go_fuser *fuser, const go_node *node);
 /* Whether the node may share a stage with others. */
 bool go_is_sociable(const go_fuser *fuser, const go_node *node);
 
+bool go_share_a_source(const go_node *a, const go_node *b);
+
 go_region go_region_grow(const go_fuser *fuser, go_id value, int most_members);
 
 int go_region_member(const go_region *region, uint64_t mask, go_id value); /* Or -1. */

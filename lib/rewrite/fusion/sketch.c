@@ -32,6 +32,8 @@ typedef struct emitter {
     go_instr instr[GO_MAX_INSTRS];
     visit visits[MOST_VISITS];
     int n_visits;
+    go_id decoders[GO_MAX_INSTRS];
+    int n_decoders;
 } emitter;
 
 /* A constant is stored as it is, unless a broadcast in its recipe would make it larger. */
@@ -124,6 +126,46 @@ static bool is_aligned(const emitter *e, const go_type *type, const go_access *s
            go_access_equal(&plain, signature);
 }
 
+static int emit_map(emitter *e, go_id value, const go_route *route, int reader)
+{
+    const go_node *node = go_term_node(e->fuser->term, value);
+    go_instr instr = { node->op, node->type.dtype };
+    route = go_route_view(e->fuser->arena, GO_OP_EXPAND, go_dims_of(&node->type), route);
+    for (int i = 0; i < node->n_in; i++)
+        if ((instr.arg[i] = emit(e, e->fuser->term->in[value][i], route, reader)) < 0)
+            return -1;
+    return add_instr(e, instr);
+}
+
+/* Whether the value is a step in dequantising bytes by constants. Each reader does that for itself,
+ * which costs less than reading floats. */
+static bool dequantises(const go_fuser *fuser, go_id value)
+{
+    const go_term *term = fuser->term;
+    if (!fuser->target->backend->decodes || fuser->options->plain ||
+        go_node_of(fuser->graph, value)->constant || term->is_output[value])
+        return false;
+    const go_node *node = go_term_node(term, value);
+    static const go_op steps[] = { GO_OP_MUL, GO_OP_SUB };
+    for (int i = 0; i < GO_COUNT(steps) && !node->constant; i++) {
+        const go_id *in = term->in[value];
+        if (node->op == steps[i] && go_term_node(term, in[1])->constant &&
+            go_same_shape(go_type_of(fuser->graph, in[0]), &node->type))
+            node = go_term_node(term, value = in[0]);
+    }
+    return !node->constant && node->op == GO_OP_CAST && node->type.dtype == GO_F32 &&
+           go_dtype_is_byte(go_type_of(fuser->graph, node->in[0])->dtype) &&
+           !go_options_disable(fuser->options, GO_DECODE_STEP_NAME, node->sources);
+}
+
+static int emit_decoder(emitter *e, go_load load, int reader)
+{
+    if (e->n_decoders == GO_COUNT(e->decoders))
+        return fail(e, 0);
+    e->decoders[e->n_decoders++] = e->fuser->term->choice[load.value];
+    return emit_map(e, load.value, load.route, reader);
+}
+
 static int emit_member(emitter *e, int member, const go_route *route, const go_access *signature)
 {
     const go_node *node = member_node(e, member);
@@ -133,11 +175,7 @@ static int emit_member(emitter *e, int member, const go_route *route, const go_a
     case GO_VIEW:
         return emit(e, in[0], go_route_view(e->fuser->arena, node->op, node->attrs, route), member);
     case GO_MAP:
-        route = go_route_view(e->fuser->arena, GO_OP_EXPAND, go_dims_of(&node->type), route);
-        for (int i = 0; i < node->n_in; i++)
-            if ((instr.arg[i] = emit(e, in[i], route, member)) < 0)
-                return -1;
-        return add_instr(e, instr);
+        return emit_map(e, e->region->value[member], route, member);
     case GO_REDUCE:
         if (!go_same_shape(go_type_of(e->fuser->graph, in[0]), &e->sketch.domain) ||
             !go_same_shape(&node->type, &member_node(e, e->primary)->type) ||
@@ -169,8 +207,10 @@ static int emit(emitter *e, go_id value, const go_route *route, int reader)
         if (e->visits[i].value == load.value && e->instr[e->visits[i].instr].dtype == dtype &&
             go_access_equal(&e->visits[i].signature, &signature))
             return e->visits[i].instr;
-    const int instr =
-        member < 0 ? emit_load(e, load, dtype) : emit_member(e, member, route, &signature);
+    const int instr = member >= 0 ? emit_member(e, member, route, &signature)
+                      : e->through_views && dequantises(e->fuser, load.value)
+                          ? emit_decoder(e, load, reader)
+                          : emit_load(e, load, dtype);
     if (instr < 0)
         return -1;
     if (e->n_visits == MOST_VISITS)
@@ -220,7 +260,7 @@ static bool emit_stage(emitter *e)
     const uint64_t anchors = e->mask & e->region->anchors, reduces = e->mask & e->region->reduces;
     e->primary = anchors | reduces ? __builtin_ctzll(anchors ? anchors : reduces) : -1;
     e->sketch = (go_sketch){ .domain = member_node(e, 0)->type, .best_ns = INFINITY };
-    e->n_visits = 0;
+    e->n_visits = e->n_decoders = 0;
     if (e->primary >= 0 && !find_domain(e))
         return fail(e, e->primary) >= 0;
     if (anchors) {
@@ -230,6 +270,7 @@ static bool emit_stage(emitter *e)
         for (int i = 0; i < anchor->n_in; i++)
             e->load[e->sketch.n_loads++] =
                 load_of(e, e->fuser->term->in[e->region->value[e->primary]][i], NULL);
+        e->sketch.n_anchor_loads = anchor->n_in;
         add_instr(e, (go_instr){ GO_OP_ANCHOR, anchor->type.dtype });
     }
     return emit(e, e->region->value[0], e->sketch.out, 0) >= 0;
@@ -255,6 +296,8 @@ static go_sketch *sketch_of(emitter *e, uint64_t mask, uint64_t keep)
     for (int i = e->region->count - 1; i >= 0; i--)
         if (e->mask & go_bit(i))
             GO_PUSH(arena, &sketch->members, e->fuser->term->choice[e->region->value[i]]);
+    for (int i = 0; i < e->n_decoders; i++)
+        GO_PUSH(arena, &sketch->decoders, e->decoders[i]);
     return sketch;
 }
 

@@ -8,23 +8,28 @@
 typedef struct go_load {
     go_id value; /* A class of the term, or a constant node. */
     const go_route *route;
-    bool sole; /* Nothing but this stage reads the value. */
+    bool sole;                 /* Nothing but this stage reads the value. */
+    uint8_t zero, scale, bits; /* As a go_operand's. */
 } go_load;
 
 typedef struct go_sketch {
-    const go_node *anchor; /* Or NULL. Its operands are the first loads, and have no route. */
+    const go_node *anchor; /* Or NULL. Its operands are the first loads. */
     go_type domain;
     uint32_t row_axes;
-    int n_loads, n_instrs;
+    int n_anchor_loads, n_loads, n_instrs;
     go_load *load;
     go_instr *instr;
     const go_route *out;
-    go_ints members; /* The nodes that it computes. */
+    go_ints members;  /* The nodes that it computes... */
+    go_ints decoders; /* ...and those that it repeats, so as to read a value in its encoding. */
+    bool decodes;     /* Its anchor does. See decode.h. */
     /* It leaves out an anchor that another sketch of the value takes in. A reserve is worth
      * offering only if that other is refused. */
     bool leaves_anchor, reserve;
     double best_ns; /* The cheapest price that any of its layouts has had. */
 } go_sketch;
+
+#define GO_DECODE_STEP_NAME "decode"
 
 /* The same load from the value behind any views, and any cast that only widens a half. */
 go_load go_load_through_views(const go_fuser *fuser, go_load load);

@@ -13,6 +13,7 @@ const char *const go_fusion_step_names[GO_N_FUSION_STEPS] = {
     [GO_STEP_CHAIN] = "chain",
     [GO_STEP_IN_PLACE] = "concat-in-place",
     [GO_STEP_CHANNELS_LAST] = "channels-last",
+    [GO_STEP_DECODE] = GO_DECODE_STEP_NAME,
 };
 
 static void key_add(go_space *space, go_attrs words)
@@ -115,7 +116,8 @@ const go_offered_body *go_space_body(go_space *space, const go_stage *stage, int
     for (int i = 0; i <= stage->n_operands; i++) {
         const go_operand *operand = i < stage->n_operands ? &stage->operand[i] : &stage->out;
         key_add(space, GO_ATTRS(operand->buffer * 4 + operand->constant * 2 + operand->patterned,
-                                operand->type.dtype));
+                                operand->type.dtype,
+                                operand->zero + 256 * (operand->scale + 256 * operand->bits)));
         key_add_access(space, &operand->access);
     }
     for (const go_instr *in = stage->instr; in < stage->instr + stage->n_instrs; in++) {

@@ -1,5 +1,5 @@
-/* Quantised models compute on small whole numbers, which float32 holds exactly. These rules keep
- * such numbers in float32, where the tuned kernels are. No result changes. */
+/* Quantised models compute on small whole numbers, which float32 holds exactly. For a target with
+ * no integer kernels, these rules keep such numbers in float32. No result changes. */
 #include <math.h>
 
 #include "graph/evaluate.h"
@@ -68,15 +68,16 @@ static range range_of(go_graph *graph, go_id id, int depth)
     }
 }
 
-static bool gives_float32(const go_match *match)
+static bool wants_float32(const go_match *match)
 {
-    return go_type_of(match->graph, match->root)->dtype == GO_F32;
+    return !match->egraph->keeps_encodings &&
+           go_type_of(match->graph, match->root)->dtype == GO_F32;
 }
 
 static bool survives_cast(const go_match *match)
 {
     const go_dtype through = go_match_type(match, "c")->dtype;
-    if (!gives_float32(match) || go_match_type(match, "?x")->dtype != GO_F32 ||
+    if (!wants_float32(match) || go_match_type(match, "?x")->dtype != GO_F32 ||
         through == GO_BOOL || go_dtype_bytes(through) > 2)
         return false;
     const range x = range_of(match->graph, go_match_id(match, "?x"), 0);
@@ -175,7 +176,7 @@ static bool is_exact_in_digits(const go_match *match)
 
 static bool multiplies_bytes(const go_match *match)
 {
-    return gives_float32(match) && go_type_known(go_match_type(match, "?w")) &&
+    return wants_float32(match) && go_type_known(go_match_type(match, "?w")) &&
            centred_bytes(match, 0) != GO_NONE && centred_bytes(match, 1) != GO_NONE &&
            (is_exact_in_digits(match) || is_exact_whole(match));
 }

@@ -304,4 +304,4 @@ static void run(const void *prepared, const go_cpu_worker *caller)
     go_cpu_run_grid(caller, &c->grid, begin, run_task, c);
 }
 
-const go_cpu_family go_cpu_chain_family = { offer, prepare, run, NULL };
+const go_cpu_family go_cpu_chain_family = { offer, prepare, run, NULL, .decodes = true };

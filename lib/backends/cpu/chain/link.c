@@ -43,6 +43,8 @@ static bool contraction_link(const go_stage *stage, go_cpu_link *link)
     link->batch_units = p->rows;
     if (!reads_handed_on(stage, 0, 1))
         return true;
+    if (stage->operand[0].type.dtype != GO_F32)
+        return false;
     for (int i = 0; i < p->a_sum.count; i++)
         if (p->a_sum.loop[i].stride < 0)
             return false;
@@ -97,11 +99,11 @@ bool go_cpu_link_of(const go_stage *stage, go_features features, go_cpu_link *li
     link->stage = stage;
     if (stage->domain.rank == 0 || go_type_count(&stage->domain) == 0 ||
         (stage->anchor && reads_handed_on(stage, 1, stage->n_operands)) ||
-        !go_cpu_program_fits(stage))
+        (!stage->anchor && !go_cpu_program_fits(stage)))
         return false;
     const bool fits =
         !stage->anchor ? program_link(stage, link)
-        : stage->domain.rank == 4 && go_cpu_window_fits(stage)
+        : stage->domain.rank == 4 && !go_stage_decodes(stage) && go_cpu_window_fits(stage)
             ? window_link(stage, link)
             : go_product_of(stage, features, &link->product) && contraction_link(stage, link);
     if (!fits)
@@ -159,8 +161,8 @@ static size_t plan_product(const go_cpu_link *link, const go_product *p,
     algorithm->may_overwrite = false;
     go_count_contraction(work, machine, link->stage, p, tiling, go_ceil_div(p->rows, piece) * parts,
                          1, cut.users);
-    go_count_epilogue(work, machine, link->stage, link->column_axes, tiling.block_rows,
-                      go_min(p->columns, vectors * machine->lanes));
+    go_count_product_epilogue(work, machine, link->stage, p, tiling.block_rows,
+                              go_min(p->columns, vectors * machine->lanes));
     return go_contraction_scratch_bytes(link->stage, p, tiling);
 }
 

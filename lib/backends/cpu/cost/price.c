@@ -171,7 +171,7 @@ void go_cpu_count_stage(go_cpu_work *work, const go_stage *stage)
     work->written_bytes += footprint_bytes(&stage->out);
     if (stage->anchor)
         work->flops += go_op_flops(stage->anchor, stage->attrs, anchor_types,
-                                   stage->n_anchor_operands, &stage->domain);
+                                   go_stage_anchor_arity(stage), &stage->domain);
     for (int i = 0; i < stage->n_instrs; i++)
         work->flops += go_ops[stage->instr[i].op].n_inputs ? points : 0;
 }

@@ -37,6 +37,9 @@
     X(FMA, fma, 0.52)               /* A vector multiply-add of the matmul micro-kernel. */        \
     X(STARVED, starved, 0.3)        /* One that a small tile had no time to load operands for. */  \
     X(LANEWISE, lanewise, 0.6)      /* One of a convolution whose groups share a vector. */        \
+    X(DOT, dot, 0.52)               /* One that adds four products of bytes to each lane. */       \
+    X(WIDE_DOT, wide_dot, 0.9)      /* One that adds two products of 16 bits. */                   \
+    X(REQUANTISE, requantise, 0.5)  /* An instruction that scales or rounds a vector of those sums. */ \
     X(PAIRED, paired, 0.55)         /* One of a paired product, which needs a third fewer. */      \
     X(PAIRED_PACK, paired_pack, 3)  /* A vector of A that is scaled and packed for it. */          \
     X(CHAINED, chained, 0.05)       /* What one loses where a chain's weights crowd L2. */         \

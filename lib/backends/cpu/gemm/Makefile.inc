@@ -14,4 +14,4 @@ check_PROGRAMS += \
 	tests/cpu/gemm/accuracy \
 	tests/cpu/gemm/conv \
 	tests/cpu/gemm/matmul \
-	tests/cpu/gemm/micro
+	tests/cpu/gemm/bytes tests/cpu/gemm/micro

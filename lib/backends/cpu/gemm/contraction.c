@@ -9,7 +9,7 @@ enum { MOST_KEPT_B_BYTES = 8 << 20 };
 
 /* Where things lie in a thread's scratch. */
 typedef struct layout {
-    size_t memo, table, sums, staged, b, packed_a, pack_a_scratch;
+    size_t memo, table, sums, padding, staged, b, packed_a, pack_a_scratch;
     int64_t sums_bytes;          /* Of one panel; 0 if they all use the same. */
     int64_t b_slots, slot_bytes; /* Panels of a B that threads pack as they go. */
 } layout;
@@ -30,7 +30,6 @@ struct go_contraction {
     layout at;
     go_surveyor *survey;
     go_cpu_packed b; /* Unless it is packed into slots. A guard may follow it. */
-    const void *zeros;
     const int64_t *offset;
     int64_t group_step;
     go_sum sum;
@@ -74,9 +73,12 @@ static layout lay_out(const go_stage *stage, const go_product *p, const go_gemm 
     at.table = go_scratch_take(used, pointers, sizeof(void *));
     at.sums = go_scratch_take(used, open * sums_bytes, 1);
     at.b = go_scratch_take(used, at.b_slots * at.slot_bytes, 1);
+    if (p->gather == GO_GATHER_INDIRECT)
+        at.padding = go_scratch_take(used, p->channels, (size_t)p->a_item_bytes);
     if (p->gather == GO_GATHER_STAGED)
-        at.staged = go_scratch_take(used, go_staging_of(p, tiling.block_rows).items,
-                                    (size_t)p->a_item_bytes);
+        at.staged =
+            go_scratch_take(used, go_staging_of(p, tiling.block_rows).items + p->micro->kr - 1,
+                            (size_t)p->a_item_bytes);
     return at;
 }
 
@@ -202,10 +204,8 @@ static void list_taps(go_arena *arena, go_contraction *c)
     int64_t *offset = GO_NEW(arena, int64_t, p->taps);
     c->offset = offset;
     c->group_step = p->a_group_step;
-    if (p->gather == GO_GATHER_INDIRECT) {
-        c->zeros = GO_NEW(arena, char, (p->channels * p->a_item_bytes));
+    if (p->gather == GO_GATHER_INDIRECT)
         return;
-    }
     if (p->gather == GO_GATHER_STAGED) {
         c->staging = go_staging_of(p, c->tiling.block_rows);
         c->group_step = p->channels / p->groups * c->staging.channel_step;
@@ -226,10 +226,10 @@ static void choose_fetches(const go_cpu_setup *setup, go_contraction *c)
     c->b_stays = c->gemm.b_bytes <= room / 3;
     c->fetches_in = c->stage->operand[0].buffer != GO_HANDED_ON && p->gather != GO_GATHER_STAGED &&
                     end - first <= go_min(room / 5 / p->a_item_bytes, 2 * rows * p->a_row_items);
-    c->fetches_results = p->batches * p->rows >= setup->threads * rows &&
-                         rows * columns * (int64_t)sizeof(float) <= room / 8 &&
-                         c->epilogue.out_stride <= columns &&
-                         c->epilogue.registers.residual_stride <= columns;
+    c->fetches_results =
+        p->batches * p->rows >= setup->threads * rows &&
+        rows * columns * (int64_t)go_dtype_bytes(c->stage->out.type.dtype) <= room / 8 &&
+        c->epilogue.out_stride <= columns && c->epilogue.registers.residual_stride <= columns;
 }
 
 const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *stage,
@@ -247,7 +247,8 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
     cut_panels(setup, c);
     c->at = lay_out(stage, &c->product, &c->gemm, c->tiling, scratch_bytes);
     c->survey = GO_ISA_PICK(setup->isa, go_guard_survey);
-    c->epilogue = go_epilogue_new(setup, stage, c->product.column_axes);
+    c->epilogue = (c->product.micro->sums == GO_I32 ? go_epilogue_of_integers : go_epilogue_new)(
+        setup, stage, c->product.column_axes);
     load_operands(setup, c);
     list_taps(setup->arena, c);
     c->sum = go_sum_of(setup->arena, &c->product, tiling.kc, go_max(tiling.sum_parts, 1));
@@ -281,6 +282,9 @@ void go_contraction_begin(const go_contraction *c, const go_cpu_worker *worker)
     *m = (memo){ .row = -1, .form = -1, .aimed_row = -1 };
     for (int64_t i = 0; i < c->at.b_slots; i++)
         m->held[i] = -1;
+    if (c->product.gather == GO_GATHER_INDIRECT)
+        memset(go_scratch_at(worker, c->at.padding), go_zero_byte(c->stage, worker),
+               (size_t)(c->product.channels * c->product.a_item_bytes));
 }
 
 /* One call of go_contraction_run(). */
@@ -338,7 +342,9 @@ static go_micro_call rows_of(const job *j, const go_sum_call *s)
                             .taps = s->taps,
                             .depth = s->depth,
                             .gemm = &c->gemm,
-                            .packed_a = go_scratch_at(j->worker, c->at.packed_a) };
+                            .packed_a = go_scratch_at(j->worker, c->at.packed_a),
+                            .group_step = c->group_step,
+                            .a_zero = go_zero_byte(c->stage, j->worker) };
 }
 
 static void enter_block(const job *j)
@@ -354,10 +360,10 @@ static void enter_block(const job *j)
     if (p->gather == GO_GATHER_DIRECT)
         go_gather_direct(p, a, row, n_rows, table);
     else if (p->gather == GO_GATHER_INDIRECT)
-        go_gather_indirect(p, a, c->zeros, row, n_rows, table);
+        go_gather_indirect(p, a, go_scratch_at(j->worker, c->at.padding), row, n_rows, table);
     else
-        go_gather_staged(p, &c->staging, a, row, n_rows, go_scratch_at(j->worker, c->at.staged),
-                         table);
+        go_gather_staged(p, &c->staging, a, row, n_rows, go_zero_byte(c->stage, j->worker),
+                         go_scratch_at(j->worker, c->at.staged), table);
     if (p->micro->pack_a) {
         const go_micro_call rows = rows_of(j, j->calls);
         p->micro->pack_a(&rows, go_moved_bytes(j->b, form * c->gemm.b_bytes),
@@ -474,6 +480,13 @@ static void multiply(const job *j, int64_t panel, const go_sum_call *s, void *un
         call.c = handed.at ? handed : stored;
     if (!j->memo->results_near && stored.at != call.residual.at)
         call.far[1] = stored;
+    go_requantising requantising;
+    if (c->epilogue.requantiser) {
+        const go_cpu_tile tile = { block->row,      block->n_rows,    place.column,
+                                   place.n_columns, .out = call.c.at, .out_stride = call.c.stride };
+        c->epilogue.start_requantising(&requantising, c->epilogue.requantiser, &tile, j->worker);
+        call.requantising = &requantising;
+    }
     c->product.micro->run(&call, &j->memo->ahead);
     if (c->epilogue.program) {
         const go_cpu_tile tile = { block->row, block->n_rows, place.column, place.n_columns,

@@ -68,6 +68,11 @@ void go_count_contraction(go_cpu_work *work, const go_cpu_machine *machine, cons
 void go_count_epilogue(go_cpu_work *work, const go_cpu_machine *machine, const go_stage *stage,
                        uint32_t column_axes, int64_t tile_rows, int64_t tile_columns);
 
+/* The same for a product, whose sums may be integers. */
+void go_count_product_epilogue(go_cpu_work *work, const go_cpu_machine *machine,
+                               const go_stage *stage, const go_product *product, int64_t tile_rows,
+                               int64_t tile_columns);
+
 size_t go_contraction_scratch_bytes(const go_stage *stage, const go_product *product,
                                     go_tiling tiling);
 

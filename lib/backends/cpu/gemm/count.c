@@ -116,3 +116,19 @@ void go_count_epilogue(go_cpu_work *work, const go_cpu_machine *machine, const g
         go_cpu_count_program(work, machine, stage, column_axes, registers.last, tile_rows,
                              tile_columns);
 }
+
+void go_count_product_epilogue(go_cpu_work *work, const go_cpu_machine *machine,
+                               const go_stage *stage, const go_product *p, int64_t tile_rows,
+                               int64_t tile_columns)
+{
+    go_requantiser r;
+    if (p->micro->sums != GO_I32 || !go_requantiser_of(stage, p->column_axes, &r)) {
+        go_count_epilogue(work, machine, stage, p->column_axes, tile_rows, tile_columns);
+        return;
+    }
+    go_count_requantising(work, &r,
+                          (double)(p->batches * p->rows * p->groups) *
+                              (double)go_ceil_div(p->columns, machine->lanes));
+    if (!r.complete)
+        go_cpu_count_program(work, machine, stage, p->column_axes, r.last, tile_rows, tile_columns);
+}

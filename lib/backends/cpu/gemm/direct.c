@@ -77,7 +77,8 @@ static go_cpu_ladder chunks_for(const void *context, const go_cpu_grid *grid)
     const go_product *p = &q->product;
     const double rows = (double)go_cpu_part_most(&grid->axis[GO_ROWS]),
                  l2_bytes = machine->cache_bytes[GO_L2];
-    const int64_t least = (int64_t)ceil(TASK_FMAS / (rows * q->vectors * (double)p->b.k));
+    const int64_t least =
+        (int64_t)ceil(TASK_FMAS / (rows * q->vectors * (double)go_ceil_div(p->b.k, p->micro->kr)));
     const double sums_bytes = rows * q->vectors * machine->lanes * sizeof(float);
     const bool spills = rows * (double)(p->b.k * p->a_item_bytes) > l2_bytes / 2;
     const int64_t most =
@@ -120,7 +121,8 @@ static void count_traffic(const question *q, const go_cpu_grid *grid, int64_t bl
     work->reread_bytes[GO_L3] += blocks * (in_bytes * reads - block_bytes);
 
     /* Nothing runs ahead of a thread's first block, nor of one that is too large to wait in L2. */
-    const double out_bytes = (double)block_rows * columns * sizeof(float);
+    const double out_bytes =
+        (double)block_rows * columns * (double)go_dtype_bytes(q->stage->out.type.dtype);
     const double cold_bytes =
         threads * go_first_pass_bytes(machine, p) +
         in_bytes * (in_bytes > l2_bytes / 5 ? blocks * reads : threads) +
@@ -162,8 +164,8 @@ static void offer_with(question *q, const go_kernel *body, int vectors)
     const go_cpu_machine *machine = q->query->machine;
     const go_product *p = &q->product;
     go_cpu_work common = q->common;
-    go_count_epilogue(&common, machine, q->stage, p->column_axes, go_min(p->rows, 64),
-                      go_min(p->columns, vectors * machine->lanes));
+    go_count_product_epilogue(&common, machine, q->stage, p, go_min(p->rows, 64),
+                              go_min(p->columns, vectors * machine->lanes));
     q->vectors = vectors;
     q->gemm = go_gemm_of(p->micro, &p->shape, vectors, go_product_kc(machine, p, vectors));
     go_cpu_space space = space_of(p, vectors, p->groups * q->gemm.panels.count);
@@ -203,8 +205,7 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     question q;
     q.query = query;
     q.stage = body->stage[0];
-    if (!go_product_of(q.stage, query->machine->features, &q.product) ||
-        !go_cpu_program_fits(q.stage) || q.product.rows > INT32_MAX)
+    if (!go_product_of(q.stage, query->machine->features, &q.product) || q.product.rows > INT32_MAX)
         return;
     q.common = (go_cpu_work){ 0 };
     go_cpu_count_stage(&q.common, q.stage);
@@ -376,4 +377,4 @@ static bool probe(go_body *body, int index)
     return true;
 }
 
-const go_cpu_family go_cpu_direct_family = { offer, prepare, run, probe };
+const go_cpu_family go_cpu_direct_family = { offer, prepare, run, probe, .decodes = true };

@@ -1,5 +1,7 @@
 #include "backends/cpu/gemm/epilogue.h"
 
+#include <math.h>
+
 static int64_t plain_stride(const go_operand *operand, uint32_t column_axes)
 {
     const go_access matrix = go_cpu_matrix(&operand->access, column_axes);
@@ -26,11 +28,46 @@ go_epilogue go_epilogue_new(go_cpu_setup *setup, const go_stage *stage, uint32_t
     return epilogue;
 }
 
+go_epilogue go_epilogue_of_integers(go_cpu_setup *setup, const go_stage *stage,
+                                    uint32_t column_axes)
+{
+    go_requantiser *r = GO_NEW(setup->arena, go_requantiser, 1);
+    go_requantiser_of(stage, column_axes, r);
+    go_requantiser_prepare(setup, r);
+    return (go_epilogue){ stage,
+                          { .bias = -1,
+                            .residual = -1,
+                            .residual_stride = r->residual_stride,
+                            .low = -INFINITY,
+                            .high = INFINITY },
+                          r,
+                          GO_ISA_PICK(setup->isa, go_requantise_start),
+                          r->complete ? NULL
+                                      : go_cpu_program_new(setup, stage, column_axes, r->last),
+                          r->complete ? r->out_stride : plain_stride(&stage->out, column_axes) };
+}
+
+static go_span first_row(const go_operand *operand, int64_t stride, const go_cpu_worker *worker)
+{
+    const int64_t item_bytes = go_dtype_is_byte(operand->type.dtype) ? 1 : sizeof(float);
+    return operand->buffer == GO_HANDED_ON
+               ? (go_span){ 0 }
+               : go_span_of_bytes(worker->base[operand->buffer],
+                                  operand->access.offset * item_bytes, stride * item_bytes);
+}
+
 go_epilogue_places go_epilogue_places_of(const go_epilogue *epilogue, const go_cpu_worker *worker)
 {
     const go_stage *stage = epilogue->stage;
     const go_register_epilogue *registers = &epilogue->registers;
-    go_epilogue_places places = { 0 };
+    const int residual =
+        epilogue->requantiser ? epilogue->requantiser->residual : registers->residual;
+    go_epilogue_places places = { .out_row = first_row(&stage->out, epilogue->out_stride, worker) };
+    if (residual >= 0)
+        places.residual_row =
+            first_row(&stage->operand[residual], registers->residual_stride, worker);
+    if (epilogue->requantiser)
+        return places;
     if (registers->bias >= 0)
         places.bias.at = go_cpu_floats(worker, &stage->operand[registers->bias]);
     if (registers->residual >= 0)
@@ -41,16 +78,18 @@ go_epilogue_places go_epilogue_places_of(const go_epilogue *epilogue, const go_c
     return places;
 }
 
-static go_span span_of_rows(go_rows rows, int64_t row, int64_t n_rows)
+static go_span span_of_rows(go_span first, int64_t row, int64_t n_rows)
 {
-    return rows.at ? go_span_of(rows.at, row * rows.stride, n_rows * rows.stride) : (go_span){ 0 };
+    const uintptr_t row_bytes = first.end - first.at;
+    return (go_span){ first.at + (uintptr_t)row * row_bytes,
+                      first.at + (uintptr_t)(row + n_rows) * row_bytes };
 }
 
 void go_epilogue_aim(const go_epilogue_places *places, int64_t row, int64_t n_rows, go_ahead *ahead)
 {
-    ahead->span[GO_AHEAD_RESIDUAL] = span_of_rows(places->residual, row, n_rows);
-    if (places->out.at != places->residual.at)
-        ahead->span[GO_AHEAD_OUT] = span_of_rows(places->out, row, n_rows);
+    ahead->span[GO_AHEAD_RESIDUAL] = span_of_rows(places->residual_row, row, n_rows);
+    if (places->out_row.at != places->residual_row.at)
+        ahead->span[GO_AHEAD_OUT] = span_of_rows(places->out_row, row, n_rows);
 }
 
 bool go_epilogue_may_overwrite(const go_stage *stage)

@@ -9,15 +9,24 @@
 typedef struct go_epilogue {
     const go_stage *stage;
     go_register_epilogue registers;
-    const go_cpu_program *program; /* NULL where `registers` is complete. */
+    /* Integer sums go through this instead, and `registers` has nothing. */
+    const go_requantiser *requantiser;
+    go_requantise_starter *start_requantising;
+    const go_cpu_program *program; /* NULL where nothing is left for it. */
     int64_t out_stride;            /* Between rows of `out`; 0 unless it is a plain matrix. */
 } go_epilogue;
 
 go_epilogue go_epilogue_new(go_cpu_setup *setup, const go_stage *stage, uint32_t column_axes);
 
+/* For a stage that go_requantiser_of() takes. */
+go_epilogue go_epilogue_of_integers(go_cpu_setup *setup, const go_stage *stage,
+                                    uint32_t column_axes);
+
 /* The register epilogue's operands and the result in one run, from row 0 and column 0. */
 typedef struct go_epilogue_places {
     go_rows bias, residual, out;
+    go_span residual_row,
+        out_row; /* The first of each, of any type, up to the start of the next. */
 } go_epilogue_places;
 
 /* `out` is absent where it is handed on, or is not a plain matrix. */

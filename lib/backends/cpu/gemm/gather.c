@@ -83,24 +83,26 @@ static inline void copy_spaced(char *to, const void *from, int64_t count, int64_
         memcpy(to, go_moved_bytes(from, i * step_bytes), item_bytes);
 }
 
-static void copy_padded(const level *axis, int n_axes, int64_t item_bytes, const void *from,
-                        char *to)
+static void copy_padded(const level *axis, int n_axes, int64_t item_bytes, uint8_t padding,
+                        const void *from, char *to)
 {
     const int64_t first = go_min(go_max(-axis->start, 0), axis->extent);
     const int64_t end = go_max(go_min(axis->size - axis->start, axis->extent), first);
     const int64_t from_bytes = axis->from_step * item_bytes, to_bytes = axis->to_step * item_bytes;
-    memset(to, 0, (size_t)(first * to_bytes));
-    memset(to + end * to_bytes, 0, (size_t)((axis->extent - end) * to_bytes));
+    memset(to, padding, (size_t)(first * to_bytes));
+    memset(to + end * to_bytes, padding, (size_t)((axis->extent - end) * to_bytes));
     from = go_moved_bytes(from, (axis->start + first) * from_bytes);
     to += first * to_bytes;
     if (n_axes > 1)
         for (int64_t i = 0; i < end - first; i++)
-            copy_padded(axis + 1, n_axes - 1, item_bytes, go_moved_bytes(from, i * from_bytes),
-                        to + i * to_bytes);
+            copy_padded(axis + 1, n_axes - 1, item_bytes, padding,
+                        go_moved_bytes(from, i * from_bytes), to + i * to_bytes);
     else if (axis->from_step == 1 && end > first)
         memcpy(to, from, (size_t)((end - first) * item_bytes));
     else if (item_bytes == sizeof(float)) /* A constant size takes no call. */
         copy_spaced(to, from, end - first, from_bytes, sizeof(float));
+    else if (item_bytes == 1)
+        copy_spaced(to, from, end - first, from_bytes, 1);
     else
         copy_spaced(to, from, end - first, from_bytes, (size_t)item_bytes);
 }
@@ -119,7 +121,7 @@ static void add_level(level *axis, int *n_axes, level next)
 }
 
 void go_gather_staged(const go_product *p, const go_staging *staging, const void *a, int64_t row,
-                      int64_t n_rows, void *copy, const void **table)
+                      int64_t n_rows, uint8_t padding, void *copy, const void **table)
 {
     const int64_t line_rows = p->axis[1].out * p->axis[2].out, line = row % p->rows / line_rows;
     const level channels = { p->channels, 0, p->channels, p->channel_step, staging->channel_step };
@@ -135,7 +137,7 @@ void go_gather_staged(const go_product *p, const go_staging *staging, const void
     }
     if (staging->channels_last)
         add_level(axis, &n_axes, channels);
-    copy_padded(axis, n_axes, p->a_item_bytes,
+    copy_padded(axis, n_axes, p->a_item_bytes, padding,
                 go_moved_bytes(a, row / p->rows * p->image_step * p->a_item_bytes), copy);
     point_rows(&staging->rows, p->a_item_bytes, copy, row % line_rows, n_rows, table);
 }

@@ -193,6 +193,9 @@ static bool conv_product(const go_stage *stage, go_product *p)
 static go_gemm_shape shape_of(const go_stage *stage, const go_product *p)
 {
     const go_operand *b = &stage->operand[1];
+    go_requantiser requantiser;
+    const bool wraps = p->b.k > INT32_MAX / UINT8_MAX /
+                                    (b->zero || b->type.dtype == GO_U8 ? UINT8_MAX : -INT8_MIN);
     return (go_gemm_shape){
         .a = stage->operand[0].type.dtype,
         .b = b->type.dtype,
@@ -204,6 +207,10 @@ static go_gemm_shape shape_of(const go_stage *stage, const go_product *p)
         .groups_adjoin = p->gather != GO_GATHER_STAGED && channels_innermost(p) &&
                          p->depth * p->groups == p->channels,
         .values = b->constant && !b->patterned ? GO_B_NOISE : GO_B_ANY,
+        .requantised = (!wraps || stage->instr[0].dtype == GO_I32) &&
+                       go_requantiser_of(stage, p->column_axes, &requantiser),
+        .b_has_zero = b->zero != 0,
+        .a_has_slack = p->gather == GO_GATHER_STAGED,
     };
 }
 
@@ -218,12 +225,14 @@ bool go_product_of(const go_stage *stage, go_features features, go_product *p)
     if (!(stage->anchor == GO_OP_MATMUL ? matmul_product : conv_product)(stage, p))
         return false;
     p->b.run = p->depth;
+    p->b.dtype = stage->operand[1].type.dtype;
     p->taps = p->b.k / p->depth;
     p->a_item_bytes = (int64_t)go_dtype_bytes(stage->operand[0].type.dtype);
     p->a_row_items = p->groups * p->b.k;
     p->a_row_reach = (p->groups - 1) * p->a_group_step + go_nest_locate(&p->a_sum, p->b.k - 1) + 1;
     p->shape = shape_of(stage, p);
-    if (p->gather == GO_GATHER_INDIRECT && p->taps > MOST_TAPS)
+    if ((p->gather == GO_GATHER_INDIRECT && p->taps > MOST_TAPS) ||
+        !(p->shape.requantised || go_cpu_program_fits(stage)))
         return false;
     for (int number = 0; number < GO_N_MICROS; number++)
         if (go_product_use(p, number))
@@ -238,6 +247,7 @@ bool go_product_use(go_product *p, int number)
         return false;
     p->micro = micro;
     p->micro_number = number;
+    p->b.lanes = micro->lanes;
     p->groups = micro->joins_groups ? 1 : p->shape.groups;
     p->columns = p->shape.columns * (p->shape.groups / p->groups);
     return true;

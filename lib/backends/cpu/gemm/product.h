@@ -45,7 +45,7 @@ typedef struct go_product {
 } go_product;
 
 /* With the first micro-kernel that fits it. False for any other stage, and for one that is empty or
- * past these kernels. */
+ * past these kernels, its program included. */
 bool go_product_of(const go_stage *stage, go_features features, go_product *product);
 
 /* Changes to micro-kernel `number` of the table, if that fits. */
@@ -71,13 +71,14 @@ typedef struct go_staging {
 go_staging go_staging_of(const go_product *product, int64_t block_rows);
 
 /* These fill `table` for `n_rows` rows from `row` on, with `a` at the operand's first element.
- * An indirect table has n_rows entries for each tap. Staged rows lie in one batch. */
+ * An indirect table has n_rows entries for each tap. Staged rows lie in one batch, and every
+ * byte of their padding is `padding`. */
 void go_gather_direct(const go_product *product, const void *a, int64_t row, int64_t n_rows,
                       const void **table);
 void go_gather_indirect(const go_product *product, const void *a, const void *zeros, int64_t row,
                         int64_t n_rows, const void **table);
 void go_gather_staged(const go_product *product, const go_staging *staging, const void *a,
-                      int64_t row, int64_t n_rows, void *copy, const void **table);
+                      int64_t row, int64_t n_rows, uint8_t padding, void *copy, const void **table);
 
 /* The offsets in A between which those rows read. Exact where A is dense, and else a guess. */
 void go_product_reach(const go_product *product, int64_t row, int64_t n_rows, int64_t *first,

@@ -3,9 +3,11 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/program/lower.c lib/backends/cpu/program/lower.h \
 	lib/backends/cpu/program/map.c \
 	lib/backends/cpu/program/program.c lib/backends/cpu/program/program.h \
+	lib/backends/cpu/program/requantiser.c \
 	lib/backends/cpu/program/schedule.c lib/backends/cpu/program/schedule.h
 
 cpu_isa_sources += \
+	lib/backends/cpu/program/requantise.c lib/backends/cpu/program/requantise.h \
 	lib/backends/cpu/program/steps.c lib/backends/cpu/program/steps.h \
 	lib/backends/cpu/program/strided.c lib/backends/cpu/program/strided.h
 

@@ -3,8 +3,7 @@
 
 #include "backends/cpu/program/lower.h"
 
-/* The one instruction that reads `value`, or -1. */
-static int sole_reader(const go_stage *stage, int value)
+int go_cpu_sole_reader(const go_stage *stage, int value)
 {
     int reader = -1, count = 0;
     for (int i = value + 1; i < stage->n_instrs; i++)
@@ -16,19 +15,24 @@ static int sole_reader(const go_stage *stage, int value)
     return count == 1 ? reader : -1;
 }
 
-/* Whether the operand is float32 rows of neighbouring columns, one stride apart. */
-static bool is_rows(const go_stage *stage, const go_operand *operand, uint32_t column_axes,
+bool go_cpu_is_rows(const go_stage *stage, const go_operand *operand, uint32_t column_axes,
                     int64_t *row_stride)
 {
     const go_access matrix = go_cpu_matrix(&operand->access, column_axes);
     int64_t column_stride;
-    return operand->type.dtype == GO_F32 && go_access_stride(&matrix, 0, 1, row_stride) &&
+    return go_access_stride(&matrix, 0, 1, row_stride) &&
            go_access_stride(&matrix, 1, 2, &column_stride) &&
            (column_stride == 1 || go_cpu_extent(&stage->domain, column_axes) == 1);
 }
 
-static bool take_addend(go_register_epilogue *epilogue, const go_stage *stage, const go_instr *other,
-                        uint32_t column_axes)
+static bool is_rows(const go_stage *stage, const go_operand *operand, uint32_t column_axes,
+                    int64_t *row_stride)
+{
+    return operand->type.dtype == GO_F32 && go_cpu_is_rows(stage, operand, column_axes, row_stride);
+}
+
+static bool take_addend(go_register_epilogue *epilogue, const go_stage *stage,
+                        const go_instr *other, uint32_t column_axes)
 {
     int64_t row_stride;
     if (other->op != GO_OP_INPUT || epilogue->low > -INFINITY || epilogue->high < INFINITY ||
@@ -65,16 +69,19 @@ static bool take(go_register_epilogue *epilogue, const go_stage *stage, const go
     if (instr->op == GO_OP_ADD)
         return take_addend(epilogue, stage, other, column_axes);
     return other->op == GO_OP_CONST &&
-           take_bound(epilogue, instr->op == GO_OP_MAX ? &epilogue->low : &epilogue->high, other->value);
+           take_bound(epilogue, instr->op == GO_OP_MAX ? &epilogue->low : &epilogue->high,
+                      other->value);
 }
 
 go_register_epilogue go_register_epilogue_of(const go_stage *stage, uint32_t column_axes)
 {
-    go_register_epilogue epilogue = { .bias = -1, .residual = -1, .low = -INFINITY, .high = INFINITY };
-    for (int next; (next = sole_reader(stage, epilogue.last)) >= 0 &&
+    go_register_epilogue epilogue = {
+        .bias = -1, .residual = -1, .low = -INFINITY, .high = INFINITY
+    };
+    for (int next; (next = go_cpu_sole_reader(stage, epilogue.last)) >= 0 &&
                    take(&epilogue, stage, &stage->instr[next], column_axes);)
         epilogue.last = next;
     epilogue.complete = epilogue.last == stage->n_instrs - 1 &&
-                    is_rows(stage, &stage->out, column_axes, &epilogue.out_stride);
+                        is_rows(stage, &stage->out, column_axes, &epilogue.out_stride);
     return epilogue;
 }

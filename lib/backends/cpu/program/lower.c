@@ -24,15 +24,20 @@ static bool is_native(go_dtype dtype)
     return dtype == GO_F32 || dtype == GO_BOOL;
 }
 
-/* Programs hold every value as a float. An integer may be cast on its way in, or come from a bool,
- * since both are exact; nothing else is done to one. */
-bool go_cpu_fuses(const go_target *target, go_op op, go_dtype from, go_dtype to)
+static bool is_small_integer(go_dtype dtype)
 {
-    (void)target;
+    return is_integer(dtype) && go_dtype_bytes(dtype) <= 2;
+}
+
+/* Programs hold every value as a float. An integer may be cast on its way in, come from a bool, or
+ * be a small one that is cast from a float; nothing else is done to one. */
+static bool runs(go_op op, go_dtype from, go_dtype to)
+{
     switch (op) {
     case GO_OP_CAST:
         return is_native(to) ? is_native(from) || is_integer(from)
-                             : from == GO_BOOL && is_integer(to);
+                             : (from == GO_BOOL && is_integer(to)) ||
+                                   (from == GO_F32 && is_small_integer(to));
     case GO_OP_NOT:
     case GO_OP_AND:
     case GO_OP_OR:
@@ -50,14 +55,28 @@ bool go_cpu_fuses(const go_target *target, go_op op, go_dtype from, go_dtype to)
     }
 }
 
+/* An integer contraction adds its bias before any program starts. */
+bool go_cpu_fuses(const go_target *target, go_op op, go_dtype from, go_dtype to)
+{
+    (void)target;
+    return runs(op, from, to) || (op == GO_OP_ADD && to == GO_I32);
+}
+
 bool go_cpu_program_fits(const go_stage *stage)
+{
+    return go_cpu_program_fits_without(stage, 0);
+}
+
+bool go_cpu_program_fits_without(const go_stage *stage, uint64_t done)
 {
     for (int i = 0; i < stage->n_instrs; i++) {
         const go_instr *instr = &stage->instr[i];
         const int n_args = go_cpu_arity(instr);
+        if (done >> i & 1)
+            continue;
         if (n_args) {
             const go_dtype from = stage->instr[instr->arg[n_args - 1]].dtype;
-            if (!go_cpu_fuses(NULL, instr->op, from, instr->dtype))
+            if (!runs(instr->op, from, instr->dtype))
                 return false;
         } else if (instr->op == GO_OP_ANCHOR ||
                    (instr->op == GO_OP_INPUT &&
@@ -498,6 +517,40 @@ static int lower_where(lowering *l, int where)
     return emit(l, GO_STEP_mul_unless_nan, scaled->step.arg[0], scaled->step.arg[1], otherwise);
 }
 
+/* A quantiser is round(x / scale) + zero, held within its type. That needs no wrapping. */
+static int lower_narrowing(lowering *l, const go_instr *cast)
+{
+    const double span = ldexp(1, 8 * (int)go_dtype_bytes(cast->dtype));
+    const double least = go_dtype_is_signed(cast->dtype) ? -span / 2 : 0, most = least + span - 1;
+    double low = -INFINITY, high = INFINITY;
+    int x = cast->arg[0], zero = -1;
+    for (int inner; l->uses[x] == 1 && (inner = take_bound(l, x, &low, &high)) >= 0;)
+        x = inner;
+    const go_instr *sum = only(l, x, GO_OP_ADD);
+    if (sum) {
+        const int side = only(l, sum->arg[1], GO_OP_ROUND) != NULL;
+        x = sum->arg[side];
+        zero = sum->arg[!side];
+    }
+    const go_instr *rounding = only(l, x, GO_OP_ROUND);
+    if (!rounding || low < least || high > most)
+        return with_constants(l, step_on(l, GO_STEP_wrap, cast->arg[0], -1, -1), least, most);
+    const go_instr *ratio = only(l, rounding->arg[0], GO_OP_DIV);
+    const int a = lower(l, ratio ? ratio->arg[0] : rounding->arg[0]);
+    const int b = ratio ? lower(l, ratio->arg[1]) : constant(l, 1);
+    const int c = zero < 0 ? constant(l, 0) : lower(l, zero);
+    return with_constants(l, emit(l, GO_STEP_quantise, a, b, c), low, high);
+}
+
+static int lower_cast(lowering *l, const go_instr *cast)
+{
+    const int a = cast->arg[0];
+    if (cast->dtype == GO_BOOL)
+        return lower_against_zero(l, GO_STEP_ne, a);
+    return l->stage->instr[a].dtype == GO_F32 && cast->dtype != GO_F32 ? lower_narrowing(l, cast)
+                                                                       : lower(l, a);
+}
+
 static int lower_anew(lowering *l, int index)
 {
     const go_instr *instr = &l->stage->instr[index];
@@ -510,7 +563,7 @@ static int lower_anew(lowering *l, int index)
     case GO_OP_CONST:
         return constant(l, instr->value);
     case GO_OP_CAST:
-        return instr->dtype == GO_BOOL ? lower_against_zero(l, GO_STEP_ne, a) : lower(l, a);
+        return lower_cast(l, instr);
     case GO_OP_NOT:
         return lower_against_zero(l, GO_STEP_eq, a);
     case GO_OP_ISNAN:

@@ -68,6 +68,13 @@ static inline int go_cpu_arity(const go_instr *instr)
     return leaf ? 0 : go_ops[instr->op].n_inputs;
 }
 
+/* The one instruction that reads `value`, or -1. */
+int go_cpu_sole_reader(const go_stage *stage, int value);
+
+/* Whether an operand is rows of neighbouring columns, one stride apart. */
+bool go_cpu_is_rows(const go_stage *stage, const go_operand *operand, uint32_t column_axes,
+                    int64_t *row_stride);
+
 static inline bool go_cpu_is_copy(const go_stage *stage)
 {
     return !stage->row_axes && stage->n_instrs == 1 && stage->instr[0].op == GO_OP_INPUT;

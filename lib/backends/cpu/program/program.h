@@ -28,8 +28,12 @@ typedef struct go_cpu_tile {
 /* Whether every instruction of the stage can be run here. */
 bool go_cpu_program_fits(const go_stage *stage);
 
-/* `start` is the instruction whose value a tile's `in` holds: 0, or a go_register_epilogue's `last`. It
- * means nothing without an anchor. Calls go_cpu_use_plain() for the operands that it reads. */
+/* The same, but for those with a bit in `done`, which a kernel does itself. */
+bool go_cpu_program_fits_without(const go_stage *stage, uint64_t done);
+
+/* `start` is the instruction whose value a tile's `in` holds: 0, or a go_register_epilogue's
+ * `last`. It means nothing without an anchor. Calls go_cpu_use_plain() for the operands that it
+ * reads. */
 const go_cpu_program *go_cpu_program_new(go_cpu_setup *setup, const go_stage *stage,
                                          uint32_t column_axes, int start);
 

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/program/steps.h"
 
+#include "backends/cpu/simd/vec_bytes.h"
 #include "backends/cpu/simd/vec_math.h"
 
 #define MAYBE_UNUSED __attribute__((unused))
@@ -21,6 +22,22 @@ VEC_INLINE vec truth(vec_mask mask)
 VEC_INLINE vec sign_of(vec x)
 {
     return vec_select(vec_lt(vec_zero(), vec_abs(x)), vec_with_sign(vec_splat(1), x), x);
+}
+
+/* Of a number that int32 holds. NaN gives 0. */
+VEC_INLINE vec whole_part(vec x)
+{
+    const vec number = vec_select(vec_eq(x, x), x, vec_zero());
+    return vec_of_whole((ivec) __builtin_convertvector(number, vec_signed));
+}
+
+/* As the reference does it: to int64, which saturates, and then to the lowest bits of that. */
+VEC_INLINE vec wrapped(vec x, vec low, vec high)
+{
+    const vec span = high - low + 1, whole = vec_with_sign(vec_floor(vec_abs(x)), x);
+    vec bits = whole - vec_floor(whole * (1 / span)) * span;
+    bits = vec_select(vec_le(vec_splat(0x1p63F), x), span - 1, bits);
+    return whole_part(vec_select(vec_lt(high, bits), bits - span, bits));
 }
 
 /* The loops below are inlined into each step, and its formula into them. */

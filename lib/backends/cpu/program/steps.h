@@ -46,6 +46,8 @@
     X(sub_exp, 2, 18, vec_exp(a - b))                                                              \
     X(peak_exp, 2, 12, vec_two_to(vec_at_least((a - b) * k, j))) /* b is the largest a. */         \
     X(mul_unless_nan, 3, 0, vec_select(vec_eq(a * b, a * b), a * b, c))                            \
+    X(wrap, 1, 14, wrapped(a, j, k)) /* A cast to the integers from j to k. */                     \
+    X(quantise, 3, 14, whole_part(vec_clamp(vec_round(a / b) + c, j, k)))                          \
     X(gate_normal, 2, 24, a * j * vec_normal_cdf(b * k))                                           \
     X(gate_logistic, 2, 19, a * j / vec_one_plus_exp(b * -k))
 

@@ -1,6 +1,6 @@
 #include "backends/cpu/program/strided.h"
 
-#include "backends/cpu/simd/vec.h"
+#include "backends/cpu/simd/vec_bytes.h"
 
 static void copy_rows(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
                       int64_t n_columns)
@@ -124,22 +124,46 @@ static void copy(const go_cpu_block *to, const go_cpu_block *from, int64_t n_row
         (to_type)((const from_type *)a.at)[row * a.row_stride + i * a.column_stride]
 
 #define INTEGER_TYPES(X)                                                                           \
-    X(GO_I8, int8_t)                                                                               \
     X(GO_U16, uint16_t)                                                                            \
     X(GO_I16, int16_t) X(GO_U32, uint32_t) X(GO_I32, int32_t) X(GO_U64, uint64_t) X(GO_I64, int64_t)
 
-/* Masks and images are large enough to deserve vectors. */
-static void bytes_to_floats(go_cpu_block to, go_cpu_block from, int64_t n_rows, int64_t n_columns)
+/* Masks, images and quantised values are large enough to deserve vectors. */
+static void bytes_to_floats(go_cpu_block to, go_cpu_block from, int64_t n_rows, int64_t n_columns,
+                            go_dtype dtype)
 {
+    const int sign = dtype == GO_I8 ? 0x80 : 0;
+    const int64_t tail = n_columns & (VEC_LANES - 1), whole = n_columns - tail;
     for (int64_t row = 0; row < n_rows; row++) {
         const uint8_t *in = (const uint8_t *)from.at + row * from.row_stride;
         float *out = (float *)to.at + row * to.row_stride;
-        int64_t i = 0;
-        if (from.column_stride == 1 && to.column_stride == 1)
-            for (; i + VEC_LANES <= n_columns; i += VEC_LANES)
-                vec_store(out + i, vec_load_bytes(in + i));
-        for (; i < n_columns; i++)
-            out[i * to.column_stride] = in[i * from.column_stride];
+        if (from.column_stride != 1 || to.column_stride != 1) {
+            for (int64_t i = 0; i < n_columns; i++)
+                out[i * to.column_stride] = (float)((in[i * from.column_stride] ^ sign) - sign);
+            continue;
+        }
+        for (int64_t i = 0; i < whole; i += VEC_LANES)
+            vec_store(out + i, vec_of_whole((ivec_load_bytes(in + i, VEC_LANES) ^ sign) - sign));
+        if (tail)
+            vec_store_part(out + whole,
+                           vec_of_whole((ivec_load_bytes(in + whole, tail) ^ sign) - sign), tail);
+    }
+}
+
+static void floats_to_bytes(go_cpu_block to, go_cpu_block from, int64_t n_rows, int64_t n_columns)
+{
+    const int64_t tail = n_columns & (VEC_LANES - 1), whole = n_columns - tail;
+    for (int64_t row = 0; row < n_rows; row++) {
+        const float *in = (const float *)from.at + row * from.row_stride;
+        uint8_t *out = (uint8_t *)to.at + row * to.row_stride;
+        if (from.column_stride != 1 || to.column_stride != 1) {
+            for (int64_t i = 0; i < n_columns; i++)
+                out[i * to.column_stride] = (uint8_t)(int)in[i * from.column_stride];
+            continue;
+        }
+        for (int64_t i = 0; i < whole; i += VEC_LANES)
+            ivec_store_bytes(out + i, vec_nearest_whole(vec_load(in + i)), VEC_LANES);
+        if (tail)
+            ivec_store_bytes(out + whole, vec_nearest_whole(vec_load_part(in + whole, tail)), tail);
     }
 }
 
@@ -157,11 +181,11 @@ static void to_floats(const go_cpu_block *to, const go_cpu_block *from, int64_t 
         copy(to, from, n_rows, n_columns, sizeof(float));
         break;
     default:
-        bytes_to_floats(b, a, n_rows, n_columns);
+        bytes_to_floats(b, a, n_rows, n_columns, dtype);
     }
 }
 
-/* A program's integers come from bools, so they are in range. */
+/* A program's integers are in range. */
 static void from_floats(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
                         int64_t n_columns, go_dtype dtype)
 {
@@ -176,7 +200,7 @@ static void from_floats(const go_cpu_block *to, const go_cpu_block *from, int64_
         copy(to, from, n_rows, n_columns, sizeof(float));
         break;
     default:
-        CONVERT(uint8_t, float);
+        floats_to_bytes(b, a, n_rows, n_columns);
     }
 }
 

@@ -18,6 +18,9 @@ static go_operand add_buffer(go_body *body, go_buffer_kind kind, const go_type *
     if (!data.data) {
         data = go_tensor_new(body->arena, type);
         go_tensor_randomise(&data, (uint64_t)plan->buffers.count + 1);
+        for (int64_t i = 0; go_dtype_is_byte(type->dtype) && i < go_type_count(type); i++)
+            ((uint8_t *)data.data)[i] =
+                (uint8_t)go_hash((uint64_t)plan->buffers.count, &i, sizeof i);
     }
     go_buffer buffer = { kind, .size_bytes = go_type_bytes(type) };
     if (kind == GO_BUFFER_CONSTANT) {
@@ -106,6 +109,14 @@ static go_operand broadcast(go_operand operand, const go_type *domain)
     return operand;
 }
 
+void go_body_parameter(go_body *body, int i, go_operand parameter)
+{
+    go_operand *operand = &body->operand[i];
+    const int index = body->stage->n_operands = ++body->stage->n_anchor_operands;
+    *(parameter.type.dtype == GO_F32 ? &operand->scale : &operand->zero) = (uint8_t)(index - 1);
+    body->operand[index - 1] = broadcast(parameter, &operand->type);
+}
+
 int go_body_load(go_body *body, go_operand operand)
 {
     const int index = body->stage->n_operands++;
@@ -162,6 +173,23 @@ int go_body_normalise(go_body *body, int x)
     int spread = go_body_unary(body, GO_OP_REDUCE_MEAN, go_body_op(body, GO_OP_MUL, x, x));
     spread = go_body_op(body, GO_OP_ADD, spread, go_body_const(body, 1e-5));
     return go_body_op(body, GO_OP_DIV, x, go_body_unary(body, GO_OP_SQRT, spread));
+}
+
+int go_body_quantise(go_body *body, int x, go_dtype dtype, double scale, int zero)
+{
+    const int least = dtype == GO_I8 ? INT8_MIN : 0;
+    x = go_body_unary(body, GO_OP_ROUND,
+                      go_body_op(body, GO_OP_DIV, x, go_body_const(body, scale)));
+    x = go_body_op(body, GO_OP_ADD, x, go_body_const(body, zero));
+    x = go_body_op(body, GO_OP_MAX, x, go_body_const(body, least));
+    x = go_body_op(body, GO_OP_MIN, x, go_body_const(body, least + UINT8_MAX));
+    return go_body_cast(body, x, dtype);
+}
+
+int go_body_dequantise(go_body *body, int x, double scale, int zero)
+{
+    x = go_body_op(body, GO_OP_SUB, go_body_cast(body, x, GO_F32), go_body_const(body, zero));
+    return go_body_op(body, GO_OP_MUL, x, go_body_const(body, scale));
 }
 
 static go_type result_type(const go_body *body)

@@ -20,9 +20,10 @@ typedef struct go_body {
     go_arena *arena;
     go_plan plan; /* It has no steps. */
     go_kernel kernel;
-    GO_VEC(go_tensor) data; /* For each buffer. Seeded values, which a caller may change. */
-    void *common_data;      /* If set beforehand, every buffer's data is this instead. */
-    bool weights_vary;      /* While set, go_body_weight() makes an input. */
+    GO_VEC(go_tensor)
+        data; /* For each buffer. Seeded values, which a caller may change. Bytes take any. */
+    void *common_data; /* If set beforehand, every buffer's data is this instead. */
+    bool weights_vary; /* While set, go_body_weight() makes an input. */
     /* The stage being built. */
     go_stage *stage;
     go_operand *operand;
@@ -43,6 +44,10 @@ void go_body_domain(go_body *body, const go_type *domain, uint32_t row_axes);
 /* The same for a contraction that gives float32, whatever types its two operands are stored in. */
 int go_body_contraction(go_body *body, go_op op, go_attrs attrs, const go_operand *in);
 
+/* Straight after that: gives operand `i` a zero point, or a scale if `parameter` is float32. It is
+ * broadcast to the operand. */
+void go_body_parameter(go_body *body, int i, go_operand parameter);
+
 /* Each adds an instruction and returns its number. A load broadcasts its operand to the domain. */
 int go_body_load(go_body *body, go_operand operand);
 int go_body_const(go_body *body, double value);
@@ -55,6 +60,8 @@ int go_body_cast(go_body *body, int x, go_dtype dtype);
 int go_body_gelu(go_body *body, int x);
 int go_body_softmax(go_body *body, int x);
 int go_body_normalise(go_body *body, int x); /* To mean 0 and variance 1. */
+int go_body_quantise(go_body *body, int x, go_dtype dtype, double scale, int zero);
+int go_body_dequantise(go_body *body, int x, double scale, int zero);
 
 /* Each ends the stage: into a new output; into `out`, broadcast to the domain; or into the operand
  * that is returned, for the next stage. */

@@ -72,7 +72,7 @@ static inline int64_t go_within(int64_t value, int64_t least, int64_t most)
 typedef struct go_body go_body; /* See body.h. */
 
 typedef struct go_cpu_family {
-    /* Calls go_cpu_accept() for each way that it has of running `body`. It sees every body. */
+    /* Calls go_cpu_accept() for each way that it has of running `body`. */
     void (*offer)(const go_cpu_query *query, const go_kernel *body);
 
     /* Packs weights and settles all that run() needs. The result never changes, and may point
@@ -86,6 +86,8 @@ typedef struct go_cpu_family {
      * offers for each, and fits the terms to them. A probe should take 0.05 to 2 ms, and the most
      * telling come first, since a quick calibration stops early. May be NULL. */
     bool (*probe)(go_body *body, int index);
+
+    bool decodes; /* It is also asked about contractions whose operands are encoded. */
 } go_cpu_family;
 
 /* Asks every family about `body`. */

@@ -4,7 +4,6 @@
  * header supplies VEC_LANES, VEC_REGISTERS, GO_ISA_NAME(), the type `vec_mask`, and:
  *
  *   vec_splat(x)
- *   vec_load_bytes(p)        unsigned bytes, as floats
  *   vec_load_part(p, n)      the first n floats, for 0 <= n <= VEC_LANES, then zeros
  *   vec_store_part(p, v, n)  neither touches memory past n
  *   vec_fma(a, b, c)         a * b + c, rounded once where the set can

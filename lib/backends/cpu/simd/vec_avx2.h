@@ -30,11 +30,6 @@ VEC_INLINE __m256i vec_first_lanes(int64_t n)
     return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
 
-VEC_INLINE vec vec_load_bytes(const uint8_t *from)
-{
-    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from)));
-}
-
 VEC_INLINE vec vec_load_part(const float *from, int64_t n)
 {
     return _mm256_maskload_ps(from, vec_first_lanes(n));

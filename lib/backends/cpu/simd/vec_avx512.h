@@ -25,11 +25,6 @@ typedef __mmask16 vec_mask;
 #define vec_ceil(x) _mm512_roundscale_ps(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC)
 #define vec_round(x) _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)
 
-VEC_INLINE vec vec_load_bytes(const uint8_t *from)
-{
-    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from)));
-}
-
 VEC_INLINE vec vec_load_part(const float *from, int64_t n)
 {
     return _mm512_maskz_loadu_ps((vec_mask)((1U << n) - 1), from);

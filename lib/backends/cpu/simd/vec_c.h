@@ -47,11 +47,6 @@ VEC_INLINE vec vec_at_most(vec x, vec high)
     return vec_select(high < x, high, x);
 }
 
-VEC_INLINE vec vec_load_bytes(const uint8_t *from)
-{
-    return (vec){ from[0], from[1], from[2], from[3] };
-}
-
 VEC_INLINE vec vec_load_part(const float *from, int64_t n)
 {
     return (vec){ n > 0 ? from[0] : 0, n > 1 ? from[1] : 0, n > 2 ? from[2] : 0,

@@ -26,11 +26,6 @@ typedef uint32x4_t vec_mask;
 #define vec_round vrndnq_f32
 #define vec_reciprocal(x) vdivq_f32(vec_splat(1), x)
 
-VEC_INLINE vec vec_load_bytes(const uint8_t *from)
-{
-    return (vec){ from[0], from[1], from[2], from[3] };
-}
-
 VEC_INLINE vec vec_load_part(const float *from, int64_t n)
 {
     if (n == VEC_LANES)

@@ -3,6 +3,9 @@ lib_libinternal_la_SOURCES += \
 
 cpu_isa_sources += \
 	lib/backends/cpu/gemm/micro/ahead.h \
+	lib/backends/cpu/gemm/micro/bytes.c lib/backends/cpu/gemm/micro/bytes.h \
+	lib/backends/cpu/gemm/micro/bytes_pack.c \
+	lib/backends/cpu/gemm/micro/dot.h \
 	lib/backends/cpu/gemm/micro/guard.h \
 	lib/backends/cpu/gemm/micro/guard_vec.h \
 	lib/backends/cpu/gemm/micro/lanewise.c \

@@ -6,6 +6,7 @@
 #include "backends/cpu/cost/price.h"
 #include "backends/cpu/gemm/micro/ahead.h"
 #include "backends/cpu/gemm/micro/pack.h"
+#include "backends/cpu/program/requantise.h"
 
 /* What is known of B's values. */
 typedef enum go_b_values {
@@ -22,6 +23,11 @@ typedef struct go_gemm_shape {
     int64_t n_b;        /* The different Bs, of all batches. */
     bool groups_adjoin; /* Each group's run of A ends where the next group's starts. */
     go_b_values values;
+    /* Both are bytes, whose zero points and scales a requantiser takes, and int32 holds the sums.
+     */
+    bool requantised;
+    bool b_has_zero;
+    bool a_has_slack; /* A few elements past any run may be read. */
 } go_gemm_shape;
 
 typedef struct go_micro go_micro;
@@ -48,7 +54,9 @@ typedef struct go_gemm {
  * Run t of row r begins offset[t] + shift elements past a[t * a_step + r], so a window over an
  * image is never copied out. `taps` and `depth` are at least 1, and with `b` say which part of the
  * sum this is. Only n_rows by n_columns of `start`, `residual` and `c` are touched. The first two
- * may be absent, and either may be exactly where `c` is. All rows of `start` are one. */
+ * may be absent, and either may be exactly where `c` is. All rows of `start` are one.
+ *
+ * Sums in int32 go to `requantising` instead. */
 typedef struct go_micro_call {
     int64_t n_rows, n_columns;
     const void *const *a;
@@ -61,9 +69,12 @@ typedef struct go_micro_call {
      * tile's part is fetched as the tile starts. */
     go_rows far[2];
     const go_gemm *gemm;
-    int64_t column; /* The panel's first. */
-    void *packed_a; /* For a micro-kernel that has pack_a(). */
-    void *sums;     /* Room for whole tiles of unfinished sums. It may be where `c` is. */
+    int64_t column;     /* The panel's first. */
+    void *packed_a;     /* For a micro-kernel that has pack_a(). */
+    void *sums;         /* Room for whole tiles of unfinished sums. It may be where `c` is. */
+    int64_t group_step; /* From one group's run of A to the next. */
+    go_requantising *requantising;
+    uint8_t a_zero;
 } go_micro_call;
 
 typedef void go_micro_runner(const go_micro_call *call, go_ahead *ahead);
@@ -76,9 +87,9 @@ typedef void go_micro_b_finisher(const go_gemm *gemm, void *b, void *scratch);
 /* One micro-kernel for one instruction set. No function of it fails or allocates. */
 struct go_micro {
     go_features needs;
-    go_dtype a, b, sums;
-    int lanes;        /* The columns of a vector. Panels are whole vectors wide. */
-    int mr, nr;       /* A tile's rows and columns, at most. */
+    go_dtype a, b, sums; /* One type of byte stands for both, so fits() must tell them apart. */
+    int lanes;           /* The columns of a vector. Panels are whole vectors wide. */
+    int mr, nr;          /* A tile's rows and columns, at most. */
     int narrow_mr;    /* The rows of a narrower tile; 0 if such tiles are never worth choosing. */
     int kr, kr_bytes; /* So many steps of the sum go together, and take this in a column of B. */
     int header_bytes; /* For each column. It needs `whole_sum` and finish_b(). */
@@ -103,6 +114,11 @@ struct go_micro {
     go_micro_a_packer *pack_a;
     go_micro_runner *run;
 };
+
+/* Adds the terms of a micro-kernel that keeps a tile of sums in registers, and adds to each, at a
+ * cost of one `term`, for every kr steps. The other arguments are those of count(). */
+void go_count_tiles(go_cpu_work *work, go_cpu_term term, const go_gemm *gemm, double rows,
+                    double blocks);
 
 /* With panels of `vectors` at most. */
 go_gemm go_gemm_of(const go_micro *micro, const go_gemm_shape *shape, int vectors, int64_t kc);

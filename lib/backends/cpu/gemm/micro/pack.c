@@ -122,8 +122,10 @@ void go_count_panel_pack(go_cpu_work *work, const go_panel_source *source, const
                          double times)
 {
     const double vectors = times * (double)panels->vectors * (double)source->k;
-    if (go_nest_run(&source->columns) >= go_min(panels->columns, panels->lanes) &&
-        panels->columns > 1)
+    if (go_dtype_is_byte(source->dtype))
+        work->count[GO_TERM_SCALAR] += vectors * (double)panels->lanes / 2;
+    else if (go_nest_run(&source->columns) >= go_min(panels->columns, panels->lanes) &&
+             panels->columns > 1)
         work->count[GO_TERM_PACK] += vectors / 2;
     else if (2 * go_nest_run(&source->from) >= panels->lanes)
         work->count[GO_TERM_PACK] += vectors;

@@ -37,8 +37,10 @@ static inline int64_t go_panel_width(const go_panels *panels, int64_t index)
  * read in its own order and multiplied in that of A. */
 typedef struct go_panel_source {
     go_nest from, to, columns;
-    int64_t k;       /* Its rows... */
-    int64_t run;     /* ...and how many of them meet one run of A. */
+    int64_t k;   /* Its rows... */
+    int64_t run; /* ...and how many of them meet one run of A. */
+    go_dtype dtype;
+    int lanes;       /* Of the micro-kernel that it is packed for. */
     int64_t skipped; /* Steps before those `k`, which are left out. Only where `to` is in order. */
 } go_panel_source;
 

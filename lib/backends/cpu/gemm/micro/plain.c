@@ -160,10 +160,7 @@ void GO_ISA_NAME(go_plain_run)(const go_micro_call *call, go_ahead *ahead)
 }
 
 #ifdef GO_FOR_C
-enum {
-    MOST_KC = 512, /* Longer runs of one sum lose digits. */
-    LEAST_SUMS_IN_FLIGHT = 8,
-};
+enum { MOST_KC = 512 }; /* Longer runs of one sum lose digits. */
 
 /* Two parts of B, the one in use and the one on its way, share L2 with a block of A. */
 static int choose_kc(const go_cpu_machine *machine, int64_t k, int64_t panel_columns)
@@ -173,37 +170,11 @@ static int choose_kc(const go_cpu_machine *machine, int64_t k, int64_t panel_col
     return (int)go_min(k, (int64_t)fmin(fmax(fitting, 64), MOST_KC));
 }
 
-static void count_panel(go_cpu_work *work, const go_micro *micro, int64_t vectors, double rows,
-                        double taps, double steps, double calls)
-{
-    const double tiles = ceil(rows / go_micro_mr(micro, vectors)), tile_rows = rows / tiles,
-                 sums = tile_rows * (double)vectors;
-    /* In the time of one multiply-add: a step's loads, B's way from L2, and the adder's latency. */
-    const double needed =
-        fmax(fmax(1.5 * (tile_rows + (double)vectors), 5 * (double)vectors), LEAST_SUMS_IN_FLIGHT);
-    work->multiply_adds += calls * tiles * steps * sums;
-    work->count[GO_TERM_FMA] += calls * tiles * steps * sums;
-    work->count[GO_TERM_STARVED] += calls * tiles * steps * fmax(needed - sums, 0);
-    work->count[GO_TERM_TILE_SUM] += calls * tiles * sums;
-    work->count[GO_TERM_TAP_ROW] += calls * rows * taps;
-    work->count[GO_TERM_PASS] += calls;
-}
-
 static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gemm *gemm,
                   double rows, double blocks, double users)
 {
     (void)machine, (void)users;
-    const go_panels *panels = &gemm->panels;
-    const double passes = (double)go_ceil_div(gemm->k, gemm->kc);
-    const double taps = fmax((double)gemm->shape.taps / passes, 1),
-                 steps = (double)gemm->k / passes;
-    const double calls = blocks * passes * (double)gemm->shape.groups;
-    const int64_t narrow = panels->vectors / panels->count,
-                  n_wide = panels->vectors % panels->count;
-    count_panel(work, gemm->micro, narrow, rows, taps, steps,
-                calls * (double)(panels->count - n_wide));
-    if (n_wide)
-        count_panel(work, gemm->micro, narrow + 1, rows, taps, steps, calls * (double)n_wide);
+    go_count_tiles(work, GO_TERM_FMA, gemm, rows, blocks);
 }
 
 // clang-format off

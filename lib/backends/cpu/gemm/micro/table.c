@@ -1,5 +1,9 @@
 #include "backends/cpu/gemm/micro/table.h"
 
+#include <math.h>
+
+enum { LEAST_SUMS_IN_FLIGHT = 8 };
+
 #define ENTRY(name, ...) { go_micro_##name, { __VA_ARGS__ } },
 const go_micro_entry go_micros[GO_N_MICROS] = { GO_MICROS(ENTRY) };
 
@@ -11,10 +15,16 @@ const go_micro *go_micro_at(int number, go_features features)
     return micro->run && go_features_have(features, micro->needs) ? micro : NULL;
 }
 
+static bool is_like(go_dtype a, go_dtype b)
+{
+    return a == b || (go_dtype_is_byte(a) && go_dtype_is_byte(b));
+}
+
 const go_micro *go_micro_for(int number, go_features features, const go_gemm_shape *shape)
 {
     const go_micro *micro = go_micro_at(number, features);
-    const bool fits = micro && micro->a == shape->a && micro->b == shape->b &&
+    const bool fits = micro && is_like(micro->a, shape->a) && is_like(micro->b, shape->b) &&
+                      (micro->sums != GO_I32 || shape->requantised) &&
                       (!micro->fits || micro->fits(micro, shape));
     return fits ? micro : NULL;
 }
@@ -41,4 +51,38 @@ go_gemm go_gemm_of(const go_micro *micro, const go_gemm_shape *shape, int vector
     if (micro->lay_out)
         micro->lay_out(&gemm);
     return gemm;
+}
+
+static void count_panel(go_cpu_work *work, go_cpu_term term, const go_micro *micro, int64_t vectors,
+                        double rows, double taps, double steps, double calls)
+{
+    const double tiles = ceil(rows / go_micro_mr(micro, vectors)), tile_rows = rows / tiles,
+                 sums = tile_rows * (double)vectors;
+    /* In the time of one multiply-add: a step's loads, B's way from L2, and the adder's latency. */
+    const double needed =
+        fmax(fmax(1.5 * (tile_rows + (double)vectors), 5 * (double)vectors), LEAST_SUMS_IN_FLIGHT);
+    work->multiply_adds += calls * tiles * steps * sums;
+    work->count[term] += calls * tiles * steps * sums;
+    work->count[GO_TERM_STARVED] += calls * tiles * steps * fmax(needed - sums, 0);
+    work->count[GO_TERM_TILE_SUM] += calls * tiles * sums;
+    work->count[GO_TERM_TAP_ROW] += calls * rows * taps;
+    work->count[GO_TERM_PASS] += calls;
+}
+
+void go_count_tiles(go_cpu_work *work, go_cpu_term term, const go_gemm *gemm, double rows,
+                    double blocks)
+{
+    const go_panels *panels = &gemm->panels;
+    const double passes = (double)go_ceil_div(gemm->k, gemm->kc);
+    const double taps = fmax((double)gemm->shape.taps / passes, 1),
+                 steps =
+                     (double)(gemm->shape.taps * go_ceil_div(gemm->shape.depth, gemm->micro->kr)) /
+                     passes;
+    const double calls = blocks * passes * (double)gemm->shape.groups;
+    const int64_t narrow = panels->vectors / panels->count,
+                  n_wide = panels->vectors % panels->count;
+    count_panel(work, term, gemm->micro, narrow, rows, taps, steps,
+                calls * (double)(panels->count - n_wide));
+    if (n_wide)
+        count_panel(work, term, gemm->micro, narrow + 1, rows, taps, steps, calls * (double)n_wide);
 }

@@ -15,7 +15,10 @@
 #define GO_MICROS(X)                                                                               \
     X(plain, "direct", GO_WINOGRAD_NAMES(""))                                                      \
     X(lanewise, "grouped")                                                                         \
-    X(paired, "paired", GO_WINOGRAD_NAMES("paired-"))
+    X(paired, "paired", GO_WINOGRAD_NAMES("paired-"))                                              \
+    X(bytes, "int8")                                                                               \
+    X(packed_bytes, "int8-packed")                                                                 \
+    X(widened_bytes, "int8-widened")
 // clang-format on
 
 #define GO_WINOGRAD_NAMES(prefix)                                                                  \

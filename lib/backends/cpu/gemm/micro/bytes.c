@@ -1,0 +1,229 @@
+/* The micro-kernels for bytes: a word of A times a few vectors of B, with exact sums in int32.
+ *
+ * `bytes` reads A where it lies. `packed_bytes` copies it first, so it also takes the other sign,
+ * ragged runs, and weights with zero points. `widened_bytes` needs no dot product of bytes. */
+#include "backends/cpu/gemm/micro/bytes.h"
+
+#include "backends/cpu/gemm/micro/dot.h"
+#include "backends/cpu/gemm/micro/tile.h"
+
+GO_ISA_DECLARE(go_micro_runner, go_bytes_run);
+
+#define VECTORS(registers) ((registers) >= 32 ? 4 : 2)
+
+enum {
+    MR = 6,
+    NARROW_MR = 8,
+    MOST_VECTORS = VECTORS(VEC_REGISTERS),
+    HELD_ROWS = 24, /* Whose sums wait in L1 to be requantised together. */
+    B_LEAD_BYTES = 1024,
+};
+
+typedef ivec tile_sums[NARROW_MR][MOST_VECTORS];
+
+/* The tiles, all of one height, from `row` up to `end`. Here `depth` is in bytes of A. */
+typedef void tiles_runner(const go_micro_call *s, int64_t row, int64_t end, uint32_t *sums,
+                          go_fetcher *fetcher);
+
+VEC_INLINE const char *step(bool wide, int rows, int vectors, tile_sums sum, const char *const *a,
+                            int64_t k, const char *b)
+{
+    const int64_t vector_bytes = wide ? VEC_BYTES / 2 : VEC_BYTES;
+    ivec weight[MOST_VECTORS];
+    VEC_EACH (v, vectors) {
+        weight[v] =
+            wide ? go_load_byte_pairs(b + v * vector_bytes) : ivec_load(b + v * vector_bytes);
+        /* A wide panel outruns the hardware's own fetching from L2. */
+        if (vector_bytes == GO_CACHE_LINE_BYTES && vectors > 2)
+            __builtin_prefetch(go_moved_bytes(b, v * vector_bytes + B_LEAD_BYTES));
+    }
+    VEC_EACH (r, rows) {
+        uint32_t word;
+        memcpy(&word, a[r] + k, sizeof word);
+        VEC_EACH (v, vectors)
+            (wide ? go_dot_shorts : go_dot_bytes)(&sum[r][v], ivec_splat(word), weight[v]);
+    }
+    return b + vectors * vector_bytes;
+}
+
+VEC_INLINE void tiles(bool wide, int rows, int vectors, const go_micro_call *s, int64_t row,
+                      int64_t end, uint32_t *sums, go_fetcher *fetcher)
+{
+    for (; row < end; row += rows) {
+        s = go_afresh(s);
+        go_fetch fetch = go_fetcher_take(fetcher);
+        tile_sums sum;
+        VEC_EACH (r, rows)
+            VEC_EACH (v, vectors)
+                sum[r][v] = ivec_splat(0);
+        const char *b = s->b;
+        const void *const *table = s->a + row;
+        int64_t tap = 0;
+        do {
+            const char *a[NARROW_MR];
+            VEC_EACH (r, rows)
+                a[r] = table[r];
+            int64_t k = s->offset[tap] + s->shift;
+            const int64_t stop = k + s->depth;
+            do {
+                __asm__("" : "+r"(k)); /* One index for all rows. */
+                go_fetch_next(&fetch);
+                b = step(wide, rows, vectors, sum, a, k, b);
+            } while ((k += GO_WORD_BYTES) != stop);
+            s = go_afresh(s);
+            table += s->a_step;
+        } while (++tap != s->taps);
+        VEC_EACH (r, rows)
+            VEC_EACH (v, vectors)
+                ivec_store(sums + (r * vectors + v) * VEC_LANES, sum[r][v]);
+        sums += rows * vectors * VEC_LANES;
+    }
+}
+
+// clang-format off
+#define UP_TO_6(X, vectors)                                                                        \
+    X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+#define UP_TO_8(X, vectors) UP_TO_6(X, vectors) X(7, vectors) X(8, vectors)
+#if VEC_REGISTERS >= 32
+#define TILES(X) UP_TO_8(X, 1) UP_TO_8(X, 2) UP_TO_8(X, 3) UP_TO_6(X, 4)
+#else
+#define TILES(X) UP_TO_8(X, 1) UP_TO_6(X, 2)
+#endif
+// clang-format on
+
+#define DEFINE_KIND(wide, rows, vectors)                                                           \
+    static void tiles_##wide##_##rows##x##vectors(                                                 \
+        const go_micro_call *s, int64_t row, int64_t end, uint32_t *sums, go_fetcher *fetcher)     \
+    {                                                                                              \
+        tiles(wide, rows, vectors, s, row, end, sums, fetcher);                                    \
+    }
+#define DEFINE_TILES(rows, vectors) DEFINE_KIND(0, rows, vectors) DEFINE_KIND(1, rows, vectors)
+TILES(DEFINE_TILES)
+
+#define LIST_TILES(rows, vectors)                                                                  \
+    [(vectors)-1][(rows)-1] = { tiles_0_##rows##x##vectors, tiles_1_##rows##x##vectors },
+static tiles_runner *const runners[MOST_VECTORS][NARROW_MR][2] = { TILES(LIST_TILES) };
+
+static void run_tiles(tiles_runner *runner, uint32_t height, const go_micro_call *call, int64_t row,
+                      int64_t end, const uint32_t *row_sums, go_fetcher *fetcher)
+{
+    _Alignas(GO_CACHE_LINE_BYTES) uint32_t sums[HELD_ROWS * MOST_VECTORS * VEC_LANES];
+    for (const int64_t held = HELD_ROWS - HELD_ROWS % height; row < end; row += held) {
+        const int64_t count = go_min(held, end - row);
+        runner(call, row, row + count, sums, fetcher);
+        GO_ISA_NAME(go_requantise)(call->requantising, row, count, sums, row_sums);
+    }
+}
+
+/* A's zero point goes with the sums of B's columns, unless packing has taken it off. */
+static void subtract_a_zero(const go_micro_call *call, int64_t vectors)
+{
+    const uint8_t bits = call->a_zero ^ (call->gemm->shape.a == DOT_A ? 0 : 0x80);
+    const uint32_t zero = DOT_A == GO_I8 && bits > INT8_MAX ? bits - 256U : bits;
+    uint32_t *offset = call->requantising->offset;
+    for (int64_t v = 0; v < vectors; v++, offset += VEC_LANES)
+        ivec_store(offset,
+                   ivec_load(offset) - zero * ivec_load((const char *)call->b + v * VEC_BYTES));
+}
+
+void GO_ISA_NAME(go_bytes_run)(const go_micro_call *given, go_ahead *ahead)
+{
+    static const int64_t no_offset = 0;
+    const go_gemm *gemm = given->gemm;
+    const bool wide = gemm->micro->kr != GO_WORD_BYTES;
+    const uint32_t vectors = (uint32_t)(given->n_columns + VEC_LANES - 1) / VEC_LANES;
+    const uint32_t *row_sums = NULL;
+    go_micro_call call = *given;
+    call.depth = go_round_up(call.depth, GO_WORD_BYTES);
+    if (gemm->micro->pack_a) {
+        const go_packed_bytes packed = go_packed_bytes_at(gemm, call.n_rows, call.packed_a);
+        const int64_t first = call.column / gemm->shape.columns * call.n_rows;
+        call.a = packed.rows + first;
+        call.offset = &no_offset;
+        call.a_step = call.shift = 0;
+        call.taps = 1;
+        call.depth = packed.n_words * GO_WORD_BYTES;
+        row_sums = go_needs_row_sums(&gemm->shape) ? packed.sums + first : NULL;
+    }
+    if (!wide)
+        subtract_a_zero(&call, vectors);
+    call.b = go_moved_bytes(call.b, vectors * VEC_BYTES);
+
+    const uint32_t n_rows = (uint32_t)call.n_rows,
+                   most_rows = vectors == MOST_VECTORS ? MR : NARROW_MR;
+    const uint32_t n_tiles = (n_rows + most_rows - 1) / most_rows, short_rows = n_rows / n_tiles;
+    const uint32_t tall_rows = (n_rows - short_rows * n_tiles) * (short_rows + 1);
+    go_fetcher fetcher = go_fetcher_start(ahead, call.taps * call.depth / GO_WORD_BYTES, n_tiles);
+    if (tall_rows)
+        run_tiles(runners[vectors - 1][short_rows][wide], short_rows + 1, &call, 0, tall_rows,
+                  row_sums, &fetcher);
+    run_tiles(runners[vectors - 1][short_rows - 1][wide], short_rows, &call, tall_rows, n_rows,
+              row_sums, &fetcher);
+    go_fetcher_stop(&fetcher);
+}
+
+#ifdef GO_FOR_C
+static bool fits_in_place(const go_micro *micro, const go_gemm_shape *shape)
+{
+    return shape->a == micro->a && !go_needs_row_sums(shape) &&
+           (shape->depth % GO_WORD_BYTES == 0 || shape->a_has_slack);
+}
+
+static int whole_sum(const go_cpu_machine *machine, int64_t k, int64_t panel_columns)
+{
+    (void)machine, (void)panel_columns;
+    return (int)go_min(k, INT32_MAX);
+}
+
+static int64_t packed_a_bytes(const go_gemm *gemm, int64_t n_rows)
+{
+    return go_packed_bytes_at(gemm, n_rows, NULL).size_bytes;
+}
+
+static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gemm *gemm,
+                  double rows, double blocks, double users)
+{
+    const go_micro *micro = gemm->micro;
+    const go_gemm_shape *shape = &gemm->shape;
+    go_gemm seen = *gemm;
+    if (micro->pack_a) {
+        const double runs = blocks * users * rows * (double)(shape->groups * shape->taps);
+        const double vectors =
+            runs * (double)go_ceil_div(shape->depth, (int64_t)micro->kr * machine->lanes);
+        work->count[GO_TERM_POINTER] += runs;
+        work->count[GO_TERM_COPY] += vectors;
+        if (go_needs_row_sums(shape)) {
+            work->count[GO_TERM_REDUCE] += vectors;
+            work->count[GO_TERM_FOLD] += runs / (double)shape->taps;
+        }
+        seen.shape.depth = shape->taps * go_round_up(shape->depth, micro->kr);
+        seen.shape.taps = 1;
+    }
+    go_count_tiles(work, micro->kr == GO_WORD_BYTES ? GO_TERM_DOT : GO_TERM_WIDE_DOT, &seen, rows,
+                   blocks);
+}
+
+// clang-format off
+#define COMMON(isa, floats, registers, steps)                                                      \
+    .a = GO_DOT_A(isa), .b = GO_I8, .sums = GO_I32, .lanes = (floats),                             \
+    .mr = MR, .nr = VECTORS(registers) * (floats), .narrow_mr = NARROW_MR,                         \
+    .kr = (steps), .kr_bytes = (steps), .header_bytes = GO_WORD_BYTES, .whole_sum = true,          \
+    .kc = whole_sum, .count = count, .finish_b = GO_ISA_PICK(isa, go_sum_byte_columns),            \
+    .run = GO_ISA_PICK(isa, go_bytes_run)
+#define PACKS(isa) .packed_a_bytes = packed_a_bytes, .pack_a = GO_ISA_PICK(isa, go_pack_byte_rows)
+
+#define IN_PLACE(isa, name, feature, floats, registers) [isa] = {                                  \
+    .needs = (feature) | GO_DOT_FEATURE(isa), COMMON(isa, floats, registers, 4),                   \
+    .fits = fits_in_place, .pack_b = go_pack_byte_quads },
+#define PACKED(isa, name, feature, floats, registers) [isa] = {                                    \
+    .needs = (feature) | GO_DOT_FEATURE(isa), COMMON(isa, floats, registers, 4),                   \
+    PACKS(isa), .pack_b = go_pack_byte_quads },
+#define WIDENED(isa, name, feature, floats, registers) [isa] = {                                   \
+    .needs = (feature), COMMON(isa, floats, registers, 2),                                         \
+    PACKS(isa), .pack_b = go_pack_byte_pairs },
+// clang-format on
+
+const go_micro go_micro_bytes[GO_N_ISAS] = { GO_ISAS(IN_PLACE) };
+const go_micro go_micro_packed_bytes[GO_N_ISAS] = { GO_ISAS(PACKED) };
+const go_micro go_micro_widened_bytes[GO_N_ISAS] = { GO_ISAS(WIDENED) };
+#endif

@@ -1,0 +1,51 @@
+/* What the micro-kernels for bytes share with their packing.
+ *
+ * A step of the sum is a 32-bit word of A: four bytes, or two that are widened. A panel of B has,
+ * for each step and column, as many signed bytes. Its header is the sum of each column. */
+#ifndef GO_CPU_GEMM_MICRO_BYTES_H
+#define GO_CPU_GEMM_MICRO_BYTES_H
+
+#include "backends/cpu/gemm/micro/micro.h"
+
+enum { GO_WORD_BYTES = 4 };
+
+/* A packed A has, for each group and row: an address, a sum, and its words. */
+typedef struct go_packed_bytes {
+    const void **rows;
+    uint32_t *sums; /* Of the elements, each less the zero point. */
+    char *words;
+    int64_t n_words, pitch_bytes; /* Of one row. */
+    int64_t size_bytes;
+} go_packed_bytes;
+
+static inline go_packed_bytes go_packed_bytes_at(const go_gemm *gemm, int64_t n_rows, void *base)
+{
+    const int64_t count = gemm->shape.groups * n_rows;
+    const int64_t n_words = gemm->shape.taps * go_ceil_div(gemm->shape.depth, gemm->micro->kr);
+    const int64_t sums_at = count * (int64_t)sizeof(void *);
+    const int64_t words_at = go_round_up(sums_at + count * GO_WORD_BYTES, GO_CACHE_LINE_BYTES);
+    /* Long rows take an odd number of lines, so that they do not fight over one set of a cache. */
+    const int64_t row_bytes = n_words * GO_WORD_BYTES;
+    const int64_t pitch =
+        row_bytes < 8L * GO_CACHE_LINE_BYTES
+            ? row_bytes
+            : (go_ceil_div(row_bytes, GO_CACHE_LINE_BYTES) | 1) * GO_CACHE_LINE_BYTES;
+    return (go_packed_bytes){ base,
+                              go_moved_bytes(base, sums_at),
+                              go_moved_bytes(base, words_at),
+                              n_words,
+                              pitch,
+                              words_at + count * pitch + GO_CACHE_LINE_BYTES };
+}
+
+/* Whether B, once it is signed, may have a zero point other than 0. */
+static inline bool go_needs_row_sums(const go_gemm_shape *shape)
+{
+    return shape->b_has_zero || shape->b == GO_U8;
+}
+
+go_panel_packer go_pack_byte_quads, go_pack_byte_pairs;
+GO_ISA_DECLARE(go_micro_b_finisher, go_sum_byte_columns);
+GO_ISA_DECLARE(go_micro_a_packer, go_pack_byte_rows);
+
+#endif

@@ -1,0 +1,190 @@
+/* Contractions of bytes: exact sums, and all that the requantiser does to them. Scales are powers
+ * of two or have few digits, so that float32 is exact too and results must equal the reference's.
+ */
+#include <math.h>
+
+#include "backends/cpu/gemm/micro/table.h"
+#include "backends/cpu/program/requantise.h"
+#include "support/cpu.h"
+
+typedef struct product {
+    go_dtype a, b, sums;
+    bool a_zero, b_zero, constant;
+    int64_t side, channels, columns, kernel, stride, groups; /* A matmul has no kernel. */
+    go_order order;
+} product;
+
+static uint32_t next_random(void)
+{
+    static uint64_t state = 1;
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    return (uint32_t)(state >> 33);
+}
+
+/* Whole multiples of `unit`, from 1 to `most` of them. */
+static go_operand with_multiples(go_body *body, go_operand operand, double unit, uint32_t most)
+{
+    go_tensor *data = &body->data.at[operand.buffer];
+    for (int64_t i = 0; i < go_type_count(&data->type); i++)
+        go_tensor_set_real(data, i, unit * (1 + next_random() % most));
+    return operand;
+}
+
+static go_type by_column(const product *p, go_dtype dtype, int trailing)
+{
+    return (go_type){ dtype, p->kernel ? 1 + trailing : 1, { p->columns, 1, 1, 1 } };
+}
+
+static go_body *start(go_arena *arena, const product *p)
+{
+    go_body *body = go_body_new(arena);
+    const go_window window = go_body_window(p->kernel, p->stride, p->kernel / 2, p->groups);
+    const go_type x = p->kernel ? *GO_TYPE(p->a, 2, p->channels, p->side, p->side + 1)
+                                : *GO_TYPE(p->a, p->side, p->channels);
+    const go_type w =
+        p->kernel ? *GO_TYPE(p->b, p->columns, p->channels / p->groups, p->kernel, p->kernel)
+                  : *GO_TYPE(p->b, p->channels, p->columns);
+    body->weights_vary = !p->constant;
+    const go_operand in[] = { go_body_input(body, &x, p->order), go_body_weight(body, &w) };
+    go_body_contraction(body, p->kernel ? GO_OP_CONV : GO_OP_MATMUL,
+                        p->kernel ? GO_ATTRS_OF(&window) : GO_NO_ATTRS, in);
+    body->instr[0].dtype = body->stage->domain.dtype = p->sums;
+    const go_type zeros = by_column(p, p->b, 3);
+    if (p->a_zero)
+        go_body_parameter(body, 0, go_body_weight(body, GO_TYPE(p->a, 1)));
+    if (p->b_zero)
+        go_body_parameter(body, 1, go_body_weight(body, &zeros));
+    return body;
+}
+
+static void store(go_body *body, const product *p)
+{
+    go_body_store(body, p->kernel ? GO_CHANNELS_LAST : GO_ROW_MAJOR);
+}
+
+static const product shapes[] = {
+    { .side = 1, .channels = 64, .columns = 70 },
+    { .side = 13, .channels = 1, .columns = 1 },
+    { .side = 53, .channels = 131, .columns = 48 },
+    { .side = 7, .channels = 2052, .columns = 33 },
+    { .side = 5, .channels = 16, .columns = 64, 3, 1, 1, GO_CHANNELS_LAST },
+    { .side = 6, .channels = 10, .columns = 19, 3, 2, 1, GO_CHANNELS_LAST },
+    { .side = 9, .channels = 3, .columns = 32, 7, 2, 1, GO_ROW_MAJOR },
+    { .side = 8, .channels = 3, .columns = 24, 3, 2, 1, GO_CHANNELS_LAST },
+    { .side = 4, .channels = 24, .columns = 51, 3, 1, 3, GO_CHANNELS_LAST },
+    { .side = 5, .channels = 6, .columns = 20, 1, 1, 1, GO_ROW_MAJOR },
+};
+
+GO_TEST_EACH(sums_are_exact_with_either_sign_and_any_zero_points, GO_COUNT(shapes))
+{
+    for (int form = 0; form < 8; form++) {
+        product p = shapes[i];
+        p.a = form & 1 ? GO_I8 : GO_U8;
+        p.b = form & 2 && form != 7 ? GO_U8 : GO_I8;
+        p.sums = GO_I32;
+        p.a_zero = (form + i) % 3;
+        p.b_zero = form & 4;
+        p.constant = (form + i) % 5;
+        go_body *body = start(arena, &p);
+        store(body, &p);
+        go_test_cpu_body(body, "int8", 0);
+    }
+}
+
+typedef enum ending {
+    FLOATS,
+    RELU_TO_BYTES,
+    SIGNED_BYTES,
+    RESIDUAL_BYTES,
+    RESIDUAL_WITH_ADDEND,
+    RESIDUAL_FLOATS,
+    LEFT_TO_A_PROGRAM,
+    N_ENDINGS
+} ending;
+
+static int load_residual(go_body *body, const product *p, go_dtype dtype)
+{
+    go_type type = body->stage->domain;
+    type.dtype = dtype;
+    const go_operand x = go_body_input(body, &type, p->kernel ? GO_CHANNELS_LAST : GO_ROW_MAJOR);
+    if (dtype == GO_F32)
+        return go_body_load(body, with_multiples(body, x, 0.25, 100));
+    return go_body_dequantise(body, go_body_load(body, x), 0.75, 9);
+}
+
+static void add_ending(go_body *body, const product *p, int y, ending how)
+{
+    if (how == RELU_TO_BYTES)
+        y = go_body_quantise(body, go_body_unary(body, GO_OP_RELU, y), GO_U8, 0.5, 3);
+    else if (how == SIGNED_BYTES)
+        y = go_body_quantise(body, y, GO_I8, 2, -7);
+    else if (how == RESIDUAL_FLOATS)
+        y = go_body_op(body, GO_OP_ADD, load_residual(body, p, GO_F32), y);
+    if (how != RESIDUAL_BYTES && how != RESIDUAL_WITH_ADDEND && how != LEFT_TO_A_PROGRAM)
+        return;
+    y = go_body_dequantise(body, go_body_quantise(body, y, GO_U8, 1, 131), 1.5, 131);
+    if (how == LEFT_TO_A_PROGRAM)
+        y = go_body_unary(body, GO_OP_ABS, y);
+    y = go_body_op(body, GO_OP_ADD, y,
+                   load_residual(body, p, how == RESIDUAL_BYTES ? GO_U8 : GO_I8));
+    y = how == RESIDUAL_WITH_ADDEND ? go_body_op(body, GO_OP_ADD, y, go_body_const(body, 3))
+                                    : go_body_unary(body, GO_OP_RELU, y);
+    go_body_quantise(body, y, GO_U8, 3, 5); /* Many quotients are ties. */
+}
+
+GO_TEST_EACH(each_ending_gives_what_its_maps_would, N_ENDINGS * 2)
+{
+    static const product small[] = {
+        { .side = 31, .channels = 12, .columns = 85 },
+        { .side = 4, .channels = 8, .columns = 48, 3, 1, 1, GO_CHANNELS_LAST },
+        { .side = 3, .channels = 20, .columns = 9, 1, 1, 1, GO_CHANNELS_LAST },
+    };
+    const bool whole = i % 2;
+    for (int k = 0; k < GO_COUNT(small); k++) {
+        product p = small[k];
+        p.a = GO_U8;
+        p.b = GO_I8;
+        p.sums = whole ? GO_I32 : GO_F32;
+        p.a_zero = p.constant = true;
+        go_body *body = start(arena, &p);
+        const go_type scales = by_column(&p, GO_F32, whole ? 2 : 3);
+        const go_type biases = by_column(&p, p.sums, 2);
+        const go_operand scale = with_multiples(body, go_body_weight(body, &scales), 0x1p-10, 2);
+        const go_operand bias = with_multiples(body, go_body_weight(body, &biases), 1, 50);
+        if (!whole) {
+            go_body_parameter(body, 0,
+                              with_multiples(body, go_body_weight(body, GO_SHAPE(1)), 0.5, 2));
+            go_body_parameter(body, 1, scale);
+        }
+        int y = go_body_op(body, GO_OP_ADD, 0, go_body_load(body, bias));
+        if (whole)
+            y = go_body_op(body, GO_OP_MUL, go_body_cast(body, y, GO_F32),
+                           go_body_load(body, scale));
+        add_ending(body, &p, y, i / 2);
+        store(body, &p);
+        go_requantiser requantiser;
+        ck_assert(go_requantiser_of(body->stage, 1U << 1, &requantiser));
+        ck_assert_int_eq(requantiser.complete, i / 2 != LEFT_TO_A_PROGRAM);
+        go_test_cpu_body(body, "int8", 0);
+    }
+}
+
+GO_TEST(a_count_over_nine_comes_to_one)
+{
+    const product p = { GO_U8, GO_I8, GO_I32, .constant = true, 40, 41, 16 };
+    go_body *body = start(arena, &p);
+    const int sums = go_body_cast(body, 0, GO_F32);
+    go_body_op(body, GO_OP_DIV, sums, go_body_const(body, 9));
+    store(body, &p);
+    go_test_cpu_body(body, "int8", 0);
+}
+
+GO_TEST(sums_that_could_wrap_are_not_taken_for_floats)
+{
+    product p = { GO_U8, GO_U8, GO_F32, .constant = true, 1, 33100, 1 };
+    go_body *body = start(arena, &p);
+    for (int k = 0; k < 2; k++)
+        memset(body->data.at[k].data, UINT8_MAX, (size_t)p.channels);
+    store(body, &p);
+    go_test_cpu_body(body, "general", 0);
+}
