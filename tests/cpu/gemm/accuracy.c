@@ -328,3 +328,28 @@ GO_TEST_EACH(ordinary_values_stay_with_the_fast_algorithm, 6)
                           "%s left row %zu to a plain sum", s->algorithm, at / row_bytes);
     }
 }
+
+static void count_message(void *count, const char *message)
+{
+    *(int *)count += strstr(message, "sums much of them plainly") != NULL;
+}
+
+GO_TEST_EACH(the_log_says_when_the_guard_declines_much_of_a_kernel, 4)
+{
+    const bool sound = i % 2;
+    go_body *body = go_body_new(arena);
+    const go_window window = go_body_window(3, 1, 1, 1);
+    const go_operand in[] = { go_body_input(body, GO_SHAPE(1, 16, 12, 12), GO_CHANNELS_LAST),
+                              go_body_weight(body, GO_SHAPE(16, 16, 3, 3)) };
+    go_body_anchor(body, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);
+    go_body_store(body, GO_CHANNELS_LAST);
+    go_tensor *x = &body->data.at[in[0].buffer];
+    for (int64_t k = 0; !sound && k < go_type_count(&x->type); k += 16)
+        go_tensor_set_real(x, k, NAN);
+    int *count = GO_NEW(arena, int, 1);
+    go_frame frame;
+    GO_TRY (&frame, (&(go_host){ .log = count_message, .user = count }))
+        go_test_cpu_run(body, i / 2 ? "paired" : "winograd-4x4", GO_ISA_C, 1);
+    ck_assert_int_eq(go_leave(&frame), GRAPHOPT_OK);
+    ck_assert_int_eq(*count, !sound);
+}

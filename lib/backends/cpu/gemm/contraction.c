@@ -365,9 +365,13 @@ static void enter_block(const job *j)
         go_gather_staged(p, &c->staging, a, row, n_rows, go_zero_byte(c->stage, j->worker),
                          go_scratch_at(j->worker, c->at.staged), table);
     if (p->micro->pack_a) {
-        const go_micro_call rows = rows_of(j, j->calls);
+        int64_t declined = 0;
+        go_micro_call rows = rows_of(j, j->calls);
+        rows.declined_rows = &declined;
         p->micro->pack_a(&rows, go_moved_bytes(j->b, form * c->gemm.b_bytes),
                          go_scratch_at(j->worker, c->at.pack_a_scratch));
+        if (declined)
+            *j->worker->declined += declined * p->columns;
     }
 
     memo *m = j->memo;

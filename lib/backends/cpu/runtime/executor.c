@@ -1,5 +1,6 @@
 #include "backends/cpu/runtime/executor.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "backends/cpu/runtime/memory.h"
@@ -24,6 +25,7 @@ struct go_executable {
     go_mappings files;
     size_t shared_at, packed_at, threads_at, bases_at, size_bytes;
     size_t scratch_bytes, thread_bytes; /* Of one thread: without its slots, and with them. */
+    atomic_flag *told_of_guard;
 };
 
 struct go_runner {
@@ -31,6 +33,7 @@ struct go_runner {
     int threads;
     go_cpu_region region;
     go_cpu_workspace workspace;
+    _Atomic int64_t declined;
 };
 
 void go_cpu_use_plain(go_cpu_setup *setup, const go_operand *operand)
@@ -83,6 +86,7 @@ go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go
     const go_cpu_state *state = go_cpu_state_of(target);
     go_executable *made = GO_NEW(arena, go_executable, 1);
     made->plan = plan;
+    made->told_of_guard = GO_NEW(arena, atomic_flag, 1);
     made->launches = GO_NEW(arena, launch, plan->steps.count);
     made->plain = GO_NEW(arena, const void *, plan->buffers.count);
 
@@ -146,6 +150,7 @@ static void bind_memory(go_runner *runner, const go_executable *executable,
         go_cpu_worker *worker = go_cpu_pool_worker(runner->pool, i);
         char *own = memory + executable->threads_at + (size_t)i * executable->thread_bytes;
         worker->base = base;
+        worker->declined = &runner->declined;
         worker->shared = memory + executable->shared_at;
         worker->packed = memory + executable->packed_at;
         worker->scratch = own;
@@ -153,9 +158,24 @@ static void bind_memory(go_runner *runner, const go_executable *executable,
     }
 }
 
-static void run_launches(const go_cpu_worker *caller, const launch *launches, int first, int end,
-                         double *step_ns)
+/* A few tiles, such as a picture's black border, cost nothing worth saying. */
+static void tell_of_guard(const go_executable *executable, int step, int64_t declined)
 {
+    const go_kernel *kernel = &executable->plan->steps.at[step].kernel;
+    int64_t results = 0;
+    for (int s = 0; s < kernel->n_stages; s++)
+        if (kernel->algorithm[s].changes_rounding)
+            results += go_type_count(&kernel->stage[s]->domain);
+    if (declined > results / 2 && !atomic_flag_test_and_set(executable->told_of_guard))
+        go_log("kernel %d is slower than predicted, as later ones may be: '%s' would lose accuracy "
+               "on its values, so it sums much of them plainly",
+               step, go_kernel_algorithm(kernel).str);
+}
+
+static void run_launches(const go_cpu_worker *caller, const go_executable *executable, int first,
+                         int end, double *step_ns)
+{
+    const launch *launches = executable->launches;
     for (int i = first; i < end; i++) {
         go_poll();
         const double start_ns = step_ns ? go_now_ns() : 0;
@@ -164,6 +184,8 @@ static void run_launches(const go_cpu_worker *caller, const launch *launches, in
         launches[i].family->run(launches[i].prepared, caller);
         if (step_ns)
             step_ns[i] = go_now_ns() - start_ns;
+        if (*caller->declined)
+            tell_of_guard(executable, i, atomic_exchange(caller->declined, 0));
     }
 }
 
@@ -176,7 +198,7 @@ void go_cpu_run_steps(go_runner *runner, const go_executable *executable, const 
     go_frame frame;
     GO_TRY (&frame, NULL) {
         frame.memory = go_cpu_workspace_open(&runner->workspace);
-        run_launches(go_cpu_caller(runner), executable->launches, first, end, step_ns);
+        run_launches(go_cpu_caller(runner), executable, first, end, step_ns);
     }
     go_float_mode_set(callers_mode);
     const graphopt_status status = go_leave(&frame);

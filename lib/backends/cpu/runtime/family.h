@@ -35,6 +35,7 @@ typedef struct go_cpu_worker {
     float *slots;      /* slot_bytes, which fused programs work in. */
     int thread;
     struct go_cpu_pool *pool;
+    _Atomic int64_t *declined; /* The launch's results that a guard kept from a fast algorithm. */
 } go_cpu_worker;
 
 /* A task cannot fail, and does not allocate. */

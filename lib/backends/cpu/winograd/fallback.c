@@ -56,6 +56,9 @@ void go_fallback_flush(go_fallback *f)
     if (f->block.n_rows && f->block.panel < f->block.end_panel) {
         go_contraction_begin(f->direct, f->worker);
         go_contraction_run(f->direct, &f->block, f->worker);
+        *f->worker->declined += f->block.n_rows * go_contraction_product(f->direct)->columns *
+                                (f->block.end_panel - f->block.panel) /
+                                go_contraction_panels(f->direct);
     }
     f->block.n_rows = 0;
 }

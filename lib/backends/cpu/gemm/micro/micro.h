@@ -75,6 +75,7 @@ typedef struct go_micro_call {
     int64_t group_step; /* From one group's run of A to the next. */
     go_requantising *requantising;
     uint8_t a_zero;
+    int64_t *declined_rows; /* If set, pack_a() adds those that its guard does not pass. */
 } go_micro_call;
 
 typedef void go_micro_runner(const go_micro_call *call, go_ahead *ahead);

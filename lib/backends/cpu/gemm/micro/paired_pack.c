@@ -283,9 +283,12 @@ void GO_ISA_NAME(go_paired_pack_a)(const go_micro_call *rows, const void *b, voi
                         : whole_row(rows, i * ROWS + r, staging + ((i & 1) * ROWS + r) * pitch);
             measure_rows(&gemm, next, b, &g, &notes[i]);
         }
-        if (i > 0 && is_paired(&notes[i - 1]))
+        if (i > 0 && is_paired(&notes[i - 1])) {
             pack_tile(&gemm, &call, i - 1, row[~i & 1], b, true);
-        else if (i > 0)
+        } else if (i > 0) {
             pack_tile(&gemm, &call, i - 1, row[~i & 1], b, false);
+            if (rows->declined_rows)
+                *rows->declined_rows += go_min(ROWS, rows->n_rows - (i - 1) * ROWS);
+        }
     }
 }
