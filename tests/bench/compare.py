@@ -2,10 +2,12 @@
 """Make the tables of doc/performance.md.
 
     compare.py runtimes resnet50 minilm:16     graphopt beside other runtimes
+    compare.py runtimes --shipped              the same, on quantised and half-precision files
     compare.py rules resnet50 own.onnx         what each family of rules is worth
 
-A row is MODEL[:BATCH[:SIDE]], or for `rules` an ONNX file; with none, the usual rows run. Models
-are public architectures with seeded random weights, exported once into --folder. All is float32.
+A row is MODEL[+FORM][:BATCH[:SIDE]], or for `rules` an ONNX file; with none, the usual rows run.
+Models are public architectures with seeded random weights, exported once into --folder in float32.
+ONNX Runtime's tools make the forms from that: qdq, qop, dynamic, int4 and fp16.
 
 Needs numpy, onnx, onnxscript, onnxruntime, openvino, torch, torchvision, transformers, diffusers.
 """
@@ -26,8 +28,9 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -62,6 +65,19 @@ TRANSFORMERS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 MODELS = (*TORCHVISION, *TRANSFORMERS, "sd_unet")
 LARGER = ("resnet18:16", "resnet50:16", "resnet34:1:640", "clip_vit_b32:16", "minilm:16")
+FORMS = ("qdq", "qop", "dynamic", "int4", "fp16")
+SHIPPED = (
+    "resnet18+qdq",
+    "resnet50+qdq",
+    "resnet50+qop",
+    "resnet50+qdq:16",
+    "mobilenet_v2+qdq",
+    "minilm+dynamic",
+    "minilm+dynamic:16",
+    "clip_vit_b32+dynamic",
+    "minilm+int4",
+    "minilm+fp16",
+)
 # What the `rules` table disables besides the families of rewrite rules.
 OTHER_CHOICES = ("epilogue", "prologue", "chain", "channels-last", "winograd", "paired")
 TORCH_RUNTIMES = ("eager", "torch.compile")  # These read no file, so have no start-up time.
@@ -79,6 +95,13 @@ class Row:
     model: str = ""  # empty for the user's own file
     batch: int = 1
     side: int = 224
+    form: str = ""
+
+    @property
+    def original(self) -> Row:
+        """The same model in float32."""
+        folder = self.path.parent.with_name(f"{self.model}-{self.batch}-{self.side}")
+        return replace(self, path=folder / self.path.name, form="")
 
 
 @dataclass(frozen=True)
@@ -142,6 +165,53 @@ def export(row: Row) -> None:
             input_names=list(inputs),
             verbose=False,
         )
+    unfinished.rename(row.path.parent)
+
+
+def quantise_statically(row: Row, plain: Path, target: Path) -> None:
+    from onnxruntime import quantization
+
+    samples = iter([sample_inputs(row)])
+    quantization.quantize_static(
+        plain,
+        target,
+        SimpleNamespace(get_next=lambda: next(samples, None)),
+        quantization.QuantFormat["QDQ" if row.form == "qdq" else "QOperator"],
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+    )
+
+
+def convert(row: Row) -> None:
+    """Make the row's form, after the constant folding that lets a quantiser see every weight."""
+    import onnx
+    import onnxruntime
+    from onnxruntime.quantization import matmul_nbits_quantizer, quantize_dynamic
+    from onnxruntime.transformers import float16, onnx_model
+
+    unfinished = row.path.parent.with_suffix(".part")
+    unfinished.mkdir(parents=True, exist_ok=True)
+    plain, target = unfinished / "plain.onnx", unfinished / row.path.name
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(plain)
+    onnxruntime.InferenceSession(onnx.load(row.original.path).SerializeToString(), options)
+    model = onnx.load(plain)
+    if row.form == "dynamic":
+        model.graph.ClearField("value_info")
+        quantize_dynamic(model, target, ["MatMul", "Gemm"], per_channel=True)
+    elif row.form == "int4":
+        quantiser = matmul_nbits_quantizer.MatMulNBitsQuantizer(
+            model, block_size=32, is_symmetric=True, accuracy_level=4
+        )
+        quantiser.process()
+        quantiser.model.save_model_to_file(str(target))
+    elif row.form == "fp16":
+        halved = float16.convert_float_to_float16(model, keep_io_types=True)
+        onnx_model.OnnxModel(halved).save_model_to_file(str(target))
+    else:
+        quantise_statically(row, plain, target)
+    plain.unlink()
     unfinished.rename(row.path.parent)
 
 
@@ -239,20 +309,27 @@ def print_heading(cells: Sequence[str]) -> None:
 
 
 def compare_runtimes(rows: Sequence[Row], options: argparse.Namespace) -> None:
-    names = ["graphopt", *options.runtimes]
-    print_heading(["Model, ms a run", *names, "Lead over the fastest"])
+    """Beside a form, which PyTorch cannot read, stands graphopt's time on the float32 file."""
+    formed = any(row.form for row in rows)
+    rivals = [name for name in options.runtimes if not (formed and name in TORCH_RUNTIMES)]
+    names = ["graphopt", *rivals]
+    more = ["graphopt in float32"] * formed
+    print_heading(["Model, ms a run", *names, "Lead over the fastest", *more])
     leads, table = [], []
     for row in rows:
 
         def measure(row: Row = row) -> list[Timing]:
-            others = [time_rival(runtime, row) for runtime in options.runtimes]
-            return [time_graphopt(options.graphopt, row), *others]
+            timings = [time_graphopt(options.graphopt, row)]
+            timings += [time_rival(runtime, row) for runtime in rivals]
+            return timings + [time_graphopt(options.graphopt, row.original) for _ in more]
 
         table.append(best_of(options.rounds, measure))
         times = [timing.run_ms for timing in table[-1]]
-        leads.append(min(times[1:]) / times[0])
-        print_line([row.label, *(time_cell(ms, 1) for ms in times), f"{leads[-1]:.2f}"])
-    print_line(["Geometric mean", *[""] * len(names), f"{statistics.geometric_mean(leads):.2f}"])
+        leads.append(min(times[1 : len(names)]) / times[0])
+        cells = [time_cell(ms, 1) for ms in times]
+        print_line([row.label, *cells[: len(names)], f"{leads[-1]:.2f}", *cells[len(names) :]])
+    mean = f"{statistics.geometric_mean(leads):.2f}"
+    print_line(["Geometric mean", *[""] * len(names), mean, *[""] * len(more)])
 
     readers = [i for i, name in enumerate(names) if name not in TORCH_RUNTIMES]
     print()
@@ -289,14 +366,15 @@ def parse_row(text: str, options: argparse.Namespace) -> Row | None:
     timing = (options.threads, options.seconds)
     if options.table == "rules" and Path(text).is_file():
         return Row(Path(text).stem, Path(text), *timing)
-    match = re.fullmatch(r"(\w+)(?::([1-9]\d*))?(?::([1-9]\d*))?", text)
-    if not match or match[1] not in (TORCHVISION if match[3] else MODELS):
+    pattern = rf"(\w+)(?:\+({'|'.join(FORMS)}))?(?::([1-9]\d*))?(?::([1-9]\d*))?"
+    match = re.fullmatch(pattern, text)
+    if not match or match[1] not in (TORCHVISION if match[4] else MODELS):
         return None
-    model, batch, side = match[1], int(match[2] or 1), int(match[3] or 224)
-    label = model + (f", batch {batch}" if batch > 1 else "")
-    label += f", {side} px" if match[3] else ""
-    path = options.folder / f"{model}-{batch}-{side}" / "model.onnx"
-    return Row(label, path, *timing, model, batch, side)
+    model, form, batch, side = match[1], match[2] or "", int(match[3] or 1), int(match[4] or 224)
+    name = f"{model}+{form}" if form else model
+    label = name + (f", batch {batch}" if batch > 1 else "") + (f", {side} px" if match[4] else "")
+    path = options.folder / f"{name}-{batch}-{side}" / "model.onnx"
+    return Row(label, path, *timing, model, batch, side, form)
 
 
 def main() -> None:
@@ -306,6 +384,7 @@ def main() -> None:
     )
     parser.add_argument("table", choices=["runtimes", "rules"])
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(MODELS))
+    parser.add_argument("--shipped", action="store_true", help="the usual rows are forms")
     parser.add_argument("--graphopt", default="build/tools/graphopt")
     parser.add_argument("--folder", type=Path, default=cache / "graphopt" / "models")
     parser.add_argument("--runtimes", nargs="+", choices=RUNTIMES, default=RUNTIMES)
@@ -315,13 +394,16 @@ def main() -> None:
     options = parser.parse_args()
 
     rows = []
-    for text in options.rows or (*MODELS, *LARGER):
+    for text in options.rows or (SHIPPED if options.shipped else (*MODELS, *LARGER)):
         if (row := parse_row(text, options)) is None:
-            parser.error(f"'{text}' is not MODEL[:BATCH[:SIDE]]; the models: {', '.join(MODELS)}")
+            known = f"the models: {', '.join(MODELS)}; the forms: {', '.join(FORMS)}"
+            parser.error(f"'{text}' is not MODEL[+FORM][:BATCH[:SIDE]]; {known}")
         rows.append(row)
     for row in rows:
+        if row.model and not row.original.path.exists():
+            isolated(export, row.original)
         if not row.path.exists():
-            isolated(export, row)
+            isolated(convert, row)
     (compare_runtimes if options.table == "runtimes" else compare_rules)(rows, options)
 
 
