@@ -21,6 +21,7 @@ lib_libinternal_la_SOURCES += \
 	lib/graph/ops/window.c \
 	lib/graph/sample.c lib/graph/sample.h \
 	lib/graph/set.c \
+	lib/graph/sizes.c lib/graph/sizes.h \
 	lib/graph/symbolic.c lib/graph/symbolic.h \
 	lib/graph/type.c lib/graph/type.h
 

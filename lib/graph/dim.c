@@ -8,10 +8,10 @@
 #include <string.h>
 
 #include "base/number.h"
-#include "base/table.h"
+#include "graph/sizes.h"
 
 /* A polynomial that outgrows these becomes an atom. */
-enum { MAX_DEGREE = 6, MAX_TERMS = 12 };
+enum { MAX_DEGREE = GO_MAX_FORMULA_FACTORS - 1, MAX_TERMS = 12 };
 
 #define LARGEST_SIZE 0x1p56
 
@@ -41,12 +41,14 @@ typedef struct expression {
     range range;
     double typical;
     go_dim same; /* Itself, or what it was unified with: a number or an older expression. */
+    bool settled, pinned;
 } expression;
 
 struct go_dims {
     go_arena *arena;
     GO_VEC(expression) expressions;
     go_table symbols, atoms, polynomials;
+    go_sizes *sizes;
 };
 
 go_dims *go_dims_new(go_arena *arena)
@@ -100,10 +102,31 @@ static double typical_of(const go_dims *dims, const expression *e)
                                 : fmax(a, b);
 }
 
+/* An example leaves no minimum, maximum or broadcast open. */
+static void define(go_sizes *sizes, go_dim handle, const expression *e)
+{
+    GO_PUSH(sizes->arena, &sizes->example, 0);
+    for (const term *t = e->terms; t < e->terms + e->n_terms; t++) {
+        go_formula formula = { handle, false, 1, { t->coefficient } };
+        GO_REQUIRE(go_dim_known(t->coefficient), "a size overflows 64 bits");
+        for (int i = 0; i < t->degree; i++)
+            formula.factor[formula.n_factors++] = GO_DIM_FIRST_HANDLE + t->atom[i];
+        go_sizes_define(sizes, &formula);
+    }
+    if (e->form == SUM) {
+        go_sizes_define(sizes, &(go_formula){ handle, false, 1, { e->a } });
+        go_sizes_define(sizes, &(go_formula){ handle, false, 1, { e->b } });
+    } else if (e->form == PRODUCT || e->form == QUOTIENT) {
+        go_sizes_define(sizes, &(go_formula){ handle, e->form == QUOTIENT, 2, { e->a, e->b } });
+    }
+}
+
 static go_dim append(go_dims *dims, expression made)
 {
     made.typical = typical_of(dims, &made);
     made.same = GO_DIM_FIRST_HANDLE + dims->expressions.count;
+    if (dims->sizes)
+        define(dims->sizes, made.same, &made);
     GO_PUSH(dims->arena, &dims->expressions, made);
     return made.same;
 }
@@ -130,6 +153,70 @@ go_dim go_dim_symbol(go_dims *dims, const char *name)
 go_dim go_dim_unknown(go_dims *dims)
 {
     return append(dims, (expression){ .form = SYMBOL, .range = { 0, LARGEST_SIZE } });
+}
+
+void go_dims_follow(go_dims *dims, go_sizes *sizes)
+{
+    dims->sizes = sizes;
+}
+
+go_sizes *go_dims_sizes(const go_dims *dims)
+{
+    return dims->sizes;
+}
+
+static int64_t example_of(const go_dims *dims, go_dim dim)
+{
+    if (!go_dim_known(dim))
+        expression_of(dims, dim);
+    return go_size_in(dims->sizes->example.at, dim);
+}
+
+go_dim go_dim_like(go_dims *dims, int64_t example, int64_t kind)
+{
+    go_sizes *sizes = dims->sizes;
+    if (!sizes || example < 2 || example > INT32_MAX || go_sizes_is_pinned(sizes, example))
+        return number(example);
+    const int n_before = dims->expressions.count;
+    const int64_t key[] = { SYMBOL, example, kind };
+    const go_dim symbol = intern(dims, &dims->atoms, key, sizeof key,
+                                 (expression){ .form = SYMBOL, .range = { 2, INT32_MAX } });
+    if (dims->expressions.count == n_before)
+        return symbol;
+    sizes->example.at[symbol - GO_DIM_FIRST_HANDLE] = example;
+    GO_PUSH(sizes->arena, &sizes->symbols, symbol);
+    go_sizes_require(sizes, (go_size_guard){ INT32_MAX, symbol });
+    return symbol;
+}
+
+go_dim go_dim_settle(go_dims *dims, go_dim dim)
+{
+    if (go_dim_known(dim) || !dims->sizes || expression_of(dims, dim)->settled)
+        return dim;
+    const int64_t example = example_of(dims, dim);
+    if (example >= -1 && example <= 1) {
+        go_sizes_require(dims->sizes, (go_size_guard){ dim, example, true });
+        return example;
+    }
+    go_sizes_require(dims->sizes,
+                     example > 0 ? (go_size_guard){ dim, 2 } : (go_size_guard){ -2, dim });
+    expression_of(dims, dim)->settled = true;
+    return dim;
+}
+
+void go_dim_pin(go_dims *dims, go_dim dim)
+{
+    if (go_dim_known(dim) || !dims->sizes || expression_of(dims, dim)->pinned)
+        return;
+    expression *e = expression_of(dims, dim);
+    e->pinned = true;
+    if (e->form == SYMBOL)
+        GO_PUSH(dims->sizes->arena, &dims->sizes->pinned, example_of(dims, dim));
+    for (const term *t = e->terms; t < e->terms + e->n_terms; t++)
+        for (int i = 0; i < t->degree; i++)
+            go_dim_pin(dims, GO_DIM_FIRST_HANDLE + t->atom[i]);
+    go_dim_pin(dims, e->a);
+    go_dim_pin(dims, e->b);
 }
 
 static range range_of(const go_dims *dims, go_dim dim)
@@ -419,14 +506,34 @@ static bool at_least(const go_dims *dims, go_dim a, go_dim b)
            has_operand(dims, b, MINIMUM, a);
 }
 
+/* Whether there is an example in which a >= b. If so, a guard keeps it so. */
+static bool assume_at_least(const go_dims *dims, go_dim a, go_dim b)
+{
+    if (!dims->sizes || example_of(dims, a) < example_of(dims, b))
+        return false;
+    go_sizes_require(dims->sizes, (go_size_guard){ a, b });
+    return true;
+}
+
+/* 1 if a >= b, -1 if b >= a, and 0 if neither is known. */
+static int order_of(const go_dims *dims, go_dim a, go_dim b)
+{
+    return at_least(dims, a, b)          ? 1
+           : at_least(dims, b, a)        ? -1
+           : assume_at_least(dims, a, b) ? 1
+                                         : -assume_at_least(dims, b, a);
+}
+
 go_dim go_dim_min(go_dims *dims, go_dim a, go_dim b)
 {
-    return at_least(dims, b, a) ? a : at_least(dims, a, b) ? b : atom(dims, MINIMUM, a, b);
+    const int order = order_of(dims, b, a);
+    return order > 0 ? a : order < 0 ? b : atom(dims, MINIMUM, a, b);
 }
 
 go_dim go_dim_max(go_dims *dims, go_dim a, go_dim b)
 {
-    return at_least(dims, a, b) ? a : at_least(dims, b, a) ? b : atom(dims, MAXIMUM, a, b);
+    const int order = order_of(dims, a, b);
+    return order > 0 ? a : order < 0 ? b : atom(dims, MAXIMUM, a, b);
 }
 
 /* Whether `a` is proven to be what it gives when it is broadcast with `b`. */
@@ -448,6 +555,8 @@ static bool absorbs(const go_dims *dims, go_dim a, go_dim b, int depth)
 go_dim go_dim_broadcast(go_dims *dims, go_dim a, go_dim b)
 {
     enum { MOST_DEPTH = 6 };
+    if (dims->sizes)
+        return go_dim_settle(dims, a) == 1 ? b : a;
     if (at_least(dims, a, 1) && at_least(dims, b, 1))
         return go_dim_max(dims, a, b);
     return absorbs(dims, a, b, MOST_DEPTH)   ? a
@@ -457,7 +566,7 @@ go_dim go_dim_broadcast(go_dims *dims, go_dim a, go_dim b)
 
 bool go_dim_nonnegative(const go_dims *dims, go_dim dim)
 {
-    return at_least(dims, dim, 0);
+    return at_least(dims, dim, 0) || assume_at_least(dims, dim, 0);
 }
 
 static go_dim representative(const go_dims *dims, go_dim dim)
@@ -488,6 +597,12 @@ bool go_dim_equal(const go_dims *dims, go_dim a, go_dim b)
 {
     if (a == b || (go_dim_known(a) && go_dim_known(b)))
         return a == b;
+    if (dims->sizes) {
+        if (example_of(dims, a) != example_of(dims, b))
+            return false;
+        go_sizes_require(dims->sizes, (go_size_guard){ go_min(a, b), go_max(a, b), true });
+        return true;
+    }
     if (representative(dims, a) == representative(dims, b))
         return true;
     const polynomial difference = recorded_difference(dims, a, b);
@@ -496,6 +611,14 @@ bool go_dim_equal(const go_dims *dims, go_dim a, go_dim b)
 
 bool go_dim_unify(go_dims *dims, go_dim a, go_dim b)
 {
+    if (dims->sizes) {
+        /* A symbol that can have only one value is better off as that number. */
+        const go_dim open = go_min(a, b);
+        if (!go_dim_known(open) && go_dim_known(go_max(a, b)) &&
+            expression_of(dims, open)->form == SYMBOL)
+            go_dim_pin(dims, open);
+        return go_dim_equal(dims, a, b);
+    }
     a = representative(dims, a);
     b = representative(dims, b);
     if (a == b || (go_dim_known(a) && go_dim_known(b)))

@@ -7,6 +7,7 @@
 #include "graph/element.h"
 #include "graph/encoding.h"
 #include "graph/evaluate.h"
+#include "graph/sizes.h"
 #include "graph/symbolic.h"
 
 /* A borrowed const above this size is known by its address, so that it need not be read. */
@@ -29,7 +30,7 @@ static go_type checked_type(const go_graph *graph, const go_type *type)
     go_type clean = { .dtype = type->dtype, .rank = type->rank };
     int64_t bytes = sizeof(double); /* So that no stride overflows, even beside an empty axis. */
     for (int i = 0; i < type->rank; i++) {
-        const go_dim dim = clean.dim[i] = type->dim[i];
+        const go_dim dim = clean.dim[i] = go_dim_settle(graph->dims, type->dim[i]);
         GO_REQUIRE(dim >= 0 || go_dim_exists(graph->dims, dim), "%s has a negative size",
                    go_type_text(graph->dims, type).str);
         GO_REQUIRE(!__builtin_mul_overflow(bytes, go_max(dim, 1), &bytes),
@@ -404,6 +405,7 @@ static go_id copy_node(go_graph *to, const go_node *node, const go_id *in)
         return go_input(to, &node->type);
     case GO_OP_CONST:
         return intern_const(to, (go_node){ .type = node->type,
+                                           .symbolic = node->symbolic,
                                            .data = node->data,
                                            .mapped = node->mapped,
                                            .borrowed = node->borrowed });

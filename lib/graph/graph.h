@@ -126,7 +126,7 @@ void go_graph_add_sources(go_graph *graph, go_id id, go_set more);
 
 /* Copies `id` and all that it needs from one graph to another, with sources and rules. `copies`
  * has an entry for each node of `from`: its copy, or GO_NONE. Entries set beforehand are obeyed.
- * Borrowed data stays borrowed. Dimensions must be known. */
+ * Borrowed data stays borrowed. Dimensions must be known, or the graphs share their table. */
 go_id go_graph_copy(go_graph *to, const go_graph *from, go_id id, go_id *copies);
 
 #endif

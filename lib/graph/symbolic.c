@@ -1,6 +1,7 @@
 #include "graph/symbolic.h"
 
 #include "graph/ops/family.h"
+#include "graph/sizes.h"
 
 enum { MAX_ELEMENTS = 64, MAX_OPERANDS = 32 };
 
@@ -170,4 +171,42 @@ const go_tensor *go_symbolic_value(go_graph *graph, const go_node *node)
         return NULL;
     out.data = go_copy(graph->arena, out.data, go_type_bytes(&out.type));
     return GO_COPY(graph->arena, &out, 1);
+}
+
+const go_dim *go_symbolic_elements(go_graph *graph, go_id id)
+{
+    const go_tensor *value = go_node_of(graph, id)->symbolic ? go_graph_value(graph, id) : NULL;
+    return value ? value->data : NULL;
+}
+
+void go_symbolic_pin(go_graph *graph, go_id id)
+{
+    if (!go_node_of(graph, id)->symbolic || !go_dims_sizes(graph->dims))
+        return;
+    go_arena *scratch = go_arena_new();
+    bool *reached = GO_NEW(scratch, bool, id + 1);
+    for (reached[id] = true; id >= 0; id--) {
+        const go_node *node = go_node_of(graph, id);
+        if (!reached[id] || !node->symbolic)
+            continue;
+        const go_dim *elements = go_symbolic_elements(graph, id);
+        for (int64_t i = 0; elements && i < go_type_count(&node->type); i++)
+            go_dim_pin(graph->dims, elements[i]);
+        for (int axis = 0; axis < node->type.rank; axis++)
+            go_dim_pin(graph->dims, node->type.dim[axis]);
+        for (int i = 0; i < node->attrs.count; i++)
+            go_dim_pin(graph->dims, node->attrs.at[i]);
+        for (int i = 0; i < node->n_in && !elements; i++)
+            reached[node->in[i]] = true;
+    }
+    go_arena_free(scratch);
+}
+
+go_id go_sizes_const(go_graph *graph, const go_type *type, const go_dim *elements,
+                     const int64_t *values)
+{
+    go_tensor tensor = go_tensor_new(graph->arena, type);
+    for (int64_t i = 0; i < go_type_count(type); i++)
+        go_tensor_set_int(&tensor, i, go_size_in(values, elements[i]));
+    return go_const(graph, type, tensor.data);
 }

@@ -8,4 +8,14 @@
  * graph's arena; or NULL if they are many, are not integers, or cannot be worked out. */
 const go_tensor *go_symbolic_value(go_graph *graph, const go_node *node);
 
+/* The elements of a symbolic node, as go_dim values; NULL if it is not one, or they are unknown. */
+const go_dim *go_symbolic_elements(go_graph *graph, go_id id);
+
+/* go_dim_pin() on all that a node depends on, if it is symbolic. */
+void go_symbolic_pin(go_graph *graph, go_id id);
+
+/* The const that such elements come to, with `values` as graph/sizes.h has them. */
+go_id go_sizes_const(go_graph *graph, const go_type *type, const go_dim *elements,
+                     const int64_t *values);
+
 #endif

@@ -36,6 +36,9 @@ typedef struct go_request {
     void *user; /* The asker's own. */
     /* May be NULL. Whether an algorithm would be refused anywhere, and so need not be offered. */
     bool (*disables)(const struct go_request *request, const char *algorithm);
+    /* May be NULL. The kernel that ran this work at other sizes. An algorithm that reads its
+     * weights in another form need not be offered. */
+    const go_kernel *like;
 } go_request;
 
 /* Threads that a host lends. `run` calls work(argument, i) once for each i below `count`, on any
@@ -97,6 +100,12 @@ struct go_backend {
     bool gains_from_pieces;    /* A batch may run faster in pieces that stay in a cache. */
 
     /* From here on, each may be NULL. */
+
+    /* compile() for a plan that go_range_bind() has made from `like`'s, which must outlive the
+     * result. It is quick, and waits for nothing. It gives NULL if it needs weights in a form that
+     * `like` lacks. A backend without it is asked to search for each shape. */
+    go_executable *(*compile_like)(go_arena *arena, const go_target *target, const go_plan *plan,
+                                   const go_executable *like);
 
     /* A whole run whose inputs and outputs are the device's memory. It is queued on `stream`, and
      * may still be going when this returns. */

@@ -1,6 +1,7 @@
 /* Chooses algorithms, and lays out memory, for a plan whose bodies are already settled. */
 #include <string.h>
 
+#include "base/number.h"
 #include "plan/file.h"
 #include "plan/memory.h"
 
@@ -34,7 +35,8 @@ static int likeness(const go_kernel *offered, const go_kernel *hint)
 static void consider(const go_request *request, const go_kernel *offered)
 {
     choice *choosing = request->user;
-    const int like = likeness(offered, choosing->hint);
+    /* Numbers that were chosen for other sizes are worth nothing. */
+    const int like = (int)go_min(likeness(offered, choosing->hint), request->like ? 2 : 3);
     if (like > choosing->likeness || (like && like == choosing->likeness &&
                                       offered->price.cost_ns < choosing->best.price.cost_ns)) {
         choosing->likeness = like;
@@ -55,6 +57,14 @@ static bool choose(binder *bind, go_kernel *kernel)
         memcpy(kernel->stage, body.stage, sizeof body.stage);
     }
     return choosing.likeness;
+}
+
+bool go_kernel_resize(const go_request *request, go_kernel *kernel)
+{
+    binder bind = { .request = *request };
+    bind.request.accept = consider;
+    bind.request.like = kernel;
+    return choose(&bind, kernel);
 }
 
 static void require_fusable(const go_target *target, const go_stage *stage)

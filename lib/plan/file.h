@@ -36,6 +36,10 @@ go_saved_plan *go_plan_read(go_arena *arena, go_bytes file, bool mapped);
  * the backend still offers that, and otherwise the cheapest; a chain that it lacks is split. */
 go_plan *go_plan_bind(go_arena *arena, const go_plan *saved, const go_target *target);
 
+/* Chooses the algorithms for a kernel whose stages have new sizes, and whose algorithms are still
+ * those for the old. `request` has the target and the sizes. False if the backend has none. */
+bool go_kernel_resize(const go_request *request, go_kernel *kernel);
+
 /* Fails unless every stage is well formed and stays inside its buffers. */
 void go_plan_verify(const go_plan *plan);
 

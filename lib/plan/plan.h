@@ -36,6 +36,8 @@ typedef struct go_edge {
     go_type type;
 } go_edge;
 
+typedef struct go_range go_range; /* See plan/range.h. */
+
 typedef struct go_plan {
     GO_VEC(go_type) inputs, outputs;
     GO_VEC(go_step) steps;
@@ -48,7 +50,12 @@ typedef struct go_plan {
     double predicted_ns;
     double baseline_ns; /* What the plan with no search would take. */
     double gap; /* How far the cost may be above the cheapest offered, as a fraction of it. */
+    const go_range *range; /* NULL unless it holds for other sizes too. */
 } go_plan;
+
+/* Names a contraction's weight as an algorithm packs it. Those that do not change rounding are
+ * taken to share one form. */
+uint64_t go_weight_form(const go_node *weight, const go_algorithm *algorithm);
 
 /* go_mapping_check() on each file that the plan's constants are made from. */
 void go_plan_check_files(const go_plan *plan);

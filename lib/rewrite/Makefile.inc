@@ -22,6 +22,8 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/fusion/sketch.c lib/rewrite/fusion/sketch.h \
 	lib/rewrite/fusion/space.c lib/rewrite/fusion/space.h \
 	lib/rewrite/fusion/stage.c lib/rewrite/fusion/stage.h \
+	lib/rewrite/open.c lib/rewrite/open.h \
+	lib/rewrite/range.c lib/rewrite/range.h lib/rewrite/range_bind.c \
 	lib/rewrite/rules/absorb.c \
 	lib/rewrite/rules/algebra.c \
 	lib/rewrite/rules/concat.c \
@@ -38,6 +40,7 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/selection.c lib/rewrite/selection.h \
 	lib/rewrite/show.c \
 	lib/rewrite/state.h \
+	lib/rewrite/template.h lib/rewrite/template_read.c lib/rewrite/template_write.c \
 	lib/rewrite/wide.c lib/rewrite/wide.h
 
 check_PROGRAMS += \

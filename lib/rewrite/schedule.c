@@ -120,7 +120,8 @@ static void add_step(scheduler *s, const go_launch *launch, bool completes)
                      .layout = go_order_name(place->order),
                      .value = place->value,
                      .sources = { GO_COPY(s->arena, sources.at, sources.count), sources.count } };
-    step.kernel.price.cost_ns = cost_ns;
+    if (s->selection->conditions.price)
+        step.kernel.price.cost_ns = cost_ns;
     for (int i = 0; i < step.kernel.n_stages; i++)
         step.kernel.stage[i] = bind_stage(s, step.kernel.stage[i], launch->place);
     step.whole = (go_operand){ completes ? buffer_of(s, launch->place[0]) : -1, false, step.type,

@@ -103,7 +103,8 @@ static void offer_terms(go_arena *arena, go_search *search)
 {
     const go_term *last = search->written;
     go_space_offer(search->space, &search->target, last, false);
-    for (go_term_goal goal = GO_LEAST_WORK; goal < GO_N_TERM_GOALS; goal++) {
+    for (go_term_goal goal = GO_LEAST_WORK; goal < GO_N_TERM_GOALS && !search->options.plain;
+         goal++) {
         go_progress("offering kernels", (double)goal / GO_N_TERM_GOALS);
         const go_term *term = go_term_choose(arena, search->egraph, goal);
         if (!same_term(term, last) || (goal == GO_LEAST_WORK && has_concat(term)))
@@ -151,14 +152,21 @@ void go_search_force(go_arena *arena, go_search *search, const go_named_at *forc
                     go_name_text(forced[f].name).str);
 }
 
-go_search *go_search_run(go_arena *arena, go_graph *graph, const go_target *target,
-                         const go_search_options *options)
+static go_search *search_new(go_arena *arena, go_graph *graph, const go_target *target,
+                             const go_search_options *options)
 {
     go_search *search = GO_NEW(arena, go_search, 1);
     search->target = *target;
     take_options(arena, search, options);
     search->egraph = go_egraph_new(arena, graph);
     search->egraph->keeps_encodings = target->backend->decodes;
+    return search;
+}
+
+go_search *go_search_run(go_arena *arena, go_graph *graph, const go_target *target,
+                         const go_search_options *options)
+{
+    go_search *search = search_new(arena, graph, target, options);
     go_conditions conditions = { .weight = weigh_sources(arena, search) };
     search->written = go_term_choose(arena, search->egraph, GO_AS_WRITTEN);
     const go_request request = size_up(search);
@@ -188,6 +196,28 @@ go_search *go_search_run(go_arena *arena, go_graph *graph, const go_target *targ
         search->baseline_ns = search->selection.solution.cost;
     if (options->n_forced > 0)
         go_search_force(arena, search, options->forced, options->n_forced);
+    return search;
+}
+
+go_search *go_search_open(go_arena *arena, go_graph *graph, const go_target *target,
+                          const go_search_options *options, const go_table *packed)
+{
+    go_search *search = search_new(arena, graph, target, options);
+    const go_conditions conditions = { .weight = weigh_sources(arena, search), .packed = packed };
+    go_progress("rewriting", 0);
+    search->saturated = go_saturate(search->egraph, &search->options);
+    search->open = go_take_example(arena, search->egraph);
+    search->written = go_term_choose(arena, search->egraph, GO_AS_WRITTEN);
+    const go_request request = size_up(search);
+    search->space = search->plain_space =
+        go_space_new(arena, search->egraph, &request, &search->options);
+    search->space->keeps_makings = true;
+    offer_terms(arena, search);
+    go_progress("extracting", 0);
+    search->selection = go_select(arena, search->space, &conditions);
+    if (isinf(search->selection.solution.cost))
+        fail_for_want_of_a_kernel(arena, search);
+    search->baseline_ns = search->selection.solution.cost;
     return search;
 }
 

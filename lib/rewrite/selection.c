@@ -57,6 +57,25 @@ static bool obeys(const go_space *space, const go_conditions *conditions, const 
     return true;
 }
 
+/* Memory has a price: a weight in a further form is charged one reading of it at each run. */
+static double packing_ns(const go_space *space, const go_table *packed, const go_launch *launch,
+                         const go_kernel *kernel)
+{
+    static const double byte_ns = 0.05;
+    double total_ns = 0;
+    for (int s = 0; packed && packed->count && s < kernel->n_stages; s++) {
+        const go_stage *stage = kernel->stage[s];
+        if (!go_is_contraction(stage->anchor) || !stage->operand[1].constant)
+            continue;
+        const go_place *place = &space->places.at[launch->place[stage->operand[1].buffer]];
+        const go_node *weight = go_node_of(space->egraph->graph, place->value);
+        const uint64_t form = go_weight_form(weight, &kernel->algorithm[s]);
+        if (go_table_get(packed, &form, sizeof form) < 0)
+            total_ns += byte_ns * (double)go_type_bytes(&weight->type);
+    }
+    return total_ns;
+}
+
 const go_kernel *go_select_kernel(const go_space *space, const go_conditions *conditions,
                                   const go_launch *launch, double *cost_ns)
 {
@@ -67,7 +86,9 @@ const go_kernel *go_select_kernel(const go_space *space, const go_conditions *co
     for (int i = 0; i < launch->body->offers.count; i++) {
         const go_kernel *kernel = &launch->body->offers.at[i];
         const double cost =
-            conditions->price ? conditions->price(conditions->user, kernel) : kernel->price.cost_ns;
+            conditions->price
+                ? conditions->price(conditions->user, kernel)
+                : kernel->price.cost_ns + packing_ns(space, conditions->packed, launch, kernel);
         if (cost < *cost_ns && go_space_allows(space, kernel, launch->work) &&
             (conditions->n_forced == 0 || obeys(space, conditions, launch, kernel))) {
             best = kernel;

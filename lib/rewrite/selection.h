@@ -12,6 +12,7 @@ typedef struct go_conditions {
     bool (*admits)(void *user, const go_launch *launch); /* NULL admits all. */
     void *user;
     const unsigned char *weight; /* For each source node, go_node_weight() of its main primitive. */
+    const go_table *packed;      /* See go_search_open(). */
 } go_conditions;
 
 typedef struct go_selection {

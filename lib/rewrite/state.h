@@ -2,6 +2,7 @@
 #ifndef GO_REWRITE_STATE_H
 #define GO_REWRITE_STATE_H
 
+#include "rewrite/open.h"
 #include "rewrite/selection.h"
 
 struct go_search {
@@ -13,6 +14,7 @@ struct go_search {
     go_space *space, *plain_space; /* One and the same at -O0. */
     go_selection selection;
     double baseline_ns;
+    const go_open_graph *open; /* Of a search for a range. */
 };
 
 #endif

@@ -1,13 +1,18 @@
-/* The cache of compiled parts. */
+/* Finding or making the compiled part for a run. */
 #include "session/engine.h"
 
 #include <string.h>
 
-#include "base/lock.h"
+#include "plan/range.h"
+#include "session/cache.h"
 #include "session/generation.h"
+#include "session/ranges.h"
 #include "session/widen.h"
 
-enum { DEFAULT_MOST_PLANS = 64 };
+enum {
+    DEFAULT_MOST_PLANS = 64,
+    MOST_FAILED_RANGES = 4, /* Of one part. After that, none is searched for. */
+};
 
 struct go_engine {
     const go_onnx_model *model; /* NULL for an engine of a plan. */
@@ -16,45 +21,38 @@ struct go_engine {
     go_part_options lowering;
     const go_rest *start;
     int n_feeds, n_outputs;
-    bool inspects;
+    bool inspects, has_ranges;
+    go_cache cache;
+    const go_compiled *given; /* Of an engine of a plan. */
 
-    /* `building` is held while a part is made, so that threads that all miss make it once. Runs
-     * that hit take only `lock`, which guards the list and each part's `users`. Changing the
-     * generation takes both. */
-    go_long_lock building;
-    go_lock lock;
-    go_compiled *parts; /* The most recently used first. */
-    uint64_t n_made;
+    /* Guards the generation, and so is held while weights are packed. Neither a search nor binding
+     * a range needs it. */
+    go_long_lock packing;
     go_generation *generation;
-    uint64_t n_outdated; /* Parts up to this serial number have an earlier generation. */
 };
 
 /* A thread that a fork left behind may have been changing the store of weights. All else that it
  * had begun was still its own. */
 static void recover_from_fork(go_engine *engine)
 {
-    if (engine->generation && go_long_lock_is_orphaned(&engine->building))
+    if (engine->generation && go_long_lock_is_orphaned(&engine->packing))
         go_generation_abandon(engine->generation);
-    engine->building.orphaned = false;
+    engine->packing.orphaned = false;
 }
 
 static void engine_free(void *object)
 {
     go_engine *engine = object;
     recover_from_fork(engine);
-    for (go_compiled *at = engine->parts, *next; at; at = next) {
-        next = at->next;
-        go_arena_free(at->arena);
-    }
+    go_cache_end(&engine->cache);
     go_generation_release(engine->generation);
-    go_lock_destroy(&engine->lock);
 }
 
-static go_engine *engine_new(go_arena *arena, const go_target *target)
+static go_engine *engine_new(go_arena *arena, const go_target *target, int most_plans)
 {
     go_engine *engine = GO_NEW(arena, go_engine, 1);
     engine->target = target;
-    engine->lock = (go_lock)GO_LOCK_INITIALIZER;
+    go_cache_start(&engine->cache, most_plans > 0 ? most_plans : DEFAULT_MOST_PLANS);
     go_arena_defer(arena, engine_free, engine);
     if (target)
         engine->generation = go_generation_new(target);
@@ -81,11 +79,10 @@ go_engine *go_engine_new(go_arena *arena, const go_onnx_model *model, const go_t
 {
     const go_engine_options given = options ? *options : (go_engine_options){ 0 };
     go_require_supported(model, &(go_part_options){ &given, is_hosted });
-    go_engine *engine = engine_new(arena, target);
+    go_engine *engine = engine_new(arena, target, given.most_plans);
     engine->model = model;
     engine->options = given;
-    if (given.most_plans <= 0)
-        engine->options.most_plans = DEFAULT_MOST_PLANS;
+    engine->has_ranges = go_allows_ranges(target, &given);
     engine->lowering = (go_part_options){ &engine->options, is_hosted };
     engine->start = go_rest_of_model(arena, model);
     engine->n_feeds = go_feed_count(&model->graph);
@@ -98,6 +95,7 @@ go_engine *go_engine_inspecting(go_arena *arena, const go_onnx_model *model,
 {
     go_engine *engine = go_engine_new(arena, model, target, options);
     engine->inspects = engine->lowering.fixed_seeds = true;
+    engine->has_ranges = false;
     return engine;
 }
 
@@ -112,73 +110,32 @@ static go_compiled *compiled_new(go_origin origin)
 
 static void compile(const go_engine *engine, go_compiled *compiled)
 {
+    compiled->has_joined = true;
     go_weights *weights = go_generation_join(compiled->arena, engine->generation, compiled->plan);
     compiled->executable =
         engine->target->backend->compile(compiled->arena, engine->target, compiled->plan, weights);
 }
 
-/* Frees the outdated parts, and the least recently used past the bound, unless they are in use. */
-static void evict(go_engine *engine)
-{
-    go_lock_take(&engine->lock);
-    go_compiled *evicted = NULL;
-    int kept = 0;
-    for (go_compiled **link = &engine->parts, *at; (at = *link);) {
-        if ((kept < engine->options.most_plans && at->serial > engine->n_outdated) || at->users) {
-            kept++;
-            link = &at->next;
-        } else {
-            *link = at->next;
-            at->next = evicted;
-            evicted = at;
-        }
-    }
-    go_lock_release(&engine->lock);
-    for (go_compiled *next; evicted; evicted = next) {
-        next = evicted->next;
-        go_arena_free(evicted->arena);
-    }
-}
-
-static void renew_weights(go_engine *engine)
-{
-    go_generation *old = engine->generation, *fresh = go_generation_new(engine->target);
-    go_lock_take(&engine->lock);
-    engine->generation = fresh;
-    engine->n_outdated = engine->n_made;
-    go_lock_release(&engine->lock);
-    go_generation_release(old);
-    evict(engine);
-}
-
-static void add_part(go_engine *engine, go_compiled *compiled)
-{
-    go_arena_give(compiled->arena, NULL);
-    go_lock_take(&engine->lock);
-    compiled->serial = ++engine->n_made;
-    compiled->users = 1;
-    compiled->next = engine->parts;
-    engine->parts = compiled;
-    go_lock_release(&engine->lock);
-    evict(engine);
-}
-
 go_engine *go_engine_of_plan(go_arena *arena, const go_plan *plan, const go_target *target)
 {
-    go_engine *engine = engine_new(arena, target);
+    go_engine *engine = engine_new(arena, target, 1);
     engine->n_feeds = plan->inputs.count;
     engine->n_outputs = plan->outputs.count;
+    engine->has_ranges = plan->range != NULL;
+    const go_type *inputs = plan->range ? plan->range->inputs : plan->inputs.at;
+    const go_type *outputs = plan->range ? plan->range->outputs : plan->outputs.at;
     go_compiled *compiled = compiled_new((go_origin){ 0, GO_NONE });
     go_part *part = &compiled->part;
     for (int i = 0; i < engine->n_feeds; i++)
-        GO_PUSH(compiled->arena, &part->reads, (go_read){ part->n_slots++, plan->inputs.at[i] });
+        GO_PUSH(compiled->arena, &part->reads, (go_read){ part->n_slots++, inputs[i] });
     for (int i = 0; i < engine->n_outputs; i++)
-        GO_PUSH(compiled->arena, &part->writes,
-                (go_write){ part->n_slots++, i, plan->outputs.at[i] });
+        GO_PUSH(compiled->arena, &part->writes, (go_write){ part->n_slots++, i, outputs[i] });
     compiled->plan = plan;
+    compiled->sizes = plan->range ? plan->range->sizes : NULL;
     compile(engine, compiled);
     go_plan_check_files(plan);
-    add_part(engine, compiled); /* Its one user is the engine, so it stays. */
+    go_cache_add(&engine->cache, compiled); /* Its one user is the engine, so it stays. */
+    engine->given = compiled;
     return engine;
 }
 
@@ -215,59 +172,26 @@ int go_engine_feed_count(const go_engine *engine, int n_given)
     return engine->n_feeds;
 }
 
-static bool holds(const go_read *read, const go_tensor *slot)
-{
-    if (read->type.dtype == GO_NO_DTYPE)
-        return slot->type.dtype == GO_NO_DTYPE;
-    return go_same_type(&read->type, &slot->type) &&
-           (!read->bytes ||
-            (slot->data && !memcmp(read->bytes, slot->data, go_type_bytes(&read->type))));
-}
-
-static bool matches(const go_compiled *compiled, go_origin origin, const go_tensor *slots)
-{
-    if (compiled->origin.part != origin.part || compiled->origin.call != origin.call)
-        return false;
-    for (int i = 0; i < compiled->part.reads.count; i++)
-        if (!holds(&compiled->part.reads.at[i], &slots[compiled->part.reads.at[i].slot]))
-            return false;
-    return true;
-}
-
-static go_compiled *find(go_engine *engine, go_origin origin, const go_tensor *slots)
-{
-    go_lock_take(&engine->lock);
-    go_compiled **link = &engine->parts;
-    while (*link && ((*link)->serial <= engine->n_outdated || !matches(*link, origin, slots)))
-        link = &(*link)->next;
-    go_compiled *found = *link;
-    if (found) {
-        *link = found->next;
-        found->next = engine->parts;
-        engine->parts = found;
-        found->users++;
-    }
-    go_lock_release(&engine->lock);
-    return found;
-}
-
 static void check_feeds(const go_engine *engine, const go_tensor *feeds)
 {
     for (int i = 0; i < engine->n_feeds; i++) {
         const go_type *given = &feeds[i].type;
-        if (!engine->model) {
-            const go_read *read = &engine->parts->part.reads.at[i];
-            GO_REQUIRE(holds(read, &feeds[i]), "input %d is %s, but the plan takes %s", i,
-                       given->dtype ? go_type_text(NULL, given).str : "missing",
-                       go_type_text(NULL, &read->type).str);
-            continue;
-        }
         const go_onnx_value *declared = go_feed(&engine->model->graph, i);
         if (given->dtype != GO_NO_DTYPE)
             go_check_feed(declared, given);
         else if (i < engine->model->graph.inputs.count)
             go_fail(GRAPHOPT_ERR_USAGE, "input '%s' is missing", go_name_text(declared->name).str);
     }
+}
+
+static _Noreturn void refuse_feeds(const go_plan *plan, const go_tensor *feeds)
+{
+    int i = 0;
+    while (i < plan->inputs.count - 1 && go_same_type(&plan->inputs.at[i], &feeds[i].type))
+        i++;
+    go_fail(GRAPHOPT_ERR_INVALID, "input %d is %s, but the plan takes %s", i,
+            feeds[i].type.dtype ? go_type_text(NULL, &feeds[i].type).str : "missing",
+            go_type_text(NULL, &plan->inputs.at[i]).str);
 }
 
 /* Of the forced alternatives, a part takes those whose nodes it computes. */
@@ -289,21 +213,84 @@ static void keep_own_forced(go_arena *arena, const go_graph *graph, go_search_op
     options->n_forced = count;
 }
 
-static go_compiled *build(go_engine *engine, go_origin origin, const go_rest *rest,
-                          const go_tensor *slots)
+/* One call of go_engine_acquire() that the cache could not answer. */
+typedef struct request {
+    go_engine *engine;
+    go_origin origin;
+    const go_rest *rest;
+    const go_tensor *slots;
+    go_arena *arena;      /* What it holds until it ends. */
+    go_arena *lock;       /* Holds `packing`, or is NULL. */
+    const char *no_range; /* Why the search for a range failed, if it did. */
+} request;
+
+static void hold_packing(request *r)
 {
-    if (!origin.part)
-        check_feeds(engine, slots);
-    if (engine->generation && go_generation_is_spent(engine->generation))
-        renew_weights(engine);
-    go_compiled *compiled = compiled_new(origin);
+    if (r->lock)
+        return;
+    go_arena *lock = go_arena_new();
+    go_long_lock_hold(lock, &r->engine->packing);
+    go_arena_give(lock, r->arena);
+    r->lock = lock;
+    recover_from_fork(r->engine);
+}
+
+static void release_packing(request *r)
+{
+    go_arena_free(r->lock);
+    r->lock = NULL;
+}
+
+static void renew_weights(go_engine *engine)
+{
+    go_generation *old = engine->generation;
+    engine->generation = go_generation_new(engine->target);
+    go_cache_outdate(&engine->cache);
+    go_generation_release(old);
+    go_cache_evict(&engine->cache, true);
+}
+
+static void check_files(const go_engine *engine)
+{
+    if (engine->model)
+        go_mappings_check(engine->model->mappings);
+}
+
+/* Compiles the part, if that is still to do, and gives it to the cache. Weights that were packed
+ * from a file which has changed stay unused, as no part is ever made again. */
+static go_compiled *finish(request *r, go_compiled *compiled)
+{
+    go_engine *engine = r->engine;
+    if (compiled->plan && !compiled->executable) {
+        hold_packing(r);
+        if (engine->model && go_generation_is_spent(engine->generation))
+            renew_weights(engine);
+        compile(engine, compiled);
+    }
+    if (r->lock || !compiled->range)
+        check_files(engine);
+    go_cache_add(&engine->cache, compiled);
+    go_cache_evict(&engine->cache, r->lock);
+    release_packing(r);
+    return compiled;
+}
+
+static go_compiled *search_sizes(request *r)
+{
+    go_engine *engine = r->engine;
+    /* Timings must not disturb each other, and not every backend's offers are safe to share. */
+    if (engine->target && (engine->options.tune || !engine->target->backend->compile_like))
+        hold_packing(r);
+    go_compiled *compiled = compiled_new(r->origin);
+    compiled->has_no_range = r->no_range != NULL;
     const bool keeps_graph = engine->inspects || !engine->target;
     go_arena *scratch = keeps_graph ? compiled->arena : go_arena_new();
     go_part *part = &compiled->part;
-    *part = go_lower_part(compiled->arena, go_graph_new(scratch), rest, slots, &engine->lowering);
+    *part =
+        go_lower_part(compiled->arena, go_graph_new(scratch), r->rest, r->slots, &engine->lowering);
     if (engine->target && part->writes.count) {
         go_engine_options options = engine->options;
-        if (origin.part || part->rest)
+        if (r->origin.part || part->rest)
             keep_own_forced(scratch, part->graph, &options.search);
         const go_planned planned =
             go_plan_graph(compiled->arena, scratch, part->graph, engine->target, &options);
@@ -317,53 +304,178 @@ static go_compiled *build(go_engine *engine, go_origin origin, const go_rest *re
         part->graph = NULL;
         go_arena_free(scratch);
     }
-    if (compiled->plan)
-        compile(engine, compiled);
-    return compiled;
+    if (r->no_range)
+        go_log("these sizes are planned alone, and not as a range: %s", r->no_range);
+    return finish(r, compiled);
 }
 
-/* If a file changes meanwhile, that is the reason for whatever else went wrong. Any weights that
- * were packed from it stay unused, as no part is ever built again. */
-static go_compiled *build_from_files(go_engine *engine, go_origin origin, const go_rest *rest,
-                                     const go_tensor *slots)
+/* NULL if every size is needed as a number. */
+static go_compiled *plan_range(request *r)
 {
-    const go_mappings files = engine->model ? engine->model->mappings : (go_mappings){ 0 };
-    go_mappings_check(files);
-    go_arena *owner = go_arena_new();
-    go_compiled *volatile compiled = NULL;
+    go_engine *engine = r->engine;
+    go_compiled *range = compiled_new(r->origin);
+    go_arena *scratch = go_arena_new();
+    go_part *part = &range->part;
+    go_sizes *sizes =
+        go_lower_open(range->arena, scratch, r->rest, r->slots, &engine->lowering, part);
+    if (!sizes)
+        return NULL;
+    go_limit_range(sizes);
+    range->sizes = sizes;
+    if (part->writes.count) {
+        hold_packing(r);
+        const go_table packed = go_generation_forms(scratch, engine->generation);
+        release_packing(r);
+        range->plan = go_plan_open_graph(range->arena, scratch, part->graph, engine->target,
+                                         &engine->options, &packed);
+    }
+    part->graph = NULL;
+    go_arena_free(scratch);
+    return finish(r, range);
+}
+
+/* Ends a try at a range, and says whether it was refused. A search for the sizes themselves is
+ * then the judge of whether the model can run. */
+static bool is_refused(go_frame *frame)
+{
+    const graphopt_status status = go_leave(frame);
+    if (status != GRAPHOPT_OK && status != GRAPHOPT_ERR_INVALID &&
+        status != GRAPHOPT_ERR_UNSUPPORTED)
+        go_fail(status, "%s", go_last_error());
+    return status != GRAPHOPT_OK;
+}
+
+static go_compiled *try_bind(request *r, go_compiled *range, const int64_t *values)
+{
+    const go_target *target = r->engine->target;
+    go_compiled *volatile bound = NULL;
     go_frame frame;
     GO_TRY (&frame, NULL) {
-        compiled = build(engine, origin, rest, slots);
-        go_arena_give(compiled->arena, owner);
+        go_compiled *made = compiled_new(r->origin);
+        go_bind_part(made, range, values, target);
+        if (made->plan && target->backend->compile_like)
+            made->executable =
+                target->backend->compile_like(made->arena, target, made->plan, range->executable);
+        bound = finish(r, made);
     }
-    const graphopt_status status = go_leave(&frame);
-    go_mappings_check(files);
-    if (status != GRAPHOPT_OK)
-        go_fail(status, "%s", go_last_error());
-    add_part(engine, compiled);
-    go_arena_free(owner);
-    return compiled;
+    if (is_refused(&frame))
+        go_log("the plan for a range does not serve these sizes: %s", go_last_error());
+    release_packing(r);
+    return bound;
+}
+
+/* From the range whose example is nearest, among those that serve. */
+static go_compiled *bind_nearest(request *r, const go_relatives *known)
+{
+    const int64_t **values = GO_NEW(r->arena, const int64_t *, known->n_ranges);
+    for (int i = 0; i < known->n_ranges; i++)
+        values[i] = go_range_values(r->arena, known->ranges[i], r->slots);
+    for (go_compiled *bound = NULL;;) {
+        int best = -1;
+        for (int i = 0; i < known->n_ranges; i++)
+            if (values[i] &&
+                (best < 0 || go_sizes_distance(known->ranges[i]->sizes, values[i]) <
+                                 go_sizes_distance(known->ranges[best]->sizes, values[best])))
+                best = i;
+        if (best < 0 || (bound = try_bind(r, known->ranges[best], values[best])))
+            return bound;
+        values[best] = NULL;
+    }
+}
+
+static void release_range(void *object)
+{
+    const go_relatives *one = object;
+    go_cache_release(one->cache, one->ranges[0]);
+}
+
+static go_compiled *search_range(request *r)
+{
+    go_relatives *made = GO_NEW(r->arena, go_relatives, 1);
+    *made = (go_relatives){ &r->engine->cache, GO_NEW(r->arena, go_compiled *, 1), 1 };
+    go_frame frame;
+    GO_TRY (&frame, NULL)
+        made->ranges[0] = plan_range(r);
+    if (is_refused(&frame))
+        r->no_range = go_strdup(r->arena, go_last_error());
+    release_packing(r);
+    if (!made->ranges[0])
+        return NULL;
+    go_arena_defer(r->arena, release_range, made);
+    return bind_nearest(r, made);
+}
+
+/* The first shapes may be the only ones, so they get a search of their own. But the ranges of a
+ * model's later parts can be searched only behind a range, and that should not wait for a second
+ * request. */
+static bool wants_range(const request *r, const go_relatives *known)
+{
+    const go_engine *engine = r->engine;
+    if (!engine->has_ranges || known->n_without_range >= MOST_FAILED_RANGES)
+        return false;
+    if (known->n_parts || r->origin.in_range || engine->options.starts_open)
+        return true;
+    if (r->origin.part || !go_rest_is_open(r->rest, r->slots))
+        return false;
+    go_arena *scratch = go_arena_new();
+    const bool in_parts =
+        go_lower_part(scratch, go_graph_new(scratch), r->rest, r->slots, &engine->lowering).rest;
+    go_arena_free(scratch);
+    return in_parts;
+}
+
+static go_compiled *make(request *r)
+{
+    go_engine *engine = r->engine;
+    const go_relatives *known = go_cache_relatives(r->arena, &engine->cache, r->origin);
+    go_compiled *compiled = bind_nearest(r, known);
+    if (compiled)
+        return compiled;
+    if (!engine->model)
+        refuse_feeds(engine->given->plan, r->slots);
+    if (!r->origin.part)
+        check_feeds(engine, r->slots);
+
+    /* Threads that need the same search do it once. */
+    const int64_t origin[] = { (int64_t)r->origin.part, r->origin.call };
+    go_cache_claim(r->arena, &engine->cache,
+                   go_hash(go_rest_hash(r->rest, r->slots), origin, sizeof origin));
+    bool settles;
+    compiled = go_cache_find(&engine->cache, r->origin, r->slots, &settles);
+    if (compiled)
+        return compiled;
+    known = go_cache_relatives(r->arena, &engine->cache, r->origin);
+    check_files(engine);
+    if (wants_range(r, known))
+        compiled = search_range(r);
+    return compiled ? compiled : search_sizes(r);
 }
 
 go_compiled *go_engine_acquire(go_engine *engine, go_origin origin, const go_rest *rest,
                                const go_tensor *slots)
 {
-    go_compiled *compiled = find(engine, origin, slots);
-    if (compiled)
+    bool settles;
+    go_compiled *volatile compiled = go_cache_find(&engine->cache, origin, slots, &settles);
+    if (compiled && !(settles && engine->model))
         return compiled;
-    go_arena *holding = go_arena_new();
-    go_long_lock_hold(holding, &engine->building);
-    recover_from_fork(engine);
-    compiled = find(engine, origin, slots);
-    if (!compiled)
-        compiled = build_from_files(engine, origin, rest, slots);
-    go_arena_free(holding);
+    if (compiled)
+        go_engine_release(engine, compiled);
+    go_arena *arena = go_arena_new();
+    request *r = GO_NEW(arena, request, 1);
+    *r = (request){ engine, origin, rest, slots, arena };
+    go_frame frame;
+    GO_TRY (&frame, NULL)
+        compiled = settles ? search_sizes(r) : make(r);
+    const graphopt_status status = go_leave(&frame);
+    go_arena_free(arena);
+    if (status != GRAPHOPT_OK) {
+        check_files(engine); /* If a file has changed, that is the reason. */
+        go_fail(status, "%s", go_last_error());
+    }
     return compiled;
 }
 
 void go_engine_release(go_engine *engine, go_compiled *compiled)
 {
-    go_lock_take(&engine->lock);
-    compiled->users--;
-    go_lock_release(&engine->lock);
+    go_cache_release(&engine->cache, compiled);
 }

@@ -2,6 +2,7 @@
 #ifndef GO_SESSION_ENGINE_H
 #define GO_SESSION_ENGINE_H
 
+#include "graph/sizes.h"
 #include "onnx/import/part.h"
 #include "session/session.h"
 
@@ -9,19 +10,30 @@
 typedef struct go_origin {
     uint64_t part; /* The serial number of the part that holds it; 0 for the whole model. */
     int call;      /* Whose body it is, or GO_NONE for what the part leaves. */
+    bool in_range; /* That part has a range, so what follows it is likely to need one. */
 } go_origin;
 
-/* One part, ready to run. Only the engine's own fields ever change. */
+/* One part: searched for its sizes, or searched for a range, or bound to some sizes of a range. A
+ * range itself is never run. Only the engine's own fields ever change. */
 typedef struct go_compiled {
     go_part part; /* Its `graph` is NULL, unless the engine interprets or inspects. */
     int pieces;
     const go_plan *plan; /* NULL if it is interpreted, or computes nothing. */
     const go_executable *executable;
-    uint64_t serial;
+    uint64_t serial;           /* Of its search. */
+    const go_sizes *sizes;     /* Of a range. */
+    struct go_compiled *range; /* Of one that is bound. */
     /* The engine's own. */
     go_arena *arena;
     go_origin origin;
     int users;
+    bool has_joined;            /* A generation. */
+    bool has_no_range;          /* It was searched because the search for a range failed. */
+    uint64_t uses, uses_before; /* Its own, and its range's when it was bound. */
+    int n_settled;
+    uint64_t sweep; /* This and the next two are for eviction. */
+    bool stays;
+    int n_bound;
     struct go_compiled *next;
 } go_compiled;
 
@@ -45,5 +57,12 @@ void go_engine_release(go_engine *engine, go_compiled *compiled);
 /* planner.c. Searches a graph, which dies with `scratch`, for a plan in `arena`. */
 go_planned go_plan_graph(go_arena *arena, go_arena *scratch, go_graph *graph,
                          const go_target *target, const go_engine_options *options);
+
+/* The same for a graph whose dimensions follow an example. See go_search_open() for `packed`. */
+go_plan *go_plan_open_graph(go_arena *arena, go_arena *scratch, go_graph *graph,
+                            const go_target *target, const go_engine_options *options,
+                            const go_table *packed);
+
+bool go_allows_ranges(const go_target *target, const go_engine_options *options);
 
 #endif

@@ -9,6 +9,8 @@ struct go_generation {
     int holders;
     go_table users; /* From a recipe's fingerprint to the number of plans' buffers that hold it. */
     size_t used_bytes, all_bytes;
+    go_table has_form;
+    GO_VEC(uint64_t) forms;
     bool abandoned;
 };
 
@@ -61,6 +63,30 @@ static void leave(void *object)
     go_generation_release(member->generation);
 }
 
+static void note_forms(go_generation *generation, const go_plan *plan, const go_kernel *kernel)
+{
+    for (int s = 0; s < kernel->n_stages; s++) {
+        const go_stage *stage = kernel->stage[s];
+        if (!go_is_contraction(stage->anchor) || !stage->operand[1].constant)
+            continue;
+        const go_id weight = plan->buffers.at[stage->operand[1].buffer].index;
+        const uint64_t form =
+            go_weight_form(go_node_of(plan->constants, weight), &kernel->algorithm[s]);
+        int *known = go_table_at(generation->arena, &generation->has_form, &form, sizeof form);
+        if (*known < 0)
+            GO_PUSH(generation->arena, &generation->forms, form);
+        *known = 1;
+    }
+}
+
+go_table go_generation_forms(go_arena *arena, const go_generation *generation)
+{
+    go_table forms = { 0 };
+    for (int i = 0; !generation->abandoned && i < generation->forms.count; i++)
+        *go_table_at(arena, &forms, &generation->forms.at[i], sizeof(uint64_t)) = 1;
+    return forms;
+}
+
 go_weights *go_generation_join(go_arena *arena, go_generation *generation, const go_plan *plan)
 {
     membership *member = GO_NEW(arena, membership, 1);
@@ -77,6 +103,8 @@ go_weights *go_generation_join(go_arena *arena, go_generation *generation, const
         count_user(generation, used, 1);
         member->counted.at[member->counted.count++] = used;
     }
+    for (int i = 0; i < plan->steps.count; i++)
+        note_forms(generation, plan, &plan->steps.at[i].kernel);
     return generation->weights;
 }
 

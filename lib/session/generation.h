@@ -17,6 +17,9 @@ void go_generation_release(go_generation *generation);
 /* The store to compile `plan` with. The plan leaves when `arena` is freed. */
 go_weights *go_generation_join(go_arena *arena, go_generation *generation, const go_plan *plan);
 
+/* The go_weight_form() of each weight that a plan has brought to it. */
+go_table go_generation_forms(go_arena *arena, const go_generation *generation);
+
 bool go_generation_is_spent(const go_generation *generation);
 
 /* For one that may be half changed. It is spent, and is never touched again, not even to be freed;

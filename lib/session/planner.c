@@ -1,6 +1,7 @@
 /* From a graph, or a whole model, to its plan. */
 #include <string.h>
 
+#include "rewrite/range.h"
 #include "session/engine.h"
 #include "session/pieces.h"
 #include "session/tune.h"
@@ -11,18 +12,31 @@
 enum { SMALL_ARENA_BYTES = 2 << 20, MOST_PIECES = 64 };
 static const double clear_gain = 0.97;
 
-/* Takes the name of pieces out of those that are disabled, as the search does not know it. */
-static bool allows_pieces(go_arena *arena, go_search_options *options)
+static bool disables(const go_search_options *options, const char *name)
+{
+    for (int i = 0; i < options->n_disabled; i++)
+        if (!strcmp(options->disabled[i].name, name))
+            return true;
+    return false;
+}
+
+bool go_allows_ranges(const go_target *target, const go_engine_options *options)
+{
+    return target && target->backend->compile_like && !options->search.n_forced &&
+           !disables(&options->search, GO_RANGES_NAME);
+}
+
+/* Takes the names that the search does not know out of those that are disabled. */
+static void keep_search_names(go_arena *arena, go_search_options *options)
 {
     go_named_at *others = GO_NEW(arena, go_named_at, options->n_disabled);
     int count = 0;
     for (int i = 0; i < options->n_disabled; i++)
-        if (strcmp(options->disabled[i].name, GO_PIECES_NAME) != 0)
+        if (strcmp(options->disabled[i].name, GO_PIECES_NAME) != 0 &&
+            strcmp(options->disabled[i].name, GO_RANGES_NAME) != 0)
             others[count++] = options->disabled[i];
-    const bool allowed = count == options->n_disabled;
     options->disabled = others;
     options->n_disabled = count;
-    return allowed && !options->plain;
 }
 
 static go_planned search(go_arena *arena, go_arena *scratch, go_graph *graph, int pieces,
@@ -72,7 +86,8 @@ go_planned go_plan_graph(go_arena *arena, go_arena *scratch, go_graph *graph,
 {
     go_engine_options own = *options;
     own.search.n_forced = 0; /* Until the pieces are chosen, as they were when it was priced. */
-    const bool may_cut = allows_pieces(scratch, &own.search);
+    const bool may_cut = !own.search.plain && !disables(&own.search, GO_PIECES_NAME);
+    keep_search_names(scratch, &own.search);
     const bool encode = target->keeps_halves && !own.search.exact;
     const go_planned whole =
         search(arena, scratch, go_widen(scratch, graph, encode), 1, target, &own.search);
@@ -91,6 +106,16 @@ go_planned go_plan_graph(go_arena *arena, go_arena *scratch, go_graph *graph,
         planned.plan->baseline_ns = whole.plan->baseline_ns;
     }
     return planned;
+}
+
+go_plan *go_plan_open_graph(go_arena *arena, go_arena *scratch, go_graph *graph,
+                            const go_target *target, const go_engine_options *options,
+                            const go_table *packed)
+{
+    go_search_options own = options->search;
+    keep_search_names(scratch, &own);
+    graph = go_widen(scratch, graph, target->keeps_halves && !own.exact);
+    return go_search_range(arena, go_search_open(scratch, graph, target, &own, packed));
 }
 
 go_planned go_plan_model(go_arena *arena, const go_onnx_model *model, const go_type *types,

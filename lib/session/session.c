@@ -38,8 +38,9 @@ void *go_level_make(go_level *level, int slot, const go_type *type, size_t kept_
     go_room *room = &level->rooms.at[slot];
     size_t size_bytes = go_type_bytes(type);
     if (!room->arena || size_bytes > room->capacity_bytes) {
-        if (kept_bytes && size_bytes < 2 * room->capacity_bytes)
-            size_bytes = 2 * room->capacity_bytes;
+        const size_t ample = room->capacity_bytes + room->capacity_bytes / (kept_bytes ? 1 : 4);
+        if (size_bytes < ample)
+            size_bytes = ample;
         go_arena *arena = go_arena_new();
         char *data = go_alloc_data(arena, size_bytes);
         if (kept_bytes)
@@ -170,6 +171,11 @@ static void execute(go_level *level, const go_compiled *compiled)
         go_mappings_check(go_engine_model(session->engine)->mappings);
 }
 
+static go_origin origin_in(const go_compiled *compiled, int call)
+{
+    return (go_origin){ compiled->serial, call, compiled->range != NULL };
+}
+
 void go_level_run(go_level *level, go_origin origin, const go_rest *rest, int n_outputs)
 {
     release_parts(level);
@@ -178,8 +184,8 @@ void go_level_run(go_level *level, go_origin origin, const go_rest *rest, int n_
         const go_compiled *compiled = acquire(level, origin, rest);
         execute(level, compiled);
         for (int i = 0; i < compiled->part.calls.count; i++)
-            go_level_call(level, &compiled->part.calls.at[i], (go_origin){ compiled->serial, i });
-        origin = (go_origin){ compiled->serial, GO_NONE };
+            go_level_call(level, &compiled->part.calls.at[i], origin_in(compiled, i));
+        origin = origin_in(compiled, GO_NONE);
         rest = compiled->part.rest;
     } while (rest);
 }
@@ -246,6 +252,14 @@ double go_session_predicted_ns(const go_session *session)
         if (session->top.held.at[i]->plan)
             total_ns += session->top.held.at[i]->plan->predicted_ns;
     return total_ns;
+}
+
+uint64_t go_session_search_id(const go_session *session)
+{
+    uint64_t id = 0;
+    for (int i = 0; i < session->top.held.count; i++)
+        id = go_hash(id, &session->top.held.at[i]->serial, sizeof id);
+    return id;
 }
 
 go_tensor *go_reference_run(go_arena *arena, const go_onnx_model *model, const go_tensor *feeds,

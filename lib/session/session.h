@@ -4,9 +4,10 @@
  * inputs' shapes, and they share one copy of the packed weights. Any number of threads may share an
  * engine. A session has the threads and memory for one run at a time.
  *
- * Plans have fixed shapes. Where a shape or a branch depends on a value, the model runs in parts:
- * each is lowered and planned when the parts before it have run, and is cached by those values
- * too.
+ * The first shapes get a search of their own, as do any that the runs settle on. Others get one for
+ * a range, whose plan is then bound to each. Where a shape or a branch depends on a value, the
+ * model runs in parts: each is lowered and planned when the parts before it have run, and is cached
+ * by those values too.
  *
  * Feeds are numbered as go_feed() numbers them. A default is used where `n_feeds` stops short of
  * it, or its entry has GO_NO_DTYPE. */
@@ -31,13 +32,16 @@ typedef struct go_engine_options {
     go_search_options search;
     const go_host_op *host_ops;
     int n_host_ops;
-    int most_plans;           /* The cache's bound. */
+    int most_plans;           /* The cache's bound, in searches. */
+    bool starts_open;         /* Even the first shapes get a search for a range. */
     bool tune;                /* Time the closest rivals, and keep the plan that measures faster. */
     const char *cache_folder; /* Where those timings are kept; NULL for nowhere. */
 } go_engine_options;
 
-/* Beside the search's own names, options may disable this: running a batch in pieces. */
+/* Beside the search's own names, options may disable these: running a batch in pieces, and one
+ * search for a range of sizes. */
 #define GO_PIECES_NAME "batch-pieces"
+#define GO_RANGES_NAME "ranges"
 
 /* A plan, with all that a report needs to explain it. */
 typedef struct go_planned {
@@ -102,6 +106,9 @@ go_ready go_session_prepare(go_session *session, const go_tensor *feeds, int n_f
 
 /* What the parts of the latest run or preparation should take, without the bodies of loops. */
 double go_session_predicted_ns(const go_session *session);
+
+/* Equal for two runs or preparations, of one engine, whose plans come from the same searches. */
+uint64_t go_session_search_id(const go_session *session);
 
 /* The outputs, in `arena`, as the reference interpreter gives them. `options` may be NULL. */
 go_tensor *go_reference_run(go_arena *arena, const go_onnx_model *model, const go_tensor *feeds,

@@ -111,6 +111,7 @@ go_graph *go_widen(go_arena *arena, go_graph *graph, bool encode)
     go_arena *scratch = go_arena_new();
     widening w = { graph, go_graph_new(arena), GO_NEW(scratch, go_id, count),
                    GO_NEW(scratch, go_id, count), GO_NEW(scratch, go_dtype, count) };
+    w.to->dims = graph->dims;
     for (go_id id = 0; id < count; id++) {
         w.exact[id] = GO_NONE;
         widen_node(&w, scratch, id);

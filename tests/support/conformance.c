@@ -45,10 +45,21 @@ static go_tensor load(go_arena *arena, const char *folder, const char *role, int
     return go_tensor_load(arena, go_format(arena, "%s/test_data_set_0/%s_%d.pb", folder, role, i));
 }
 
-static void run(go_arena *arena, const char *folder, const go_target *target)
+static void open_sizes(go_onnx_values *inputs)
 {
-    const go_onnx_model *model = go_onnx_load(arena, go_format(arena, "%s/model.onnx", folder));
-    go_session *session = go_session_new(arena, go_engine_new(arena, model, target, NULL), NULL);
+    for (go_onnx_value *input = inputs->at; input < inputs->at + inputs->count; input++)
+        for (int axis = 0; axis < input->rank; axis++)
+            input->dim[axis].size = -1;
+}
+
+static void run(go_arena *arena, const char *folder, const go_target *target, bool open)
+{
+    go_onnx_model *model = go_onnx_load(arena, go_format(arena, "%s/model.onnx", folder));
+    if (open)
+        open_sizes(&model->graph.inputs);
+    const go_engine_options options = { .starts_open = open };
+    go_session *session =
+        go_session_new(arena, go_engine_new(arena, model, target, &options), NULL);
     const int n_feeds = model->graph.inputs.count;
     go_tensor *feeds = GO_NEW(arena, go_tensor, n_feeds);
     for (int i = 0; i < n_feeds; i++)
@@ -62,11 +73,11 @@ static void run(go_arena *arena, const char *folder, const go_target *target)
     }
 }
 
-static graphopt_status outcome(const char *folder, const go_target *target)
+static graphopt_status outcome(const char *folder, const go_target *target, bool open)
 {
     go_frame frame;
     GO_TRY (&frame, NULL)
-        run(go_arena_new(), folder, target);
+        run(go_arena_new(), folder, target, open);
     return go_leave(&frame);
 }
 
@@ -84,7 +95,7 @@ glob_t *go_test_conformance_models(go_arena *arena)
     return found;
 }
 
-void go_test_conformance(go_arena *arena, const go_target *target, int stride)
+static void conform(go_arena *arena, const go_target *target, int stride, bool open)
 {
     const glob_t *found = go_test_conformance_models(arena);
     int n_passed = 0, n_refused = 0, n_faults = 0;
@@ -94,7 +105,7 @@ void go_test_conformance(go_arena *arena, const go_target *target, int stride)
         const char *name = strrchr(folder, '/') + 1;
         if (matches(name, not_comparable, GO_COUNT(not_comparable)))
             continue;
-        const graphopt_status status = outcome(folder, target);
+        const graphopt_status status = outcome(folder, target, open);
         const bool listed = matches(name, refused, GO_COUNT(refused));
         if (status == (listed ? GRAPHOPT_ERR_UNSUPPORTED : GRAPHOPT_OK)) {
             ++*(listed ? &n_refused : &n_passed);
@@ -107,4 +118,14 @@ void go_test_conformance(go_arena *arena, const go_target *target, int stride)
                   target ? target->backend->name : "reference", n_passed, n_refused, n_faults);
     ck_assert_int_eq(n_faults, 0);
     ck_assert_int_gt(n_passed, 0);
+}
+
+void go_test_conformance(go_arena *arena, const go_target *target, int stride)
+{
+    conform(arena, target, stride, false);
+}
+
+void go_test_conformance_of_ranges(go_arena *arena, const go_target *target)
+{
+    conform(arena, target, 1, true);
 }

@@ -14,4 +14,7 @@ void go_test_conformance(go_arena *arena, const go_target *target, int stride);
 /* The path of each test's model. Where they are not installed, the calling test is skipped. */
 glob_t *go_test_conformance_models(go_arena *arena);
 
+/* All of them, each planned as a range with every size of its inputs open. */
+void go_test_conformance_of_ranges(go_arena *arena, const go_target *target);
+
 #endif

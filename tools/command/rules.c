@@ -49,6 +49,7 @@ int command_rules(go_arena *arena, const options *given)
     for (int i = 0; go_fusion_step_name(i); i++)
         GO_PUSH(arena, &steps, go_fusion_step_name(i));
     GO_PUSH(arena, &steps, GO_PIECES_NAME);
+    GO_PUSH(arena, &steps, GO_RANGES_NAME);
     GO_PUSH(arena, &steps, NULL);
     add_names(root, "fusion_steps", &out, "Fusion steps", steps.at);
     json_t *algorithms = go_json_put(root, "algorithms", json_object());

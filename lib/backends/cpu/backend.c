@@ -73,6 +73,13 @@ void go_cpu_offer_all(go_cpu_query query, const go_kernel *body)
         stray |= has_stray_halves(body->stage[s]);
         decodes |= go_stage_decodes(body->stage[s]);
     }
+    if (query.request->like && query.request->like->algorithm[0].id > 0 && !stray) {
+        query.family = query.request->like->algorithm[0].id;
+        if (!decodes || go_cpu_families[query.family]->decodes)
+            go_cpu_families[query.family]->offer(&query, body);
+        if (n_offered)
+            return;
+    }
     for (query.family = stray ? 0 : go_cpu_n_families - 1; query.family >= 0; query.family--)
         if (!decodes || go_cpu_families[query.family]->decodes)
             go_cpu_families[query.family]->offer(&query, body);
@@ -105,6 +112,7 @@ const go_backend go_cpu_backend = {
     .devices = &go_cpu_devices,
     .uses_threads = true,
     .gains_from_pieces = true,
+    .compile_like = go_cpu_compile_like,
     .save_packed = go_cpu_packed_file_save,
     .open_packed = go_cpu_packed_file_open,
     .faster_arithmetic = faster_arithmetic,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "graph/ops/family.h"
+#include "graph/sizes.h"
 
 bool go_broadcast(go_dims *dims, go_type *shape, const go_type *other)
 {
@@ -13,7 +14,8 @@ bool go_broadcast(go_dims *dims, go_type *shape, const go_type *other)
         go_dim *size = &out.dim[out.rank - back];
         if (a == 1 || b == 1)
             *size = a == 1 ? b : a;
-        else if (go_dim_known(a) && go_dim_known(b) && a != b)
+        else if (go_dims_sizes(dims) ? !go_dim_unify(dims, a, b)
+                                     : go_dim_known(a) && go_dim_known(b) && a != b)
             return false;
         else if (go_dim_known(a) || go_dim_known(b))
             *size = go_dim_known(a) ? a : b;

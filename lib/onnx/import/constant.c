@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/number.h"
+#include "graph/symbolic.h"
 #include "onnx/import/driver.h"
 #include "onnx/import/numeric.h"
 #include "onnx/import/tiny.h"
@@ -111,9 +112,26 @@ static go_id integer_range(go_import *im)
     return start == 0 ? range : go_op2(im, GO_OP_ADD, range, int_const(im, start));
 }
 
+/* The open size that input `i` was cast from, if float32 holds it exactly; or else GO_NONE. */
+static go_id cast_size(go_import *im, int i)
+{
+    const go_node *node = go_node_of(im->graph, go_in(im, i));
+    if (node->op != GO_OP_CAST || go_dtype_is_half(node->type.dtype) || node->type.rank)
+        return GO_NONE;
+    const go_dim *size = go_symbolic_elements(im->graph, node->in[0]);
+    return size && go_dim_nonnegative(im->dims, *size) &&
+                   go_dim_nonnegative(im->dims, go_dim_sub(im->dims, 1 << 24, *size))
+               ? node->in[0]
+               : GO_NONE;
+}
+
 static go_id real_range(go_import *im)
 {
-    const double start = go_ask_real(im, 0), limit = go_ask_real(im, 1), delta = go_ask_real(im, 2);
+    const double start = go_ask_real(im, 0), delta = go_ask_real(im, 2);
+    const go_id size = start == 0 && delta == 1 ? cast_size(im, 1) : GO_NONE;
+    if (size != GO_NONE)
+        return go_iota(im, go_ask_size(im, size));
+    const double limit = go_ask_real(im, 1);
     double count = (limit - start) / delta;
     /* Runtimes count in the inputs' own precision, in which 0.3 is three steps of 0.1. */
     count = ceil(go_in_type(im, 0)->dtype == GO_F64 ? count : (float)count);

@@ -4,6 +4,7 @@
 
 #include "base/number.h"
 #include "onnx/import/driver.h"
+#include "onnx/import/numeric.h"
 
 enum { MOST_TURNS_UNROLLED = 32, MOST_NODES_UNROLLED = 4096 };
 
@@ -141,7 +142,7 @@ static const go_value *unroll_loop(go_import *im, const go_onnx_graph *body, int
     go_value condition = go_has_in(im, 1) ? go_in(im, 1) : go_scalar(im->graph, GO_BOOL, 1);
     for (int64_t turn = 0; turn < turns; turn++) {
         if (go_has_in(im, 1)) {
-            if (turn && !must && condition >= 0 && !go_node_of(im->graph, condition)->constant)
+            if (turn && !must && condition >= 0 && go_is_data(im, condition))
                 return NULL;
             if (!ask_truth(im, condition))
                 break;
@@ -180,8 +181,7 @@ static void import_loop(go_import *im)
     bool must = false;
     for (int i = 2; i < im->n_in; i++)
         must |= go_is_sequence(go_in_value(im, i)) || go_in_value(im, i) == GO_EMPTY_OPTIONAL;
-    const bool counted =
-        go_has_in(im, 0) && (must || go_node_of(im->graph, go_in(im, 0))->constant);
+    const bool counted = go_has_in(im, 0) && (must || !go_is_data(im, go_in(im, 0)));
     const int64_t turns = counted ? go_max(go_ask_int(im, 0), 0) : INT64_MAX;
 
     const go_value *out = NULL;

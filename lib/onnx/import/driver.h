@@ -128,6 +128,7 @@ const go_onnx_graph *go_attr_graph(const go_import *im, const char *name);
 /* part.c. Each gives the answer that an earlier part found, or leaves the node to wait for it.
  * go_part_call() takes a call whose `in`, `out` and `body` are not set, and returns its results. */
 const go_tensor *go_part_value(go_driver *driver, int number, go_id value);
+const go_dim *go_part_sizes(go_driver *driver, int number, go_id value);
 go_ints go_part_call(go_import *im, go_call call, const go_id *in, int n_in, int n_out);
 
 #endif

@@ -104,11 +104,15 @@ go_reals go_ask_reals(go_import *im, int i);
 /* As go_ask_ints(), but the elements are go_dim values, which may be symbolic. */
 go_attrs go_ask_dims(go_import *im, int i);
 
+/* As go_ask() for the one integer of `value`, which is a size: one range of plans serves for many
+ * answers. */
+go_dim go_ask_size(go_import *im, go_id value);
+
 /* A list that moved from an attribute to input `i` in some opset. Count 0 if it is in neither. */
 go_attrs go_ask_ints_or_attr(go_import *im, int i, const char *name);
 
 /* Ask for dimensions as numbers. Only lowering with symbols can refuse, and the node is then
- * opaque, so use the go_dim functions where that is no harder. */
+ * opaque, or is planned for each such size. So use the go_dim functions where that is no harder. */
 int64_t go_ask_known(go_import *im, go_dim dim);
 const go_type *go_ask_type(go_import *im, go_id value);
 

@@ -232,10 +232,10 @@ static void import_one_hot(go_import *im)
 }
 
 /* A result whose length depends on data is padded, and ends with that length. */
-static int64_t ask_last(go_import *im, go_id padded)
+static go_dim ask_last(go_import *im, go_id padded)
 {
-    const go_dim size = go_ask_type(im, padded)->dim[0];
-    return go_tensor_int(go_ask(im, go_slice_of(im, padded, 0, size - 1, 1)), 0);
+    const go_dim last = go_dim_sub(im->dims, go_type_of(im->graph, padded)->dim[0], 1);
+    return go_ask_size(im, go_slice_of(im, padded, 0, last, 1));
 }
 
 /* Where a tensor, taken as a vector, is not zero. */
@@ -277,12 +277,12 @@ static void import_unique(go_import *im)
                 rows = go_move_axis(im, x, axis, 0);
     const go_id found =
         go_emit(im->graph, GO_OP_UNIQUE, GO_ATTRS(go_attr_int(im, "sorted", 1) != 0), &rows, 1);
-    const int64_t count = ask_last(im, found), n = go_type_of(im->graph, rows)->dim[0];
+    const go_dim count = ask_last(im, found), n = go_type_of(im->graph, rows)->dim[0];
     const go_id firsts = go_slice_of(im, found, 0, 0, count);
     go_out(im, 0, gather(im, x, firsts, axis));
     go_out(im, 1, firsts);
     go_out(im, 2, go_slice_of(im, found, 0, n, n));
-    go_out(im, 3, go_slice_of(im, found, 0, 2 * n, count));
+    go_out(im, 3, go_slice_of(im, found, 0, go_dim_mul(im->dims, 2, n), count));
 }
 
 GO_IMPORTERS(index) = {

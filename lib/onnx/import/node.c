@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "graph/sizes.h"
+#include "graph/symbolic.h"
 #include "onnx/import/driver.h"
 
 void go_unsupported(go_import *im, const char *format, ...)
@@ -190,6 +192,7 @@ const go_tensor *go_ask(go_import *im, go_id value)
 {
     go_driver *driver = im->state->driver;
     const int question = driver->n_questions++;
+    go_symbolic_pin(im->graph, value);
     return go_node_of(im->graph, value)->constant ? go_graph_value(im->graph, value)
                                                   : go_part_value(driver, question, value);
 }
@@ -246,16 +249,35 @@ go_reals go_ask_reals(go_import *im, int i)
     return (go_reals){ at, count };
 }
 
+/* It is one question whatever `value` is, which may differ from one part to the next. */
+static go_attrs ask_dims(go_import *im, go_id value, int count)
+{
+    go_driver *driver = im->state->driver;
+    const go_node *node = go_node_of(im->graph, value);
+    if (!node->symbolic && (node->constant || !go_dims_sizes(im->dims)))
+        return plain_ints(ints_of(im, go_ask(im, value), count), count);
+    const int question = driver->n_questions++;
+    if (!node->symbolic)
+        return (go_attrs){ go_part_sizes(driver, question, value), count };
+    const go_tensor *tensor = go_graph_value(im->graph, value);
+    if (!tensor) {
+        go_symbolic_pin(im->graph, value);
+        go_needs_run(driver);
+    }
+    go_dim *dim = ints_of(im, tensor, count);
+    for (int i = 0; i < count; i++)
+        dim[i] = go_dim_settle(im->dims, dim[i]);
+    return (go_attrs){ dim, count };
+}
+
 go_attrs go_ask_dims(go_import *im, int i)
 {
-    const go_id value = go_in(im, i);
-    if (!go_node_of(im->graph, value)->symbolic)
-        return go_ask_ints(im, i);
-    const int count = list_count(im, i);
-    const go_tensor *tensor = go_graph_value(im->graph, value);
-    if (!tensor)
-        go_needs_run(im->state->driver);
-    return (go_attrs){ ints_of(im, tensor, count), count };
+    return ask_dims(im, go_in(im, i), list_count(im, i));
+}
+
+go_dim go_ask_size(go_import *im, go_id value)
+{
+    return ask_dims(im, value, 1).at[0];
 }
 
 go_attrs go_ask_ints_or_attr(go_import *im, int i, const char *name)
@@ -265,6 +287,7 @@ go_attrs go_ask_ints_or_attr(go_import *im, int i, const char *name)
 
 int64_t go_ask_known(go_import *im, go_dim dim)
 {
+    go_dim_pin(im->dims, dim);
     if (!go_dim_known(dim))
         go_needs_run(im->state->driver);
     return dim;
@@ -273,6 +296,8 @@ int64_t go_ask_known(go_import *im, go_dim dim)
 const go_type *go_ask_type(go_import *im, go_id value)
 {
     const go_type *type = go_type_of(im->graph, value);
+    for (int axis = 0; axis < type->rank; axis++)
+        go_dim_pin(im->dims, type->dim[axis]);
     if (!go_type_known(type))
         go_needs_run(im->state->driver);
     return type;

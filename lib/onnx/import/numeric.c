@@ -152,8 +152,9 @@ go_id go_steps_between(go_import *im, go_id start, go_id limit, int64_t step)
 {
     GO_REQUIRE(step != 0, "the step is 0");
     const go_id span = go_op2(im, GO_OP_SUB, step > 0 ? limit : start, step > 0 ? start : limit);
-    const int64_t length = go_tensor_int(go_ask(im, go_op_by(im, GO_OP_MAX, span, 0)), 0);
-    const go_id counter = go_iota(im, go_ceil_div(length, go_checked_mul(step, step > 0 ? 1 : -1)));
+    const go_dim last = go_dim_sub(im->dims, go_ask_size(im, go_op_by(im, GO_OP_MAX, span, 0)), 1);
+    const go_dim steps = go_dim_div(im->dims, last, go_checked_mul(step, step > 0 ? 1 : -1));
+    const go_id counter = go_iota(im, go_dim_add(im->dims, steps, 1));
     const go_id stride = go_const(im->graph, &(go_type){ GO_I64 }, &step);
     return go_op2(im, GO_OP_ADD, go_op2(im, GO_OP_MUL, counter, stride), start);
 }

@@ -82,7 +82,7 @@ static void import_non_max_suppression(go_import *im)
     const go_id in[] = { boxes, go_in(im, 1), threshold(im, 3, 0), threshold(im, 4, -INFINITY) };
     const go_id rows = go_emit(im->graph, GO_OP_SUPPRESS, GO_ATTRS(most), in, 4);
     const go_id last = go_slice_of(im, rows, 0, go_ask_type(im, rows)->dim[0] - 1, 1);
-    go_out(im, 0, go_slice_of(im, rows, 0, 0, go_tensor_int(go_ask(im, last), 0)));
+    go_out(im, 0, go_slice_of(im, rows, 0, 0, go_ask_size(im, last)));
 }
 
 GO_IMPORTERS(order) = {

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "graph/sizes.h"
+#include "graph/symbolic.h"
 #include "onnx/import/driver.h"
 #include "onnx/import/refusal.h"
 
@@ -19,6 +21,16 @@ typedef struct answer {
     go_value value; /* What was asked for; or, for a call, the sequence of its results. */
 } answer;
 
+/* The kinds of size, for go_dim_like(). A handle of the part before is one too. */
+enum { FIXED, OPEN, FIRST_FROM_DATA };
+
+/* A slot that a rest reads, with the kind of each size. */
+typedef struct held {
+    int slot;
+    int64_t axis[GO_MAX_RANK];
+    const int64_t *elements; /* Of a list of sizes, which the next part knows as a const. */
+} held;
+
 /* Values are those of `store`, whose graph holds the recipes of constants, and an input that stands
  * for each slot. So a weight that crosses from one part to the next is still a constant there. */
 struct go_rest {
@@ -27,7 +39,7 @@ struct go_rest {
     go_context context;
     int source; /* The node of the main graph that holds `graph`, or GO_NONE. */
     go_store store;
-    go_ints slots; /* For each input of the store's graph. */
+    GO_VEC(held) slots; /* For each input of the store's graph. */
     int n_slots;
     GO_VEC(binding) bindings;
     GO_VEC(answer) answers;
@@ -54,10 +66,18 @@ static go_rest *rest_new(go_arena *arena, const go_onnx_model *model, const go_o
     return rest;
 }
 
-static go_id stand_for(go_rest *rest, int slot)
+static go_id stand_for(go_rest *rest, held slot)
 {
     GO_PUSH(rest->store.graph->arena, &rest->slots, slot);
     return go_input(rest->store.graph, &(go_type){ GO_F32 });
+}
+
+static held held_feed(int slot, const go_onnx_value *declared)
+{
+    held feed = { slot };
+    for (int axis = 0; axis < GO_MAX_RANK; axis++)
+        feed.axis[axis] = axis < declared->rank && declared->dim[axis].size >= 0 ? FIXED : OPEN;
+    return feed;
 }
 
 /* All of a graph, with its feeds in the first slots. */
@@ -66,7 +86,8 @@ static go_rest *rest_of_graph(go_arena *arena, const go_onnx_model *model,
 {
     go_rest *rest = rest_new(arena, model, graph, context, source);
     for (int i = 0; i < go_feed_count(graph); i++) {
-        const binding feed = { go_feed(graph, i)->name, stand_for(rest, rest->n_slots++) };
+        const held slot = held_feed(rest->n_slots++, go_feed(graph, i));
+        const binding feed = { go_feed(graph, i)->name, stand_for(rest, slot) };
         GO_PUSH(arena, &rest->bindings, feed);
     }
     const bool *live = go_live_nodes(arena, graph);
@@ -81,6 +102,25 @@ static go_rest *rest_of_graph(go_arena *arena, const go_onnx_model *model,
 const go_rest *go_rest_of_model(go_arena *arena, const go_onnx_model *model)
 {
     return rest_of_graph(arena, model, &model->graph, (go_context){ &model->opsets }, GO_NONE);
+}
+
+uint64_t go_rest_hash(const go_rest *rest, const go_tensor *slots)
+{
+    uint64_t hash = 0;
+    for (int i = 0; i < rest->slots.count; i++) {
+        const go_type *type = &slots[rest->slots.at[i].slot].type;
+        hash = go_hash(hash, type->dim, (size_t)type->rank * sizeof *type->dim);
+    }
+    return hash;
+}
+
+bool go_rest_is_open(const go_rest *rest, const go_tensor *slots)
+{
+    for (const held *at = rest->slots.at; at < rest->slots.at + rest->slots.count; at++)
+        for (int axis = 0; axis < slots[at->slot].type.rank; axis++)
+            if (at->axis[axis] != FIXED && slots[at->slot].type.dim[axis] > 1)
+                return true;
+    return false;
 }
 
 static int add_write(go_part_builder *builder, go_id id, int output)
@@ -121,6 +161,28 @@ static mover mover_new(go_driver *driver, go_store *to, const go_store *from)
     return m;
 }
 
+static int64_t kind_of(go_dim dim)
+{
+    return go_dim_known(dim) ? FIXED : dim;
+}
+
+/* Any axis of a call's result may change. */
+static held held_in(const mover *m, go_id id, int slot)
+{
+    const go_node *node = go_node_of(m->from->graph, id);
+    held made = { slot };
+    for (int axis = 0; axis < GO_MAX_RANK; axis++)
+        made.axis[axis] = node->op == GO_OP_OPAQUE ? OPEN : kind_of(node->type.dim[axis]);
+    const go_dim *elements = go_symbolic_elements(m->from->graph, id);
+    if (elements) {
+        int64_t *kinds = GO_NEW(m->driver->builder->arena, int64_t, go_type_count(&node->type));
+        for (int64_t i = 0; i < go_type_count(&node->type); i++)
+            kinds[i] = kind_of(elements[i]);
+        made.elements = kinds;
+    }
+    return made;
+}
+
 static go_id move_tensor(mover *m, go_id id)
 {
     if (go_node_of(m->from->graph, id)->constant)
@@ -131,7 +193,7 @@ static go_id move_tensor(mover *m, go_id id)
             GO_PUSH(m->driver->builder->arena, m->captured, slot);
             slot = m->to_rest->n_slots++;
         }
-        m->copies[id] = stand_for(m->to_rest, slot);
+        m->copies[id] = stand_for(m->to_rest, held_in(m, id, slot));
     }
     return m->copies[id];
 }
@@ -165,7 +227,8 @@ static go_value recall(go_driver *driver, question asked)
     return place < 0 ? GO_NONE : driver->builder->answers.at[place].value;
 }
 
-const go_tensor *go_part_value(go_driver *driver, int number, go_id value)
+/* The read of the slot that has the elements of `value`. */
+static go_read *read_for(go_driver *driver, int number, go_id value)
 {
     const question asked = { driver->node, number };
     const go_value answered = recall(driver, asked);
@@ -173,14 +236,47 @@ const go_tensor *go_part_value(go_driver *driver, int number, go_id value)
     go_part_builder *builder = driver->builder;
     const int place = go_table_get(&builder->read_of, &id, sizeof id);
     go_read *read = place < 0 ? NULL : &builder->part->reads.at[place];
-    const go_tensor *tensor = read ? &builder->slots[read->slot] : NULL;
-    if (!tensor || !tensor->data) {
+    if (!read || !builder->slots[read->slot].data) {
         record(driver, asked, id);
         go_needs_run(driver);
     }
+    return read;
+}
+
+const go_tensor *go_part_value(go_driver *driver, int number, go_id value)
+{
+    go_read *read = read_for(driver, number, value);
+    const go_tensor *tensor = &driver->builder->slots[read->slot];
+    for (int axis = 0; axis < read->type.rank; axis++)
+        go_dim_pin(driver->store.graph->dims, read->type.dim[axis]);
     if (!read->bytes)
-        read->bytes = go_copy(builder->arena, tensor->data, go_type_bytes(&tensor->type));
+        read->bytes = go_copy(driver->builder->arena, tensor->data, go_type_bytes(&tensor->type));
     return tensor;
+}
+
+/* With no `kinds`, each element is a size that only this read tells. */
+static void read_sizes(go_driver *driver, go_read *read, const int64_t *kinds)
+{
+    go_dims *dims = driver->store.graph->dims;
+    const go_tensor *tensor = &driver->builder->slots[read->slot];
+    go_dim *sizes = GO_NEW(driver->builder->arena, go_dim, go_type_count(&tensor->type));
+    for (int64_t i = 0; i < go_type_count(&tensor->type); i++) {
+        const int64_t size = go_tensor_int(tensor, i);
+        GO_REQUIRE(go_dim_known(size), "%lld is out of range", (long long)size);
+        const int64_t kind = kinds ? kinds[i] : FIRST_FROM_DATA + read->slot;
+        sizes[i] = kind == FIXED ? size : go_dim_like(dims, size, kind);
+    }
+    for (int axis = 0; axis < read->type.rank; axis++)
+        go_dim_pin(dims, read->type.dim[axis]);
+    read->sizes = sizes;
+}
+
+const go_dim *go_part_sizes(go_driver *driver, int number, go_id value)
+{
+    go_read *read = read_for(driver, number, value);
+    if (!read->sizes)
+        read_sizes(driver, read, NULL);
+    return read->sizes;
 }
 
 static const go_rest *body_of(go_import *im, go_call *call)
@@ -235,6 +331,13 @@ go_ints go_part_call(go_import *im, go_call call, const go_id *in, int n_in, int
     go_needs_run(driver);
 }
 
+static go_id const_of_sizes(go_graph *graph, const go_read *read)
+{
+    go_type wide = read->type;
+    wide.dtype = GO_I64;
+    return go_cast(graph, go_const(graph, &wide, read->sizes), read->type.dtype);
+}
+
 /* Brings what the last part left into this one's graph and scope. */
 static void resume(go_driver *driver)
 {
@@ -243,10 +346,18 @@ static void resume(go_driver *driver)
     go_part *part = builder->part;
     mover m = mover_new(driver, &driver->store, &rest->store);
     for (int i = 0; i < rest->slots.count; i++) {
-        const go_read read = { rest->slots.at[i], builder->slots[rest->slots.at[i]].type };
+        const held *slot = &rest->slots.at[i];
+        go_read read = { slot->slot, builder->slots[slot->slot].type };
+        for (int axis = 0; axis < read.type.rank; axis++)
+            if (slot->axis[axis] != FIXED)
+                read.type.dim[axis] =
+                    go_dim_like(part->graph->dims, read.type.dim[axis], slot->axis[axis]);
+        if (slot->elements)
+            read_sizes(driver, &read, slot->elements);
         if (read.type.dtype != GO_NO_DTYPE) {
             const go_id id = go_input(part->graph, &read.type);
-            m.copies[rest->store.graph->inputs.at[i]] = id;
+            m.copies[rest->store.graph->inputs.at[i]] =
+                read.sizes ? const_of_sizes(part->graph, &read) : id;
             *go_table_at(driver->arena, &builder->slot_of, &id, sizeof id) = read.slot;
             *go_table_at(driver->arena, &builder->read_of, &id, sizeof id) = part->reads.count;
         }

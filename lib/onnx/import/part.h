@@ -17,12 +17,14 @@ typedef struct go_part_options {
 /* What remains to be lowered of a graph. It never changes, and needs nothing but the model. */
 typedef struct go_rest go_rest;
 
-/* A part holds for any run in which each slot that it reads has this type, and these bytes unless
- * they are NULL. */
+/* A part holds for any run in which each slot that it reads has this type, and these bytes and
+ * integer elements unless they are NULL. If its graph's dimensions follow an example, the types and
+ * `sizes` may hold symbols, and it holds wherever they match and pass the guards. */
 typedef struct go_read {
     int slot;
     go_type type; /* GO_NO_DTYPE for a feed that is not given. */
     const void *bytes;
+    const go_dim *sizes;
 } go_read;
 
 typedef struct go_write {
@@ -64,6 +66,12 @@ typedef struct go_part {
 } go_part;
 
 const go_rest *go_rest_of_model(go_arena *arena, const go_onnx_model *model);
+
+/* Of the types in the slots that the next part reads. */
+uint64_t go_rest_hash(const go_rest *rest, const go_tensor *slots);
+
+/* Whether any of their sizes may change, and is more than 1. */
+bool go_rest_is_open(const go_rest *rest, const go_tensor *slots);
 
 /* Lowers the next part into `graph`, which is empty. The rest of the result lies in `arena`, and
  * does not need the graph. A slot's data may be NULL, and a node that needs it then waits. Fails

@@ -143,6 +143,12 @@ static void import_concat(go_import *im)
            go_concat(im->graph, in, count, go_axis(axis, go_type_of(im->graph, in[0])->rank)));
 }
 
+static bool is_negative(go_import *im, go_dim dim)
+{
+    return go_dim_known(dim) ? dim < 0
+                             : go_dim_nonnegative(im->dims, go_dim_sub(im->dims, -1, dim));
+}
+
 /* An index that may count from the end, held between `low` and `size + low`. */
 static go_dim slice_bound(go_import *im, go_dim index, go_dim size, int low)
 {
@@ -151,7 +157,7 @@ static go_dim slice_bound(go_import *im, go_dim index, go_dim size, int low)
         return index > 0 ? high : low; /* How exporters say "to the end". */
     if (!go_dim_known(index) && go_dim_nonnegative(im->dims, index))
         return go_dim_min(im->dims, index, high);
-    if (go_ask_known(im, index) >= 0)
+    if (!is_negative(im, index) && go_ask_known(im, index) >= 0)
         return go_dim_min(im->dims, index, high);
     return go_dim_max(im->dims, go_dim_add(im->dims, size, index), low);
 }

@@ -67,6 +67,10 @@ static void join(go_space *space, go_arena *arena, starts *ending, const start *
     start chain = { { go_space_chain(space, before->launch.body, link->body, renumber), place },
                     before,
                     link->work };
+    if (link->making) {
+        chain.launch.making = GO_COPY(space->arena, link->making, 1);
+        chain.launch.making->before = before->launch.making;
+    }
     if (chain.launch.body->offers.count > 0) {
         work_of(space, &chain);
         if (go_space_best(space, &chain.launch))

@@ -2,7 +2,6 @@
 
 #include <limits.h>
 #include <math.h>
-#include <string.h>
 
 #include "graph/encoding.h"
 
@@ -175,17 +174,12 @@ go_sketch *go_sketch_decoded(const go_fuser *fuser, const go_sketch *sketch, boo
         if (!decode_operand(fuser, &made, i))
             return NULL;
 
-    const int added = made.n_anchor_loads - sketch->n_anchor_loads;
-    made.n_loads += added;
-    if (made.n_loads > GO_MAX_OPERANDS)
+    const int count = made.n_anchor_loads;
+    if (sketch->n_loads + count - sketch->n_anchor_loads > GO_MAX_OPERANDS)
         return NULL;
-    memcpy(load + made.n_anchor_loads, sketch->load + sketch->n_anchor_loads,
-           (size_t)(sketch->n_loads - sketch->n_anchor_loads) * sizeof *load);
-    made.load = GO_COPY(fuser->arena, load, made.n_loads);
-    made.instr = GO_COPY(fuser->arena, sketch->instr, sketch->n_instrs);
-    for (int i = 0; i < made.n_instrs; i++)
-        if (made.instr[i].op == GO_OP_INPUT)
-            made.instr[i].arg[0] += added;
+    made.load = sketch->load;
+    made.n_anchor_loads = sketch->n_anchor_loads;
+    made = go_sketch_with_loads(fuser->arena, &made, load, count);
     for (int i = 0; i < sketch->decoders.count; i++)
         GO_PUSH(fuser->arena, &made.decoders, sketch->decoders.at[i]);
     return GO_COPY(fuser->arena, &made, 1);

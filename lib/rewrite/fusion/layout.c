@@ -114,6 +114,8 @@ const go_layout *go_layout_of(const go_layouts *layouts, go_id value)
         if (home) {
             const go_place *outer = &space->places.at[home->place[order]];
             place.owner = outer->owner;
+            place.outer = home->place[order];
+            place.slot = (go_slot){ layouts->term->choice[layout->home], layout->part };
             place.access = go_concat_slot(go_term_node(layouts->term, layout->home), outer->access,
                                           layout->start, type);
         } else if (order != GO_ROW_MAJOR &&

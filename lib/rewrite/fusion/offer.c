@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "graph/sample.h"
 #include "rewrite/egraph/saturate.h"
 #include "rewrite/fusion/chain.h"
 #include "rewrite/fusion/decode.h"
@@ -36,6 +35,7 @@ typedef struct reading {
     int place;
     go_access access;
     bool sole;
+    const go_route *route;
 } reading;
 
 static const go_place *place_at(const offerer *o, int place)
@@ -48,6 +48,7 @@ static bool read_in(const offerer *o, go_load load, go_order order, reading *r)
     r->place = go_place_in(&o->layouts, load.value, order);
     r->access = place_at(o, r->place)->access;
     r->sole = load.sole;
+    r->route = load.route;
     return go_route_follow(load.route, &r->access);
 }
 
@@ -62,52 +63,48 @@ static void add(offerer *o, int owner, const go_launch *launch, int n_launches, 
             o->wanted[place_at(o, launch[i].place[b])->value] = true;
 }
 
+static go_making *making_of(const offerer *o, const go_sketch *sketch, const reading *in, int out)
+{
+    if (!o->space->keeps_makings)
+        return NULL;
+    go_arena *arena = o->space->arena;
+    int *place = GO_NEW(arena, int, sketch->n_loads);
+    for (int i = 0; i < sketch->n_loads; i++)
+        place[i] = in[i].place;
+    go_load *load = GO_COPY(arena, sketch->load, sketch->n_anchor_loads);
+    for (int i = 0; i < sketch->n_anchor_loads; i++)
+        load[i].route = go_route_copy(arena, in[i].route);
+    const go_making making = {
+        o->fuser.term, place_at(o, out)->value, place, load, sketch->n_loads, out, { GO_NONE }
+    };
+    return GO_COPY(arena, &making, 1);
+}
+
 /* Makes the stage, and asks the backend about it. The link's body is NULL if there is no stage. */
 static go_link link_of(const offerer *o, const go_sketch *sketch, const go_work *work,
                        const reading *in, const reading *out)
 {
-    const go_graph *graph = o->fuser.graph;
-    const go_node *anchor = sketch->anchor;
-    go_operand operand[GO_MAX_OPERANDS];
+    go_stored stored[GO_MAX_OPERANDS];
     int place[GO_MAX_OPERANDS + 1] = { out->place }, n_buffers = 1;
-    go_stage stage = { .anchor = anchor ? anchor->op : GO_OP_NONE,
-                       .attrs = anchor ? anchor->attrs : GO_NO_ATTRS,
-                       .domain = sketch->domain,
-                       .row_axes = sketch->row_axes,
-                       .n_anchor_operands = sketch->n_anchor_loads,
-                       .n_operands = sketch->n_loads,
-                       .n_instrs = sketch->n_instrs,
-                       .operand = operand,
-                       .instr = sketch->instr,
-                       .out = { .type = sketch->domain, .access = out->access } };
-    stage.out.type.dtype = place_at(o, out->place)->dtype;
     uint32_t shared = 0;
     for (int i = 0; i < sketch->n_loads; i++) {
-        const go_node *node = go_node_of(graph, place_at(o, in[i].place)->value);
+        const go_place *from = place_at(o, in[i].place);
         int buffer = 1;
         while (buffer < n_buffers && place[buffer] != in[i].place)
             buffer++;
         place[buffer] = in[i].place;
         n_buffers += buffer == n_buffers;
         shared |= (uint32_t)!in[i].sole << buffer;
-        operand[i] = (go_operand){ buffer, node->constant, sketch->domain, in[i].access };
-        if (i < stage.n_anchor_operands) {
-            const go_load *load = sketch->load;
-            const int owner = i < anchor->n_in ? i : load[0].zero != i && load[0].scale != i;
-            operand[i].type = *go_type_of(graph, anchor->in[owner]);
-            operand[i].zero = load[i].zero;
-            operand[i].scale = load[i].scale;
-            operand[i].bits = load[i].bits;
-        }
-        operand[i].type.dtype = place_at(o, in[i].place)->dtype;
+        stored[i] = (go_stored){ buffer, from->value, from->dtype, in[i].access };
     }
-    if (stage.n_anchor_operands && go_is_contraction(stage.anchor) &&
-        !go_dtype_is_byte(operand[1].type.dtype))
-        operand[1].patterned = go_graph_looks(o->fuser.graph, place_at(o, in[1].place)->value);
-    if (!anchor && !go_stage_normalise(&stage, operand))
+    const go_stored result = { .dtype = place_at(o, out->place)->dtype, out->access };
+    go_stage stage;
+    go_operand operand[GO_MAX_OPERANDS];
+    if (!go_stage_of_sketch(&stage, operand, o->fuser.graph, sketch, stored, &result))
         return (go_link){ 0 };
     return (go_link){ { go_space_body(o->space, &stage, n_buffers),
-                        GO_COPY(o->fuser.arena, place, n_buffers), work },
+                        GO_COPY(o->fuser.arena, place, n_buffers), work,
+                        making_of(o, sketch, in, out->place) },
                       ~shared };
 }
 
@@ -330,6 +327,11 @@ static void offer_concat(offerer *o, go_id value, go_order order)
                                  go_concat_slot(concat, place_at(o, place)->access, start, type) };
             if (!copy_value(o, part, order, work, &to, &copies[n_copies++]))
                 return;
+            go_making *making = copies[n_copies - 1].making;
+            if (making) {
+                making->value = part;
+                making->slot = (go_slot){ term->choice[value], i };
+            }
         }
         start += type->dim[concat->attrs.at[0]];
     }

@@ -22,6 +22,8 @@ static inline go_attrs go_dims_of(const go_type *type)
 
 const go_route *go_route_view(go_arena *arena, go_op view, go_attrs attrs, const go_route *next);
 
+const go_route *go_route_copy(go_arena *arena, const go_route *views); /* It undoes none. */
+
 /* Returns false if no access can say the result. */
 bool go_route_follow(const go_route *route, go_access *access);
 

@@ -301,6 +301,23 @@ static go_sketch *sketch_of(emitter *e, uint64_t mask, uint64_t keep)
     return sketch;
 }
 
+go_sketch go_sketch_with_loads(go_arena *arena, const go_sketch *sketch, const go_load *loads,
+                               int count)
+{
+    const int added = count - sketch->n_anchor_loads;
+    go_sketch made = *sketch;
+    made.n_anchor_loads = count;
+    made.n_loads += added;
+    made.load = GO_NEW(arena, go_load, made.n_loads);
+    for (int i = 0; i < made.n_loads; i++)
+        made.load[i] = i < count ? loads[i] : sketch->load[i - added];
+    made.instr = GO_COPY(arena, sketch->instr, sketch->n_instrs);
+    for (int i = 0; i < made.n_instrs; i++)
+        if (made.instr[i].op == GO_OP_INPUT)
+            made.instr[i].arg[0] += added;
+    return made;
+}
+
 int go_sketch_value(const go_fuser *fuser, go_id value, int effort, go_sketch **sketches)
 {
     static const int most_members[GO_N_EFFORTS] = { GO_MAX_REGION, 16, 4, 1, 1 };

@@ -34,6 +34,10 @@ typedef struct go_sketch {
 /* The same load from the value behind any views, and any cast that only widens a half. */
 go_load go_load_through_views(const go_fuser *fuser, go_load load);
 
+/* The sketch with these loads in place of its anchor's. The program's must still fit behind them. */
+go_sketch go_sketch_with_loads(go_arena *arena, const go_sketch *sketch, const go_load *loads,
+                               int count);
+
 /* Each effort fuses less than the one before, down to one primitive that reads its own operands. */
 #define GO_N_EFFORTS 5
 #define GO_MAX_SKETCHES 6

@@ -9,6 +9,12 @@
 #include "rewrite/extract/extract.h"
 #include "rewrite/fusion/sketch.h"
 
+/* Where operand `part` of a concat node lies in its result. */
+typedef struct go_slot {
+    go_id concat;
+    int part;
+} go_slot;
+
 /* The value lies in the buffer of `owner` in `order`. The owner is the value itself, or a concat
  * that it is written into; or -1 - i, for graph output i when that needs a copy of its own. */
 typedef struct go_place {
@@ -16,6 +22,8 @@ typedef struct go_place {
     go_order order;
     go_access access;
     go_dtype dtype; /* Of the buffer: the value's own type, or its encoding. */
+    int outer;      /* Inside a concat: the place that it is a slot of. */
+    go_slot slot;
 } go_place;
 
 static inline int go_made(int place)
@@ -59,10 +67,22 @@ typedef struct go_work {
     unsigned steps; /* A bit for each go_fusion_step. */
 } go_work;
 
+/* What a stage was made from, so that it can be made again for other sizes. */
+typedef struct go_making {
+    const go_term *term;
+    go_id value;
+    const int *place; /* For each load. */
+    const go_load *anchor_load; /* Each with its route from that place. */
+    int n_loads, out;
+    go_slot slot;                   /* Of `out`, for a copy into a concat; otherwise no concat. */
+    const struct go_making *before; /* In a chain. */
+} go_making;
+
 typedef struct go_launch {
     const go_offered_body *body;
     const int *place; /* For each buffer of the body. */
     const go_work *work;
+    go_making *making; /* Of the last stage, if the space keeps them. */
 } go_launch;
 
 /* It has no launch if it is free, and a concat has one for each part that it copies. */
@@ -76,6 +96,7 @@ typedef struct go_space {
     const go_egraph *egraph;
     const go_search_options *options;
     go_request request;
+    bool keeps_makings;
     GO_VEC(go_place) places;
     GO_VEC(go_offered_body *) bodies;
     GO_VEC(go_candidate) candidates;

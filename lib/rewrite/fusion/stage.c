@@ -1,6 +1,6 @@
 #include "rewrite/fusion/stage.h"
 
-#include "rewrite/fusion/route.h"
+#include "graph/sample.h"
 
 static bool axes_join(const go_access *access, int count, int axis)
 {
@@ -23,7 +23,7 @@ static go_access row_marker(const go_type *domain, uint32_t row_axes)
     return marker;
 }
 
-bool go_stage_normalise(go_stage *stage, go_operand *operand)
+static bool normalise(go_stage *stage, go_operand *operand)
 {
     /* The operands, the result, and the marker. */
     go_access access[GO_MAX_OPERANDS + 2];
@@ -61,4 +61,38 @@ bool go_stage_normalise(go_stage *stage, go_operand *operand)
         go_access_view(&to->access, GO_OP_RESHAPE, go_dims_of(&domain));
     }
     return true;
+}
+
+bool go_stage_of_sketch(go_stage *stage, go_operand *operand, go_graph *graph,
+                        const go_sketch *sketch, const go_stored *in, const go_stored *out)
+{
+    const go_node *anchor = sketch->anchor;
+    *stage = (go_stage){ .anchor = anchor ? anchor->op : GO_OP_NONE,
+                         .attrs = anchor ? anchor->attrs : GO_NO_ATTRS,
+                         .domain = sketch->domain,
+                         .row_axes = sketch->row_axes,
+                         .n_anchor_operands = sketch->n_anchor_loads,
+                         .n_operands = sketch->n_loads,
+                         .n_instrs = sketch->n_instrs,
+                         .operand = operand,
+                         .instr = sketch->instr,
+                         .out = { out->buffer, .type = sketch->domain, .access = out->access } };
+    stage->out.type.dtype = out->dtype;
+    for (int i = 0; i < sketch->n_loads; i++) {
+        operand[i] = (go_operand){ in[i].buffer, go_node_of(graph, in[i].value)->constant,
+                                   sketch->domain, in[i].access };
+        if (i < stage->n_anchor_operands) {
+            const go_load *load = sketch->load;
+            const int owner = i < anchor->n_in ? i : load[0].zero != i && load[0].scale != i;
+            operand[i].type = *go_type_of(graph, anchor->in[owner]);
+            operand[i].zero = load[i].zero;
+            operand[i].scale = load[i].scale;
+            operand[i].bits = load[i].bits;
+        }
+        operand[i].type.dtype = in[i].dtype;
+    }
+    if (stage->n_anchor_operands && go_is_contraction(stage->anchor) &&
+ !go_dtype_is_byte(operand[1].type.dtype))
+        operand[1].patterned = go_graph_looks(graph, in[1].value);
+    return anchor || normalise(stage, operand);
 }

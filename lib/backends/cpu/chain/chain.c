@@ -79,6 +79,7 @@ static bool works_in_place(const chain *c, int i)
 typedef struct question {
     const chain *chain;
     const go_cpu_machine *machine;
+    const go_kernel *like;
     bool may_round;
 } question;
 
@@ -137,7 +138,8 @@ static double plan_links(const question *q, const go_cpu_grid *grid, go_kernel *
         const int64_t fresh = go_max(go_min(go_ceil_div(link->units, n_tasks), needed[i]), 1);
         const double shared = (double)go_max(needed[i] - fresh, 0),
                      batches = (double)link->units / (double)link->batch_units;
-        const go_cpu_link_cut link_cut = { fresh, fmax(threads / batches, 1), q->may_round };
+        const go_cpu_link_cut link_cut = { fresh, fmax(threads / batches, 1), q->may_round,
+                                           q->like ? &q->like->algorithm[i] : NULL };
         go_cpu_work own;
         scratch_bytes +=
             (double)go_cpu_link_plan(link, machine, link_cut, &kernel->algorithm[i], &own);
@@ -198,7 +200,7 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     chain c;
     if (body->n_stages < 2 || !find_links(body, query->machine->features, &c))
         return;
-    question q = { &c, query->machine };
+    question q = { &c, query->machine, query->request->like };
     go_cpu_space space = space_of(&c);
     space.axis[GO_ROWS].ladder.fewest_parts =
         fewest_pieces(&c, query->machine, space.axis[GO_BATCH].size);

@@ -173,14 +173,15 @@ static size_t plan_contraction(const go_cpu_link *link, const go_cpu_machine *ma
     for (int number = link->product.micro_number + 1; number < GO_N_MICROS; number++) {
         const go_micro *micro = go_micro_for(number, machine->features, &link->product.shape);
         /* A chain's traffic is counted from the groups as they are. */
-        if (!micro || micro->joins_groups || (micro->changes_rounding && !cut.may_round))
+        if (!micro || micro->joins_groups || (micro->changes_rounding && !cut.may_round) ||
+            (cut.like && go_tiling_of(cut.like).micro_number != number))
             continue;
         go_product p = link->product;
         go_product_use(&p, number);
         go_algorithm other;
         go_cpu_work its = { 0 };
         const size_t its_bytes = plan_product(link, &p, machine, cut, &other, &its);
-        if (go_cpu_arithmetic_ns(machine, &its) < go_cpu_arithmetic_ns(machine, work)) {
+        if (cut.like || go_cpu_arithmetic_ns(machine, &its) < go_cpu_arithmetic_ns(machine, work)) {
             *algorithm = other;
             *work = its;
             scratch_bytes = its_bytes;

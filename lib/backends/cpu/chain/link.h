@@ -38,8 +38,9 @@ go_interval go_cpu_link_needs(const go_cpu_link *link, go_interval units,
 
 typedef struct go_cpu_link_cut {
     int64_t piece_units;
-    double users;   /* The threads that work on each batch. */
-    bool may_round; /* Use a micro-kernel that changes rounding, if that is cheaper. */
+    double users;             /* The threads that work on each batch. */
+    bool may_round;           /* Use a micro-kernel that changes rounding, if that is cheaper. */
+    const go_algorithm *like; /* If set, keep to its micro-kernel. */
 } go_cpu_link_cut;
 
 /* Sets the algorithm, and the terms of the whole stage. Returns the bytes of scratch that a thread

@@ -23,6 +23,8 @@ struct go_executable {
     launch *launches;
     const void **plain;
     go_mappings files;
+    go_cpu_forms forms; /* Of a plan that has a range. */
+    size_t slot_bytes, shared_bytes, packed_bytes;
     size_t shared_at, packed_at, threads_at, bases_at, size_bytes;
     size_t scratch_bytes, thread_bytes; /* Of one thread: without its slots, and with them. */
     atomic_flag *told_of_guard;
@@ -80,17 +82,22 @@ static size_t after(size_t at, size_t size_bytes, int count)
     return (size_t)go_checked_add((int64_t)at, go_checked_mul(pages, GO_PAGE_BYTES));
 }
 
-go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go_plan *plan,
-                              go_weights *weights)
+static go_executable *executable_new(go_arena *arena, const go_plan *plan)
 {
-    const go_cpu_state *state = go_cpu_state_of(target);
     go_executable *made = GO_NEW(arena, go_executable, 1);
     made->plan = plan;
     made->told_of_guard = GO_NEW(arena, atomic_flag, 1);
     made->launches = GO_NEW(arena, launch, plan->steps.count);
     made->plain = GO_NEW(arena, const void *, plan->buffers.count);
+    return made;
+}
 
-    go_arena *temporary = go_arena_new();
+/* Prepares the steps that have no launch yet, and lays out a runner's memory. */
+static void prepare_all(go_arena *arena, const go_target *target, go_executable *made,
+                        go_cpu_loader *loader)
+{
+    const go_cpu_state *state = go_cpu_state_of(target);
+    const go_plan *plan = made->plan;
     go_cpu_setup setup = { .arena = arena,
                            .machine = &state->machine,
                            .features = state->features,
@@ -98,14 +105,19 @@ go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go
                            .lanes = go_isas[go_isa_of(state->features)].lanes,
                            .threads = target->threads,
                            .plan = plan,
-                           .loader = go_cpu_loader_open(temporary, weights, plan),
-                           .plain = made->plain };
+                           .loader = loader,
+                           .plain = made->plain,
+                           .thread_bytes = made->scratch_bytes,
+                           .slot_bytes = made->slot_bytes,
+                           .shared_bytes = made->shared_bytes,
+                           .packed_bytes = made->packed_bytes };
     for (int i = 0; i < plan->steps.count; i++)
-        made->launches[i] = prepare(&setup, &plan->steps.at[i].kernel);
-    go_cpu_loader_finish(setup.loader);
-    made->files = go_cpu_loader_files(arena, setup.loader);
-    go_arena_free(temporary);
+        if (!made->launches[i].family)
+            made->launches[i] = prepare(&setup, &plan->steps.at[i].kernel);
 
+    made->slot_bytes = setup.slot_bytes;
+    made->shared_bytes = setup.shared_bytes;
+    made->packed_bytes = setup.packed_bytes;
     made->scratch_bytes = after(0, setup.thread_bytes, 1);
     made->thread_bytes = after(made->scratch_bytes, setup.slot_bytes, 1);
     made->shared_at = after(0, plan->arena_bytes, 1);
@@ -113,7 +125,41 @@ go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go
     made->threads_at = after(made->packed_at, setup.packed_bytes, 1);
     made->bases_at = after(made->threads_at, made->thread_bytes, target->threads);
     made->size_bytes = after(made->bases_at, sizeof(void *), plan->buffers.count + 1);
+}
+
+go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go_plan *plan,
+                              go_weights *weights)
+{
+    go_executable *made = executable_new(arena, plan);
+    go_arena *temporary = go_arena_new();
+    made->forms.arena = arena;
+    go_cpu_loader *loader =
+        go_cpu_loader_open(temporary, weights, plan, plan->range ? &made->forms : NULL);
+    prepare_all(arena, target, made, loader);
+    go_cpu_loader_finish(loader);
+    made->files = go_cpu_loader_files(arena, loader);
+    go_arena_free(temporary);
     return made;
+}
+
+go_executable *go_cpu_compile_like(go_arena *arena, const go_target *target, const go_plan *plan,
+                                   const go_executable *like)
+{
+    go_executable *made = executable_new(arena, plan);
+    for (int i = 0; i < plan->buffers.count; i++)
+        if (plan->buffers.at[i].index == like->plan->buffers.at[i].index)
+            made->plain[i] = like->plain[i];
+    for (int i = 0; i < plan->steps.count; i++)
+        if (plan->steps.at[i].kernel.stage[0] == like->plan->steps.at[i].kernel.stage[0])
+            made->launches[i] = like->launches[i];
+    made->files = like->files;
+    made->scratch_bytes = like->scratch_bytes;
+    made->slot_bytes = like->slot_bytes;
+    made->shared_bytes = like->shared_bytes;
+    made->packed_bytes = like->packed_bytes;
+    go_cpu_loader *loader = go_cpu_loader_like(arena, &like->forms, plan);
+    prepare_all(arena, target, made, loader);
+    return go_cpu_loader_lacks(loader) ? NULL : made;
 }
 
 go_runner *go_cpu_new_runner(go_arena *arena, const go_target *target, const go_lent_threads *lent)

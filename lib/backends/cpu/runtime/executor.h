@@ -21,6 +21,8 @@ const go_cpu_worker *go_cpu_caller(go_runner *runner);
 /* The executor's part of the backend's table. */
 go_executable *go_cpu_compile(go_arena *arena, const go_target *target, const go_plan *plan,
                               go_weights *weights);
+go_executable *go_cpu_compile_like(go_arena *arena, const go_target *target, const go_plan *plan,
+                                   const go_executable *like);
 go_runner *go_cpu_new_runner(go_arena *arena, const go_target *target, const go_lent_threads *lent);
 void go_cpu_run_steps(go_runner *runner, const go_executable *executable, const void *const *inputs,
                       void *const *outputs, int first, int end, double *step_ns);

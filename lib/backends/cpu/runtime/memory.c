@@ -44,6 +44,9 @@ void go_cpu_region_reserve(go_cpu_region *region, size_t size_bytes)
 {
     if (size_bytes <= region->size_bytes)
         return;
+    /* Sizes that creep up, as a cache of keys does, must not cost fresh pages at each run. */
+    if (size_bytes < region->size_bytes + region->size_bytes / 4)
+        size_bytes = region->size_bytes + region->size_bytes / 4;
     empty(region);
     /* Every run sweeps over it, so one huge page is worth having even half empty. */
     if (size_bytes >= GO_HUGE_PAGE_BYTES / 2 && size_bytes < GO_HUGE_PAGE_BYTES)

@@ -43,7 +43,10 @@ typedef struct order {
 
 struct go_cpu_loader {
     go_arena *arena;
-    go_weights *weights;
+    go_weights *weights; /* Or NULL, with `offered`. */
+    const go_cpu_forms *offered;
+    go_cpu_forms *used;
+    bool lacks;
     const go_plan *plan;
     const go_host *host;
     GO_VEC(order) orders;
@@ -79,16 +82,31 @@ static void close_loader(void *object)
     pthread_mutex_unlock(&loader->weights->lock);
 }
 
-go_cpu_loader *go_cpu_loader_open(go_arena *temporary, go_weights *weights, const go_plan *plan)
+go_cpu_loader *go_cpu_loader_open(go_arena *temporary, go_weights *weights, const go_plan *plan,
+                                  go_cpu_forms *used)
 {
     go_cpu_loader *loader = GO_NEW(temporary, go_cpu_loader, 1);
     loader->arena = temporary;
     loader->weights = weights;
+    loader->used = used;
     loader->plan = plan;
     loader->host = go_current_host();
     pthread_mutex_lock(&weights->lock);
     go_arena_defer(temporary, close_loader, loader);
     return loader;
+}
+
+go_cpu_loader *go_cpu_loader_like(go_arena *arena, const go_cpu_forms *forms, const go_plan *plan)
+{
+    go_cpu_loader *loader = GO_NEW(arena, go_cpu_loader, 1);
+    loader->offered = forms;
+    loader->plan = plan;
+    return loader;
+}
+
+bool go_cpu_loader_lacks(const go_cpu_loader *loader)
+{
+    return loader->lacks;
 }
 
 static void add_chunk(go_weights *weights, size_t size_bytes)
@@ -151,6 +169,10 @@ const void *go_cpu_load_plain(go_cpu_loader *loader, int buffer)
     const go_id recipe = recipe_of(loader, buffer);
     const go_node *node = go_node_of(loader->plan->constants, recipe);
     const size_t size_bytes = go_type_bytes(&node->type);
+    if (!loader->weights) {
+        loader->lacks |= node->op != GO_OP_CONST || node->borrowed;
+        return node->data;
+    }
     /* Of a large table, such as an embedding, a run may read only a few rows. */
     if (node->op == GO_OP_CONST && size_bytes >= GO_HUGE_PAGE_BYTES &&
         (uintptr_t)node->data % go_dtype_bytes(node->type.dtype) == 0) {
@@ -204,11 +226,12 @@ bool go_cpu_holds_packed(const go_cpu_loader *loader, const go_operand *operand,
                          const go_cpu_packing *packing)
 {
     const form_key key = key_of(loader, operand, packing);
-    return go_table_get(&loader->weights->index, key.at, (size_t)key.count * sizeof *key.at) >= 0;
+    const go_table *index = loader->weights ? &loader->weights->index : &loader->offered->index;
+    return go_table_get(index, key.at, (size_t)key.count * sizeof *key.at) >= 0;
 }
 
-const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
-                               const go_cpu_packing *packing)
+static const void *load_from_store(go_cpu_loader *loader, const go_operand *operand,
+                                   const go_cpu_packing *packing, const form_key *key)
 {
     const go_node *node = go_node_of(loader->plan->constants, recipe_of(loader, operand->buffer));
     const go_cpu_packed_request request = { loader->plan, loader->n_requests++, operand, packing };
@@ -219,8 +242,7 @@ const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
         return saved;
     }
 
-    const form_key key = key_of(loader, operand, packing);
-    form *packed = find_form(loader, key.at, key.count, packing->size_bytes);
+    form *packed = find_form(loader, key->at, key->count, packing->size_bytes);
     if (!packed->ready && !packed->ordered) {
         GO_PUSH(loader->arena, &loader->orders, (order){ packed, *operand, *packing });
         packed->ordered = true;
@@ -228,6 +250,25 @@ const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
     }
     go_cpu_packed_file_note(loader->weights->packed_file, request, packed->data);
     return packed->data;
+}
+
+const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
+                               const go_cpu_packing *packing)
+{
+    const form_key key = key_of(loader, operand, packing);
+    const size_t key_bytes = (size_t)key.count * sizeof *key.at;
+    if (!loader->weights) {
+        const int place = go_table_get(&loader->offered->index, key.at, key_bytes);
+        loader->lacks |= place < 0;
+        return place < 0 ? NULL : loader->offered->data.at[place];
+    }
+    const void *data = load_from_store(loader, operand, packing, &key);
+    go_cpu_forms *used = loader->used;
+    if (used) {
+        *go_table_at(used->arena, &used->index, key.at, key_bytes) = used->data.count;
+        GO_PUSH(used->arena, &used->data, data);
+    }
+    return data;
 }
 
 static bool shares_recipe_with_last(const go_cpu_loader *loader, int i)

@@ -8,9 +8,23 @@
 /* The backend's new_weights. */
 go_weights *go_cpu_new_weights(go_arena *arena, const go_target *target);
 
-/* What one plan asks of the store. It holds the store's lock until `temporary` is freed. */
+/* The packed forms that one plan uses. */
+typedef struct go_cpu_forms {
+    go_arena *arena;
+    go_table index;
+    GO_VEC(const void *) data;
+} go_cpu_forms;
+
+/* What one plan asks of the store. It holds the store's lock until `temporary` is freed, and fills
+ * `used`, unless that is NULL. */
 typedef struct go_cpu_loader go_cpu_loader;
-go_cpu_loader *go_cpu_loader_open(go_arena *temporary, go_weights *weights, const go_plan *plan);
+go_cpu_loader *go_cpu_loader_open(go_arena *temporary, go_weights *weights, const go_plan *plan,
+                                  go_cpu_forms *used);
+
+/* One that never touches the store, and is not finished. It has `forms` and the plan's lists of
+ * sizes. If it is asked for anything else, go_cpu_loader_lacks() says so. */
+go_cpu_loader *go_cpu_loader_like(go_arena *arena, const go_cpu_forms *forms, const go_plan *plan);
+bool go_cpu_loader_lacks(const go_cpu_loader *loader);
 
 /* The elements of a GO_BUFFER_CONSTANT buffer, row-major, aligned for their type, and ready now. */
 const void *go_cpu_load_plain(go_cpu_loader *loader, int buffer);

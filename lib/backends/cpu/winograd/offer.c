@@ -198,19 +198,22 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
         !go_winograd_fits(stage, machine->features, &q.product) || stage->operand[1].patterned ||
         !go_cpu_program_fits(stage))
         return;
+    const go_kernel *before = query->request->like;
+    if (before && before->algorithm[0].id != query->family)
+        return;
+    const int *like = before ? before->algorithm[0].param : NULL;
     for (q.micro_number = 0; q.micro_number < GO_N_MICROS; q.micro_number++) {
         q.micro = go_winograd_micro(&q.product, q.micro_number);
-        if (!q.micro)
+        if (!q.micro || (like && q.micro_number != like[3]))
             continue;
         q.common = (go_cpu_work){ 0 };
         go_cpu_count_stage(&q.common, stage);
         go_count_fallback(&q.common, machine, stage, &q.product);
         go_count_epilogue(&q.common, machine, stage, q.product.column_axes, q.product.axis[1].out,
                           go_min(q.product.columns, q.micro->nr));
-        offer_size(&q, body, 2);
-        offer_size(&q, body, 4);
-        if (five_may_pay(&q.product))
-            offer_size(&q, body, 5);
+        for (int size = 2; size <= 5; size++)
+            if (like ? size == like[0] : size != 3 && (size != 5 || five_may_pay(&q.product)))
+                offer_size(&q, body, size);
     }
 }
 

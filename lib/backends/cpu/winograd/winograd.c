@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "backends/cpu/runtime/weights.h"
 #include "backends/cpu/winograd/driver.h"
 #include "backends/cpu/winograd/fallback.h"
 
@@ -123,6 +124,38 @@ static void choose_fetches(const go_cpu_setup *setup, go_winograd *w)
                          w->epilogue.registers.residual_stride <= p->columns;
 }
 
+static go_cpu_packing packing_of(const go_winograd *w, int lanes)
+{
+    const go_winograd_shape *s = &w->shape;
+    return (go_cpu_packing){
+        .pack = transform_panel,
+        .finish = finish_point,
+        .n_packs = s->gemm.panels.count,
+        .n_finishes = w->micro->finish_b ? s->points : 0,
+        .param = { w->cut.size, lanes, s->gemm.panels.count, w->cut.micro_number },
+        .size_bytes = (size_t)(s->points * w->point_bytes),
+        .scratch_bytes =
+            (size_t)go_max(w->product.b.k * go_winograd_width(w, 0) * (int64_t)sizeof(float),
+                           s->gemm.finish_b_scratch_bytes),
+        .context = w,
+    };
+}
+
+/* Weights that are packed already, in panels of another width, are not held twice. */
+static void cut_panels(const go_cpu_setup *setup, go_winograd *w)
+{
+    const int widest = go_micro_vectors(w->micro), wanted = w->cut.vectors;
+    const int widths[] = { wanted, widest, (int)go_max(widest - 1, 1), wanted };
+    for (int i = 0; i < GO_COUNT(widths); i++) {
+        w->cut.vectors = widths[i];
+        w->shape = go_winograd_shape_of(&w->product, w->cut);
+        const go_cpu_packing packing = packing_of(w, setup->lanes);
+        const go_operand *weights = &w->stage->operand[1];
+        if (!weights->constant || go_cpu_holds_packed(setup->loader, weights, &packing))
+            return;
+    }
+}
+
 const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
 {
     go_winograd *w = GO_NEW(setup->arena, go_winograd, 1);
@@ -135,7 +168,7 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     w->cut = (go_winograd_cut){ param[0] == 2 || param[0] == 5 ? param[0] : 4,
                                 (int)go_within(param[1], 1, go_micro_vectors(w->micro)), param[2],
                                 number };
-    w->shape = go_winograd_shape_of(&w->product, w->cut);
+    cut_panels(setup, w);
     const go_winograd_shape *s = &w->shape;
     const go_cpu_space space = go_winograd_space_of(s);
     w->grid = go_cpu_grid_of(kernel, space.axis, setup->threads);
@@ -155,18 +188,7 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     w->epilogue = go_epilogue_new(setup, stage, w->product.column_axes);
     w->zeros = GO_NEW(setup->arena, float, w->product.channels);
     go_cpu_use_plain(setup, &stage->operand[0]);
-    const go_cpu_packing packing = {
-        .pack = transform_panel,
-        .finish = finish_point,
-        .n_packs = s->gemm.panels.count,
-        .n_finishes = w->micro->finish_b ? s->points : 0,
-        .param = { w->cut.size, setup->lanes, s->gemm.panels.count, number },
-        .size_bytes = (size_t)(s->points * w->point_bytes),
-        .scratch_bytes =
-            (size_t)go_max(w->product.b.k * go_winograd_width(w, 0) * (int64_t)sizeof(float),
-                           s->gemm.finish_b_scratch_bytes),
-        .context = w,
-    };
+    const go_cpu_packing packing = packing_of(w, setup->lanes);
     w->weights = go_cpu_pack(setup, &stage->operand[1], &packing);
     choose_fetches(setup, w);
 

@@ -25,6 +25,20 @@ static go_id checked(go_import *im, go_id x, go_dim count)
     return go_gather(im, go_iota(im, count), x, 0);
 }
 
+static go_id op_by_size(go_import *im, go_op op, go_id x, go_dim size)
+{
+    return go_op2(im, op, x, go_const(im->graph, &(go_type){ GO_I64 }, &size));
+}
+
+/* Whether a <= b. Where sizes are open and nothing says, it asks for them. */
+static bool at_most(go_import *im, go_dim a, go_dim b)
+{
+    const go_dim room = go_dim_sub(im->dims, b, a);
+    return go_dim_nonnegative(im->dims, room) ||
+           (!go_dim_nonnegative(im->dims, go_dim_sub(im->dims, -1, room)) &&
+            go_ask_known(im, room) >= 0);
+}
+
 static go_id total_length(go_import *im)
 {
     return go_cast(im->graph, go_in_single(im, TOTAL), GO_I64);
@@ -37,14 +51,15 @@ static step step_of(go_import *im)
     s.past = go_has_in(im, PAST_KEY) ? go_in_ranked(im, PAST_KEY, 4, 4)->dim[2] : 0;
     /* It does not ask for the total itself, so that one plan serves a cache of fixed size. */
     const go_id room = go_op2(im, GO_OP_MAX, total_length(im), go_dims_const(im, &s.past, 1));
-    s.present = go_tensor_int(go_ask(im, room), 0);
-    const int64_t length = go_ask_known(im, s.length), past = go_ask_known(im, s.past);
-    GO_REQUIRE(s.present >= length && s.present <= past + length,
+    s.present = go_ask_size(im, room);
+    GO_REQUIRE(at_most(im, s.length, s.present) &&
+                   at_most(im, s.present, go_dim_add(im->dims, s.past, s.length)),
                "'total_sequence_length' does not fit the lengths of the query and of the past");
     const go_id last = GO_RESHAPE(im, go_in(im, LAST_PLACES), s.batch, 1);
     s.last = checked(im, go_cast(im->graph, last, GO_I64), s.present);
-    s.first = go_op_by(im, GO_OP_MAX, go_op_by(im, GO_OP_SUB, s.last, (double)length - 1), 0);
-    s.places = go_op2(im, GO_OP_ADD, s.first, go_iota(im, length));
+    const go_id first = op_by_size(im, GO_OP_SUB, s.last, go_dim_sub(im->dims, s.length, 1));
+    s.first = go_op_by(im, GO_OP_MAX, first, 0);
+    s.places = go_op2(im, GO_OP_ADD, s.first, go_iota(im, s.length));
     return s;
 }
 
@@ -73,7 +88,7 @@ static go_id given_places(const step *s)
     const go_id given = go_in_like(im, POSITIONS, 2, s->places);
     const go_id start = go_slice_of(im, go_slice_of(im, given, 0, 0, 1), 1, 0, 1);
     const go_id counted = go_op2(im, GO_OP_ADD, start, go_iota(im, s->length));
-    const go_id is_first = go_op_by(im, GO_OP_EQ, total_length(im), (double)s->length);
+    const go_id is_first = op_by_size(im, GO_OP_EQ, total_length(im), s->length);
     double known;
     if (go_graph_scalar(im->graph, is_first, &known) && known != 0)
         return counted;
@@ -108,18 +123,18 @@ static go_id cached(const step *s, int i, go_id fresh)
     if (!go_dtype_is_float(go_in_type(im, i)->dtype))
         go_unsupported(im, "a quantised cache");
     const go_dim heads = go_dim_product(im, go_type_of(im->graph, fresh), 0, 2);
-    const int64_t zeros = s->past + s->length; /* The place of a row of them. */
+    const go_dim zeros = go_dim_add(im->dims, s->past, s->length); /* A row of them is there. */
+    const go_dim n_rows = go_dim_add(im->dims, zeros, 1);
     const go_id nothing =
         go_expand(im->graph, go_like(im, fresh, 0), (go_dim[]){ dim[0], dim[1], 1, dim[3] }, 4);
     const go_id parts[] = { go_in_like(im, i, 4, fresh), fresh, nothing };
     const go_id rows = GO_RESHAPE(im, go_concat(im->graph, parts, GO_COUNT(parts), 2),
-                                  go_dim_mul(im->dims, heads, zeros + 1), dim[3]);
+                                  go_dim_mul(im->dims, heads, n_rows), dim[3]);
 
     const go_id to = go_iota(im, s->present), since = go_op2(im, GO_OP_SUB, to, s->first);
-    const go_id later =
-        go_op_by(im, GO_OP_MIN, go_op_by(im, GO_OP_ADD, since, (double)s->past), (double)zeros);
+    const go_id later = op_by_size(im, GO_OP_MIN, op_by_size(im, GO_OP_ADD, since, s->past), zeros);
     const go_id from = go_where(im->graph, go_op_by(im, GO_OP_LT, since, 0), to, later);
-    const go_id starts = go_op_by(im, GO_OP_MUL, go_iota(im, heads), (double)zeros + 1);
+    const go_id starts = op_by_size(im, GO_OP_MUL, go_iota(im, heads), n_rows);
     const go_id indices = go_op2(im, GO_OP_ADD, GO_RESHAPE(im, starts, dim[0], dim[1], 1),
                                  go_unsqueeze(im, from, 1U << 1));
     return go_gather(im, rows, indices, 0);
@@ -139,7 +154,7 @@ static go_id allowed_keys(const step *s)
     go_id now = causal ? go_op2(im, GO_OP_MIN, s->places, s->last) : s->last;
     now = go_unsqueeze(im, now, 1U << 1 | 1U << 3);
     const go_id allowed = go_op2(im, GO_OP_LE, keys, now);
-    if (window < 0 || window >= s->present)
+    if (window < 0 || at_most(im, s->present, window))
         return allowed;
     const go_id recent = go_op2(im, GO_OP_LT, go_op_by(im, GO_OP_SUB, now, (double)window), keys);
     return go_op2(im, GO_OP_AND, allowed, recent);
@@ -149,10 +164,11 @@ static go_id allowed_keys(const step *s)
 static go_id given_bias(const step *s)
 {
     go_import *im = s->im;
-    const int64_t length = go_ask_known(im, go_in_ranked(im, BIAS, 4, 4)->dim[3]);
+    const go_dim length = go_in_ranked(im, BIAS, 4, 4)->dim[3];
     const go_id bias = go_in_wide(im, BIAS);
-    return length < s->present ? go_pad_axis(im, bias, 3, 0, s->present - length, 0)
-                               : go_slice_of(im, bias, 3, 0, s->present);
+    return at_most(im, s->present, length)
+               ? go_slice_of(im, bias, 3, 0, s->present)
+               : go_pad_axis(im, bias, 3, 0, go_dim_sub(im->dims, s->present, length), 0);
 }
 
 /* A sink is one more score for each head, which has no value. */
