@@ -2,7 +2,7 @@
  *
  *     model ──▶ engine ──▶ session      runs, and follows changing shapes
  *       │         ▲
- *       └──────▶ plan ◀──▶ file         one set of shapes: to inspect, save, or run yourself
+ *       └──────▶ plan ◀──▶ file         one search: to inspect, save, or run yourself
  *
  * Handles   Each is released with its _free function, which accepts NULL. One that was made from
  *           another keeps it alive, so the order does not matter. After a failure, `*out` is NULL.
@@ -117,14 +117,15 @@ typedef struct graphopt_host {
  *   cache=FOLDER             where measurements of this machine are kept; the default is
  *                            $XDG_CACHE_HOME/graphopt; if empty, nothing is measured or written
  *   shape=INPUT=1x3x224x224  * fixes an input's shape, in a plan
- *   dim=SYMBOL=8             * fixes a symbolic dimension likewise
+ *   dim=SYMBOL=8             * fixes a symbolic dimension likewise; 8..512 makes the plan a range
  *   search=0                 no search: one kernel for each operator
  *   exact=1                  nothing that changes rounding beyond the order of a sum
  *   disable=RULE[@NODE]      * leaves a rule or an algorithm out, everywhere or at one node
  *   tune=1                   times the closest rivals, and keeps the faster
  *   tf32=1|matmul|conv       on a GPU, contractions, or one kind, may round their operands to TF32
  *   bf16=1                   likewise to bfloat16, or to TF32 where an operand stays float32
- *   plans=N                  how many plans an engine keeps */
+ *   ranges=first             even an engine's first shapes are searched for as a range
+ *   plans=N                  how many searches' plans an engine keeps */
 typedef const char *const *graphopt_options;
 
 /* ---- Models ---------------------------------------------------------------------------------- */
@@ -266,8 +267,9 @@ void graphopt_plan_free(graphopt_plan *plan);
 /* ---- Running --------------------------------------------------------------------------------- */
 
 /* An engine holds the packed weights and the compiled plans, which all its sessions share. One made
- * from a model plans for each new set of shapes when it first meets it, and runs in parts where a
- * shape depends on data. One made from a plan takes only that plan's shapes. */
+ * from a model searches for its first shapes, for each range of others, and for any that the runs
+ * settle on. It runs in parts where a shape depends on data. One made from a plan takes only that
+ * plan's shapes, or its range. */
 typedef struct graphopt_engine graphopt_engine;
 
 graphopt_status graphopt_engine_new(graphopt_model *model, graphopt_options options,
@@ -284,8 +286,8 @@ void graphopt_session_free(graphopt_session *session);
 /* Runs the model. A tensor is matched by its name, or, if that is NULL, by its place in the list.
  * Inputs are read where they lie. Each of `outputs`, which may be none, is memory of the right type
  * and shape that overlaps no other tensor, and is written in place; the session keeps the others.
- * Once its shapes have been seen, a run of one part allocates nothing. After a failure the session
- * can still be used. */
+ * A run of one part at recent shapes allocates nothing, unless it settles on them. After a failure
+ * the session can still be used. */
 graphopt_status graphopt_session_run(graphopt_session *session, const graphopt_tensor *inputs,
                                      int n_inputs, const graphopt_tensor *outputs, int n_outputs);
 
@@ -301,6 +303,10 @@ const graphopt_tensor *graphopt_session_output(const graphopt_session *session, 
 /* The predicted latency of the latest run or preparation; 0 if there is none. It leaves out the
  * bodies of loops, a host's operators, and parts that have not been reached. */
 double graphopt_session_predicted_ms(const graphopt_session *session);
+
+/* Equal for two runs or preparations, of one engine, whose plans come from the same searches; 0 if
+ * there is none. A host that checks each plan need not check again while this stays. */
+uint64_t graphopt_session_search_id(const graphopt_session *session);
 
 /* A run on a GPU, where every input and every output is given, in device memory of the primary
  * context. It is queued on `stream`, a CUstream or NULL, and may still be going on return. A model

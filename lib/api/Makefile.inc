@@ -19,7 +19,7 @@ lib_libgraphopt_la_SOURCES =
 lib_libgraphopt_la_LIBADD = lib/libinternal.la
 EXTRA_lib_libgraphopt_la_DEPENDENCIES = lib/api/graphopt.map
 # current:revision:age. A release that adds functions raises the first and the last by one.
-lib_libgraphopt_la_LDFLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/lib/api/graphopt.map
+lib_libgraphopt_la_LDFLAGS = -version-info 2:0:1 -Wl,--version-script=$(srcdir)/lib/api/graphopt.map
 endif
 
 if STATIC

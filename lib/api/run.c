@@ -278,3 +278,8 @@ double graphopt_session_predicted_ms(const graphopt_session *session)
 {
     return session && session->has_outputs ? 1e-6 * go_session_predicted_ns(session->session) : 0;
 }
+
+uint64_t graphopt_session_search_id(const graphopt_session *session)
+{
+    return session && session->has_outputs ? go_session_search_id(session->session) : 0;
+}

@@ -1,9 +1,10 @@
 #include "session/cache.h"
 
+#include "base/number.h"
 #include "session/ranges.h"
 
 enum {
-    MOST_BOUND = 8, /* Plans of one range. */
+    MOST_BOUND = 8, /* Plans of one range; or one for so many searches, if that is more. */
     /* Sizes settle after this many uses, if those are also a good share of their range's. Each time
      * that happens the next must wait twice as long, so the searches stay few. */
     USES_TO_SETTLE = 64,
@@ -159,6 +160,7 @@ void go_cache_outdate(go_cache *cache)
 static go_compiled *sweep(go_cache *cache, bool may_leave)
 {
     go_compiled *evicted = NULL;
+    const int64_t most_bound = go_max(MOST_BOUND, cache->most_searched / MOST_BOUND);
     int n_searched = 0;
     cache->n_sweeps++;
     for (go_compiled **link = &cache->parts, *at; (at = *link);) {
@@ -169,7 +171,7 @@ static go_compiled *sweep(go_cache *cache, bool may_leave)
             searched->stays =
                 searched->serial > cache->n_outdated && n_searched++ < cache->most_searched;
         }
-        const bool stays = searched->stays && (!at->range || searched->n_bound++ < MOST_BOUND);
+        const bool stays = searched->stays && (!at->range || searched->n_bound++ < most_bound);
         if (stays || at->users || (at->has_joined && !may_leave)) {
             link = &at->next;
             continue;

@@ -411,11 +411,12 @@ static go_compiled *search_range(request *r)
 static bool wants_range(const request *r, const go_relatives *known)
 {
     const go_engine *engine = r->engine;
+    const go_first_search first = engine->options.first_search;
     if (!engine->has_ranges || known->n_without_range >= MOST_FAILED_RANGES)
         return false;
-    if (known->n_parts || r->origin.in_range || engine->options.starts_open)
+    if (known->n_parts || r->origin.in_range || first == GO_FIRST_RANGE)
         return true;
-    if (r->origin.part || !go_rest_is_open(r->rest, r->slots))
+    if (first == GO_FIRST_SIZES || r->origin.part || !go_rest_is_open(r->rest, r->slots))
         return false;
     go_arena *scratch = go_arena_new();
     const bool in_parts =

@@ -27,13 +27,20 @@ typedef struct go_host_op {
     void *user;
 } go_host_op;
 
+/* Whether an engine's first shapes get a search of their own, or one for a range. */
+typedef enum go_first_search {
+    GO_FIRST_BY_PARTS, /* A range, for a model that runs in parts. */
+    GO_FIRST_SIZES,
+    GO_FIRST_RANGE
+} go_first_search;
+
 /* All zeros is the default. What this points to must outlive the engine. */
 typedef struct go_engine_options {
     go_search_options search;
     const go_host_op *host_ops;
     int n_host_ops;
-    int most_plans;           /* The cache's bound, in searches. */
-    bool starts_open;         /* Even the first shapes get a search for a range. */
+    int most_plans; /* The cache's bound, in searches. */
+    go_first_search first_search;
     bool tune;                /* Time the closest rivals, and keep the plan that measures faster. */
     const char *cache_folder; /* Where those timings are kept; NULL for nowhere. */
 } go_engine_options;

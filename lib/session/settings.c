@@ -103,6 +103,13 @@ static void set_tf32(parser *in, go_target_options *target)
     target->tf32_conv = conv || both;
 }
 
+static go_first_search first_search(const parser *in)
+{
+    if (strcmp(in->value, "first") != 0)
+        wrong_value(in, "'first'");
+    return GO_FIRST_RANGE;
+}
+
 static void set(parser *in)
 {
     go_target_options *target = &in->settings->target;
@@ -133,6 +140,8 @@ static void set(parser *in)
         GO_PUSH(in->arena, &in->forced, named_at(in));
     else if (!strcmp(in->key, "tune"))
         engine->tune = truth(in);
+    else if (!strcmp(in->key, "ranges"))
+        engine->first_search = first_search(in);
     else if (!strcmp(in->key, "plans"))
         engine->most_plans = count_up_to(in, MOST_PLANS);
     else

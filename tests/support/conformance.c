@@ -57,7 +57,7 @@ static void run(go_arena *arena, const char *folder, const go_target *target, bo
     go_onnx_model *model = go_onnx_load(arena, go_format(arena, "%s/model.onnx", folder));
     if (open)
         open_sizes(&model->graph.inputs);
-    const go_engine_options options = { .starts_open = open };
+    const go_engine_options options = { .first_search = open ? GO_FIRST_RANGE : GO_FIRST_SIZES };
     go_session *session =
         go_session_new(arena, go_engine_new(arena, model, target, &options), NULL);
     const int n_feeds = model->graph.inputs.count;

@@ -73,6 +73,7 @@ go_settings *settings_of(go_arena *arena, const options *given, const go_onnx_mo
                             go_format(arena, "%.*s", (int)(equals - word), word)));
     }
     go_settings *settings = go_settings_parse(arena, list.at, list.count, model);
+    settings->engine.first_search = GO_FIRST_SIZES; /* A command sees one set of shapes. */
     read_rules(arena, &given->rule_files, &settings->engine.search);
     return settings;
 }

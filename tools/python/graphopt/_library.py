@@ -111,6 +111,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result, then the arguments.
     "session_enqueue": (_STATUS, _P, _P, c_int, _P, c_int, _P),
     "session_output": (POINTER(CTensor), _P, c_int),
     "session_predicted_ms": (c_double, _P),
+    "session_search_id": (ctypes.c_uint64, _P),
     "session_free": (None, _P),
 }
 

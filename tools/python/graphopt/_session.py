@@ -85,7 +85,7 @@ def _copy(output: CTensor) -> NDArray[Any]:
 class Session:
     """Runs an ONNX file, given as a path or as bytes, or a `Plan`. Threads may share it.
 
-    A model is planned for each new set of shapes at the first run that has them.
+    A model is searched at its first run, and then once for each range of shapes.
     """
 
     def __init__(self, model: Source | Plan, **options: object) -> None:

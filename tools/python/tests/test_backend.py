@@ -55,8 +55,19 @@ def test_changing_shapes_share_one_graph_and_its_weights(executors):
     fast = compiled(model, dynamic=True)
     for x in (images(2), images(5), images(4, 11), images(2)):
         assert_agree(fast(x), model(x))
-    assert [row.calls for row in rows()] == [2, 1, 1] and len(executors) == 1
+    assert [row.calls for row in rows()] == [4] and len(executors) == 1
     assert_all_ran_in_graphopt()
+
+
+def test_a_range_is_compared_with_eager_once(monkeypatch):
+    checks, check = [], Trial.check
+    monkeypatch.setattr(Trial, "check", lambda trial, timed: checks.append(check(trial, False)))
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Softmax(0))
+    fast = compiled(model, {}, dynamic=True)
+    for length in (*range(10, 40), 900):
+        x = torch.randn(length, 8)
+        assert_agree(fast(x), model(x))
+    assert checks == [None, None] and [row.calls for row in rows()] == [30, 1]
 
 
 def test_sizes_and_numbers_that_change():

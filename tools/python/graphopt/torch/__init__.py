@@ -43,9 +43,9 @@ def backend(
 
 
 def report() -> Report:
-    """A row for each graph that Dynamo holds, and each set of shapes that it has been given."""
+    """A row for each graph that Dynamo holds, and each range of shapes that it has met."""
     graphs = list(_graphs.values())
-    return Report(replace(row) for graph in graphs for row in list(graph.rows.values()))
+    return Report(replace(row) for graph in graphs for row in list(graph.rows))
 
 
 def refresh() -> None:

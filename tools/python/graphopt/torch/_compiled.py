@@ -28,6 +28,7 @@ from graphopt.torch._trial import Trial
 from graphopt.torch._watch import Watch, move_out_of_files
 
 MOST_VAIN_PACKINGS = 8  # A weight that changes at this many calls in a row becomes an input.
+MOST_SHAPES = 1024  # That are remembered. The library says which range any others are in.
 
 Shapes = tuple[tuple[int, ...], ...]
 Key = tuple[object, ...]  # The option tf32, and the identity of each weight.
@@ -50,6 +51,20 @@ class _Packed:
     watch: Watch
     references: list[weakref.ref[Tensor]]
     ready: set[Shapes] = field(default_factory=set)
+    searches: dict[int, Row] = field(default_factory=dict)  # Each has been compared with eager.
+
+    def admit(self, shapes: Shapes) -> None:
+        if len(self.ready) >= MOST_SHAPES:
+            self.ready.clear()
+        self.ready.add(shapes)
+
+
+@dataclass
+class _Visit:
+    """One call. New shapes have a new row, until they prove to be in the range of an old one."""
+
+    shapes: Shapes
+    row: Row
 
 
 def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
@@ -70,7 +85,8 @@ class CompiledGraph:
         self, number: int, module: GraphModule, examples: Sequence[object], settings: Settings
     ) -> None:
         self.number = number
-        self.rows: dict[tuple[Shapes, str], Row] = {}
+        self.rows: list[Row] = []
+        self._row_of: dict[tuple[Shapes, str], Row] = {}
         self._module, self._settings = module, settings
         self._arity = len(examples)
         tensors = {i: each for i, each in enumerate(examples) if isinstance(each, Tensor)}
@@ -110,11 +126,28 @@ class CompiledGraph:
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         shapes = tuple([tuple(arguments[i].shape) for i in self._shown])
         tf32 = self._precision.tf32()
-        row = self.rows.get((shapes, tf32))
-        if row is None:
-            row = Row(self.number, shapes, self._device, tf32=tf32)
-            row = self.rows.setdefault((shapes, tf32), row)
-            row.compile_s, self._unreported_s = self._unreported_s, 0.0
+        key = (shapes if self._program and self._program.outputs else (), tf32)
+        known = self._row_of.get(key)
+        visit = _Visit(shapes, known or Row(self.number, shapes, self._device, tf32=tf32))
+        try:
+            results = self._answer(arguments, visit)
+            visit.row.calls += 1
+            return results
+        finally:
+            if visit.row is not known:
+                self._remember(key, visit.row)
+
+    def _remember(self, key: tuple[Shapes, str], row: Row) -> None:
+        with self._lock:
+            if len(self._row_of) >= MOST_SHAPES:
+                self._row_of.clear()
+            self._row_of[key] = row
+            if not any(row is each for each in self.rows):
+                self.rows.append(row)
+                row.compile_s, self._unreported_s = row.compile_s + self._unreported_s, 0.0
+
+    def _answer(self, arguments: tuple[Any, ...], visit: _Visit) -> Sequence[Any]:
+        row = visit.row
         if self._program is None:
             self._keep_eager(row, "refused", self._refusal)
         elif not self._program.outputs:
@@ -122,19 +155,16 @@ class CompiledGraph:
         elif row.executor == "graphopt":
             call = Call(self._program, arguments + self._program.captured)
             try:
-                outputs = self._run(call, row)
+                outputs = self._run(call, visit)
             except Error as error:
                 if self._settings.strict or isinstance(error, WrongOption):
                     raise
                 # If the input is at fault, PyTorch raises its own error here, and nothing is lost.
                 results = self._eager(*arguments)
-                self._keep_eager(row, "failed", str(error))
-                row.calls += 1
+                self._keep_eager(visit.row, "failed", str(error))
                 return results
             if outputs is not None:
-                row.calls += 1
                 return call.finish(outputs)
-        row.calls += 1
         return self._eager(*arguments)
 
     def _eager(self, *arguments: Any) -> Sequence[Any]:
@@ -153,31 +183,41 @@ class CompiledGraph:
         row.executor, row.reason = "pytorch", reason
         self._warn(kind, f"runs in PyTorch: {reason}")
 
-    def _run(self, call: Call, row: Row) -> list[Tensor] | None:
+    def _run(self, call: Call, visit: _Visit) -> list[Tensor] | None:
         """None means that this call runs in PyTorch."""
         if call.writes_to_shared_memory():
             raise UnsupportedError(SHARED_WRITE)
-        likely, outputs = self._run_ahead(call, row)
+        likely, outputs = self._run_ahead(call, visit)
         with self._lock:
             if likely and outputs is not None and self._is_steady(likely, call):
                 return outputs
             start = time.perf_counter()
-            packed = self._packed_for(call, row.tf32)
+            packed = self._packed_for(call, visit.row.tf32)
             if packed is likely and outputs is not None:
                 return outputs
-            if row.shapes not in packed.ready:
+            if visit.shapes not in packed.ready:
                 try:
-                    return self._first_run(call, row, packed)
+                    search, predicted_ms = packed.executor.prepare(call)
+                    if search not in packed.searches:
+                        visit.row.predicted_ms = predicted_ms or None
+                        outputs = self._first_run(call, visit, packed)
+                        packed.searches[search] = visit.row
+                        visit.row.compile_s += time.perf_counter() - start
+                        return outputs
+                    visit.row = packed.searches[search]
+                    if visit.row.executor != "graphopt":
+                        return None
+                    packed.admit(visit.shapes)
                 finally:
-                    row.compile_s += time.perf_counter() - start
-                    if not packed.ready:  # No shape uses these packed weights.
+                    # Packed weights that no shape uses go, unless they tell new shapes' ranges.
+                    if not packed.ready and not (call.symbols and packed.searches):
                         self._packed.pop(self._latest, None)
         return packed.executor.run(call)
 
-    def _run_ahead(self, call: Call, row: Row) -> tuple[_Packed | None, list[Tensor] | None]:
+    def _run_ahead(self, call: Call, visit: _Visit) -> tuple[_Packed | None, list[Tensor] | None]:
         """Starts a GPU on the likely weights, so that it works while the host checks them."""
         likely = self._likely() if self._likely else None
-        if likely and likely.tf32 == row.tf32 and row.shapes in likely.ready:
+        if likely and likely.tf32 == visit.row.tf32 and visit.shapes in likely.ready:
             with contextlib.suppress(Error):  # Stale weights may be the cause.
                 return likely, likely.executor.run(call)
         return None, None
@@ -188,10 +228,10 @@ class CompiledGraph:
             return False
         return likely.watch.is_untouched(self._weights_of(call.arguments))
 
-    def _first_run(self, call: Call, row: Row, packed: _Packed) -> list[Tensor] | None:
-        row.predicted_ms = packed.executor.prepare(call) or None
+    def _first_run(self, call: Call, visit: _Visit, packed: _Packed) -> list[Tensor] | None:
+        row = visit.row
         if not self._settings.check:
-            packed.ready.add(row.shapes)
+            packed.admit(visit.shapes)
             return packed.executor.run(call)
         epsilon = max(call.program.coarsest_epsilon, self._precision.epsilon())
         trial = Trial(call, packed.executor, self._eager, epsilon)
@@ -205,7 +245,7 @@ class CompiledGraph:
                 times = f"{trial.ours_ms:.3g} ms against eager's {trial.eager_ms:.3g} ms"
                 self._keep_eager(row, "slower", f"graphopt is slower, at {times}")
                 return trial.outputs
-        packed.ready.add(row.shapes)
+        packed.admit(visit.shapes)
         return trial.outputs
 
     def _packed_for(self, call: Call, tf32: str) -> _Packed:
@@ -241,6 +281,8 @@ class CompiledGraph:
                 graph._discard(key, graph._frozen)
 
         options = {"threads": torch.get_num_threads(), **self._settings.library, "tf32": tf32}
+        if call.symbols and not options.get("tune"):  # Dynamo has seen its sizes change.
+            options.setdefault("ranges", "first")
         executor = Executor(call, self._frozen, options)
         if self._settings.folder:
             executor.save(self._settings.folder / f"graph-{self.number}.onnx")
@@ -254,7 +296,7 @@ class CompiledGraph:
 
     def _thaw(self, places: set[int], cause: str) -> None:
         self._freeze([i for i in self._frozen if i not in places])
-        for row in self.rows.values():
+        for row in self.rows:
             if row.executor == "graphopt":
                 row.measured_ms = row.eager_ms = None
         self._warn(

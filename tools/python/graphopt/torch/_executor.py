@@ -209,11 +209,11 @@ class Executor:
         on_gpu = self._device.type == "cuda"
         return torch._C._cuda_getCurrentRawStream(self._device.index) if on_gpu else None
 
-    def prepare(self, call: Call) -> float:
-        """Plans for the call's shapes, and returns the predicted latency in milliseconds."""
+    def prepare(self, call: Call) -> tuple[int, float]:
+        """Plans for the call's shapes. Returns which search that took, and its predicted ms."""
         with self._engine.session(self._stream()) as session:
             c.graphopt_session_prepare(session, self._binding(call).tensors, len(self._fed))
-            return float(c.graphopt_session_predicted_ms(session))
+            return c.graphopt_session_search_id(session), c.graphopt_session_predicted_ms(session)
 
     def run(self, call: Call) -> list[Tensor]:
         """Returns new tensors, for `call.finish`. It changes no argument."""

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass
 class Row:
-    """One graph, at one set of input shapes and precision. A time that was not found is None."""
+    """One graph, at one precision and range of shapes, whose first it names.
+
+    A time that was not found is None.
+    """
 
     graph: int
     shapes: tuple[tuple[int, ...], ...]
