@@ -126,7 +126,8 @@ static go_term term_of(const parser *p, go_id root)
 {
     const int count = p->graph->nodes.count;
     const go_term term = { go_egraph_new(p->scratch, p->graph), GO_NEW(p->scratch, go_id, count),
-                           GO_NEW(p->scratch, go_id *, count), GO_NEW(p->scratch, int, count) };
+                           GO_NEW(p->scratch, go_id *, count), GO_NEW(p->scratch, int, count),
+                           GO_NEW(p->scratch, bool, count) };
     term.uses[root] = 1;
     for (go_id id = count - 1; id >= 0; id--) {
         const go_node *node = go_node_of(p->graph, id);
@@ -153,8 +154,10 @@ static int get_anchor_loads(parser *p, const go_id *nodes, int n_nodes, go_load 
 /* False unless the load is of something stored, through views that an access can say. */
 static bool follow(const parser *p, go_load load, go_stored *stored)
 {
-    for (const go_node *node; go_ops[(node = go_node_of(p->graph, load.value))->op].kind == GO_VIEW;)
-        load = (go_load){ node->in[0], go_route_view(p->scratch, node->op, node->attrs, load.route) };
+    for (const go_node *node;
+         go_ops[(node = go_node_of(p->graph, load.value))->op].kind == GO_VIEW;)
+        load =
+            (go_load){ node->in[0], go_route_view(p->scratch, node->op, node->attrs, load.route) };
     *stored = p->ports.at[load.value];
     stored->value = load.value;
     return stored->dtype && go_route_follow(load.route, &stored->access);

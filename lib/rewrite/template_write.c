@@ -142,7 +142,8 @@ static int put_new_value(writer *w, go_id value)
         return -1;
     int64_t in[GO_MAX_OPERANDS];
     for (int i = 0; i < node->n_in; i++)
-        in[i] = go_is_anchor(node) ? put_stand_in(w, node->in[i]) : put_value(w, term->in[value][i]);
+        in[i] =
+            go_is_anchor(node) ? put_stand_in(w, node->in[i]) : put_value(w, term->in[value][i]);
     return put_operation(w, node->op, (go_attrs){ in, node->n_in },
                          w->open->node[term->choice[value]].attrs);
 }

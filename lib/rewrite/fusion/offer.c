@@ -74,9 +74,9 @@ static go_making *making_of(const offerer *o, const go_sketch *sketch, const rea
     go_load *load = GO_COPY(arena, sketch->load, sketch->n_anchor_loads);
     for (int i = 0; i < sketch->n_anchor_loads; i++)
         load[i].route = go_route_copy(arena, in[i].route);
-    const go_making making = {
-        o->fuser.term, place_at(o, out)->value, place, load, sketch->n_loads, out, { GO_NONE }
-    };
+    const go_making making = { o->fuser.term, place_at(o, out)->value, place,
+                               load,          sketch->n_loads,         out,
+                               { GO_NONE } };
     return GO_COPY(arena, &making, 1);
 }
 

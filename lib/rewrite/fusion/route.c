@@ -10,8 +10,9 @@ const go_route *go_route_view(go_arena *arena, go_op view, go_attrs attrs, const
 
 const go_route *go_route_copy(go_arena *arena, const go_route *views)
 {
-    return views ? go_route_view(arena, views->view, views->attrs, go_route_copy(arena, views->next))
-                 : NULL;
+    return views
+               ? go_route_view(arena, views->view, views->attrs, go_route_copy(arena, views->next))
+               : NULL;
 }
 
 void go_sort_axes(go_access *access, int count, go_type *shape, const go_access *by)

@@ -34,7 +34,8 @@ typedef struct go_sketch {
 /* The same load from the value behind any views, and any cast that only widens a half. */
 go_load go_load_through_views(const go_fuser *fuser, go_load load);
 
-/* The sketch with these loads in place of its anchor's. The program's must still fit behind them. */
+/* The sketch with these loads in place of its anchor's. The program's must still fit behind them.
+ */
 go_sketch go_sketch_with_loads(go_arena *arena, const go_sketch *sketch, const go_load *loads,
                                int count);
 

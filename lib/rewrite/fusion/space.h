@@ -71,7 +71,7 @@ typedef struct go_work {
 typedef struct go_making {
     const go_term *term;
     go_id value;
-    const int *place; /* For each load. */
+    const int *place;           /* For each load. */
     const go_load *anchor_load; /* Each with its route from that place. */
     int n_loads, out;
     go_slot slot;                   /* Of `out`, for a copy into a concat; otherwise no concat. */

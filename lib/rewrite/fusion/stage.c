@@ -92,7 +92,7 @@ bool go_stage_of_sketch(go_stage *stage, go_operand *operand, go_graph *graph,
         operand[i].type.dtype = in[i].dtype;
     }
     if (stage->n_anchor_operands && go_is_contraction(stage->anchor) &&
- !go_dtype_is_byte(operand[1].type.dtype))
+        !go_dtype_is_byte(operand[1].type.dtype))
         operand[1].patterned = go_graph_looks(graph, in[1].value);
     return anchor || normalise(stage, operand);
 }

@@ -15,6 +15,7 @@ from torch import nn
 
 import graphopt
 from graphopt.torch._executor import Executor
+from graphopt.torch._trial import Trial
 
 
 def network():
