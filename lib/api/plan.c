@@ -3,6 +3,7 @@
 
 #include "api/objects.h"
 #include "graph/evaluate.h"
+#include "session/declared.h"
 #include "session/saved.h"
 
 static graphopt_plan *publish(graphopt_plan *plan, const go_report *report)
@@ -26,8 +27,9 @@ static graphopt_plan *search(graphopt_model *model, graphopt_options options,
     go_text assumed = { .arena = arena };
     const go_type *types = go_feed_types(arena, model->onnx, &given->shapes, NULL, &assumed);
     const int n_types = go_feed_count(&model->onnx->graph);
-    const go_planned planned =
-        go_plan_model(arena, model->onnx, types, n_types, target, &given->engine);
+    go_planned planned = go_plan_model(arena, model->onnx, types, n_types, target, &given->engine);
+    go_plan_declared_range(arena, &planned, model->onnx, types, &given->shapes, target,
+                           &given->engine);
     go_report *report = go_report_new(arena, model->name, model->onnx, planned.lowered, types,
                                       n_types, planned.plan, target);
     if (assumed.length) {

@@ -9,5 +9,5 @@ lib_libinternal_la_SOURCES += \
 	lib/plan/kernel.c lib/plan/kernel.h \
 	lib/plan/memory.c lib/plan/memory.h \
 	lib/plan/plan.c lib/plan/plan.h \
-	lib/plan/range.h \
+	lib/plan/range.c lib/plan/range.h \
 	lib/plan/reference.c

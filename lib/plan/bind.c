@@ -166,7 +166,8 @@ go_plan *go_plan_bind(go_arena *arena, const go_plan *saved, const go_target *ta
                        .outputs = saved->outputs,
                        .constants = saved->constants,
                        .weight_bytes = saved->weight_bytes,
-                       .gap = saved->gap };
+                       .gap = saved->gap,
+                       .range = saved->range };
     binder bind = { arena,
                     plan,
                     { .target = target, .weight_bytes = plan->weight_bytes, .accept = consider } };
@@ -185,6 +186,10 @@ go_plan *go_plan_bind(go_arena *arena, const go_plan *saved, const go_target *ta
     }
     add_edges(&bind, saved, first_part);
     go_plan_lay_out(plan);
+    if (plan->steps.count > saved->steps.count && plan->range)
+        go_fail(GRAPHOPT_ERR_UNSUPPORTED,
+                "its range has a chain that the %s cannot run here; plan for this machine",
+                target->backend->name);
     if (plan->steps.count > saved->steps.count)
         go_log("this machine runs the saved plan's %d kernels as %d; planning again may be faster",
                saved->steps.count, plan->steps.count);

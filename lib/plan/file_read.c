@@ -6,6 +6,7 @@
 
 #include "base/number.h"
 #include "plan/file_format.h"
+#include "plan/range.h"
 
 /* Past any real size or stride, and small enough that the sum of a few cannot overflow. */
 #define LARGEST (INT64_C(1) << 48)
@@ -277,6 +278,116 @@ static go_edge get_edge(reader *in)
     return edge;
 }
 
+static go_dim get_handle(reader *in, const go_sizes *sizes)
+{
+    return get_int(in, GO_DIM_FIRST_HANDLE, GO_DIM_FIRST_HANDLE + sizes->example.count - 1,
+                   "an open size");
+}
+
+static go_dim get_size(reader *in, const go_sizes *sizes)
+{
+    const go_dim size = get_int(in, INT64_MIN, INT64_MAX, "a size");
+    GO_REQUIRE(go_dim_known(size) || size - GO_DIM_FIRST_HANDLE < sizes->example.count,
+               "it has an open size that nothing defines");
+    return size;
+}
+
+static void get_sizes(reader *in, const go_sizes *sizes, go_dim *to, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        to[i] = get_size(in, sizes);
+}
+
+static const go_sizes *get_formulas(reader *in)
+{
+    go_sizes *sizes = GO_NEW(in->arena, go_sizes, 1);
+    sizes->example.count = get_count(in, "the number of open sizes");
+    int64_t *example = sizes->example.at = GO_NEW(in->arena, int64_t, sizes->example.count);
+    for (int left = get_count(in, "the number of symbols"); left > 0; left--) {
+        const go_dim symbol = get_handle(in, sizes);
+        example[symbol - GO_DIM_FIRST_HANDLE] = get_int(in, 2, INT32_MAX, "a symbol's example");
+        GO_PUSH(in->arena, &sizes->symbols, symbol);
+    }
+    for (int left = get_count(in, "the number of formulas"); left > 0; left--) {
+        go_formula formula = { .to = get_handle(in, sizes) };
+        formula.divides = get_int(in, 0, 1, "a formula's kind");
+        formula.n_factors = (int)get_int(in, 1, GO_MAX_FORMULA_FACTORS, "a formula's length");
+        get_sizes(in, sizes, formula.factor, formula.n_factors);
+        GO_PUSH(in->arena, &sizes->formulas, formula);
+    }
+    for (int left = get_count(in, "the number of guards"); left > 0; left--) {
+        go_size_guard guard = { .a = get_size(in, sizes) };
+        guard.b = get_size(in, sizes);
+        guard.equal = get_int(in, 0, 1, "a guard's kind");
+        GO_PUSH(in->arena, &sizes->guards, guard);
+    }
+    GO_REQUIRE(go_sizes_solve(sizes, example), "its sizes are outside its own range");
+    return sizes;
+}
+
+static go_type *get_open_types(reader *in, const go_sizes *sizes, const go_type *known, int count)
+{
+    go_type *types = GO_COPY(in->arena, known, count);
+    for (go_type *type = types; type < types + count; type++)
+        get_sizes(in, sizes, type->dim, get_int(in, type->rank, type->rank, "a rank"));
+    return types;
+}
+
+static go_ranged_buffer get_ranged_buffer(reader *in, const go_sizes *sizes,
+                                          const go_buffer *buffer)
+{
+    go_ranged_buffer ranged = { .size_bytes = get_size(in, sizes) };
+    const int count = get_count(in, "the length of a list of sizes");
+    if (!count)
+        return ranged;
+    const go_type *type =
+        buffer->kind == GO_BUFFER_CONSTANT ? go_type_of(in->plan->constants, buffer->index) : NULL;
+    GO_REQUIRE(type && go_type_count(type) == count &&
+                   (type->dtype == GO_I64 || type->dtype == GO_I32 || type->dtype == GO_BOOL),
+               "a list of sizes does not fit its buffer");
+    go_dim *elements = GO_NEW(in->arena, go_dim, count);
+    get_sizes(in, sizes, elements, count);
+    ranged.elements = elements;
+    return ranged;
+}
+
+static go_ranged_step get_ranged_step(reader *in, const go_range *range)
+{
+    go_ranged_step step = { (int)get_int(in, GO_NONE, range->templates.count - 1, "a template") };
+    for (int left = get_count(in, "the number of buffers"); left > 0; left--)
+        GO_PUSH(in->arena, &step.buffers,
+                (int)get_int(in, 0, in->plan->buffers.count - 1, "a kernel's buffer"));
+    return step;
+}
+
+/* Templates are checked each time that they are read. */
+static const go_range *get_range(reader *in)
+{
+    const go_plan *plan = in->plan;
+    go_range *range = GO_NEW(in->arena, go_range, 1);
+    const go_sizes *sizes = range->sizes = get_formulas(in);
+    range->from_file = true;
+    range->inputs = get_open_types(in, sizes, plan->inputs.at, plan->inputs.count);
+    range->outputs = get_open_types(in, sizes, plan->outputs.at, plan->outputs.count);
+    range->buffers = GO_NEW(in->arena, go_ranged_buffer, plan->buffers.count);
+    for (int i = 0; i < plan->buffers.count; i++)
+        range->buffers[i] = get_ranged_buffer(in, sizes, &plan->buffers.at[i]);
+    range->same_algorithms = get_int(in, 0, 1, "a flag");
+    const int64_t n_ops = get_int(in, 0, GO_N_OPS, "the number of primitives");
+    for (int i = 0; i < n_ops; i++)
+        range->op[i] = get_op(in);
+    for (int left = get_count(in, "the number of templates"); left > 0; left--) {
+        go_numbers words = { .count = get_count(in, "a template's length") };
+        words.at = GO_NEW(in->arena, int64_t, words.count);
+        get_sizes(in, sizes, words.at, words.count);
+        GO_PUSH(in->arena, &range->templates, words);
+    }
+    range->steps = GO_NEW(in->arena, go_ranged_step, plan->steps.count);
+    for (int i = 0; i < plan->steps.count; i++)
+        range->steps[i] = get_ranged_step(in, range);
+    return range;
+}
+
 static void get_description(reader *in)
 {
     go_saved_plan *saved = in->saved;
@@ -304,6 +415,8 @@ static void get_description(reader *in)
         GO_PUSH(in->arena, &plan->steps, get_step(in));
     for (int left = get_count(in, "the number of edges"); left > 0; left--)
         GO_PUSH(in->arena, &plan->edges, get_edge(in));
+    if (in->version >= 2 && in->at < in->end)
+        plan->range = get_range(in);
     GO_REQUIRE(in->at == in->end && in->weights_end == (int64_t)in->weights.size,
                "it has bytes that belong to nothing");
 }

@@ -3,6 +3,7 @@
 #include "base/number.h"
 #include "graph/evaluate.h"
 #include "plan/file_format.h"
+#include "plan/range.h"
 
 /* Zigzag, then seven bits to a byte. */
 static void put_int(go_text *out, int64_t value)
@@ -148,6 +149,64 @@ static void put_buffer(go_text *out, const go_plan *plan, const go_buffer *buffe
     }
 }
 
+static void put_sizes(go_text *out, const go_dim *sizes, int64_t count)
+{
+    put_int(out, count);
+    for (int64_t i = 0; i < count; i++)
+        put_int(out, sizes[i]);
+}
+
+static void put_formulas(go_text *out, const go_sizes *sizes)
+{
+    put_int(out, sizes->example.count);
+    put_int(out, sizes->symbols.count);
+    for (int i = 0; i < sizes->symbols.count; i++) {
+        put_int(out, sizes->symbols.at[i]);
+        put_int(out, go_size_in(sizes->example.at, sizes->symbols.at[i]));
+    }
+    put_int(out, sizes->formulas.count);
+    for (int i = 0; i < sizes->formulas.count; i++) {
+        const go_formula *formula = &sizes->formulas.at[i];
+        put_int(out, formula->to);
+        put_int(out, formula->divides);
+        put_sizes(out, formula->factor, formula->n_factors);
+    }
+    put_int(out, sizes->guards.count);
+    for (int i = 0; i < sizes->guards.count; i++) {
+        put_int(out, sizes->guards.at[i].a);
+        put_int(out, sizes->guards.at[i].b);
+        put_int(out, sizes->guards.at[i].equal);
+    }
+}
+
+static void put_range(go_text *out, const go_plan *plan)
+{
+    const go_range *range = plan->range;
+    put_formulas(out, range->sizes);
+    for (int i = 0; i < plan->inputs.count; i++)
+        put_sizes(out, range->inputs[i].dim, range->inputs[i].rank);
+    for (int i = 0; i < plan->outputs.count; i++)
+        put_sizes(out, range->outputs[i].dim, range->outputs[i].rank);
+    for (int i = 0; i < plan->buffers.count; i++) {
+        const go_dim *elements = range->buffers[i].elements;
+        put_int(out, range->buffers[i].size_bytes);
+        put_sizes(out, elements,
+                  elements ? go_type_count(go_type_of(plan->constants, plan->buffers.at[i].index))
+                           : 0);
+    }
+    put_int(out, range->same_algorithms);
+    put_int(out, GO_N_OPS);
+    for (int i = 0; i < GO_N_OPS; i++)
+        put_op(out, range->op[i]);
+    put_int(out, range->templates.count);
+    for (int i = 0; i < range->templates.count; i++)
+        put_sizes(out, range->templates.at[i].at, range->templates.at[i].count);
+    for (int i = 0; i < plan->steps.count; i++) {
+        put_int(out, range->steps[i].template);
+        put_ints(out, range->steps[i].buffers.at, range->steps[i].buffers.count);
+    }
+}
+
 static void put_description(go_text *out, const go_saved_plan *saved)
 {
     const go_plan *plan = saved->plan;
@@ -176,6 +235,8 @@ static void put_description(go_text *out, const go_saved_plan *saved)
         put_int(out, plan->edges.at[i].to);
         put_type(out, &plan->edges.at[i].type);
     }
+    if (plan->range)
+        put_range(out, plan);
 }
 
 static void append_weight(go_summed_file *out, const go_graph *constants, go_id id)

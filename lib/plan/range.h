@@ -30,4 +30,7 @@ struct go_range {
     bool from_file;       /* What is made from it must be verified. */
 };
 
+/* "float32[1,16..512]" */
+go_short_text go_range_input_text(const go_range *range, int input);
+
 #endif

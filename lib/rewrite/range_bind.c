@@ -87,14 +87,14 @@ static void choose(binder *b, instance *made, const go_kernel *hint)
 
 static void renumber(const binder *b, go_operand *operand, const go_ints *buffers)
 {
-    if (operand->buffer == GO_HANDED_ON)
+    if (operand->buffer == GO_HANDED_ON && !operand->constant)
         return;
     GO_REQUIRE(operand->buffer >= 0 && operand->buffer < buffers->count,
                "a kernel's template has a buffer that its step lacks");
     operand->buffer = buffers->at[operand->buffer];
-    GO_REQUIRE(!operand->constant ||
-                   b->plan->buffers.at[operand->buffer].kind == GO_BUFFER_CONSTANT,
-               "a kernel's template takes an activation for a weight");
+    const bool is_weight = b->plan->buffers.at[operand->buffer].kind == GO_BUFFER_CONSTANT &&
+                           !b->range->buffers[operand->buffer].elements;
+    GO_REQUIRE(operand->constant == is_weight, "a kernel's template mistakes a buffer's kind");
 }
 
 static void bind_step(binder *b, int number)

@@ -1,6 +1,7 @@
 lib_libinternal_la_SOURCES += lib/session/cache.c lib/session/cache.h
 lib_libinternal_la_SOURCES += lib/session/call.c lib/session/level.h
 lib_libinternal_la_SOURCES += lib/session/check.c lib/session/check.h
+lib_libinternal_la_SOURCES += lib/session/declared.c lib/session/declared.h
 lib_libinternal_la_SOURCES += lib/session/engine.c lib/session/engine.h
 lib_libinternal_la_SOURCES += lib/session/generation.c lib/session/generation.h
 lib_libinternal_la_SOURCES += lib/session/hostile.c lib/session/hostile.h

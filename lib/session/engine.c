@@ -5,6 +5,7 @@
 
 #include "plan/range.h"
 #include "session/cache.h"
+#include "session/declared.h"
 #include "session/generation.h"
 #include "session/ranges.h"
 #include "session/widen.h"
@@ -184,8 +185,16 @@ static void check_feeds(const go_engine *engine, const go_tensor *feeds)
     }
 }
 
-static _Noreturn void refuse_feeds(const go_plan *plan, const go_tensor *feeds)
+static _Noreturn void refuse_feeds(const go_engine *engine, const go_tensor *feeds)
 {
+    const go_plan *plan = engine->given->plan;
+    if (plan->range) { /* It says why. */
+        go_arena *scratch = go_arena_new();
+        go_type *types = GO_NEW(scratch, go_type, plan->inputs.count);
+        for (int i = 0; i < plan->inputs.count; i++)
+            types[i] = feeds[i].type;
+        go_plan_for_inputs(scratch, plan, types, engine->target);
+    }
     int i = 0;
     while (i < plan->inputs.count - 1 && go_same_type(&plan->inputs.at[i], &feeds[i].type))
         i++;
@@ -433,7 +442,7 @@ static go_compiled *make(request *r)
     if (compiled)
         return compiled;
     if (!engine->model)
-        refuse_feeds(engine->given->plan, r->slots);
+        refuse_feeds(engine, r->slots);
     if (!r->origin.part)
         check_feeds(engine, r->slots);
 

@@ -72,6 +72,27 @@ static go_named_shape named_shape(const parser *in, int least_rank, int most_ran
     return shape;
 }
 
+/* "SYMBOL=8" or "SYMBOL=8..512". A range is planned a quarter of the way along, which keeps two
+ * that differ by a constant in step. */
+static go_named_shape named_size(const parser *in)
+{
+    static const char form[] = "SYMBOL=8 or SYMBOL=8..512";
+    const char *equals = strrchr(in->value, '='), *dots = equals ? strstr(equals, "..") : NULL;
+    if (!dots)
+        return named_shape(in, 1, 1, form);
+    const char *at = equals + 1, *end = dots + 2;
+    go_named_shape size = { go_format(in->arena, "%.*s", (int)(equals - in->value), in->value), 1 };
+    size.least = take_number(&at);
+    size.most = take_number(&end);
+    if (!*size.name || at != dots || *end || size.least < 0 || size.most <= size.least ||
+        size.most > INT32_MAX)
+        wrong_value(in, form);
+    if (size.least < 2)
+        wrong_value(in, "a range from 2 or more, as sizes of 0 and 1 need plans of their own");
+    size.dim[0] = size.least + (size.most - size.least) / 4;
+    return size;
+}
+
 int go_node_labelled(const go_onnx_model *model, const char *label)
 {
     for (int i = 0; i < model->graph.nodes.count; i++)
@@ -129,7 +150,7 @@ static void set(parser *in)
     else if (!strcmp(in->key, "shape"))
         GO_PUSH(in->arena, &in->shapes, named_shape(in, 0, GO_MAX_RANK, "NAME=1x3x224x224"));
     else if (!strcmp(in->key, "dim"))
-        GO_PUSH(in->arena, &in->dims, named_shape(in, 1, 1, "SYMBOL=8"));
+        GO_PUSH(in->arena, &in->dims, named_size(in));
     else if (!strcmp(in->key, "search"))
         engine->search.plain = !truth(in);
     else if (!strcmp(in->key, "exact"))

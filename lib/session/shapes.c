@@ -137,6 +137,14 @@ static go_type open_type(sizes *known, const go_onnx_value *feed, go_dims *symbo
     return type;
 }
 
+bool go_has_ranges(const go_shape_options *options)
+{
+    for (int i = 0; i < options->n_dims; i++)
+        if (options->dims[i].most)
+            return true;
+    return false;
+}
+
 go_type *go_feed_types(go_arena *arena, const go_onnx_model *model, const go_shape_options *options,
                        go_dims *symbols, go_text *assumed)
 {

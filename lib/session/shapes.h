@@ -9,12 +9,15 @@ typedef struct go_named_shape {
     const char *name;
     int rank;
     int64_t dim[GO_MAX_RANK];
+    int64_t least, most; /* Unless they are 0, a dimension's range, with dim[0] as its example. */
 } go_named_shape;
 
 typedef struct go_shape_options {
     const go_named_shape *shapes, *dims;
     int n_shapes, n_dims;
 } go_shape_options;
+
+bool go_has_ranges(const go_shape_options *options);
 
 /* A type for each of the go_feed_count() feeds; GO_NO_DTYPE for a default that `options` does not
  * name. A symbol that one input's shape fixes is fixed for the others. A name that the model does

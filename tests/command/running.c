@@ -110,6 +110,21 @@ GO_TEST(a_plan_file_stands_for_its_model)
     ASSERT_EXITS(graphopt(arena, "mlp.plan @ -O0"), 2, "is a plan");
 }
 
+GO_TEST(a_saved_range_takes_any_shape_in_it)
+{
+    enter_sandbox(arena);
+    save_ones(arena, "x.npy");
+    ASSERT_HAS(printed(graphopt(arena, "mlp.onnx @ --dim batch=2..50 --save-plan mlp.plan")),
+               "float32[2..50,8]");
+    printed(graphopt(arena, "run mlp.plan @ --input x=x.npy --output-dir ."));
+    assert_answer_for_ones(arena, "output_0.npy");
+    printed(graphopt(arena, "profile mlp.plan @ --runs 1"));
+    printed(graphopt(arena, "bench mlp.plan @ --runs 1 --shape x=50x8"));
+    ASSERT_EXITS(graphopt(arena, "mlp.plan @ --shape x=51x8"), 3, "[2..50,8]");
+    ASSERT_EXITS(graphopt(arena, "mlp.onnx @ --dim batch=2..50"), 2, "--save-plan");
+    ASSERT_EXITS(graphopt(arena, "mlp.onnx @ --dim batch=1..5 --save-plan p"), 2, "2 or more");
+}
+
 GO_TEST(the_optimised_model_may_replace_its_source)
 {
     enter_sandbox(arena);

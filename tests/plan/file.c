@@ -5,6 +5,7 @@
 #include "session/session.h"
 #include "support/api.h"
 #include "support/folder.h"
+#include "support/model_text.h"
 
 /* A plan file of each version, and the model that it was made from. These never change. */
 static const char *const versions[] = { DATA_FOLDER "/version1" };
@@ -150,4 +151,69 @@ GO_TEST(damage_under_a_good_checksum_is_refused_or_harmless)
         ran += status == GRAPHOPT_OK;
     }
     ck_assert(refused > 100 && ran > 100);
+}
+
+static const char *save_range(go_arena *arena, graphopt_model *model)
+{
+    const char *path = go_format(arena, "%s/range", go_test_folder(arena));
+    GO_ASSERT_OK(graphopt_plan_save(
+        go_test_api_plan(arena, model, GO_OPTIONS("dim=n=2..4", "dim=m=3..60")), path));
+    return path;
+}
+
+/* It has a chain, a concat, a position table and a list of sizes. */
+static const char *const ranged =
+    "(float[n,m,8] x) => (y) { W = float[8,8] Z = int64 {0} K = int64 {1} A = int64[1] {1} "
+    "s = Shape(x) l = Gather(s, K) r = Range(Z, l, K) f = Cast<to=1>(r) p = Unsqueeze(f, A) "
+    "c = Size(x) d = Cast<to=1>(c) e = Div(p, d) a = Add(x, e) q = MatMul(a, W) "
+    "k = Transpose<perm=[0,2,1]>(x) t = MatMul(q, k) u = Softmax(t) v = MatMul(u, x) "
+    "y = Concat<axis=1>(x, v) }";
+
+GO_TEST(a_saved_range_agrees_with_its_model)
+{
+    graphopt_model *model = go_test_api_model(arena, ranged);
+    graphopt_plan *loaded;
+    GO_ASSERT_OK(graphopt_plan_load(NULL, save_range(arena, model), NULL, &loaded));
+    graphopt_session *session = go_test_plan_session(arena, loaded);
+    for (int m = 3; m <= 60; m += 3) {
+        const go_tensor x =
+            go_test_tensor(arena, go_format(arena, "float[%d,%d,8]", 2 + m % 7 % 3, m));
+        const go_tensor got = go_test_api_run(arena, session, &x);
+        const go_tensor *want =
+            go_reference_run(arena, go_test_model(arena, "%s", ranged), &x, 1, NULL);
+        ck_assert_double_le(go_tensor_error(&got, want), 1e-5);
+    }
+    const go_tensor outside = go_test_tensor(arena, "float[2,61,8]");
+    const graphopt_tensor feed = go_test_public(NULL, &outside);
+    GO_ASSERT_STATUS(graphopt_session_run(session, &feed, 1, NULL, 0), GRAPHOPT_ERR_INVALID,
+                     "takes float32[2..4,3..60,8]");
+    graphopt_plan_free(loaded);
+}
+
+GO_TEST_EACH(a_range_that_one_plan_cannot_hold_is_refused, 2)
+{
+    static const char *const bodies[] = { "S = float[1] {1.5} y = Resize(x, , S)",
+                                          "A = int64[1] {0} B = int64[1] {30} y = Slice(x, A, B)" };
+    graphopt_model *model =
+        go_test_api_model(arena, go_format(arena, "(float[n] x) => (y) { %s }", bodies[i]));
+    graphopt_plan *plan;
+    GO_ASSERT_STATUS(graphopt_plan_new(model, GO_OPTIONS("dim=n=2..40"), &plan),
+                     GRAPHOPT_ERR_UNSUPPORTED, i ? "takes float32[2..30]" : "'Resize_y'");
+}
+
+GO_TEST(damage_to_a_range_is_refused_or_harmless)
+{
+    const go_bytes saved = go_file_map(arena, save_range(arena, go_test_api_model(arena, ranged)));
+    const go_bytes file = { go_copy(arena, saved.at, saved.size), saved.size };
+    ck_assert_int_eq(go_fuzz_try(go_test_read_and_run, file), GRAPHOPT_OK);
+    uint8_t *bytes = (uint8_t *)file.at;
+    go_plan_header header;
+    memcpy(&header, bytes, sizeof header);
+    int refused = 0;
+    for (size_t at = sizeof header; at < sizeof header + header.description_bytes; at += 2) {
+        bytes[at] += 2;
+        refused += go_fuzz_try(go_test_read_and_run, file) != GRAPHOPT_OK;
+        bytes[at] -= 2;
+    }
+    ck_assert_int_gt(refused, 100);
 }

@@ -6,6 +6,8 @@
 
 #include "backends/cpu/cpu.h"
 #include "plan/file_format.h"
+#include "plan/range.h"
+#include "session/declared.h"
 
 /* A copy with the length and the checksum that its bytes call for. */
 static inline go_bytes go_test_seal(go_arena *arena, go_bytes file)
@@ -51,6 +53,13 @@ static inline void go_test_read_and_run(go_arena *arena, go_bytes file)
     const go_target target = go_cpu_target(arena, NULL, 1);
     const go_plan *read = go_plan_read(arena, go_test_seal(arena, file), false)->plan;
     const go_plan *plan = go_plan_bind(arena, read, &target);
+    if (plan->range) {
+        go_type *inputs = GO_COPY(arena, plan->inputs.at, plan->inputs.count);
+        for (int i = 0; i < plan->inputs.count; i++)
+            for (int axis = 0; axis < inputs[i].rank; axis++)
+                inputs[i].dim[axis] += !go_dim_known(plan->range->inputs[i].dim[axis]);
+        plan = go_plan_for_inputs(arena, plan, inputs, &target);
+    }
     if (plan->predicted_ns < 1e7)
         go_test_run_plan(arena, plan, &target);
 }

@@ -5,9 +5,11 @@
 #include "cost/profile.h"
 #include "onnx/tensor_file.h"
 #include "plan/file.h"
+#include "plan/range.h"
 #include "report/format.h"
 #include "report/step.h"
 #include "rewrite/egraph/rule.h"
+#include "session/declared.h"
 #include "session/saved.h"
 
 static void add_setting(go_arena *arena, words *list, const char *key, const char *value)
@@ -73,6 +75,8 @@ go_settings *settings_of(go_arena *arena, const options *given, const go_onnx_mo
                             go_format(arena, "%.*s", (int)(equals - word), word)));
     }
     go_settings *settings = go_settings_parse(arena, list.at, list.count, model);
+    if (go_has_ranges(&settings->shapes) && (!given->save_plan || given->output))
+        fail_usage("a range in '--dim' is for '--save-plan' alone");
     settings->engine.first_search = GO_FIRST_SIZES; /* A command sees one set of shapes. */
     read_rules(arena, &given->rule_files, &settings->engine.search);
     return settings;
@@ -147,7 +151,7 @@ static void read_inputs(subject *s)
         s->feeds[feed] = go_tensor_load(s->arena, path);
         if (s->model)
             go_check_feed(go_feed(&s->model->graph, feed), &s->feeds[feed].type);
-        else
+        else if (!s->saved->plan->range)
             require_planned_type(s, feed, &s->feeds[feed].type);
     }
 }
@@ -166,6 +170,30 @@ static void open_plan_file(subject *s)
     s->n_feeds = s->saved->plan->inputs.count;
 }
 
+static go_type given_shape(const subject *s, const go_named_shape *shape)
+{
+    go_type type = { s->saved->plan->inputs.at[feed_named(s, shape->name)].dtype, shape->rank };
+    memcpy(type.dim, shape->dim, sizeof type.dim);
+    return type;
+}
+
+/* From here on, a plan for a range is the one for the shapes that were given. */
+static void bind_range(subject *s)
+{
+    const go_shape_options *shapes = &s->settings->shapes;
+    if (!s->saved || !s->saved->plan->range || !(shapes->n_shapes || s->given->inputs.count))
+        return;
+    go_type *types = GO_NEW(s->arena, go_type, s->n_feeds);
+    for (int i = 0; i < shapes->n_shapes; i++)
+        types[feed_named(s, shapes->shapes[i].name)] = given_shape(s, &shapes->shapes[i]);
+    for (int i = 0; i < s->n_feeds; i++)
+        if (s->feeds[i].type.dtype != GO_NO_DTYPE)
+            types[i] = s->feeds[i].type;
+    go_saved_plan saved = *go_report_to_saved(s->arena, s->saved);
+    saved.plan = go_plan_for_inputs(s->arena, saved.plan, types, s->target);
+    s->saved = go_report_of_saved(s->arena, &saved, s->target);
+}
+
 subject *subject_open(go_arena *arena, const options *given, const char *path)
 {
     subject *s = GO_NEW(arena, subject, 1);
@@ -178,6 +206,7 @@ subject *subject_open(go_arena *arena, const options *given, const char *path)
         s->settings = settings_of(arena, given, s->model);
     }
     read_inputs(s);
+    bind_range(s);
     return s;
 }
 
@@ -185,10 +214,8 @@ static const go_type *planned_types(const subject *s)
 {
     for (int i = 0; i < s->settings->shapes.n_shapes; i++) {
         const go_named_shape *shape = &s->settings->shapes.shapes[i];
-        const int feed = feed_named(s, shape->name);
-        go_type type = { s->saved->plan->inputs.at[feed].dtype, shape->rank };
-        memcpy(type.dim, shape->dim, sizeof type.dim);
-        require_planned_type(s, feed, &type);
+        const go_type type = given_shape(s, shape);
+        require_planned_type(s, feed_named(s, shape->name), &type);
     }
     return s->saved->plan->inputs.at;
 }
@@ -289,6 +316,11 @@ static void note_guesses(go_arena *arena, go_report *report)
 void subject_add_notes(const subject *s, go_report *report)
 {
     const go_profile *profile = report->target->profile;
+    for (int i = 0; report->plan->range && i < report->plan->inputs.count; i++)
+        if (!go_type_known(&report->plan->range->inputs[i]))
+            go_report_note(report, "the plan takes '%s' as %s",
+                           go_name_text(go_report_input_name(s->arena, report, i)).str,
+                           go_range_input_text(report->plan->range, i).str);
     if (*s->assumed)
         go_report_note(report, ASSUMED_FORMAT, s->assumed);
     if (report->target->backend->math_name)
@@ -312,6 +344,8 @@ go_report *subject_plan(subject *s, go_planned *planned)
     if (s->model) {
         *planned = go_plan_model(s->arena, s->model, types, s->n_feeds, subject_target(s),
                                  &s->settings->engine);
+        go_plan_declared_range(s->arena, planned, s->model, types, &s->settings->shapes, s->target,
+                               &s->settings->engine);
         report = go_report_new(s->arena, file_name(s->path), s->model, planned->lowered, types,
                                s->n_feeds, planned->plan, s->target);
     }
