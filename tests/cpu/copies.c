@@ -1,7 +1,7 @@
 /* Copies against the reference. */
 #include "support/cpu.h"
 
-static const go_dtype dtypes[] = { GO_F32, GO_BOOL, GO_F16, GO_I32, GO_I64 };
+static const go_dtype dtypes[] = { GO_F32, GO_U8, GO_F16, GO_I32, GO_I64 };
 
 static const struct {
     int64_t dim[3], from[3], to[3]; /* Strides. */

@@ -21,6 +21,9 @@ enum { SEEDS = 12 };
 #define PRODUCT ROWS "W = float[$b,$c] t = MatMul(x, W) "
 #define BYTES "(uint8[2,$a,$b,$c] x) => (y) { Z = uint8 {200} "
 #define AS_FLOAT "y = Cast<to=1>(t) }"
+#define DEQUANTISED BYTES "S = float {0.3} t = DequantizeLinear(x, S, Z) "
+#define QUANTISED "y = QuantizeLinear(u, S, Z) }"
+#define POOLED "u = MaxPool<kernel_shape=[2,2], pads=[1,0,0,1]>(t) "
 #define FILTERED IMAGE "W = float[$d,$a,3,3] t = Conv<pads=[1,1,1,1]>(x, W) "
 
 static const struct {
@@ -182,6 +185,20 @@ static const struct {
     { "integer-conv-in-float", BYTES "W = uint8[$d,$a,2,2] t = ConvInteger(x, W, Z) " AS_FLOAT,
       BYTES "W = uint8[$d,$a,2,2] t = ConvInteger(x, W, Z) y = Cast<to=11>(t) }" },
 
+    { "quantise-first", DEQUANTISED POOLED QUANTISED,
+      DEQUANTISED POOLED "R = float {-0.3} y = QuantizeLinear(u, R, Z) }" },
+    { "quantise-first", DEQUANTISED POOLED "r = Relu(u) R = float {0.7} y = QuantizeLinear(r, R) }",
+      IMAGE "S = float {0.3} Z = uint8 {9} t = Neg(x) " POOLED QUANTISED },
+    { "quantise-first", DEQUANTISED "u = Transpose(t) " QUANTISED,
+      DEQUANTISED "u = Transpose(t) R = float {0.31} y = QuantizeLinear(u, R, Z) }" },
+    { "quantise-first",
+      DEQUANTISED "n = Neg(t) c = Concat<axis=1>(t, n) P = int64[8] {0,0,1,0,0,0,0,2} "
+                  "u = Pad(c, P) " QUANTISED,
+      DEQUANTISED "u = AveragePool<kernel_shape=[2,2]>(t) " QUANTISED },
+    { "quantise-first", DEQUANTISED "I = int64[3] {1,1,0} u = Gather<axis=2>(t, I) " QUANTISED,
+      DEQUANTISED
+      "u = MaxPool<kernel_shape=[1,2], dilations=[1,20], pads=[0,10,0,10]>(t) " QUANTISED },
+
     { "map-into-concat", ROWS "t = Neg(x) c = Concat<axis=1>(x, t) y = Relu(c) }",
       ROWS "t = Neg(x) c = Concat<axis=1>(x, t) y = Softmax(c) }" },
     { "slice-of-concat",
@@ -253,6 +270,7 @@ static bool changes_anything(go_arena *arena, const char *rule, const char *mode
         if (strcmp(go_rule_at(r)->name, rule) != 0)
             others[options.n_disabled++] = (go_named_at){ go_rule_at(r)->name, GO_NONE };
     go_egraph *egraph = go_egraph_new(arena, instance(arena, model, seed));
+    egraph->keeps_encodings = strcmp(rule, "quantise-first") == 0;
     ck_assert(go_saturate(egraph, &options));
     assert_classes_agree(egraph, seed, false, 1e-5);
     for (go_id id = 0; id < egraph->nodes.count; id++)

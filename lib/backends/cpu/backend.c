@@ -48,6 +48,9 @@ static const char *const algorithms[] = {
     "phases",
     "few-rows",
     "winograd-1d",
+    "int8-window",
+    "int8-pool",
+    "table",
     GO_MICROS(MICRO_NAMES)
     NULL
 };

@@ -1,8 +1,9 @@
-/* Copies of any element type between any two accesses. */
+/* Copies of any element type between any two accesses. Bytes may go through a table on the way. */
 #include <stdlib.h>
 
 #include "backends/cpu/program/lower.h"
 #include "backends/cpu/program/strided.h"
+#include "backends/cpu/program/tabulate.h"
 #include "backends/cpu/runtime/body.h"
 #include "backends/cpu/runtime/partition.h"
 
@@ -16,6 +17,8 @@ enum {
 typedef struct copy_launch {
     const go_stage *stage;
     const go_cpu_mover *mover;
+    const go_operand *operand;
+    const uint8_t *table; /* Or NULL. */
     int64_t item_bytes;
     go_access from_planes, to_planes; /* Axis 0 of each counts the planes. */
     go_cpu_block from, to;            /* Strides alone. */
@@ -42,15 +45,23 @@ static int densest_axis(const go_access *access, int taken)
     return best;
 }
 
+/* The instruction that loads what is copied or looked up, or -1 for a stage that is not ours. */
+static int load_of(const go_stage *stage)
+{
+    const int key = stage->anchor ? -1 : go_cpu_is_copy(stage) ? 0 : go_cpu_table_key(stage);
+    return key >= 0 && stage->instr[key].op == GO_OP_INPUT ? key : -1;
+}
+
 static copy_launch plan_copy(const go_stage *stage)
 {
-    const go_access *from = &stage->operand[stage->instr[0].arg[0]].access,
-                    *to = &stage->out.access;
+    const go_operand *operand = &stage->operand[stage->instr[load_of(stage)].arg[0]];
+    const go_access *from = &operand->access, *to = &stage->out.access;
     const int across = densest_axis(to, -1);
     const bool turns = llabs(stride_of(from, across)) > 1;
     const int down = densest_axis(turns ? from : to, across);
     const uint32_t plane_axes = (across < 0 ? 0 : 1U << across) | (down < 0 ? 0 : 1U << down);
     copy_launch c = { stage,
+                      .operand = operand,
                       .item_bytes = (int64_t)go_dtype_bytes(stage->out.type.dtype),
                       .from_planes = go_cpu_matrix(from, plane_axes),
                       .to_planes = go_cpu_matrix(to, plane_axes),
@@ -76,30 +87,39 @@ static go_cpu_space space_of(const copy_launch *c)
 static void offer(const go_cpu_query *query, const go_kernel *body)
 {
     const go_stage *stage = body->stage[0];
-    if (body->n_stages > 1 || !go_cpu_is_copy(stage))
+    if (body->n_stages > 1 || load_of(stage) < 0)
         return;
     const copy_launch c = plan_copy(stage);
+    const bool translates = !go_cpu_is_copy(stage);
+    if (translates && c.to.column_stride != 1 && c.n_columns > 1)
+        return;
     const int lanes = query->machine->lanes;
     go_cpu_work work = { .count[GO_TERM_STEP] = (double)c.n_tiles };
     const bool in_vectors = c.to.column_stride == 1 && (c.from.column_stride <= 1 || c.n_rows > 2);
     double count = (double)go_type_count(&stage->domain);
+    if (translates)
+        go_cpu_count_translation(&work, lanes, count, c.tile_columns);
     if (in_vectors && c.from.column_stride > 1 && c.from.row_stride == 1)
         count *= (double)go_round_up(c.n_rows, lanes) / (double)c.n_rows;
     go_cpu_count_move(&work, lanes, stage->out.type.dtype, count, c.tile_columns,
                       in_vectors ? c.from.row_stride : -1, in_vectors ? c.from.column_stride : -1);
     const go_cpu_space space = space_of(&c);
-    go_cpu_offer_space(query, body, (go_algorithm){ "tiled-copy" }, &space, &work);
+    go_cpu_offer_space(query, body, (go_algorithm){ translates ? "table" : "tiled-copy" }, &space,
+                       &work);
 }
 
 static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
 {
     const go_stage *stage = kernel->stage[0];
+    GO_REQUIRE(load_of(stage) >= 0, "the plan's algorithm does not fit its kernel");
     copy_launch *c = GO_NEW(setup->arena, copy_launch, 1);
     *c = plan_copy(stage);
+    if (!go_cpu_is_copy(stage))
+        c->table = go_cpu_tabulate(setup->arena, stage, load_of(stage));
     c->mover = GO_ISA_PICK(setup->isa, go_cpu_mover);
     const go_cpu_space space = space_of(c);
     c->grid = go_cpu_grid_of(kernel, space.axis, setup->threads);
-    go_cpu_use_plain(setup, &stage->operand[stage->instr[0].arg[0]]);
+    go_cpu_use_plain(setup, c->operand);
     return c;
 }
 
@@ -115,7 +135,7 @@ static go_cpu_block tile_at(go_cpu_block block, void *base, const go_access *pla
 static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu_worker *worker)
 {
     const copy_launch *c = argument;
-    void *in = worker->base[c->stage->operand[c->stage->instr[0].arg[0]].buffer];
+    void *in = worker->base[c->operand->buffer];
     void *out = worker->base[c->stage->out.buffer];
     for (int64_t tile = cell->range[GO_ROWS].first; tile < cell->range[GO_ROWS].end; tile++) {
         const int64_t column = tile % c->n_across * c->tile_columns, band = tile / c->n_across;
@@ -124,8 +144,13 @@ static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu
             tile_at(c->from, in, &c->from_planes, plane, row, column, c->item_bytes);
         const go_cpu_block to =
             tile_at(c->to, out, &c->to_planes, plane, row, column, c->item_bytes);
-        c->mover->copy(&to, &from, go_min(c->tile_rows, c->n_rows - row),
-                       go_min(c->tile_columns, c->n_columns - column), (size_t)c->item_bytes);
+        const int64_t n_rows = go_min(c->tile_rows, c->n_rows - row),
+                      n_columns = go_min(c->tile_columns, c->n_columns - column);
+        const bool copies = !c->table || from.column_stride != 1;
+        if (copies)
+            c->mover->copy(&to, &from, n_rows, n_columns, (size_t)c->item_bytes);
+        if (c->table)
+            c->mover->translate(&to, copies ? &to : &from, n_rows, n_columns, c->table);
     }
 }
 
@@ -139,20 +164,25 @@ static bool probe(go_body *body, int index)
 {
     static const struct {
         int64_t rows, columns, row_stride, column_stride;
+        bool translates;
     } probes[] = {
-        { 400, 250, 1, 400 },  { 3000, 32, 96, 1 },   { 200, 500, 512, 1 },   { 300, 200, 400, 2 },
-        { 3000, 96, 1, 3000 }, { 2000, 300, 320, 1 }, { 40000, 3, 1, 40000 }, { 96, 900, 1, 96 },
+        { 400, 250, 1, 400 },   { 3000, 32, 96, 1 },   { 200, 500, 512, 1 },
+        { 300, 200, 400, 2 },   { 3000, 96, 1, 3000 }, { 2000, 300, 320, 1 },
+        { 40000, 3, 1, 40000 }, { 96, 900, 1, 96 },    { 2000, 256, 256, 1, true },
     };
     if (index >= GO_COUNT(probes))
         return false;
-    const go_type *domain = GO_SHAPE(probes[index].rows, probes[index].columns);
+    const go_dtype dtype = probes[index].translates ? GO_U8 : GO_F32;
+    const go_type *domain = GO_TYPE(dtype, probes[index].rows, probes[index].columns);
     const int64_t stride[] = { probes[index].row_stride, probes[index].column_stride };
     const int64_t span = domain->dim[0] * stride[0] + domain->dim[1] * stride[1];
-    go_operand from = go_body_input(body, GO_SHAPE(span), GO_ROW_MAJOR);
+    go_operand from = go_body_input(body, GO_TYPE(dtype, span), GO_ROW_MAJOR);
     from.type = *domain;
     from.access = go_access_strided(domain, stride);
     go_body_domain(body, domain, 0);
-    go_body_load(body, from);
+    const int x = go_body_load(body, from);
+    if (probes[index].translates)
+        go_body_unary(body, GO_OP_NOT, x);
     go_body_store(body, GO_ROW_MAJOR);
     return true;
 }

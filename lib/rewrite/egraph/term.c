@@ -48,7 +48,7 @@ static double work(const go_egraph *egraph, const go_node *node)
     case GO_OP_CONV:
         return out * size_of(w, 1, w->rank);
     case GO_OP_CONV_TRANSPOSE:
-        return size_of(x, 0, x->rank) * size_of(w, 1, w->rank);
+        return size_of(x, 0, x->rank) * size_of(w, 1, w->rank) * cost_of_type(egraph, node);
     case GO_OP_CONCAT: /* Its parts can be written in place. */
         return node->n_in * node_cost;
     case GO_OP_POW:

@@ -2,8 +2,9 @@
 
 /* Sweeps run in this order. */
 static const go_rule *const families[] = {
-    go_identity_rules, go_weight_rules, go_view_rules,         go_algebra_rules, go_concat_rules,
-    go_narrow_rules,   go_tap_rules,    go_whole_number_rules, go_absorb_rules,  go_sibling_rules
+    go_identity_rules, go_weight_rules, go_view_rules,   go_algebra_rules,
+    go_concat_rules,   go_narrow_rules, go_tap_rules,    go_whole_number_rules,
+    go_quantise_rules, go_absorb_rules, go_sibling_rules
 };
 
 const go_rule *go_rule_at(int index)

@@ -7,7 +7,7 @@
 
 extern const go_rule go_identity_rules[], go_weight_rules[], go_view_rules[], go_algebra_rules[],
     go_concat_rules[], go_narrow_rules[], go_tap_rules[], go_whole_number_rules[],
-    go_absorb_rules[], go_sibling_rules[];
+    go_quantise_rules[], go_absorb_rules[], go_sibling_rules[];
 
 /* Whether `type`, broadcast to rank `rank`, has size 1 on every axis but `axis`. */
 bool go_varies_only_along(const go_type *type, int rank, int axis);

@@ -103,7 +103,7 @@ bool go_cpu_link_of(const go_stage *stage, go_features features, go_cpu_link *li
         return false;
     const bool fits =
         !stage->anchor ? program_link(stage, link)
-        : stage->domain.rank == 4 && !go_stage_decodes(stage) && go_cpu_window_fits(stage)
+        : stage->domain.rank == 4 && go_cpu_window_fits(stage)
             ? window_link(stage, link)
             : go_product_of(stage, features, &link->product) && contraction_link(stage, link);
     if (!fits)

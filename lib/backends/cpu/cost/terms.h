@@ -29,6 +29,12 @@
     X(SLAB, slab, 3)                /* One that is copied into a slab. */                          \
     X(WINDOW_RESULT, window_result, 2) /* A vector of results. */                                  \
     X(WINDOW_STRIP, window_strip, 20) /* Starting a strip of a group of channels. */               \
+    X(BYTE_ROW, byte_row, 60)       /* Starting a row of a window on bytes. */                     \
+    X(QUAD, quad, 1.2)              /* A vector of its slab. */                                    \
+    X(BYTE_TAP, byte_tap, 0.6)      /* A dot product of one with weights. */                       \
+    X(WIDE_TAP, wide_tap, 0.9)      /* One of 16-bit numbers. */                                   \
+    X(BYTE_MAXIMUM, byte_maximum, 1.5) /* A vector of bytes of one tap of a maximum. */            \
+    X(TABLE, table, 1.3)            /* Looking up 16 bytes in a table of 256. */                   \
     X(INDEXED_ROW, indexed_row, 70) /* Finding a row of a gather or a pad. */                      \
     X(GENERAL, general, 5)          /* An element of one primitive on the general path. */         \
     X(GENERAL_FLOP, general_flop, 0.5)

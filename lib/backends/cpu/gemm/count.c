@@ -126,7 +126,7 @@ void go_count_product_epilogue(go_cpu_work *work, const go_cpu_machine *machine,
         go_count_epilogue(work, machine, stage, p->column_axes, tile_rows, tile_columns);
         return;
     }
-    go_count_requantising(work, &r,
+    go_count_requantising(work, &r, machine->lanes,
                           (double)(p->batches * p->rows * p->groups) *
                               (double)go_ceil_div(p->columns, machine->lanes));
     if (!r.complete)

@@ -36,6 +36,12 @@ static bool swap_channels(go_operand *w, int64_t groups)
            go_access_view(&w->access, GO_OP_RESHAPE, (go_attrs){ w->type.dim, rank });
 }
 
+/* The weights, and their zero points and scales, which have their shape. */
+static bool is_of_weights(const go_stage *stage, int k)
+{
+    return k == 1 || (k > 1 && (k == stage->operand[1].zero || k == stage->operand[1].scale));
+}
+
 /* Keeps the outputs `remainder`, `remainder` + stride, ... of spatial axis `i`. */
 static bool narrow_axis(phase *p, int i, int64_t remainder)
 {
@@ -58,11 +64,13 @@ static bool narrow_axis(phase *p, int i, int64_t remainder)
     p->stage.domain.dim[axis] = count;
 
     const go_slice outputs = { axis, remainder, stride, count };
-    for (int k = 2; k < p->stage.n_operands; k++)
-        if (!slice(&p->operand[k], outputs))
+    const go_slice taps = { axis, tap, -spacing, window->kernel[i] };
+    for (int k = 0; k < p->stage.n_operands; k++)
+        if (k >= p->stage.n_anchor_operands
+                ? !slice(&p->operand[k], outputs)
+                : is_of_weights(&p->stage, k) && !slice(&p->operand[k], taps))
             return false;
-    return slice(&p->stage.out, outputs) &&
-           slice(&p->operand[1], (go_slice){ axis, tap, -spacing, window->kernel[i] });
+    return slice(&p->stage.out, outputs);
 }
 
 static int64_t phases_along(const go_stage *stage, int i)
@@ -94,7 +102,10 @@ static bool make_phase(const go_kernel *kernel, int64_t number, phase *p)
     for (int i = 0; i < p->window.rank; number /= phases_along(whole, i++))
         if (!narrow_axis(p, i, number % phases_along(whole, i)))
             return false;
-    return swap_channels(&p->operand[1], p->window.groups);
+    for (int k = 0; k < p->stage.n_anchor_operands; k++)
+        if (is_of_weights(whole, k) && !swap_channels(&p->operand[k], p->window.groups))
+            return false;
+    return true;
 }
 
 /* Takes the cheapest offer for one phase. */
@@ -188,4 +199,4 @@ static void run(const void *argument, const go_cpu_worker *caller)
         go_cpu_direct_family.run(t->phase[number], caller);
 }
 
-const go_cpu_family go_cpu_transposed_family = { offer, prepare, run, NULL };
+const go_cpu_family go_cpu_transposed_family = { offer, prepare, run, NULL, .decodes = true };

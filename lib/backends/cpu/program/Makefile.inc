@@ -4,7 +4,8 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/program/map.c \
 	lib/backends/cpu/program/program.c lib/backends/cpu/program/program.h \
 	lib/backends/cpu/program/requantiser.c \
-	lib/backends/cpu/program/schedule.c lib/backends/cpu/program/schedule.h
+	lib/backends/cpu/program/schedule.c lib/backends/cpu/program/schedule.h \
+	lib/backends/cpu/program/tabulate.c lib/backends/cpu/program/tabulate.h
 
 cpu_isa_sources += \
 	lib/backends/cpu/program/requantise.c lib/backends/cpu/program/requantise.h \

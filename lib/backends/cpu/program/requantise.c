@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "backends/cpu/program/strided.h"
 #include "backends/cpu/simd/vec_bytes.h"
 
 enum { MOST_VECTORS = 4 };
@@ -264,4 +265,8 @@ void GO_ISA_NAME(go_requantise)(const go_requantising *r, int64_t row, int64_t n
     static go_requantise_runner *const by_width[MOST_VECTORS] = { finish_1, finish_2, finish_3,
                                                                   finish_4 };
     by_width[(r->n_columns - 1) / VEC_LANES](r, row, n_rows, sums, row_sums);
+    if (r->form->table) {
+        const go_cpu_block bytes = { r->out + row * r->out_stride, r->out_stride, 1 };
+        GO_ISA_NAME(go_cpu_mover).translate(&bytes, &bytes, n_rows, r->n_columns, r->form->table);
+    }
 }

@@ -5,7 +5,8 @@
  *     t = settle((t * factor + (residual - zero) * residual_scale + addend) / divisor)
  *
  * To settle is to clamp, to round, and to add a zero point. So the first line is a convolution with
- * its bias, ReLU and quantiser, and the second is a quantised residual sum. */
+ * its bias, ReLU and quantiser, and the second is a quantised residual sum. Where the rest
+ * of the epilogue makes a byte of nothing but the byte `t`, that is looked up in a table. */
 #ifndef GO_CPU_PROGRAM_REQUANTISE_H
 #define GO_CPU_PROGRAM_REQUANTISE_H
 
@@ -42,7 +43,9 @@ typedef struct go_requantiser {
     int residual; /* An operand of bytes or floats, or -1. */
     int64_t residual_stride;
     float residual_zero, residual_scale;
-    int last; /* The instruction that this computes. */
+    int last;        /* The instruction that this computes. */
+    bool translates; /* From `last` to the result. */
+    const uint8_t *table;
     /* Nothing is left for a program, and `out` has neighbouring columns. */
     bool complete;
     int64_t out_stride;
@@ -52,11 +55,13 @@ typedef struct go_requantiser {
  * scale, whose second has one for each column, and whose program can be run. */
 bool go_requantiser_of(const go_stage *stage, uint32_t column_axes, go_requantiser *requantiser);
 
-/* Calls go_cpu_use_plain() for all that it reads, zero points and scales included. */
-void go_requantiser_prepare(go_cpu_setup *setup, const go_requantiser *requantiser);
+/* Calls go_cpu_use_plain() for all that it reads, zero points and scales included, and makes the
+ * table. */
+void go_requantiser_prepare(go_cpu_setup *setup, go_requantiser *requantiser);
 
 /* Adds the terms for so many vectors of sums. */
-void go_count_requantising(go_cpu_work *work, const go_requantiser *requantiser, double vectors);
+void go_count_requantising(go_cpu_work *work, const go_requantiser *requantiser, int lanes,
+                           double vectors);
 
 /* The byte that stands for 0 in a contraction's first operand. */
 static inline uint8_t go_zero_byte(const go_stage *stage, const go_cpu_worker *worker)

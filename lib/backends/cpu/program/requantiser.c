@@ -3,6 +3,8 @@
 
 #include "backends/cpu/program/lower.h"
 #include "backends/cpu/program/requantise.h"
+#include "backends/cpu/program/strided.h"
+#include "backends/cpu/program/tabulate.h"
 
 typedef struct matcher {
     const go_stage *stage;
@@ -252,17 +254,21 @@ bool go_requantiser_of(const go_stage *stage, uint32_t column_axes, go_requantis
         return false;
     const matcher m = { stage, column_axes, r, r->n_steps == 0 };
     const uint64_t done = stage->instr[0].dtype == GO_I32 ? take_integers(&m) : 0;
-    for (int next;
-         (next = go_cpu_sole_reader(stage, r->last)) >= 0 && take(&m, &stage->instr[next]);)
+    const bool in_rows = go_cpu_is_rows(stage, &stage->out, column_axes, &r->out_stride);
+    const int key = in_rows ? go_cpu_table_key(stage) : -1;
+    for (int next; r->last != key && (next = go_cpu_sole_reader(stage, r->last)) >= 0 &&
+                   take(&m, &stage->instr[next]);)
         r->last = next;
-    r->complete = r->last == stage->n_instrs - 1 &&
-                  go_cpu_is_rows(stage, &stage->out, column_axes, &r->out_stride);
+    r->translates = r->last == key;
+    r->complete = r->translates || (in_rows && r->last == stage->n_instrs - 1);
     return r->complete ||
            (stage->instr[r->last].dtype != GO_I32 && go_cpu_program_fits_without(stage, done));
 }
 
-void go_requantiser_prepare(go_cpu_setup *setup, const go_requantiser *r)
+void go_requantiser_prepare(go_cpu_setup *setup, go_requantiser *r)
 {
+    if (r->translates)
+        r->table = go_cpu_tabulate(setup->arena, r->stage, r->last);
     const int a_zero = r->stage->operand[0].zero;
     const int read[] = { a_zero ? a_zero : -1, r->b_zero.operand, r->whole_bias.operand,
                          r->residual };
@@ -273,9 +279,11 @@ void go_requantiser_prepare(go_cpu_setup *setup, const go_requantiser *r)
     }
 }
 
-void go_count_requantising(go_cpu_work *work, const go_requantiser *r, double vectors)
+void go_count_requantising(go_cpu_work *work, const go_requantiser *r, int lanes, double vectors)
 {
     enum { FIRST = 5, SECOND = 6, RESIDUAL = 3 }; /* Instructions that the pipes cannot pair. */
     work->count[GO_TERM_REQUANTISE] +=
         vectors * (FIRST + (r->goes_on ? SECOND : 0) + (r->residual >= 0 ? RESIDUAL : 0));
+    if (r->translates)
+        go_cpu_count_translation(work, lanes, vectors * lanes, 4L * lanes);
 }

@@ -11,7 +11,8 @@ enum {
     LARGEST_SLOT_FLOATS = 16384,
     LEAST_ROW_PERIOD = 4, /* Below these, gathering beats small blocks. */
     LEAST_COLUMN_PERIOD = 32,
-    DOWN_COLUMNS = 384
+    DOWN_COLUMNS = 384,
+    NARROW_TABLE_COST = 6
 };
 
 static void narrow_period(int64_t *period, const go_access *matrix, int side, int64_t least)
@@ -107,13 +108,24 @@ void go_cpu_count_move(go_cpu_work *work, int lanes, go_dtype dtype, double coun
     const size_t item_bytes = go_dtype_bytes(dtype);
     if (column_stride == 1 || (column_stride == 0 && item_bytes == sizeof(float))) {
         work->count[GO_TERM_COPY_RUN] += rows;
-        work->count[GO_TERM_COPY] += vectors * fmax(1, (double)item_bytes / sizeof(float));
+        work->count[GO_TERM_COPY] += rows * (double)go_ceil_div(n_columns * (int64_t)item_bytes,
+                                                                lanes * (int64_t)sizeof(float));
     } else if (row_stride == 1 && item_bytes == sizeof(float) && n_columns > 2) {
         work->count[GO_TERM_TRANSPOSE] += vectors;
+    } else if (row_stride == 1 && item_bytes == 1 && n_columns > 2) {
+        work->count[GO_TERM_COPY] += rows * (double)go_ceil_div(n_columns, GO_MAX_LANES);
     } else {
         work->count[GO_TERM_COPY_RUN] += rows;
         work->count[GO_TERM_SCALAR] += count;
     }
+}
+
+void go_cpu_count_translation(go_cpu_work *work, int lanes, double count, int64_t n_columns)
+{
+    const int64_t rounded = go_round_up(n_columns, lanes * (int64_t)sizeof(float));
+    /* Only the widest vectors can hold the table. */
+    work->count[GO_TERM_TABLE] += count / (double)n_columns * (double)rounded / GO_MAX_LANES *
+                                  (lanes == GO_MAX_LANES ? 1 : NARROW_TABLE_COST);
 }
 
 typedef struct counter {

@@ -1,6 +1,11 @@
 #include "backends/cpu/program/strided.h"
 
-#include "backends/cpu/simd/vec_bytes.h"
+#include "backends/cpu/simd/vec_shuffle.h"
+
+enum {
+    BYTE_SIDE = 16, /* Of the squares that bytes are transposed in. */
+    STAGED_BYTES = 4096
+};
 
 static void copy_rows(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
                       int64_t n_columns)
@@ -72,6 +77,50 @@ static void transpose(float *out, int64_t out_stride, const float *in, int64_t i
         }
 }
 
+/* Row r of the result lies at r % BYTE_SIDE vectors and r / BYTE_SIDE sides. */
+static void transpose_squares(uint8_t *squares, const uint8_t *in, int64_t in_stride,
+                              int64_t n_rows, int64_t n_columns)
+{
+    ivec v[2][BYTE_SIDE];
+    VEC_UNROLL
+    for (int i = 0; i < BYTE_SIDE; i++)
+        v[0][i] = i < n_columns ? ivec_load_part(in + i * in_stride, n_rows) : ivec_splat(0);
+    VEC_UNROLL
+    for (int round = 0; round < 4; round++) {
+        const ivec *was = v[round % 2];
+        VEC_UNROLL
+        for (int i = 0; i < BYTE_SIDE; i++)
+            v[!(round % 2)][i] = ivec_zip_bytes(was[i / 2], was[(i + BYTE_SIDE) / 2], i % 2);
+    }
+    VEC_UNROLL
+    for (int i = 0; i < BYTE_SIDE; i++)
+        ivec_store(squares + i * VEC_BYTES, v[0][i]);
+}
+
+/* As transpose(), for bytes. */
+static void transpose_bytes(uint8_t *out, int64_t out_stride, const uint8_t *in, int64_t in_stride,
+                            int64_t n_rows, int64_t n_columns)
+{
+    _Alignas(vec) uint8_t squares[BYTE_SIDE * VEC_BYTES];
+    const int64_t running_on =
+        n_columns < BYTE_SIDE && out_stride == n_columns ? n_rows - BYTE_SIDE / n_columns : 0;
+    for (int64_t row = 0; row < n_rows; row += VEC_BYTES)
+        for (int64_t column = 0; column < n_columns; column += BYTE_SIDE) {
+            const size_t height = (size_t)go_min(n_rows - row, VEC_BYTES);
+            const int64_t width = go_min(n_columns - column, BYTE_SIDE);
+            transpose_squares(squares, in + column * in_stride + row, in_stride, (int64_t)height,
+                              width);
+            uint8_t *to = out + row * out_stride + column;
+            for (size_t r = 0; r < height; r++, to += out_stride) {
+                const uint8_t *from = squares + r % BYTE_SIDE * VEC_BYTES + (r & -BYTE_SIDE);
+                if (width == BYTE_SIDE || row + (int64_t)r < running_on)
+                    memcpy(to, from, BYTE_SIDE);
+                else
+                    memcpy(to, from, (size_t)width);
+            }
+        }
+}
+
 VEC_INLINE void copy_items(go_cpu_block to, go_cpu_block from, int64_t n_rows, int64_t n_columns,
                            int64_t item_bytes)
 {
@@ -107,6 +156,9 @@ static void copy(const go_cpu_block *to, const go_cpu_block *from, int64_t n_row
         fill_rows(to, from, n_rows, n_columns);
     else if (in_vectors && from->row_stride == 1 && n_rows > 2 && n_columns > 2)
         transpose(to->at, to->row_stride, from->at, from->column_stride, n_rows, n_columns);
+    else if (item_bytes == 1 && to->column_stride == 1 && from->column_stride != 1 &&
+             from->row_stride == 1 && n_rows >= BYTE_SIDE / 2 && n_columns > 2)
+        transpose_bytes(to->at, to->row_stride, from->at, from->column_stride, n_rows, n_columns);
     else if (item_bytes == 1)
         copy_items(*to, *from, n_rows, n_columns, 1);
     else if (item_bytes == 2)
@@ -167,6 +219,34 @@ static void floats_to_bytes(go_cpu_block to, go_cpu_block from, int64_t n_rows, 
     }
 }
 
+/* Bytes whose rows are neighbours are transposed by themselves, a piece at a time. */
+static void convert_bytes(bool loads, go_cpu_block floats, go_cpu_block bytes, int64_t n_rows,
+                          int64_t n_columns, go_dtype dtype)
+{
+    _Alignas(vec) uint8_t staged[STAGED_BYTES];
+    const bool turns = bytes.row_stride == 1 && bytes.column_stride != 1 && n_rows > 2 &&
+                       floats.column_stride == 1;
+    const int64_t height = turns ? go_min(n_rows, VEC_BYTES) : n_rows;
+    const int64_t width = turns ? STAGED_BYTES / height & -VEC_BYTES : n_columns;
+    for (int64_t row = 0; row < n_rows; row += height)
+        for (int64_t column = 0; column < n_columns; column += width) {
+            const int64_t rows = go_min(n_rows - row, height),
+                          columns = go_min(n_columns - column, width);
+            go_cpu_block near = floats, far = bytes;
+            near.at = (float *)floats.at + (row * floats.row_stride + column);
+            far.at = (uint8_t *)bytes.at + (row + column * bytes.column_stride);
+            const go_cpu_block between = turns ? (go_cpu_block){ staged, columns, 1 } : far;
+            if (turns && loads)
+                copy(&between, &far, rows, columns, 1);
+            if (loads)
+                bytes_to_floats(near, between, rows, columns, dtype);
+            else
+                floats_to_bytes(between, near, rows, columns);
+            if (turns && !loads)
+                copy(&far, &between, rows, columns, 1);
+        }
+}
+
 static void to_floats(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
                       int64_t n_columns, go_dtype dtype)
 {
@@ -181,7 +261,7 @@ static void to_floats(const go_cpu_block *to, const go_cpu_block *from, int64_t 
         copy(to, from, n_rows, n_columns, sizeof(float));
         break;
     default:
-        bytes_to_floats(b, a, n_rows, n_columns, dtype);
+        convert_bytes(true, b, a, n_rows, n_columns, dtype);
     }
 }
 
@@ -200,8 +280,25 @@ static void from_floats(const go_cpu_block *to, const go_cpu_block *from, int64_
         copy(to, from, n_rows, n_columns, sizeof(float));
         break;
     default:
-        floats_to_bytes(b, a, n_rows, n_columns);
+        convert_bytes(false, a, b, n_rows, n_columns, dtype);
     }
 }
 
-const go_cpu_mover GO_ISA_NAME(go_cpu_mover) = { copy, to_floats, from_floats };
+static void translate(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
+                      int64_t n_columns, const uint8_t *table)
+{
+    const go_cpu_block a = *from, b = *to;
+    if (a.row_stride == n_columns && b.row_stride == n_columns) {
+        n_columns *= n_rows;
+        n_rows = 1;
+    }
+    for (int64_t row = 0; row < n_rows; row++)
+        for (int64_t i = 0; i < n_columns; i += VEC_BYTES) {
+            const int64_t count = go_min(n_columns - i, VEC_BYTES);
+            const ivec keys = ivec_load_part((const uint8_t *)a.at + row * a.row_stride + i, count);
+            ivec_store_part((uint8_t *)b.at + row * b.row_stride + i, ivec_look_up(table, keys),
+                            count);
+        }
+}
+
+const go_cpu_mover GO_ISA_NAME(go_cpu_mover) = { copy, to_floats, from_floats, translate };

@@ -10,6 +10,11 @@ typedef struct go_cpu_block {
     int64_t row_stride, column_stride;
 } go_cpu_block;
 
+/* Each byte becomes its entry in a table of 256. Columns are neighbours, and the blocks may be the
+ * same. */
+typedef void go_cpu_translator(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
+                               int64_t n_columns, const uint8_t *table);
+
 typedef struct go_cpu_mover {
     /* Elements of 1, 2, 4 or 8 bytes, bit for bit. The blocks do not overlap. */
     void (*copy)(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
@@ -19,6 +24,7 @@ typedef struct go_cpu_mover {
                       int64_t n_columns, go_dtype dtype);
     void (*from_floats)(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
                         int64_t n_columns, go_dtype dtype);
+    go_cpu_translator *translate;
 } go_cpu_mover;
 
 GO_ISA_DECLARE(extern const go_cpu_mover, go_cpu_mover);
@@ -27,6 +33,9 @@ GO_ISA_DECLARE(extern const go_cpu_mover, go_cpu_mover);
  * one with these strides. */
 void go_cpu_count_move(go_cpu_work *work, int lanes, go_dtype dtype, double count,
                        int64_t n_columns, int64_t row_stride, int64_t column_stride);
+
+/* Adds the terms of translating `count` bytes in rows of `n_columns`. */
+void go_cpu_count_translation(go_cpu_work *work, int lanes, double count, int64_t n_columns);
 
 /* The elements from number `index` of one axis of an access that lie one stride apart. */
 typedef struct go_cpu_run {

@@ -9,6 +9,7 @@ cpu_isa_sources += \
 	lib/backends/cpu/simd/vec_bytes.h \
 	lib/backends/cpu/simd/vec_c.h \
 	lib/backends/cpu/simd/vec_math.h \
-	lib/backends/cpu/simd/vec_neon.h
+	lib/backends/cpu/simd/vec_neon.h \
+	lib/backends/cpu/simd/vec_shuffle.h
 
 check_PROGRAMS += tests/cpu/simd

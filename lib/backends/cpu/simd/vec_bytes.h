@@ -63,6 +63,18 @@ VEC_INLINE ivec ivec_load_part(const void *from, int64_t n_bytes)
 #endif
 }
 
+VEC_INLINE void ivec_store_part(void *to, ivec v, int64_t n_bytes)
+{
+    if (n_bytes == VEC_BYTES)
+        ivec_store(to, v);
+    else
+#if defined(GO_FOR_AVX512)
+        _mm512_mask_storeu_epi8(to, UINT64_MAX >> (VEC_BYTES - n_bytes), (__m512i)v);
+#else
+        memcpy(to, &v, (size_t)n_bytes);
+#endif
+}
+
 /* An unsigned byte for each lane. */
 VEC_INLINE ivec ivec_load_bytes(const uint8_t *from, int64_t count)
 {

@@ -6,9 +6,9 @@
 #include <math.h>
 
 #include "backends/cpu/gemm/micro/pack.h"
-#include "backends/cpu/program/lower.h"
 #include "backends/cpu/program/strided.h"
 #include "backends/cpu/runtime/packing.h"
+#include "backends/cpu/window/side.h"
 #include "backends/cpu/window/taps.h"
 
 enum {
@@ -24,14 +24,8 @@ enum {
     SMALL_KERNEL_TAPS = 9
 };
 
-/* One spatial axis. A window of rank 2 has a single plane, and one of rank 1 a single row. */
-typedef struct side {
-    int64_t in, out, kernel, stride, dilation, before, after;
-    int64_t in_stride;
-} side;
-
 typedef struct geometry {
-    side z, y, x;
+    go_side z, y, x;
     int64_t channels, channel_stride;
     int64_t tile_rows, tile_pixels; /* The latter is whole strips. */
     bool staged;                    /* In a slab. */
@@ -50,48 +44,21 @@ struct go_cpu_window {
     int64_t slab_at, results_at; /* In the slots, after the program's. */
 };
 
-static const go_window *window_of(const go_stage *stage)
-{
-    return (const go_window *)stage->attrs.at;
-}
-
-static side side_of(const go_stage *stage, int64_t i)
-{
-    if (i < 0)
-        return (side){ 1, 1, 1, 1, 1 };
-    const go_window *w = window_of(stage);
-    const go_operand *x = &stage->operand[0];
-    return (side){ x->type.dim[2 + i], stage->domain.dim[2 + i],
-                   w->kernel[i],       w->stride[i],
-                   w->dilation[i],     w->pad_before[i],
-                   w->pad_after[i],    go_cpu_innermost(&x->access, 2 + (int)i).stride };
-}
-
-/* The inputs that `count` neighbouring results span. */
-static int64_t reach(const side *s, int64_t count)
-{
-    return (count - 1) * s->stride + (s->kernel - 1) * s->dilation + 1;
-}
-
-static int64_t evenly(int64_t count, int64_t most)
-{
-    return go_ceil_div(count, go_ceil_div(count, most));
-}
-
 static geometry geometry_of(const go_stage *stage)
 {
-    const int64_t rank = window_of(stage)->rank;
-    geometry g = { side_of(stage, rank - 3), side_of(stage, rank - 2), side_of(stage, rank - 1),
-                   stage->domain.dim[1], go_cpu_innermost(&stage->operand[0].access, 1).stride };
+    const int64_t rank = go_window_of(stage)->rank;
+    geometry g = { go_side_of(stage, rank - 3), go_side_of(stage, rank - 2),
+                   go_side_of(stage, rank - 1), stage->domain.dim[1],
+                   go_cpu_innermost(&stage->operand[0].access, 1).stride };
     g.staged = (g.channel_stride != 1 && g.channels > 1) ||
                (rank < 3 && g.y.kernel * g.x.kernel > SMALL_KERNEL_TAPS && g.x.in_stride &&
                 g.x.in_stride % CROWDED_STRIDE_FLOATS == 0);
     const int64_t most_strips = g.y.out > 1 ? go_max(MOST_STRIPS / g.x.stride, 1) : 8 * MOST_STRIPS;
-    g.tile_pixels = GO_CPU_STRIP * evenly(go_ceil_div(g.x.out, GO_CPU_STRIP), most_strips);
+    g.tile_pixels = GO_CPU_STRIP * go_evenly(go_ceil_div(g.x.out, GO_CPU_STRIP), most_strips);
     const int64_t rows =
-        SLAB_BYTES / (reach(&g.x, g.tile_pixels) * SLAB_CHANNELS * (int64_t)sizeof(float));
-    const int64_t fitting = (rows - reach(&g.y, 1)) / g.y.stride + 1;
-    g.tile_rows = evenly(g.y.out, go_max(fitting, go_min(g.y.kernel, GO_CPU_STRIP)));
+        SLAB_BYTES / (go_side_reach(&g.x, g.tile_pixels) * SLAB_CHANNELS * (int64_t)sizeof(float));
+    const int64_t fitting = (rows - go_side_reach(&g.y, 1)) / g.y.stride + 1;
+    g.tile_rows = go_evenly(g.y.out, go_max(fitting, go_min(g.y.kernel, GO_CPU_STRIP)));
     return g;
 }
 
@@ -100,21 +67,17 @@ bool go_cpu_window_fits(const go_stage *stage)
     if (stage->anchor != GO_OP_CONV && stage->anchor != GO_OP_MAX_POOL &&
         stage->anchor != GO_OP_AVG_POOL)
         return false;
-    const go_window *w = window_of(stage);
+    const go_window *w = go_window_of(stage);
     const go_operand *x = &stage->operand[0];
     if (stage->anchor == GO_OP_CONV &&
         (w->groups != x->type.dim[1] || w->groups != stage->domain.dim[1]))
         return false;
-    if (w->rank < 1 || !go_type_count(&stage->domain) || !go_cpu_program_fits(stage))
+    if (go_stage_decodes(stage) || !go_window_is_plain(stage, MOST_SLAB_PIXELS) ||
+        !go_cpu_program_fits(stage))
         return false;
-    for (int axis = 1; axis < x->access.rank; axis++)
-        if (x->access.first[axis + 1] - x->access.first[axis] > 1)
-            return false;
-    for (int i = 0; i < w->rank; i++)
-        if (go_max(go_max(w->kernel[i], w->stride[i]), w->dilation[i]) > MOST_SLAB_PIXELS)
-            return false;
     const geometry g = geometry_of(stage);
-    return reach(&g.y, g.tile_rows) <= MOST_SLAB_PIXELS / reach(&g.x, g.tile_pixels) / g.z.kernel;
+    return go_side_reach(&g.y, g.tile_rows) <=
+           MOST_SLAB_PIXELS / go_side_reach(&g.x, g.tile_pixels) / g.z.kernel;
 }
 
 static go_register_epilogue epilogue_of(const go_stage *stage)
@@ -160,7 +123,7 @@ static void pack_panel(const go_cpu_pack_job *job, int64_t panel)
 }
 
 /* For each result along one side, 1 over the taps that count in its average. */
-static const float *scales(go_arena *arena, const side *s, bool count_pad)
+static const float *scales(go_arena *arena, const go_side *s, bool count_pad)
 {
     float *scale = GO_NEW(arena, float, s->out + GO_CPU_STRIP);
     const int64_t first = count_pad ? -s->before : 0, end = s->in + (count_pad ? s->after : 0);
@@ -189,9 +152,9 @@ static void prepare_taps(go_cpu_setup *setup, go_cpu_window *w)
         w->weights = go_cpu_pack(setup, &stage->operand[1], &packing);
         w->function = tappers->convolve;
     } else if (stage->anchor == GO_OP_AVG_POOL) {
-        w->plane_scale = scales(setup->arena, &g->z, window_of(stage)->count_pad);
-        w->row_scale = scales(setup->arena, &g->y, window_of(stage)->count_pad);
-        w->pixel_scale = scales(setup->arena, &g->x, window_of(stage)->count_pad);
+        w->plane_scale = scales(setup->arena, &g->z, go_window_of(stage)->count_pad);
+        w->row_scale = scales(setup->arena, &g->y, go_window_of(stage)->count_pad);
+        w->pixel_scale = scales(setup->arena, &g->x, go_window_of(stage)->count_pad);
         w->function = tappers->average;
     } else {
         w->function = tappers->largest;
@@ -214,7 +177,7 @@ const go_cpu_window *go_cpu_window_new(go_cpu_setup *setup, const go_stage *stag
     w->program = go_cpu_program_new(setup, stage, CHANNEL_AXES, w->epilogue.last);
     w->slab_at = go_round_up((int64_t)(setup->slot_bytes / sizeof(float)), GO_MAX_LANES);
     const int64_t slab_pixels =
-        g->z.kernel * reach(&g->y, g->tile_rows) * reach(&g->x, g->tile_pixels);
+        g->z.kernel * go_side_reach(&g->y, g->tile_rows) * go_side_reach(&g->x, g->tile_pixels);
     w->results_at = w->slab_at + (g->staged ? slab_pixels * SLAB_CHANNELS : 0);
     const int64_t end = w->results_at + g->tile_rows * g->tile_pixels * EPILOGUE_CHANNELS;
     setup->slot_bytes = (size_t)go_max(others_bytes, end * (int64_t)sizeof(float));
@@ -239,8 +202,8 @@ static void find_input(const go_cpu_window *w, const go_cpu_band *band, const go
     const int64_t y = go_max(top, 0), x = go_max(left, 0);
     taps->corner[0] = top - y;
     taps->corner[1] = left - x;
-    taps->size[0] = go_min(top + reach(&g->y, taps->n_rows), g->y.in) - y;
-    taps->size[1] = go_min(left + reach(&g->x, taps->n_pixels), g->x.in) - x;
+    taps->size[0] = go_min(top + go_side_reach(&g->y, taps->n_rows), g->y.in) - y;
+    taps->size[1] = go_min(left + go_side_reach(&g->x, taps->n_pixels), g->x.in) - x;
     const int64_t front = band->image % g->z.out * g->z.stride - g->z.before;
     const int64_t end_plane = go_ceil_div(go_max(g->z.in - front, 0), g->z.dilation);
     taps->first_plane = go_ceil_div(go_max(-front, 0), g->z.dilation);
@@ -366,7 +329,7 @@ void go_cpu_window_run(const go_cpu_window *window, const go_cpu_band *band,
                          .high = window->epilogue.high } };
     const int64_t end = band->y + band->n_rows;
     for (t.y = band->y; t.y < end; t.y += t.taps.n_rows) {
-        t.taps.n_rows = evenly(end - t.y, g->tile_rows);
+        t.taps.n_rows = go_evenly(end - t.y, g->tile_rows);
         for (t.x = 0; t.x < g->x.out; t.x += g->tile_pixels) {
             t.taps.n_pixels = go_min(g->x.out - t.x, g->tile_pixels);
             if (window->row_scale) {
@@ -380,7 +343,7 @@ void go_cpu_window_run(const go_cpu_window *window, const go_cpu_band *band,
 }
 
 /* The taps of all the results along one side that lie inside the input. */
-static double taps_inside(const side *s)
+static double taps_inside(const go_side *s)
 {
     double count = 0;
     for (int64_t k = 0; k < s->kernel; k++) {
@@ -392,7 +355,7 @@ static double taps_inside(const side *s)
     return count;
 }
 
-static bool is_unrolled(const go_stage *stage, const side *x)
+static bool is_unrolled(const go_stage *stage, const go_side *x)
 {
 #define HAS_FORM(width, step) (x->kernel == (width) && x->stride == (step)) ||
     return x->dilation == 1 &&
@@ -403,8 +366,8 @@ static bool is_unrolled(const go_stage *stage, const side *x)
 static void count_slabs(go_cpu_work *work, const go_cpu_machine *machine, const geometry *g,
                         int64_t rows, double tiles)
 {
-    const double slab_rows = tiles * (double)go_min(reach(&g->y, rows), g->y.in);
-    const int64_t width = go_min(reach(&g->x, g->tile_pixels), g->x.in);
+    const double slab_rows = tiles * (double)go_min(go_side_reach(&g->y, rows), g->y.in);
+    const int64_t width = go_min(go_side_reach(&g->x, g->tile_pixels), g->x.in);
     const double vectors = (double)go_ceil_div(g->channels, machine->lanes);
     work->count[GO_TERM_STEP] += slab_rows * (double)go_ceil_div(g->channels, SLAB_CHANNELS);
     if (g->channel_stride == 1)
@@ -433,7 +396,7 @@ void go_cpu_count_window(go_cpu_work *work, const go_cpu_machine *machine, const
 {
     const geometry g = geometry_of(stage);
     const go_register_epilogue epilogue = epilogue_of(stage);
-    const int64_t rows = evenly(go_min(band_rows, g.y.out), g.tile_rows);
+    const int64_t rows = go_evenly(go_min(band_rows, g.y.out), g.tile_rows);
     const double images = (double)(stage->domain.dim[0] * g.z.out);
     const double planes = taps_inside(&g.z) / (double)g.z.out;
     const double tiles =
@@ -450,12 +413,12 @@ void go_cpu_count_window(go_cpu_work *work, const go_cpu_machine *machine, const
     count[stage->anchor == GO_OP_MAX_POOL ? GO_TERM_MAXIMUM_TAP : GO_TERM_WINDOW_TAP] +=
         taps * unrolled;
     count[GO_TERM_LONE_TAP] += taps * (vectors - unrolled);
-    count[GO_TERM_WINDOW_LOAD] += g.staged
-                                      ? 0
-                                      : tiles *
-                                            (double)(go_min(reach(&g.y, rows), g.y.in) *
-                                                     go_min(reach(&g.x, g.tile_pixels), g.x.in)) *
-                                            vectors;
+    count[GO_TERM_WINDOW_LOAD] +=
+        g.staged ? 0
+                 : tiles *
+                       (double)(go_min(go_side_reach(&g.y, rows), g.y.in) *
+                                go_min(go_side_reach(&g.x, g.tile_pixels), g.x.in)) *
+                       vectors;
     count[GO_TERM_WINDOW_RESULT] += images * (double)(g.y.out * g.x.out) * vectors;
     count[GO_TERM_WINDOW_STRIP] += groups * (strips + 4 * tiles);
     if (stage->anchor == GO_OP_CONV && !stage->operand[1].constant)
