@@ -84,6 +84,29 @@ static const unsigned char *weigh_sources(go_arena *arena, const go_search *sear
     return weight.at;
 }
 
+/* The source nodes of the integer products that the plain space has only general kernels for. */
+static go_set untuned_products(go_arena *arena, const go_search *search)
+{
+    const go_space *space = search->plain_space;
+    const go_term *term = search->written;
+    bool *tuned = GO_NEW(arena, bool, search->egraph->nodes.count);
+    for (int c = 0; c < space->candidates.count; c++) {
+        const go_candidate *candidate = &space->candidates.at[c];
+        const go_kernel *best =
+            candidate->n_launches == 1 ? go_space_best(space, candidate->launch) : NULL;
+        for (int i = 0; best && i < candidate->launch->work->nodes.count; i++)
+            tuned[candidate->launch->work->nodes.at[i]] |= !best->algorithm[0].general;
+    }
+    go_sets sources = { 0 };
+    for (const go_id *value = term->order.at; value < term->order.at + term->order.count; value++) {
+        const go_node *node = go_term_node(term, *value);
+        if (go_is_contraction(node->op) && node->type.dtype == GO_I32 &&
+            !tuned[term->choice[*value]])
+            GO_PUSH(arena, &sources, node->sources);
+    }
+    return go_set_union_all(arena, sources.at, sources.count);
+}
+
 static bool same_term(const go_term *a, const go_term *b)
 {
     return memcmp(a->choice, b->choice, (size_t)a->egraph->nodes.count * sizeof *a->choice) == 0;
@@ -176,6 +199,7 @@ go_search *go_search_run(go_arena *arena, go_graph *graph, const go_target *targ
     go_space_offer(search->plain_space, &search->target, search->written, false);
     search->selection = go_select(arena, search->plain_space, &conditions);
     search->baseline_ns = search->selection.solution.cost;
+    search->egraph->untuned = untuned_products(arena, search);
 
     go_progress("rewriting", 0);
     search->saturated = go_saturate(search->egraph, &search->options);

@@ -23,7 +23,16 @@ typedef struct go_egraph {
     GO_VEC(go_enode) nodes;
     /* The target multiplies bytes and halves as they are stored, so they are worth keeping. */
     bool keeps_encodings;
+    go_set untuned; /* But not for these source nodes, whose integer product has no tuned kernel. */
 } go_egraph;
+
+static inline bool go_keeps_encoding(const go_egraph *egraph, const go_node *node)
+{
+    bool keeps = egraph->keeps_encodings;
+    for (int i = 0; i < node->sources.count && keeps && egraph->untuned.count; i++)
+        keeps = !go_set_has(egraph->untuned, node->sources.at[i]);
+    return keeps;
+}
 
 go_egraph *go_egraph_new(go_arena *arena, go_graph *graph);
 

@@ -23,7 +23,8 @@ static double size_of(const go_type *type, int first, int end)
 static double cost_of_type(const go_egraph *egraph, const go_node *node)
 {
     const go_dtype dtype = node->type.dtype;
-    if (egraph->keeps_encodings && go_is_contraction(node->op)) {
+    const bool keeps = go_keeps_encoding(egraph, node);
+    if (keeps && go_is_contraction(node->op)) {
         const go_dtype x = go_decoded_from(egraph->graph, node->in[0]);
         const go_dtype w = go_decoded_from(egraph->graph, node->in[1]);
         if (go_dtype_is_byte(x) && go_dtype_is_byte(w))
@@ -32,7 +33,7 @@ static double cost_of_type(const go_egraph *egraph, const go_node *node)
             return encoded_weight_cost;
     }
     const bool tuned = dtype == GO_F32 || dtype == GO_BOOL ||
-                       (egraph->keeps_encodings && (go_dtype_is_byte(dtype) || dtype == GO_I32));
+                       (keeps && (go_dtype_is_byte(dtype) || dtype == GO_I32));
     return tuned ? 1 : untuned_cost;
 }
 

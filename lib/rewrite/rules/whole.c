@@ -1,5 +1,5 @@
-/* Quantised models compute on small whole numbers, which float32 holds exactly. For a target with
- * no integer kernels, these rules keep such numbers in float32. No result changes. */
+/* Quantised models compute on small whole numbers, which float32 holds exactly. Where a target has
+ * no integer kernel, these rules keep such numbers in float32. No result changes. */
 #include <math.h>
 
 #include "graph/evaluate.h"
@@ -70,7 +70,7 @@ static range range_of(go_graph *graph, go_id id, int depth)
 
 static bool wants_float32(const go_match *match)
 {
-    return !match->egraph->keeps_encodings &&
+    return !go_keeps_encoding(match->egraph, go_match_node(match, "c")) &&
            go_type_of(match->graph, match->root)->dtype == GO_F32;
 }
 
