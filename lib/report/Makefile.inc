@@ -4,6 +4,7 @@ lib_libinternal_la_SOURCES += \
 	lib/report/diff.c lib/report/diff.h \
 	lib/report/drawing.c lib/report/drawing.h \
 	lib/report/egraph.c lib/report/egraph.h \
+	lib/report/encoding.c lib/report/encoding.h \
 	lib/report/explain.c lib/report/explain.h lib/report/explainer.h \
 	lib/report/format.c lib/report/format.h \
 	lib/report/input_diagram.c \

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "report/encoding.h"
 #include "report/step.h"
 
 _Noreturn static void out_of_memory(void)
@@ -123,6 +124,7 @@ json_t *go_json_put_step(go_arena *arena, json_t *parent, const char *key, const
     go_json_put_string(kernel, "name", go_step_node(arena, report, at).label);
     go_json_put_string(kernel, "kind", go_kernel_kind(&at->kernel).str);
     go_json_put_string(kernel, "algorithm", go_kernel_algorithm(&at->kernel).str);
+    go_json_put_string(kernel, "encoding", go_kernel_encoding(arena, &at->kernel));
     go_json_put_string(kernel, "layout", at->layout);
     go_json_put_shape(kernel, "shape", &at->type);
     go_json_put_ms(kernel, "predicted_ms", at->kernel.price.cost_ns);

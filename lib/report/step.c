@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cost/profile.h"
+#include "report/encoding.h"
 #include "report/format.h"
 
 void go_tally_add(go_tally *tally, const char *phrase, double weight)
@@ -133,6 +134,8 @@ const char *go_kernel_title(go_arena *arena, const go_kernel *kernel)
         go_text_add(&title, "%s", i ? " → " : "");
         add_stage_title(&title, kernel->stage[i]);
     }
+    if (go_kernel_is_narrow(kernel))
+        go_text_add(&title, " [%s]", go_kernel_encoding(arena, kernel));
     return go_text_string(&title);
 }
 

@@ -40,7 +40,7 @@ const char *go_report_counts(go_arena *arena, const go_report *report);
 
 bool go_step_is_reorder(const go_step *step);
 
-/* "conv 3×3/2 → max_pool 3×3/2" */
+/* "conv 3×3/2 → max_pool 3×3/2"; and with bytes or halves, "matmul [u8×s8→f32]". */
 const char *go_kernel_title(go_arena *arena, const go_kernel *kernel);
 
 /* Its algorithms, each once. In a chain, only those of the stages that have anchors. */

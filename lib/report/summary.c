@@ -1,5 +1,6 @@
 /* What a plan comes to, on one screen. */
 #include "base/number.h"
+#include "report/encoding.h"
 #include "report/format.h"
 #include "report/step.h"
 
@@ -34,6 +35,21 @@ static const char *plan_text(go_arena *arena, const go_report *report)
     return go_text_string(&text);
 }
 
+/* Of the kernels with bytes or halves, the dearest first. */
+static go_tally encodings_of(go_arena *arena, const go_report *report)
+{
+    go_tally all = { .arena = arena }, sorted = all;
+    for (int i = 0; i < report->plan->steps.count; i++) {
+        const go_kernel *kernel = &report->plan->steps.at[i].kernel;
+        if (go_kernel_is_narrow(kernel))
+            go_tally_add(&all, go_kernel_encoding(arena, kernel), go_report_step_ns(report, i));
+    }
+    const int *order = go_tally_heaviest_first(&all);
+    for (int i = 0; i < all.items.count; i++)
+        GO_PUSH(arena, &sorted.items, all.items.at[order[i]]);
+    return sorted;
+}
+
 static const char *time_text(go_arena *arena, const go_plan *plan, bool colour)
 {
     const char *time = go_styled(arena, colour, GO_BOLD, go_time_text(plan->predicted_ns).str);
@@ -52,6 +68,9 @@ static void add_facts(go_text *out, const go_report *report, bool colour)
     GO_GRID_ROW(&facts, "Device", go_report_device(arena, report));
     GO_GRID_ROW(&facts, "Inputs", inputs_text(arena, report));
     GO_GRID_ROW(&facts, "Plan", plan_text(arena, report));
+    const go_tally encodings = encodings_of(arena, report);
+    if (encodings.items.count)
+        GO_GRID_ROW(&facts, "Encodings", go_tally_text(&encodings, "; ", 80));
     GO_GRID_ROW(&facts, "Predicted", time_text(arena, plan, colour));
     GO_GRID_ROW(&facts, "Memory",
                 go_format(arena, "%s of weights, %s of activations",

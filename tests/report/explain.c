@@ -2,6 +2,8 @@
  */
 #include "report/explain.h"
 
+#include "backends/cpu/runtime/body.h"
+#include "report/encoding.h"
 #include "support/answers.h"
 
 typedef struct planned_model {
@@ -38,4 +40,38 @@ GO_TEST(only_the_caller_asks_for_colour)
     const go_explained *about = planned(arena, false);
     ck_assert_ptr_null(strchr(go_explain(arena, about, GO_NONE, false).text, '\033'));
     ck_assert_ptr_nonnull(strchr(go_explain(arena, about, GO_NONE, true).text, '\033'));
+}
+
+GO_TEST(every_report_names_a_kernels_encoding)
+{
+    const go_onnx_model *model =
+        go_test_model(arena, "(uint8[64,64] x) => (y) { W = int8[64,64] y = MatMulInteger(x, W) }");
+    const go_type *types = go_feed_types(arena, model, NULL, NULL, NULL);
+    const go_target *target = go_test_target(arena);
+    const go_planned p = go_plan_model(arena, model, types, 1, target, NULL);
+    go_report *report = go_report_new(arena, "net", model, p.lowered, types, 1, p.plan, target);
+    report->step_ns = (double[]){ 1 };
+    const go_explained about = { report, &p, types, 1, &(go_search_options){ 0 } };
+    const char *const texts[] = { go_report_summary(arena, report, false),
+                                  go_report_timings(arena, report, false),
+                                  go_explain(arena, &about, 0, false).text };
+    for (int k = 0; k < GO_COUNT(texts); k++)
+        ck_assert_ptr_nonnull(strstr(texts[k], "matmul [u8×s8→s32]"));
+    ck_assert_ptr_nonnull(strstr(go_report_json(arena, report), "\"encoding\": \"u8×s8→s32\""));
+}
+
+GO_TEST(an_encoding_has_the_bits_and_the_blocks_of_weights)
+{
+    go_body *body = go_body_new(arena);
+    const go_operand in[] = { go_body_input(body, GO_TYPE(GO_BF16, 3, 64), GO_ROW_MAJOR),
+                              go_body_weight(body, GO_TYPE(GO_U8, 64, 5)) };
+    go_body_contraction(body, GO_OP_MATMUL, GO_NO_ATTRS, in);
+    go_operand scale = go_body_weight(body, GO_SHAPE(4, 1, 5));
+    ck_assert(go_access_view(&scale.access, GO_OP_EXPAND, GO_ATTRS(4, 16, 5)) &&
+              go_access_view(&scale.access, GO_OP_RESHAPE, GO_ATTRS(64, 5)));
+    scale.type = *GO_SHAPE(64, 5);
+    go_body_parameter(body, 1, scale);
+    body->operand[1].bits = 4;
+    go_body_store(body, GO_ROW_MAJOR);
+    ck_assert_str_eq(go_kernel_encoding(arena, &body->kernel), "bf16×u4/16→f32");
 }
