@@ -53,6 +53,8 @@ struct go_devices {
     /* Where in the cache folder the measured one is kept, and whether one from there still holds.
      */
     const char *(*profile_file_name)(go_arena *arena, const go_device *device);
+    /* Where an earlier release kept it. May be NULL. */
+    const char *(*former_file_name)(go_arena *arena, const go_device *device);
     bool (*is_current)(go_arena *arena, const go_device *device, const go_profile *profile);
 
     /* A target that borrows `profile`. */

@@ -28,12 +28,25 @@ static const char *cache_path(go_arena *arena, const go_device *device)
                      device->backend->devices->profile_file_name(arena, device));
 }
 
+/* NULL unless the file has a profile that still holds. */
+static const go_profile *cached_profile(go_arena *arena, const go_device *device, const char *path)
+{
+    const go_profile *profile = go_cache_load(arena, path);
+    const bool holds = profile && device->backend->devices->is_current(arena, device, profile) &&
+                       !has_expired(profile, path);
+    return holds ? profile : NULL;
+}
+
 static const go_profile *own_profile(go_arena *arena, const go_device *device)
 {
     const go_devices *devices = device->backend->devices;
     const char *path = cache_path(arena, device);
-    const go_profile *profile = path ? go_cache_load(arena, path) : NULL;
-    if (profile && devices->is_current(arena, device, profile) && !has_expired(profile, path))
+    const go_profile *profile = path ? cached_profile(arena, device, path) : NULL;
+    if (path && !profile && devices->former_file_name)
+        profile = cached_profile(arena, device,
+                                 go_format(arena, "%s/%s", device->options->cache_folder,
+                                           devices->former_file_name(arena, device)));
+    if (profile)
         return profile;
     if (!path || !devices->measured_when_first_used)
         return devices->estimate(arena, device);

@@ -263,6 +263,38 @@ GO_TEST_EACH(a_cached_profile_that_needs_guesses_serves_only_if_it_is_full, 2)
     ck_assert_int_eq(measures_again(arena, &options), i);
 }
 
+/* The released build named no extension, in the file or in its name. */
+GO_TEST_EACH(a_released_profile_of_this_processor_gets_its_extensions, 2)
+{
+    go_target_options options = { .cache_folder = go_test_folder(arena), .threads = 2 };
+    const go_short_text processor = go_cpu_processor();
+    const go_isa_info *isa = &go_isas[go_isa_chosen()];
+    const char *path = go_format(arena, "%s/%s", options.cache_folder,
+                                 go_cpu_profile_file_name(isa->feature, 2).str);
+    go_profile *profile = released_profile(arena);
+    profile->processor = processor.str;
+    profile->isa = isa->name;
+    profile->grade = GO_PROFILE_FULL;
+    go_profile_save(profile, path);
+    options.profile = i ? path : NULL;
+    const go_target *target = go_target_open(arena, &options);
+    ck_assert_int_eq(target->profile->grade, GO_PROFILE_FULL);
+    ck_assert_uint_eq(go_cpu_state_of(target)->machine.features, go_cpu_features());
+}
+
+GO_TEST(one_of_another_processor_is_said_to_be_planned_without_them)
+{
+    go_profile *profile = released_profile(arena);
+    profile->processor = "an abacus";
+    profile->isa = "avx512";
+    go_text *log = GO_COPY(arena, &(go_text){ .arena = arena }, 1);
+    go_frame frame;
+    GO_TRY (&frame, (&(go_host){ .log = keep_message, .user = log }))
+        go_cpu_target(arena, profile, 2);
+    ck_assert_int_eq(go_leave(&frame), GRAPHOPT_OK);
+    ck_assert_ptr_nonnull(strstr(go_text_string(log), "planned for plain 'avx512'"));
+}
+
 GO_TEST_EACH(a_first_use_measures_and_keeps_the_profile_where_it_can, 2)
 {
     const char *folder = go_test_folder(arena);

@@ -35,7 +35,7 @@ go_profile *go_cpu_calibrate(go_arena *arena, int threads, go_profile_grade grad
  * kernels and these threads. A full one is worth keeping even if some measures must be guessed. */
 bool go_cpu_profile_is_current(const go_profile *profile, int threads);
 
-/* A file name, without a folder, for caching this machine's profile. */
-go_short_text go_cpu_profile_file_name(int threads);
+/* A file name, without a folder, for caching this machine's profile with these features. */
+go_short_text go_cpu_profile_file_name(go_features features, int threads);
 
 #endif

@@ -11,8 +11,9 @@ static int or_default(int threads)
 static go_findings survey(go_arena *arena)
 {
     const int threads = go_cpu_default_threads();
-    const char *detail = go_format(arena, "%s, %s, %d thread%s", go_cpu_processor().str,
-                                   go_features_name(go_cpu_features()).str, threads, threads == 1 ? "" : "s");
+    const char *detail =
+        go_format(arena, "%s, %s, %d thread%s", go_cpu_processor().str,
+                  go_features_name(go_cpu_features()).str, threads, threads == 1 ? "" : "s");
     go_findings findings = { 0 };
     GO_PUSH(arena, &findings, (go_finding){ "cpu", true, true, detail });
     return findings;
@@ -28,8 +29,8 @@ static const go_profile *builtin_profile(go_arena *arena, const char *name, int 
 {
     go_features features;
     if (!go_features_named(name, &features))
- return NULL;
- return go_cpu_estimate_with(arena, features, or_default(threads));
+        return NULL;
+    return go_cpu_estimate_with(arena, features, or_default(threads));
 }
 
 static const go_profile *estimate(go_arena *arena, const go_device *device)
@@ -45,7 +46,14 @@ static const go_profile *calibrate(go_arena *arena, const go_device *device, boo
 
 static const char *profile_file_name(go_arena *arena, const go_device *device)
 {
-    return go_strdup(arena, go_cpu_profile_file_name(device->options->threads).str);
+    return go_strdup(arena,
+                     go_cpu_profile_file_name(go_cpu_features(), device->options->threads).str);
+}
+
+static const char *former_file_name(go_arena *arena, const go_device *device)
+{
+    const go_features bare = go_isas[go_isa_chosen()].feature;
+    return go_strdup(arena, go_cpu_profile_file_name(bare, device->options->threads).str);
 }
 
 static bool is_current(go_arena *arena, const go_device *device, const go_profile *profile)
@@ -67,6 +75,7 @@ const go_devices go_cpu_devices = {
     .estimate = estimate,
     .calibrate = calibrate,
     .profile_file_name = profile_file_name,
+    .former_file_name = former_file_name,
     .is_current = is_current,
     .open = open_target,
 };

@@ -324,56 +324,73 @@ static void run(const void *argument, const go_cpu_worker *caller)
         go_cpu_run_grid(caller, &d->split.join, NULL, join_task, d);
 }
 
-static bool probe(go_body *body, int index)
-{
+typedef struct probe_shape {
     /* A matmul has no window: `side` is then its rows, and `batches` says that B is not a weight.
      */
-    static const struct {
-        int64_t side, channels, columns, kernel, stride, batches, groups;
-    } shapes[] = {
+    int64_t side, channels, columns, kernel, stride, batches, groups;
+    go_dtype b; /* If set, A is bytes too. */
+    bool requantised;
+} probe_shape;
+
+static int probe_anchor(go_body *body, const probe_shape *s)
+{
+    const go_dtype a = s->b ? GO_U8 : GO_F32, b = s->b ? s->b : GO_F32;
+    if (!s->kernel) {
+        const go_operand in[] = {
+            go_body_input(body, GO_TYPE(a, go_max(s->batches, 1), s->side, s->channels),
+                          GO_ROW_MAJOR),
+            s->batches
+                ? go_body_input(body, GO_TYPE(b, s->batches, s->channels, s->columns), GO_ROW_MAJOR)
+                : go_body_weight(body, GO_TYPE(b, s->channels, s->columns))
+        };
+        return go_body_contraction(body, GO_OP_MATMUL, GO_NO_ATTRS, in);
+    }
+    const int64_t groups = go_max(s->groups, 1);
+    const go_window window = go_body_window(s->kernel, s->stride, s->kernel / 2, groups);
+    const go_operand in[] = { go_body_input(body, GO_TYPE(a, 1, s->channels, s->side, s->side),
+                                            s->channels > 4 ? GO_CHANNELS_LAST : GO_ROW_MAJOR),
+                              go_body_weight(body, GO_TYPE(b, s->columns, s->channels / groups,
+                                                           s->kernel, s->kernel)) };
+    return go_body_contraction(body, GO_OP_CONV, GO_ATTRS_OF(&window), in);
+}
+
+/* Sums of bytes are long, to tell the price of a dot product, and short, for the requantiser's. */
+static bool probe(go_body *body, int index)
+{
+    // clang-format off
+    static const probe_shape shapes[] = {
         { 96, 512, 384 },
         { 1500, 32, 192 },
+        { 20, 128, 128, 3, 1, .b = GO_I8, .requantised = true },
         { 600, 256, 32 },
         { 24, 64, 64, 3, 1 },
         { 96, 64, 96, 0, 0, 8 },
         { 96, 3, 64, 5, 2 },
+        { 2000, 48, 64, .b = GO_U8, .requantised = true },
         { 1200, 128, 16 },
         { 16, 512, 512 },
         { 40, 160, 320, 1, 1 },
         { 128, 3, 32, 3, 2 },
         { 32, 96, 128, 3, 2 },
+        { 128, 768, 384, .b = GO_I8 },
         { 200, 2048, 128 },
         { 4000, 16, 96 },
+        { 48, 32, 192, 1, 1, .b = GO_I8, .requantised = true },
         { 2, 1024, 512 },
         { 20, 32, 20, 0, 0, 96 },
+        { 400, 64, 128, .b = GO_U8 },
         { 40, 16, 32, 3, 1 },
         { 28, 128, 128, 3, 1, 0, 32 },
         { 20, 256, 256, 3, 1, 0, 32 },
     };
+    // clang-format on
     if (index >= GO_COUNT(shapes))
         return false;
-    const int64_t side = shapes[index].side, channels = shapes[index].channels;
-    const int64_t columns = shapes[index].columns, kernel = shapes[index].kernel,
-                  batches = shapes[index].batches;
-    int x;
-    if (kernel) {
-        const int64_t groups = go_max(shapes[index].groups, 1);
-        const go_window window = go_body_window(kernel, shapes[index].stride, kernel / 2, groups);
-        const go_operand in[] = { go_body_input(body, GO_SHAPE(1, channels, side, side),
-                                                channels > 4 ? GO_CHANNELS_LAST : GO_ROW_MAJOR),
-                                  go_body_weight(
-                                      body, GO_SHAPE(columns, channels / groups, kernel, kernel)) };
-        x = go_body_anchor(body, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);
-    } else {
-        const go_operand in[] = {
-            go_body_input(body, GO_SHAPE(go_max(batches, 1), side, channels), GO_ROW_MAJOR),
-            batches ? go_body_input(body, GO_SHAPE(batches, channels, columns), GO_ROW_MAJOR)
-                    : go_body_weight(body, GO_SHAPE(channels, columns))
-        };
-        x = go_body_anchor(body, GO_OP_MATMUL, GO_NO_ATTRS, in, 2);
-    }
-    go_body_unary(body, GO_OP_RELU, x);
-    go_body_store(body, kernel ? GO_CHANNELS_LAST : GO_ROW_MAJOR);
+    const probe_shape *s = &shapes[index];
+    const int x = go_body_unary(body, GO_OP_RELU, probe_anchor(body, s));
+    if (s->requantised)
+        go_body_quantise(body, x, GO_U8, 1024, 0);
+    go_body_store(body, s->kernel ? GO_CHANNELS_LAST : GO_ROW_MAJOR);
     return true;
 }
 
