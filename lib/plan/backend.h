@@ -89,8 +89,10 @@ struct go_backend {
     void (*run)(go_runner *runner, const go_executable *executable, const void *const *inputs,
                 void *const *outputs, int first, int end, double *step_ns);
 
-    /* Copies out the first `size_bytes` of the runner's arena at `offset_bytes`, for checking. */
+    /* For checking: these copy `size_bytes` out of the runner's arena at `offset_bytes`, and in. */
     void (*read_arena)(go_runner *runner, size_t offset_bytes, size_t size_bytes, void *to);
+    void (*write_arena)(go_runner *runner, size_t offset_bytes, size_t size_bytes,
+                        const void *from);
 
     /* The mapped files that a run reads. May be NULL, where compile() copies all that it needs. */
     go_mappings (*files_of)(const go_executable *executable);

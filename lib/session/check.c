@@ -1,122 +1,29 @@
 #include "session/check.h"
 
-#include <math.h>
 #include <string.h>
 
-#include "graph/evaluate.h"
 #include "rewrite/egraph/rule.h"
+#include "session/judge.h"
 #include "session/level.h"
 
 /* Room for Winograd's rounding, and none for a wrong fusion. */
 static const double usual_tolerance = 2e-4;
-static const double roundings_allowed = 8;
 
 typedef struct inspection {
     go_arena *arena;
-    const go_backend *backend;
-    bool sets_tolerance;
-    go_verdict verdict;
-    go_tensor *want; /* The model's outputs, where one part's reference values have given them. */
+    go_judgement kernels;
+    const go_tensor *assembled; /* The outputs, from the reference's value of each kernel. */
+    const go_tensor *want;      /* The reference's own, where one part has given them. */
 } inspection;
 
-/* The reference's values for one piece of the batch: those of its steps, and then its outputs. */
-static go_tensor *expect(go_arena *arena, const go_compiled *compiled, int piece,
-                         const void *const *inputs)
-{
-    const go_graph *graph = compiled->part.graph;
-    const go_plan *plan = compiled->plan;
-    go_tensor *in = GO_NEW(arena, go_tensor, graph->inputs.count);
-    for (int i = 0; i < graph->inputs.count; i++) {
-        const go_type *type = go_type_of(graph, graph->inputs.at[i]);
-        const size_t step_bytes = go_same_type(type, &plan->inputs.at[i]) ? 0 : go_type_bytes(type);
-        in[i] = (go_tensor){ *type, (char *)inputs[i] + (size_t)piece * step_bytes };
-    }
-    go_ints wanted = { 0 };
-    for (int i = 0; i < plan->steps.count / compiled->pieces; i++)
-        GO_PUSH(arena, &wanted, plan->steps.at[i].value);
-    for (int i = 0; i < graph->outputs.count; i++)
-        GO_PUSH(arena, &wanted, graph->outputs.at[i]);
-    go_tensor *values = GO_NEW(arena, go_tensor, wanted.count);
-    go_evaluate(arena, graph, in, wanted.at, wanted.count, values);
-    return values;
-}
-
-static double step_error(const inspection *in, const go_plan *plan, const go_step *step,
-                         go_runner *runner, void *const *outputs, const go_tensor *want)
-{
-    go_arena *scratch = go_arena_new();
-    const go_buffer *buffer = &plan->buffers.at[step->whole.buffer];
-    void *base = buffer->kind == GO_BUFFER_OUTPUT ? outputs[buffer->index]
-                                                  : go_alloc_data(scratch, buffer->size_bytes);
-    if (buffer->kind != GO_BUFFER_OUTPUT)
-        in->backend->read_arena(runner, buffer->offset_bytes, buffer->size_bytes, base);
-    const go_tensor got = go_tensor_new(scratch, &step->whole.type);
-    go_access_read(&step->whole.access, go_dtype_bytes(got.type.dtype), base, got.data);
-    go_tensor wide = got;
-    if (got.type.dtype != want->type.dtype) {
-        wide = go_tensor_new(scratch, &want->type);
-        go_ops[GO_OP_CAST].reference(GO_OP_CAST, GO_ATTRS(want->type.dtype), &got, 1, &wide);
-    }
-    const double error = go_tensor_error(&wide, want);
-    go_arena_free(scratch);
-    return error;
-}
-
-static void note(inspection *in, const go_plan *plan, const go_step *step, double error)
-{
-    go_verdict *verdict = &in->verdict;
-    verdict->n_compared++;
-    verdict->worst_kernel_error = fmax(verdict->worst_kernel_error, error);
-    if (error > verdict->tolerance && !verdict->bad_step) {
-        verdict->plan = plan;
-        verdict->bad_step = step;
-        verdict->bad_error = error;
-    }
-}
-
-static void keep_outputs(inspection *in, const go_tensor *outputs, int count)
-{
-    in->want = GO_COPY(in->arena, outputs, count);
-    for (int i = 0; i < count; i++)
-        in->want[i].data = go_copy(in->arena, outputs[i].data, go_type_bytes(&outputs[i].type));
-}
-
-static double coarsest_epsilon(const go_plan *plan)
-{
-    double epsilon = 0;
-    for (const go_step *step = plan->steps.at; step < plan->steps.at + plan->steps.count; step++) {
-        const go_stage *last = step->kernel.stage[step->kernel.n_stages - 1];
-        epsilon = fmax(epsilon, step->kernel.algorithm[step->kernel.n_stages - 1].epsilon);
-        if (go_stage_is_encoded(last))
-            epsilon = fmax(epsilon, go_half_epsilon(last->out.type.dtype));
-    }
-    return epsilon;
-}
-
-/* Runs a part one kernel at a time, and compares what each leaves in memory. */
 static void inspect(void *user, const go_compiled *compiled, go_runner *runner,
                     const void *const *inputs, void *const *outputs)
 {
     inspection *in = user;
-    const go_plan *plan = compiled->plan;
-    const int n_steps = plan->steps.count / compiled->pieces;
-    if (in->sets_tolerance)
-        in->verdict.tolerance =
-            fmax(in->verdict.tolerance, roundings_allowed * coarsest_epsilon(plan));
-    for (int piece = 0; piece < compiled->pieces; piece++) {
-        go_arena *scratch = go_arena_new();
-        const go_tensor *want = expect(scratch, compiled, piece, inputs);
-        for (int i = 0, at = piece * n_steps; i < n_steps; i++, at++) {
-            const go_step *step = &plan->steps.at[at];
-            in->backend->run(runner, compiled->executable, inputs, outputs, at, at + 1, NULL);
-            in->verdict.n_kernels++;
-            if (step->whole.buffer >= 0)
-                note(in, plan, step, step_error(in, plan, step, runner, outputs, &want[i]));
-        }
-        if (!compiled->origin.part && !compiled->part.rest && compiled->pieces == 1)
-            keep_outputs(in, want + n_steps, plan->outputs.count);
-        go_arena_free(scratch);
-    }
+    const go_tensor *want =
+        go_judge_kernels(in->arena, &in->kernels, compiled, runner, inputs, outputs);
+    if (!compiled->origin.part && !compiled->part.rest && compiled->pieces == 1)
+        in->want = want;
 }
 
 typedef struct trial {
@@ -126,12 +33,29 @@ typedef struct trial {
     const go_target *target;
     const go_engine_options *options;
     double tolerance;
+    bool by_kernel;
 } trial;
 
-static go_session *open_session(go_arena *arena, const trial *t, const go_target *target,
-                                const go_engine_options *options)
+static const go_tensor *run(go_arena *arena, const trial *t, go_engine *engine)
 {
-    return go_session_new(arena, go_engine_inspecting(arena, t->model, target, options), NULL);
+    return go_session_run(go_session_new(arena, engine, NULL), t->feeds, t->n_feeds, NULL);
+}
+
+/* A negative tolerance is the usual one. */
+static inspection run_inspected(go_arena *arena, const trial *t, go_engine *engine)
+{
+    inspection in = { arena,
+                      { t->target->backend, t->tolerance < 0 ? usual_tolerance : t->tolerance,
+                        t->tolerance < 0 } };
+    go_session *session = go_session_new(arena, engine, NULL);
+    session->inspector = inspect;
+    session->inspector_user = &in;
+    const go_tensor *assembled = go_session_run(session, t->feeds, t->n_feeds, NULL);
+    in.assembled = assembled;
+    in.want = in.want   ? in.want
+              : t->want ? t->want
+                        : run(arena, t, go_engine_inspecting(arena, t->model, NULL, t->options));
+    return in;
 }
 
 static bool compare(const trial *t, const go_tensor *got, double *errors)
@@ -143,6 +67,24 @@ static bool compare(const trial *t, const go_tensor *got, double *errors)
         if (errors)
             errors[i] = error;
     }
+    return agrees;
+}
+
+/* The second test is of what no kernel answers for, such as how a batch is cut. */
+static bool kernels_agree(trial t, const inspection *in)
+{
+    t.want = in->want;
+    return !in->kernels.bad_step && compare(&t, in->assembled, NULL);
+}
+
+static bool agrees_by_kernel(const void *user, go_engine *engine, const go_tensor *feeds)
+{
+    go_arena *arena = go_arena_new();
+    trial t = *(const trial *)user;
+    t.feeds = feeds;
+    const inspection in = run_inspected(arena, &t, engine);
+    const bool agrees = kernels_agree(t, &in);
+    go_arena_free(arena);
     return agrees;
 }
 
@@ -158,8 +100,9 @@ static bool run_without(const trial *t, const char *const *names, int count)
     options.search.disabled = disabled.at;
     options.search.n_disabled = disabled.count;
     options.tune = false;
-    go_session *session = open_session(arena, t, t->target, &options);
-    return compare(t, go_session_run(session, t->feeds, t->n_feeds, NULL), NULL);
+    go_engine *engine = go_engine_inspecting(arena, t->model, t->target, &options);
+    return t->by_kernel ? agrees_by_kernel(t, engine, t->feeds)
+                        : compare(t, run(arena, t, engine), NULL);
 }
 
 /* False too where no plan is left without them. */
@@ -218,30 +161,27 @@ static const char *find_guilty(go_arena *arena, const trial *t, const go_step *b
 
 static go_verdict check_feeds(go_arena *arena, trial t, go_engine *engine)
 {
-    const go_onnx_model *model = t.model;
-    const double tolerance = t.tolerance;
-    inspection in = { arena,
-                      t.target->backend,
-                      tolerance < 0,
-                      { .tolerance = tolerance < 0 ? usual_tolerance : tolerance } };
-    go_session *session = go_session_new(arena, engine, NULL);
-    session->inspector = inspect;
-    session->inspector_user = &in;
-    const go_tensor *got = go_session_run(session, t.feeds, t.n_feeds, NULL);
-    t.want = in.want ? in.want
-                     : go_session_run(open_session(arena, &t, NULL, t.options), t.feeds, t.n_feeds,
-                                      NULL);
-
-    go_verdict verdict = in.verdict;
-    t.tolerance = verdict.tolerance;
-    double *errors = GO_NEW(arena, double, model->graph.outputs.count);
-    verdict.n_outputs = model->graph.outputs.count;
-    verdict.output_error = errors;
-    verdict.agrees = compare(&t, got, errors);
+    const inspection in = run_inspected(arena, &t, engine);
+    const go_judgement *kernels = &in.kernels;
+    t.want = in.want;
+    t.tolerance = kernels->tolerance;
+    t.by_kernel = kernels->quantises;
+    double *errors = GO_NEW(arena, double, t.model->graph.outputs.count);
+    const bool outputs_agree = compare(&t, run(arena, &t, engine), errors);
+    go_verdict verdict = { .agrees = t.by_kernel ? kernels_agree(t, &in) : outputs_agree,
+                           .by_kernel = t.by_kernel,
+                           .tolerance = t.tolerance,
+                           .n_outputs = t.model->graph.outputs.count,
+                           .output_error = errors,
+                           .n_kernels = kernels->n_kernels,
+                           .n_compared = kernels->n_compared,
+                           .worst_kernel_error = kernels->worst_error };
     if (verdict.agrees)
-        verdict.bad_step = NULL;
-    else
-        verdict.guilty = find_guilty(arena, &t, verdict.bad_step);
+        return verdict;
+    verdict.plan = kernels->plan;
+    verdict.bad_step = kernels->bad_step;
+    verdict.bad_error = kernels->bad_error;
+    verdict.guilty = find_guilty(arena, &t, verdict.bad_step);
     return verdict;
 }
 
@@ -258,8 +198,12 @@ go_verdict go_check(go_arena *arena, const go_onnx_model *model, const go_tensor
     go_verdict verdict = check_feeds(arena, t, engine);
     if (!verdict.agrees || !made_up)
         return verdict;
+    trial settled = t;
+    settled.tolerance = verdict.tolerance;
+    const go_hostile_test test = { verdict.tolerance, verdict.by_kernel ? agrees_by_kernel : NULL,
+                                   &settled };
     const go_hostile_result hostile =
-        go_try_hostile(arena, engine, kept, feeds, made_up, n_feeds, verdict.tolerance);
+        go_try_hostile(arena, engine, kept, feeds, made_up, n_feeds, test);
     t.feeds = hostile.feeds;
     if (hostile.feeds)
         verdict = check_feeds(arena, t, engine);

@@ -6,7 +6,10 @@
 
 /* Errors are as go_tensor_error() gives them. */
 typedef struct go_verdict {
-    bool agrees; /* Every output is within the tolerance. */
+    bool agrees; /* Every output is within the tolerance; or, if `by_kernel`, every kernel. */
+    /* The model quantises. One value that rounds the other way then changes all that follows, so
+     * its outputs say little. */
+    bool by_kernel;
     double tolerance;
     int n_outputs;
     const double *output_error;

@@ -79,7 +79,7 @@ static go_tensor *hostile_feeds(go_arena *arena, const go_tensor *feeds, const b
 typedef struct rivals {
     go_engine *searched, *plain, *reference;
     int n_feeds;
-    double tolerance;
+    go_hostile_test test;
 } rivals;
 
 /* A new session each time, so that all draw the same random numbers. */
@@ -109,14 +109,17 @@ static bool is_wrong_on(go_arena *arena, const rivals *r, const go_tensor *feeds
     const go_tensor *plain = run_if_valid(arena, r->plain, feeds, r->n_feeds), *want = NULL;
     const go_tensor *got = plain ? run(arena, r->searched, feeds, r->n_feeds) : NULL;
     for (int i = 0; plain && i < go_engine_output_count(r->plain); i++) {
-        if (go_tensor_error(&got[i], &plain[i]) <= r->tolerance)
+        if (go_tensor_error(&got[i], &plain[i]) <= r->test.tolerance)
             continue;
+        if (r->test.agrees)
+            return !r->test.agrees(r->test.user, r->searched, feeds) &&
+                   r->test.agrees(r->test.user, r->plain, feeds);
         want = want ? want : run_if_valid(arena, r->reference, feeds, r->n_feeds);
         if (!want)
             return false;
         const double excused =
             fast_error_multiple * fmax(go_tensor_error(&plain[i], &want[i]), FLT_EPSILON);
-        if (go_tensor_error(&got[i], &want[i]) > fmax(r->tolerance, excused))
+        if (go_tensor_error(&got[i], &want[i]) > fmax(r->test.tolerance, excused))
             return true;
     }
     return false;
@@ -133,7 +136,7 @@ static bool has_loop(const go_onnx_model *model)
 
 go_hostile_result go_try_hostile(go_arena *arena, go_engine *engine,
                                  const go_engine_options *options, const go_tensor *feeds,
-                                 const bool *made_up, int n_feeds, double tolerance)
+                                 const bool *made_up, int n_feeds, go_hostile_test test)
 {
     const go_onnx_model *model = go_engine_model(engine);
     const go_target *target = go_engine_target(engine);
@@ -142,7 +145,7 @@ go_hostile_result go_try_hostile(go_arena *arena, go_engine *engine,
     plain.search = (go_search_options){ .plain = true };
     plain.tune = false;
     const rivals r = { engine, go_engine_inspecting(engines, model, target, &plain),
-                       go_engine_inspecting(engines, model, NULL, &plain), n_feeds, tolerance };
+                       go_engine_inspecting(engines, model, NULL, &plain), n_feeds, test };
     const bool with_outliers = target->backend->confines_outliers && !has_loop(model);
     go_hostile_result result = { 0 };
     for (int kind = 0; kind < GO_N_HOSTILE_KINDS && !result.feeds; kind++) {

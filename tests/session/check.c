@@ -1,5 +1,8 @@
 /* Checking a plan against the reference, and finding what is to blame. */
 #include "session/check.h"
+
+#include <math.h>
+
 #include "base/text.h"
 #include "rewrite/egraph/rule.h"
 #include "support/answers.h"
@@ -111,4 +114,59 @@ GO_TEST(a_bad_kernel_is_named_and_no_rule_is_blamed)
     const go_verdict verdict = check(arena, NET, &target, NULL);
     ck_assert(!verdict.agrees && !verdict.guilty);
     ck_assert(verdict.bad_step && go_set_has(verdict.bad_step->sources, 4));
+}
+
+/* With one scale throughout, every other average is a tie. */
+#define QUANTISED                                                                                  \
+    "(float[1,8,12,12] x) => (y) { S = float {0.0123} Z = uint8 {128} W = float[8,8,3,3] "         \
+    "q = QuantizeLinear(x, S, Z) a = DequantizeLinear(q, S, Z) "                                   \
+    "p = AveragePool<kernel_shape=[1,2]>(a) r = QuantizeLinear(p, S, Z) "                          \
+    "b = DequantizeLinear(r, S, Z) c = Conv(b, W) t = Tanh(c) e = Exp(t) u = Tanh(e) "             \
+    "y = QuantizeLinear(u, S, Z) }"
+
+/* It is true but for rounding, and sends some ties the other way. */
+static const go_rule reciprocal = { "reciprocal", "mine", "(div (avg_pool:p ?x) !s)", NULL,
+                                    "(avg_pool:p (div ?x !s))" };
+
+GO_TEST(ties_that_round_the_other_way_raise_no_alarm)
+{
+    const go_engine_options options = { .search = { .rules = &reciprocal, .n_rules = 1 } };
+    const go_verdict verdict = check(arena, QUANTISED, go_test_target(arena), &options);
+    ck_assert(verdict.agrees && verdict.by_kernel && !verdict.hostile.feeds);
+    ck_assert_int_eq(verdict.hostile.n_tried, 4);
+}
+
+GO_TEST(a_false_rule_is_found_in_a_quantised_model)
+{
+    static const go_rule rule = { "false", "mine", "(tanh (exp ?x))", NULL, "(relu ?x)" };
+    const go_engine_options options = { .search = { .rules = &rule, .n_rules = 1 } };
+    const go_verdict verdict = check(arena, QUANTISED, go_test_target(arena), &options);
+    ck_assert(!verdict.agrees && verdict.by_kernel && verdict.bad_step);
+    ck_assert_pstr_eq(verdict.guilty, "false");
+}
+
+static int spoiled;
+
+static void add_a_step(go_runner *runner, const go_executable *executable,
+                       const void *const *inputs, void *const *outputs, int first, int end,
+                       double *step_ns)
+{
+    sound->run(runner, executable, inputs, outputs, first, end, step_ns);
+    ((uint8_t *)outputs[0])[spoiled]++;
+}
+
+/* Only the first of these is next to a tie, and it rounds down. */
+GO_TEST_EACH(one_step_in_one_element_is_an_error_unless_it_is_at_a_tie, 3)
+{
+    go_target target = *go_test_target(arena);
+    go_backend backend = *(sound = target.backend);
+    backend.run = add_a_step;
+    target.backend = &backend;
+    spoiled = i;
+    const go_onnx_model *model =
+        go_test_model(arena, "(float[3] x) => (y) { S = float {0.5} y = QuantizeLinear(x, S) }");
+    const go_tensor x = go_test_tensor(arena, "float[3] {10.2499, 10.2, 100}");
+    const go_verdict verdict = go_check(arena, model, &x, NULL, 1, &target, NULL, -1);
+    ck_assert(verdict.by_kernel && isinf(verdict.output_error[0]));
+    ck_assert(i ? !verdict.agrees && verdict.bad_step : verdict.agrees);
 }

@@ -13,6 +13,7 @@ static const json_t *verdict_json(const subject *s, const go_verdict *verdict)
 {
     json_t *root = go_json_new(s->arena);
     go_json_put(root, "agrees", json_boolean(verdict->agrees));
+    go_json_put(root, "by_kernel", json_boolean(verdict->by_kernel));
     go_json_put_string(root, "device", s->target->backend->name);
     go_json_put_real(root, "tolerance", verdict->tolerance);
     json_t *outputs = go_json_put(root, "outputs", json_array());
@@ -83,11 +84,11 @@ static const char *verdict_text(const subject *s, const go_verdict *verdict)
 {
     go_arena *arena = s->arena;
     go_text out = { .arena = arena };
-    go_text_add(&out, "%s on %s %s the reference, within %g of each output's range.\n",
+    go_text_add(&out, "%s on %s %s the reference, within %g of each %s's range.\n",
                 go_name_text(file_name(s->path)).str, s->target->backend->name,
                 verdict->agrees ? go_styled(arena, use_colour(), GO_GOOD, "agrees with")
                                 : go_styled(arena, use_colour(), GO_BAD, "does not agree with"),
-                verdict->tolerance);
+                verdict->tolerance, verdict->by_kernel ? "kernel" : "output");
     go_grid grid = { arena, "ll" };
     for (int i = 0; i < verdict->n_outputs; i++)
         GO_GRID_ROW(&grid, go_tail_text(s->model->graph.outputs.at[i].name, 40).str,
@@ -97,6 +98,10 @@ static const char *verdict_text(const subject *s, const go_verdict *verdict)
                           go_count_text(verdict->n_kernels, "kernel").str),
                 go_format(arena, "off by %.1e at most", verdict->worst_kernel_error));
     go_grid_print(&out, &grid, 2);
+    if (verdict->by_kernel)
+        go_text_add(&out,
+                    "The model quantises, so a value next to a tie may round either way, and the\n"
+                    "outputs drift. Each kernel was judged on the reference's inputs instead.\n");
     add_hostile(&out, &verdict->hostile);
     if (!verdict->agrees)
         add_blame(&out, s, verdict);

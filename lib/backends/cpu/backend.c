@@ -111,6 +111,7 @@ const go_backend go_cpu_backend = {
     .new_runner = go_cpu_new_runner,
     .run = go_cpu_run_steps,
     .read_arena = go_cpu_read_arena,
+    .write_arena = go_cpu_write_arena,
     .files_of = go_cpu_files_of,
     .devices = &go_cpu_devices,
     .uses_threads = true,

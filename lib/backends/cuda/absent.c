@@ -62,6 +62,13 @@ void go_cuda_read_arena(go_runner *runner, size_t offset_bytes, size_t size_byte
     absent();
 }
 
+void go_cuda_write_arena(go_runner *runner, size_t offset_bytes, size_t size_bytes,
+                         const void *from)
+{
+    (void)runner, (void)offset_bytes, (void)size_bytes, (void)from;
+    absent();
+}
+
 void go_cuda_copy_times(const go_runner *runner, double *upload_ns, double *download_ns)
 {
     (void)runner, (void)upload_ns, (void)download_ns;

@@ -167,6 +167,7 @@ const go_backend go_cuda_backend = {
     .new_runner = go_cuda_new_runner,
     .run = go_cuda_run,
     .read_arena = go_cuda_read_arena,
+    .write_arena = go_cuda_write_arena,
     .devices = &go_cuda_devices,
     .run_on_stream = go_cuda_run_on_stream,
     .copy_times = go_cuda_copy_times,

@@ -17,5 +17,7 @@ go_runner *go_cuda_new_runner(go_arena *arena, const go_target *target,
 void go_cuda_run(go_runner *runner, const go_executable *executable, const void *const *inputs,
                  void *const *outputs, int first, int end, double *step_ns);
 void go_cuda_read_arena(go_runner *runner, size_t offset_bytes, size_t size_bytes, void *to);
+void go_cuda_write_arena(go_runner *runner, size_t offset_bytes, size_t size_bytes,
+                         const void *from);
 
 #endif

@@ -259,6 +259,12 @@ void go_cpu_read_arena(go_runner *runner, size_t offset_bytes, size_t size_bytes
         memcpy(to, runner->region.memory + offset_bytes, size_bytes);
 }
 
+void go_cpu_write_arena(go_runner *runner, size_t offset_bytes, size_t size_bytes, const void *from)
+{
+    if (size_bytes)
+        memcpy(runner->region.memory + offset_bytes, from, size_bytes);
+}
+
 go_mappings go_cpu_files_of(const go_executable *executable)
 {
     return executable->files;

@@ -27,6 +27,8 @@ go_runner *go_cpu_new_runner(go_arena *arena, const go_target *target, const go_
 void go_cpu_run_steps(go_runner *runner, const go_executable *executable, const void *const *inputs,
                       void *const *outputs, int first, int end, double *step_ns);
 void go_cpu_read_arena(go_runner *runner, size_t offset_bytes, size_t size_bytes, void *to);
+void go_cpu_write_arena(go_runner *runner, size_t offset_bytes, size_t size_bytes,
+                        const void *from);
 go_mappings go_cpu_files_of(const go_executable *executable);
 
 #endif

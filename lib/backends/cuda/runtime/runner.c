@@ -396,27 +396,40 @@ void go_cuda_run_on_stream(go_runner *runner, const go_executable *executable,
     go_cuda_within(runner->device, run_within, &job);
 }
 
-typedef struct reading {
+/* Out of the arena if it has `to`, and otherwise in. */
+typedef struct arena_copy {
     const go_runner *runner;
     size_t offset_bytes, size_bytes;
     void *to;
-} reading;
+    const void *from;
+} arena_copy;
 
-static void read_within(void *argument)
+static void copy_within(void *argument)
 {
-    const reading *read = argument;
-    const go_runner *runner = read->runner;
+    const arena_copy *copy = argument;
+    const go_runner *runner = copy->runner;
+    const CUdeviceptr at = runner->memory + runner->arena_at + copy->offset_bytes;
     follow_last_run(runner, runner->stream);
-    GO_CU(cuMemcpyDtoHAsync, read->to, runner->memory + runner->arena_at + read->offset_bytes,
-          read->size_bytes, runner->stream);
+    if (copy->to)
+        GO_CU(cuMemcpyDtoHAsync, copy->to, at, copy->size_bytes, runner->stream);
+    else
+        GO_CU(cuMemcpyHtoDAsync, at, copy->from, copy->size_bytes, runner->stream);
     GO_CU(cuStreamSynchronize, runner->stream);
 }
 
 void go_cuda_read_arena(go_runner *runner, size_t offset_bytes, size_t size_bytes, void *to)
 {
     if (size_bytes)
-        go_cuda_within(runner->device, read_within,
-                       &(reading){ runner, offset_bytes, size_bytes, to });
+        go_cuda_within(runner->device, copy_within,
+                       &(arena_copy){ runner, offset_bytes, size_bytes, .to = to });
+}
+
+void go_cuda_write_arena(go_runner *runner, size_t offset_bytes, size_t size_bytes,
+                         const void *from)
+{
+    if (size_bytes)
+        go_cuda_within(runner->device, copy_within,
+                       &(arena_copy){ runner, offset_bytes, size_bytes, .from = from });
 }
 
 void go_cuda_copy_times(const go_runner *runner, double *upload_ns, double *download_ns)
