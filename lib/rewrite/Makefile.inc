@@ -48,6 +48,7 @@ check_PROGRAMS += \
 	tests/rewrite/egraph \
 	tests/rewrite/extract \
 	tests/rewrite/fusion \
+	tests/rewrite/quantised \
 	tests/rewrite/random \
 	tests/rewrite/rule_file \
 	tests/rewrite/rules

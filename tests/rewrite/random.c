@@ -16,6 +16,14 @@ GO_TEST_EACH(every_plan_of_a_random_graph_gives_the_reference_answer, CASES)
         go_test_random_plans(target, k * CASES + (uint64_t)i, 3);
 }
 
+GO_TEST_EACH(so_does_every_kernel_of_a_random_quantised_graph, CASES)
+{
+    const char *more = getenv("GRAPHOPT_TEST_SEEDS");
+    const go_target *target = go_test_target(arena);
+    for (uint64_t k = 0; k < (more ? strtoull(more, NULL, 10) : SEEDS / 2); k++)
+        go_test_random_quantised_plans(target, k * CASES + (uint64_t)i, 3);
+}
+
 GO_TEST(a_randomly_wired_network_gets_a_plan_close_to_its_bound)
 {
     enum { BLOCKS = 60 };

@@ -4,7 +4,7 @@
 
 #include "base/number.h"
 #include "graph/evaluate.h"
-#include "session/session.h"
+#include "session/judge.h"
 #include "support/test.h"
 
 enum { MOST_ELEMENTS = 20000, MOST_RANK = 5 };
@@ -13,6 +13,7 @@ typedef struct maker {
     go_graph *graph;
     uint64_t seed;
     go_ints values;
+    bool quantises;
 } maker;
 
 static int below(maker *m, int64_t limit)
@@ -181,12 +182,107 @@ static go_id add_norm(maker *m, go_id x)
     return go_binary(graph, GO_OP_DIV, d, go_unary(graph, GO_OP_SQRT, padded));
 }
 
+/* (cast(bytes) - zero) * scale. */
+typedef struct quantised {
+    go_id bytes, zero, scale;
+} quantised;
+
+/* Random numbers from `least` on, along one axis, or none (-1), or all (GO_MAX_RANK). */
+static go_id parameter(maker *m, go_type type, go_dtype dtype, int axis, double least,
+                       double spread)
+{
+    type.dtype = dtype;
+    for (int i = 0; i < type.rank; i++)
+        type.dim[i] = i == axis || axis == GO_MAX_RANK ? type.dim[i] : 1;
+    go_tensor data = go_tensor_new(m->graph->arena, &type);
+    for (int64_t i = 0; i < go_type_count(&type); i++) {
+        const double value = least + spread * below(m, 256) / 256;
+        go_tensor_set_real(&data, i, dtype == GO_F32 ? value : floor(value));
+    }
+    return go_const(m->graph, &type, data.data);
+}
+
+/* Mostly along the axis that a kernel can take, or none; and now and then along any. */
+static quantised some_encoding(maker *m, const go_type *type, int good_axis, double step)
+{
+    const go_dtype dtype = below(m, 2) ? GO_U8 : GO_I8;
+    const int axis = below(m, 8) == 0 ? below(m, type->rank) : below(m, 2) ? good_axis : -1;
+    const double middle = dtype == GO_U8 ? 128 : 0;
+    return (quantised){ GO_NONE,
+                        dtype == GO_I8 && below(m, 2) ? parameter(m, *type, dtype, -1, 0, 0)
+                        : below(m, 6) ? parameter(m, *type, dtype, axis, middle - 20, 40)
+                                      : parameter(m, *type, dtype, -1, middle - 128, 0),
+                        parameter(m, *type, GO_F32, axis, step, step) };
+}
+
+static quantised quantise(maker *m, go_id x)
+{
+    go_graph *g = m->graph;
+    quantised q = some_encoding(m, go_type_of(g, x), -1, 1.0 / 64);
+    if (below(m, 5) == 0) {
+        const uint32_t all = (1U << go_type_of(g, x)->rank) - 1;
+        const go_id most = go_reduce(g, GO_OP_REDUCE_MAX, go_unary(g, GO_OP_ABS, x), all);
+        q.scale = go_binary(g, GO_OP_DIV, go_binary(g, GO_OP_ADD, most, go_scalar(g, GO_F32, 0.1)),
+                            go_scalar(g, GO_F32, 127));
+    }
+    const go_dtype dtype = go_type_of(g, q.zero)->dtype;
+    const double least = dtype == GO_U8 ? 0 : -128;
+    x = go_unary(g, GO_OP_ROUND, go_binary(g, GO_OP_DIV, x, q.scale));
+    x = go_binary(g, GO_OP_ADD, x, go_cast(g, q.zero, GO_F32));
+    x = go_binary(g, GO_OP_MAX, x, go_scalar(g, GO_F32, least));
+    q.bytes = go_cast(g, go_binary(g, GO_OP_MIN, x, go_scalar(g, GO_F32, least + 255)), dtype);
+    return q;
+}
+
+static go_id centred(maker *m, quantised q, go_dtype dtype)
+{
+    return go_binary(m->graph, GO_OP_SUB, go_cast(m->graph, q.bytes, dtype),
+                     go_cast(m->graph, q.zero, dtype));
+}
+
+static go_id dequantised(maker *m, quantised q)
+{
+    return go_binary(m->graph, GO_OP_MUL, centred(m, q, GO_F32), q.scale);
+}
+
+static go_id add_quantiser(maker *m, go_id x)
+{
+    return dequantised(m, quantise(m, x));
+}
+
+/* `x` with new weights; and in a graph that quantises, in one of the ways that models spell it. */
+static go_id contract(maker *m, go_op op, go_attrs attrs, go_id x, go_type type, double size)
+{
+    go_graph *g = m->graph;
+    if (!m->quantises)
+        return go_emit(g, op, attrs, (go_id[]){ x, weights(m, type, size) }, 2);
+    const int spelling = below(m, 8);
+    quantised w = some_encoding(m, &type, op == GO_OP_MATMUL, size / 128);
+    const go_dtype dtype = go_type_of(g, w.zero)->dtype;
+    w.bytes = parameter(m, type, dtype, GO_MAX_RANK, dtype == GO_U8 ? 0 : -128, 256);
+    if (spelling < 5)
+        return go_emit(g, op, attrs,
+                       (go_id[]){ spelling ? add_quantiser(m, x) : x, dequantised(m, w) }, 2);
+    const quantised a = quantise(m, x);
+    const go_dtype centring = spelling == 5 ? GO_I32 : GO_F32;
+    const go_id in[] = { go_cast(g, centred(m, a, centring), GO_I32),
+                         go_cast(g, centred(m, w, centring), GO_I32) };
+    go_id sums = go_emit(g, op, attrs, in, 2);
+    const go_type result = *go_type_of(g, sums);
+    const int columns = op == GO_OP_MATMUL ? result.rank - 1 : 1;
+    if (below(m, 2))
+        sums = go_binary(g, GO_OP_ADD, sums, parameter(m, result, GO_I32, columns, -3000, 6000));
+    return go_binary(
+        g, GO_OP_MUL, go_cast(g, sums, GO_F32),
+        parameter(m, result, GO_F32, below(m, 2) ? columns : -1, size / 8192, size / 8192));
+}
+
 static go_id project(maker *m, go_id x, go_dim columns)
 {
     const go_type *type = go_type_of(m->graph, x);
     const go_dim k = type->dim[type->rank - 1];
-    const go_id w = weights(m, (go_type){ .rank = 2, { k, columns } }, 1 / sqrt((double)k));
-    const go_id y = go_binary(m->graph, GO_OP_MATMUL, x, w);
+    const go_id y = contract(m, GO_OP_MATMUL, GO_NO_ATTRS, x,
+                             (go_type){ .rank = 2, { k, columns } }, 1 / sqrt((double)k));
     const go_id bias = weights(m, (go_type){ .rank = 1, { columns } }, 1);
     return below(m, 2) ? go_binary(m->graph, GO_OP_ADD, y, bias) : y;
 }
@@ -249,8 +345,8 @@ static go_id add_conv(maker *m, go_id x)
     go_type w = { GO_F32, type->rank, { filters, channels / window.groups } };
     for (int i = 0; i < window.rank; i++)
         w.dim[2 + i] = window.kernel[i];
-    const go_id in[] = { x, weights(m, w, sqrt((double)filters / (double)go_type_count(&w))) };
-    return go_emit(m->graph, GO_OP_CONV, GO_ATTRS_OF(&window), in, 2);
+    return contract(m, GO_OP_CONV, GO_ATTRS_OF(&window), x, w,
+                    sqrt((double)filters / (double)go_type_count(&w)));
 }
 
 static go_id add_pool(maker *m, go_id x)
@@ -304,9 +400,9 @@ static go_id (*const steps[])(maker *, go_id) = {
     add_attention, add_pool,      add_concat,  add_concat, add_pad,       add_gather,
 };
 
-go_graph *go_test_random_graph(go_arena *arena, uint64_t seed, int n_steps)
+static go_graph *random_graph(go_arena *arena, uint64_t seed, int n_steps, bool quantises)
 {
-    maker m = { go_graph_new(arena), seed };
+    maker m = { go_graph_new(arena), seed, .quantises = quantises };
     go_type type = { GO_F32, below(&m, 2) ? 4 : 2 + below(&m, 2) };
     do
         for (int i = 0; i < type.rank; i++)
@@ -316,7 +412,10 @@ go_graph *go_test_random_graph(go_arena *arena, uint64_t seed, int n_steps)
     GO_PUSH(arena, &m.values, input);
     for (int step = 0; step < n_steps; step++) {
         m.graph->sources = go_set_of(arena, step);
-        const go_id x = some_value(&m), y = steps[below(&m, GO_COUNT(steps))](&m, x);
+        const go_id x = some_value(&m);
+        go_id y = steps[below(&m, GO_COUNT(steps))](&m, x);
+        if (quantises && below(&m, 2))
+            y = add_quantiser(&m, y);
         if (go_type_count(go_type_of(m.graph, y)) > MOST_ELEMENTS)
             continue;
         GO_PUSH(arena, &m.values, y);
@@ -325,6 +424,11 @@ go_graph *go_test_random_graph(go_arena *arena, uint64_t seed, int n_steps)
     }
     go_output(m.graph, m.values.at[m.values.count - 1]);
     return m.graph;
+}
+
+go_graph *go_test_random_graph(go_arena *arena, uint64_t seed, int n_steps)
+{
+    return random_graph(arena, seed, n_steps, false);
 }
 
 const char *go_test_graph_text(go_arena *arena, const go_graph *graph)
@@ -379,28 +483,88 @@ void go_test_plan_matches(const go_graph *graph, const go_target *target, const 
     go_arena_free(arena);
 }
 
+void go_test_kernels_match(go_graph *graph, const go_target *target, const go_plan *plan,
+                           const char *what)
+{
+    go_arena *arena = go_arena_new();
+    const void **inputs = GO_NEW(arena, const void *, plan->inputs.count);
+    void **outputs = GO_NEW(arena, void *, plan->outputs.count);
+    for (int i = 0; i < plan->inputs.count; i++) {
+        go_tensor input = go_tensor_new(arena, &plan->inputs.at[i]);
+        go_tensor_randomise(&input, (uint64_t)i);
+        uint64_t seed = (uint64_t)i;
+        for (int64_t k = 0; go_dtype_is_byte(input.type.dtype) && k < go_type_count(&input.type);
+             k++)
+            ((uint8_t *)input.data)[k] = (uint8_t)go_random(&seed);
+        inputs[i] = input.data;
+    }
+    for (int i = 0; i < plan->outputs.count; i++)
+        outputs[i] = go_tensor_new(arena, &plan->outputs.at[i]).data;
+    const go_backend *backend = target->backend;
+    const go_compiled compiled = { .part.graph = graph,
+                                   .pieces = 1,
+                                   .plan = plan,
+                                   .executable = backend->compile(
+                                       arena, target, plan, backend->new_weights(arena, target)) };
+    go_judgement j = { backend, 1e-4 };
+    const go_tensor *want = go_judge_kernels(
+        arena, &j, &compiled, backend->new_runner(arena, target, NULL), inputs, outputs);
+    if (j.bad_step)
+        ck_abort_msg("%s: value %d, by %s, is off by %g\n%.3400s", what, j.bad_step->value,
+                     go_kernel_algorithm(&j.bad_step->kernel).str, j.bad_error,
+                     go_test_graph_text(arena, graph));
+    for (int i = 0; i < plan->outputs.count; i++)
+        ck_assert_msg(error_of(&(go_tensor){ want[i].type, outputs[i] }, &want[i]) <= 1e-4,
+                      "%s: output %d is wrong", what, i);
+    go_arena_free(arena);
+}
+
 static double random_price(void *seed, const go_kernel *kernel)
 {
     uint64_t state = *(const uint64_t *)seed ^ go_kernel_fingerprint(kernel);
     return exp2((double)(go_random(&state) % 1000) / 100) * (kernel->algorithm[0].general ? 8 : 1);
 }
 
-void go_test_random_plans(const go_target *target, uint64_t seed, int n_repriced)
+go_plan *go_test_random_plan(go_arena *arena, const go_search *search, uint64_t seed)
+{
+    return go_search_plan_at(arena, search, random_price, &seed);
+}
+
+static void check_plan(go_graph *graph, bool quantises, const go_target *target,
+                       const go_plan *plan, const char *what)
+{
+    if (quantises)
+        go_test_kernels_match(graph, target, plan, what);
+    else
+        go_test_plan_matches(graph, target, plan, what);
+}
+
+static void random_plans(const go_target *target, uint64_t seed, int n_repriced, bool quantises)
 {
     go_arena *arena = go_arena_new();
     for (int plain = 0; plain < 2; plain++) {
-        go_graph *graph = go_test_random_graph(arena, seed, 4 + (int)(seed % 20));
+        go_graph *graph =
+            random_graph(arena, seed, 4 + (int)(seed % (quantises ? 9 : 20)), quantises);
         const go_search *search =
             go_search_run(arena, graph, target, &(go_search_options){ .plain = plain });
         const go_plan *plan = go_search_plan(arena, search);
         ck_assert(plan->predicted_ns <= plan->baseline_ns);
-        go_test_plan_matches(graph, target, plan,
-                             go_format(arena, "seed %llu, %s", (unsigned long long)seed,
-                                       plain ? "plain" : "searched"));
+        check_plan(graph, quantises, target, plan,
+                   go_format(arena, "seed %llu, %s", (unsigned long long)seed,
+                             plain ? "plain" : "searched"));
         for (uint64_t k = 0; !plain && k < (uint64_t)n_repriced; k++)
-            go_test_plan_matches(
-                graph, target, go_search_plan_at(arena, search, random_price, &k),
-                go_format(arena, "seed %llu, prices %d", (unsigned long long)seed, (int)k));
+            check_plan(graph, quantises, target, go_test_random_plan(arena, search, k),
+                       go_format(arena, "seed %llu, prices %d", (unsigned long long)seed, (int)k));
     }
     go_arena_free(arena);
+}
+
+void go_test_random_plans(const go_target *target, uint64_t seed, int n_repriced)
+{
+    random_plans(target, seed, n_repriced, false);
+}
+
+void go_test_random_quantised_plans(const go_target *target, uint64_t seed, int n_repriced)
+{
+    random_plans(target, seed, n_repriced, true);
 }

@@ -18,8 +18,18 @@ const char *go_test_graph_text(go_arena *arena, const go_graph *graph);
 void go_test_plan_matches(const go_graph *graph, const go_target *target, const go_plan *plan,
                           const char *what);
 
+/* The same for a graph that quantises: each kernel is judged by itself, as `graphopt check` does.
+ */
+void go_test_kernels_match(go_graph *graph, const go_target *target, const go_plan *plan,
+                           const char *what);
+
+go_plan *go_test_random_plan(go_arena *arena, const go_search *search, uint64_t seed);
+
 /* Checks the plain plan of a random graph, its cheapest plan, and `n_repriced` plans extracted at
  * random prices, which reach the kernels and layouts that would never win. */
 void go_test_random_plans(const go_target *target, uint64_t seed, int n_repriced);
+
+/* The same, with quantisers between the operations, and products of bytes in every spelling. */
+void go_test_random_quantised_plans(const go_target *target, uint64_t seed, int n_repriced);
 
 #endif
