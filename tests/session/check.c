@@ -116,23 +116,22 @@ GO_TEST(a_bad_kernel_is_named_and_no_rule_is_blamed)
     ck_assert(verdict.bad_step && go_set_has(verdict.bad_step->sources, 4));
 }
 
-/* With one scale throughout, every other average is a tie. */
+/* With one scale throughout, every other average is a tie, which K just breaks. */
 #define QUANTISED                                                                                  \
     "(float[1,8,12,12] x) => (y) { S = float {0.0123} Z = uint8 {128} W = float[8,8,3,3] "         \
-    "q = QuantizeLinear(x, S, Z) a = DequantizeLinear(q, S, Z) "                                   \
-    "p = AveragePool<kernel_shape=[1,2]>(a) r = QuantizeLinear(p, S, Z) "                          \
+    "K = float {1.000002} q = QuantizeLinear(x, S, Z) a = DequantizeLinear(q, S, Z) "              \
+    "p = AveragePool<kernel_shape=[1,2]>(a) k = Mul(p, K) r = QuantizeLinear(k, S, Z) "            \
     "b = DequantizeLinear(r, S, Z) c = Conv(b, W) t = Tanh(c) e = Exp(t) u = Tanh(e) "             \
     "y = QuantizeLinear(u, S, Z) }"
 
-/* It is true but for rounding, and sends some ties the other way. */
-static const go_rule reciprocal = { "reciprocal", "mine", "(div (avg_pool:p ?x) !s)", NULL,
-                                    "(avg_pool:p (div ?x !s))" };
-
 GO_TEST(ties_that_round_the_other_way_raise_no_alarm)
 {
-    const go_engine_options options = { .search = { .rules = &reciprocal, .n_rules = 1 } };
+    static const go_rule rule = { "nearly", "mine", "(mul (avg_pool:p ?x) !k)", NULL,
+                                  "(avg_pool:p ?x)" };
+    const go_engine_options options = { .search = { .rules = &rule, .n_rules = 1 } };
     const go_verdict verdict = check(arena, QUANTISED, go_test_target(arena), &options);
     ck_assert(verdict.agrees && verdict.by_kernel && !verdict.hostile.feeds);
+    ck_assert(verdict.output_error[0] > 0);
     ck_assert_int_eq(verdict.hostile.n_tried, 4);
 }
 
