@@ -49,10 +49,14 @@ static go_id repeat(const mover *m, const go_node *node, const go_id *in)
     return made;
 }
 
+/* A scalar loses its axes, since a view may have left `x` with fewer. */
 static go_id apply(const mover *m, const chain *c, go_id x)
 {
-    for (int i = c->count - 1; i >= 0; i--)
-        x = repeat(m, c->map[i], (go_id[]){ x, c->map[i]->in[c->map[i]->n_in - 1] });
+    for (int i = c->count - 1; i >= 0 && m->emits; i--) {
+        const go_node *map = c->map[i];
+        const go_id by = map->n_in > 1 ? go_reshape(m->graph, map->in[1], NULL, 0) : GO_NONE;
+        x = repeat(m, map, (go_id[]){ x, by });
+    }
     return x;
 }
 
