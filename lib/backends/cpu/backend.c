@@ -16,6 +16,7 @@ extern const go_cpu_family go_cpu_winograd_family;
 extern const go_cpu_family go_cpu_transposed_family;
 extern const go_cpu_family go_cpu_chain_family;
 extern const go_cpu_family go_cpu_winograd_1d_family;
+extern const go_cpu_family go_cpu_integer_winograd_family;
 
 /* New families go at the end. They are asked from last to first, so that the general one knows
  * whether it is needed. */
@@ -31,6 +32,7 @@ const go_cpu_family *const go_cpu_families[] = {
     &go_cpu_transposed_family,
     &go_cpu_chain_family,
     &go_cpu_winograd_1d_family,
+    &go_cpu_integer_winograd_family,
 };
 
 const int go_cpu_n_families = GO_COUNT(go_cpu_families);
@@ -51,6 +53,7 @@ static const char *const algorithms[] = {
     "int8-window",
     "int8-pool",
     "table",
+    "int8-winograd",
     GO_MICROS(MICRO_NAMES)
     NULL
 };

@@ -188,3 +188,45 @@ GO_TEST(sums_that_could_wrap_are_not_taken_for_floats)
     store(body, &p);
     go_test_cpu_body(body, "general", 0);
 }
+
+static const product tiled[] = {
+    { .side = 1, .channels = 16, .columns = 1 },   { .side = 3, .channels = 33, .columns = 40 },
+    { .side = 9, .channels = 17, .columns = 17 },  { .side = 15, .channels = 16, .columns = 9 },
+    { .side = 4, .channels = 227, .columns = 20 },
+};
+
+static product three_by_three(product p, go_dtype a)
+{
+    return (product){ a,         GO_I8, GO_I32, true, false, true, p.side, p.channels,
+                      p.columns, 3,     1,      1,    GO_CHANNELS_LAST };
+}
+
+GO_TEST_EACH(winograd_gives_the_direct_sums, GO_COUNT(tiled))
+{
+    product p = three_by_three(tiled[i], i % 2 ? GO_I8 : GO_U8);
+    p.constant = i != 2;
+    go_body *body = start(arena, &p);
+    store(body, &p);
+    go_test_cpu_body(body, "int8-winograd", 0);
+    if (i == 2)
+        go_test_cpu_grids(body, go_isa_chosen(), 0);
+}
+
+/* The first image and the first two filters make the largest sums, and the others large points. */
+GO_TEST_EACH(winograd_is_exact_at_the_ends_of_both_types, 4)
+{
+    product p = three_by_three((product){ .side = 5, .channels = 448 + i / 2, .columns = 3 },
+                               i % 2 ? GO_I8 : GO_U8);
+    go_body *body = start(arena, &p);
+    uint8_t *x = body->data.at[0].data, *w = body->data.at[1].data;
+    const int64_t image = p.side * (p.side + 1) * p.channels, filter = 9 * p.channels;
+    for (int64_t k = 0; k < 2 * image; k++) {
+        const int64_t pixel = k % image / p.channels, y = pixel / 6, across = pixel % 6;
+        const bool high = k < image ? i / 2 : (y < 2) == (across < 2);
+        x[k] = (uint8_t)((high ? UINT8_MAX : 0) ^ (p.a == GO_I8 ? 0x80 : 0));
+    }
+    for (int64_t k = 0; k < 3 * filter; k++)
+        w[k] = (k < filter || (k >= 2 * filter && k % 9 % 2)) ? 0x80 : INT8_MAX;
+    store(body, &p);
+    go_test_cpu_body(body, "int8-winograd", 0);
+}

@@ -172,19 +172,13 @@ static void offer_size(const question *q, const go_kernel *body, int size)
     go_cpu_accept_partition(q->query, &kernel, &w->best);
 }
 
-static double tiles_of(const go_product *p, int64_t size)
-{
-    const int64_t height = p->axis[0].out, width = p->axis[1].out;
-    const int64_t images = p->rows / (height * width);
-    return (double)(images * go_ceil_div(height, size) * go_ceil_div(width, size));
-}
-
 /* F(5x5) doubles the error, which is taken on only where its tiles also fit much better. That
  * leaves out a network's large first images, whose errors all later layers magnify. Few tiles
  * cannot hide the fetching of its larger weights. */
 static bool five_may_pay(const go_product *p)
 {
-    return tiles_of(p, 5) >= LEAST_TILES_OF_FIVE && 49 * tiles_of(p, 5) < 0.8 * 36 * tiles_of(p, 4);
+    const double fives = (double)go_tile_count(p, 5), fours = (double)go_tile_count(p, 4);
+    return fives >= LEAST_TILES_OF_FIVE && 49 * fives < 0.8 * 36 * fours;
 }
 
 static void offer(const go_cpu_query *query, const go_kernel *body)

@@ -151,7 +151,7 @@ VEC_INLINE void weights(int size, const float *taps, int64_t floats, go_rows poi
 }
 
 /* Returns the sum of the pixels' squares. */
-VEC_INLINE vec input_vector(int size, const float *const *pixel, int64_t channel, int64_t lanes,
+VEC_INLINE vec input_vector(int size, const void *const *pixel, int64_t channel, int64_t lanes,
                             go_rows points)
 {
     const int side = size + 2;
@@ -159,7 +159,7 @@ VEC_INLINE vec input_vector(int size, const float *const *pixel, int64_t channel
     vec squares = vec_zero();
     VEC_EACH (x, side) {
         VEC_EACH (y, side) {
-            const float *from = pixel[side * y + x] + channel;
+            const float *from = (const float *)pixel[side * y + x] + channel;
             in[y] = lanes == VEC_LANES ? vec_load(from) : vec_load_part(from, lanes);
         }
         vec part = in[0] * in[0];
@@ -181,7 +181,7 @@ VEC_INLINE vec input_vector(int size, const float *const *pixel, int64_t channel
     return squares;
 }
 
-VEC_INLINE float input(int size, const float *const *pixel, int64_t channels, const float *sizes,
+VEC_INLINE float input(int size, const void *const *pixel, int64_t channels, const float *sizes,
                        go_rows points)
 {
     vec energy = vec_zero();
@@ -253,7 +253,7 @@ VEC_INLINE void output(int size, go_rows points, const go_tile_output *to)
     {                                                                                              \
         weights(size, taps, floats, points);                                                       \
     }                                                                                              \
-    static float input_##size(const float *const *pixel, int64_t channels, const float *sizes,     \
+    static float input_##size(const void *const *pixel, int64_t channels, const float *sizes,     \
                               go_rows points)                                                      \
     {                                                                                              \
         return input(size, pixel, channels, sizes, points);                                        \

@@ -28,7 +28,7 @@ typedef struct go_transforms {
     void (*weights)(const float *taps, int64_t floats, go_rows points);
     /* From a tile's pixels, row by row, to whole vectors of channels for each point. Returns the
      * tile's energy, as the guard takes it, for channels of these sizes. */
-    float (*input)(const float *const *pixel, int64_t channels, const float *sizes, go_rows points);
+    float (*input)(const void *const *pixel, int64_t channels, const float *sizes, go_rows points);
     void (*output)(go_rows points, const go_tile_output *to);
 } go_transforms;
 

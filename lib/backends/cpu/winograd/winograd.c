@@ -18,14 +18,7 @@ typedef struct memo {
 
 bool go_winograd_fits(const go_stage *stage, go_features features, go_product *p)
 {
-    if (stage->anchor != GO_OP_CONV || stage->domain.rank != 4)
-        return false;
-    const go_window *window = (const go_window *)stage->attrs.at;
-    for (int i = 0; i < 2; i++)
-        if (window->kernel[i] != 3 || window->stride[i] != 1 || window->dilation[i] != 1)
-            return false;
-    return window->groups == 1 && go_product_of(stage, features, p) && p->micro_number == 0 &&
-           p->channel_step == 1 && p->channels > 1 && p->gather != GO_GATHER_STAGED;
+    return go_has_tiles(stage, features, p) && p->micro_number == 0;
 }
 
 static go_gemm_shape point_shape(const go_product *p)
@@ -48,11 +41,10 @@ go_winograd_shape go_winograd_shape_of(const go_product *p, go_winograd_cut cut)
     const go_micro *micro = go_micro_at(cut.micro_number, p->features);
     const go_gemm_shape shape = point_shape(p);
     go_winograd_shape s = { .points = (cut.size + 2) * (cut.size + 2),
-                            .tiles_y = go_ceil_div(p->axis[0].out, cut.size),
                             .tiles_x = go_ceil_div(p->axis[1].out, cut.size),
                             .gemm = go_gemm_of(micro, &shape, cut.vectors,
                                                micro->whole_sum ? cut.kc : p->channels) };
-    s.tiles = p->rows / (p->axis[0].out * p->axis[1].out) * s.tiles_y * s.tiles_x;
+    s.tiles = go_tile_count(p, cut.size);
     s.mr = go_micro_mr(micro, go_panel_width(&s.gemm.panels, 0) / micro->lanes);
     return s;
 }
@@ -212,33 +204,6 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     return w;
 }
 
-/* A tile's image, and its top left output. */
-typedef struct corner {
-    int64_t image, y, x;
-} corner;
-
-static corner corner_of(const go_winograd *w, int64_t tile)
-{
-    const int64_t line = tile / w->shape.tiles_x;
-    return (corner){ line / w->shape.tiles_y, line % w->shape.tiles_y * w->cut.size,
-                     tile % w->shape.tiles_x * w->cut.size };
-}
-
-static void move_on(const go_winograd *w, corner *at)
-{
-    at->x += w->cut.size;
-    if (at->x < w->product.axis[1].out)
-        return;
-    *at = (corner){ at->image, at->y + w->cut.size, 0 };
-    if (at->y >= w->product.axis[0].out)
-        *at = (corner){ at->image + 1, 0, 0 };
-}
-
-static int64_t row_of(const go_winograd *w, corner at)
-{
-    return (at.image * w->product.axis[0].out + at.y) * w->product.axis[1].out + at.x;
-}
-
 static int64_t first_tile(const go_winograd *w, int64_t block)
 {
     return go_cpu_part_start(&w->grid.axis[GO_ROWS], block);
@@ -269,15 +234,10 @@ int64_t go_winograd_transform(const go_winograd *w, go_winograd_tiles tiles, flo
     const float *in = go_cpu_floats(worker, &w->stage->operand[0]);
     const int64_t tile_floats = go_winograd_tile_floats(w);
     int64_t n_passed = 0;
-    corner at = corner_of(w, tiles.first);
-    for (int64_t i = 0; i < tiles.count; i++, move_on(w, &at)) {
-        const float *pixel[GO_MAX_POINTS], **next = pixel;
-        for (int64_t y = at.y - down->pad; y < at.y - down->pad + w->cut.size + 2; y++) {
-            const int64_t line = at.image * p->image_step + y * down->step;
-            const uint64_t width = y >= 0 && y < down->in ? (uint64_t)across->in : 0;
-            for (int64_t x = at.x - across->pad; x < at.x - across->pad + w->cut.size + 2; x++)
-                *next++ = (uint64_t)x < width ? in + line + x * across->step : w->zeros;
-        }
+    go_corner at = go_corner_of(&w->product, w->cut.size, tiles.first);
+    for (int64_t i = 0; i < tiles.count; i++, go_corner_move_on(p, w->cut.size, &at)) {
+        const void *pixel[GO_MAX_POINTS];
+        go_tile_pixels(p, w->cut.size, at, in, w->zeros, pixel);
         const go_guarded_tile judged = {
             go_moved(in, at.image * p->image_step + (at.y - down->pad) * down->step +
                              (at.x - across->pad) * across->step),
@@ -291,10 +251,9 @@ int64_t go_winograd_transform(const go_winograd *w, go_winograd_tiles tiles, flo
     return n_passed;
 }
 
-/* The first output row of the line of tiles after the one that holds `tile` - 1. */
 static int64_t row_after(const go_winograd *w, int64_t tile)
 {
-    return row_of(w, corner_of(w, go_round_up(tile, w->shape.tiles_x)));
+    return go_row_after_tile(&w->product, w->cut.size, tile);
 }
 
 /* While a block multiplies, the lines of the result that it starts are fetched, and the lines of
@@ -366,11 +325,11 @@ static go_pixels pixels_of(const go_winograd *w, go_rows rows, int64_t row, int6
 }
 
 /* Tiles that lie side by side. */
-static void transform_outputs(const go_winograd *w, const go_epilogue_places *places, corner at,
+static void transform_outputs(const go_winograd *w, const go_epilogue_places *places, go_corner at,
                               int64_t n_tiles, int64_t panel, float *products,
                               const go_cpu_worker *worker)
 {
-    const int64_t size = w->cut.size, width = go_winograd_width(w, panel), row = row_of(w, at);
+    const int64_t size = w->cut.size, width = go_winograd_width(w, panel), row = go_corner_row(&w->product, at);
     const int64_t column = go_panel_start(&w->shape.gemm.panels, panel);
     const int64_t pixels = go_min(n_tiles * size, w->product.axis[1].out - at.x);
     const go_pixels results = { go_scratch_at(worker, w->results_at), pixels * width, width };
@@ -404,7 +363,7 @@ void go_winograd_store(const go_winograd *w, go_winograd_tiles tiles, int64_t pa
         count = go_count_alike(tiles.passed + done,
                                go_min(tiles.count - done, s->tiles_x - tile % s->tiles_x));
         if (tiles.passed[done])
-            transform_outputs(w, &places, corner_of(w, tile), count, panel,
+            transform_outputs(w, &places, go_corner_of(&w->product, w->cut.size, tile), count, panel,
                               products + done * s->points * go_winograd_width(w, panel), worker);
     }
 }
@@ -436,11 +395,11 @@ void go_winograd_fall_back(const go_winograd *w, go_winograd_tiles tiles, int64_
                   width = w->product.axis[1].out;
     go_fallback fallback = go_fallback_start(w->direct, chunk, chunks, worker);
     for (int64_t done = 0, count; done < n_tiles; done += count) {
-        const corner at = corner_of(w, tile + done);
+        const go_corner at = go_corner_of(&w->product, w->cut.size, tile + done);
         count =
             go_count_alike(passed + done, go_min(n_tiles - done, w->shape.tiles_x - at.x / size));
         for (int64_t y = 0; !passed[done] && y < go_min(size, height - at.y); y++)
-            go_fallback_add(&fallback, row_of(w, at) + y * width,
+            go_fallback_add(&fallback, go_corner_row(&w->product, at) + y * width,
                             go_min(count * size, width - at.x));
     }
     go_fallback_flush(&fallback);

@@ -9,6 +9,7 @@
 
 #include "backends/cpu/gemm/contraction.h"
 #include "backends/cpu/runtime/partition.h"
+#include "backends/cpu/winograd/tiles.h"
 
 /* The algorithm's parameters. */
 typedef struct go_winograd_cut {
@@ -20,7 +21,7 @@ typedef struct go_winograd_cut {
 
 /* What follows from a cut. */
 typedef struct go_winograd_shape {
-    int64_t points, tiles_y, tiles_x, tiles, mr;
+    int64_t points, tiles_x, tiles, mr;
     go_gemm gemm; /* Of one point. */
     /* go_winograd_set_block() sets the rest. */
     int64_t block_tiles;

@@ -78,4 +78,16 @@ VEC_INLINE void go_dot_shorts(ivec *sum, ivec a, ivec b)
 #endif
 }
 
+/* The same, in one instruction where GO_DOT_FEATURE has one. */
+VEC_INLINE void go_dot_shorts_fused(ivec *sum, ivec a, ivec b)
+{
+#if defined(GO_FOR_AVX512)
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
+#elif defined(GO_FOR_AVX2)
+    __asm__ volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(*sum) : "x"(a), "x"(b));
+#else
+    go_dot_shorts(sum, a, b);
+#endif
+}
+
 #endif

@@ -1,0 +1,79 @@
+/* The outputs of a 3x3 convolution as square tiles, which are numbered line by line and on through
+ * the images. */
+#ifndef GO_CPU_WINOGRAD_TILES_H
+#define GO_CPU_WINOGRAD_TILES_H
+
+#include "backends/cpu/gemm/product.h"
+
+/* Whether the stage is a 3x3 convolution with a stride of 1 and one group, from channels-last
+ * input. If so, sets `product`. */
+static inline bool go_has_tiles(const go_stage *stage, go_features features, go_product *product)
+{
+    if (stage->anchor != GO_OP_CONV || stage->domain.rank != 4)
+        return false;
+    const go_window *window = (const go_window *)stage->attrs.at;
+    for (int i = 0; i < 2; i++)
+        if (window->kernel[i] != 3 || window->stride[i] != 1 || window->dilation[i] != 1)
+            return false;
+    return window->groups == 1 && go_product_of(stage, features, product) &&
+           product->channel_step == 1 && product->channels > 1 &&
+           product->gather != GO_GATHER_STAGED;
+}
+
+/* With `size` outputs along a tile's side, as in all that follows. */
+static inline int64_t go_tile_count(const go_product *p, int64_t size)
+{
+    const int64_t height = p->axis[0].out, width = p->axis[1].out;
+    return p->rows / (height * width) * go_ceil_div(height, size) * go_ceil_div(width, size);
+}
+
+/* A tile's image, and its top left output. */
+typedef struct go_corner {
+    int64_t image, y, x;
+} go_corner;
+
+static inline go_corner go_corner_of(const go_product *p, int64_t size, int64_t tile)
+{
+    const int64_t down = go_ceil_div(p->axis[0].out, size),
+                  across = go_ceil_div(p->axis[1].out, size), line = tile / across;
+    return (go_corner){ line / down, line % down * size, tile % across * size };
+}
+
+/* To the next tile's. */
+static inline void go_corner_move_on(const go_product *p, int64_t size, go_corner *at)
+{
+    at->x += size;
+    if (at->x < p->axis[1].out)
+        return;
+    *at = (go_corner){ at->image, at->y + size, 0 };
+    if (at->y >= p->axis[0].out)
+        *at = (go_corner){ at->image + 1, 0, 0 };
+}
+
+static inline int64_t go_corner_row(const go_product *p, go_corner at)
+{
+    return (at.image * p->axis[0].out + at.y) * p->axis[1].out + at.x;
+}
+
+/* The first output row of the line of tiles after the one that holds `tile` - 1. */
+static inline int64_t go_row_after_tile(const go_product *p, int64_t size, int64_t tile)
+{
+    const int64_t across = go_ceil_div(p->axis[1].out, size);
+    return go_corner_row(p, go_corner_of(p, size, go_round_up(tile, across)));
+}
+
+/* Lists the pixels that a tile reads of `in`, row by row. Those outside it are `padding`. */
+static inline void go_tile_pixels(const go_product *p, int64_t size, go_corner at, const void *in,
+                                  const void *padding, const void **pixel)
+{
+    const go_conv_axis down = p->axis[0], across = p->axis[1];
+    const int64_t item_bytes = p->a_item_bytes, step_bytes = across.step * item_bytes;
+    for (int64_t y = at.y - down.pad; y < at.y - down.pad + size + 2; y++) {
+        const int64_t line = (at.image * p->image_step + y * down.step) * item_bytes;
+        const uint64_t width = y >= 0 && y < down.in ? (uint64_t)across.in : 0;
+        for (int64_t x = at.x - across.pad; x < at.x - across.pad + size + 2; x++)
+            *pixel++ = (uint64_t)x < width ? go_moved_bytes(in, line + x * step_bytes) : padding;
+    }
+}
+
+#endif
