@@ -45,6 +45,19 @@ static void conv(go_body *body, const int64_t *size)
     go_body_store(body, GO_CHANNELS_LAST);
 }
 
+/* 3x3, from bytes to bytes. Images, side, and channels in and out. */
+static void conv_of_bytes(go_body *body, const int64_t *size)
+{
+    const go_window window = go_body_window(3, 1, 1, 1);
+    const go_operand in[] = {
+        go_body_input(body, GO_TYPE(GO_U8, size[0], size[2], size[1], size[1]), GO_CHANNELS_LAST),
+        go_body_weight(body, GO_TYPE(GO_I8, size[3], size[2], 3, 3))
+    };
+    const int y = go_body_contraction(body, GO_OP_CONV, GO_ATTRS_OF(&window), in);
+    go_body_quantise(body, add_bias(body, y, GO_SHAPE(size[3], 1, 1)), GO_U8, 1024, 0);
+    go_body_store(body, GO_CHANNELS_LAST);
+}
+
 static void conv_and_pool(go_body *body, const int64_t *size)
 {
     convolve(body, image(body, size[0], size[1], size[2]), size[3], size[4], size[5], 1);
@@ -136,6 +149,14 @@ const go_bench_case go_bench_cases[] = {
     { "conv 3x3 16x28x28 128>128", conv, { 16, 28, 128, 128, 3, 1 } },
     { "conv 3x3 16x14x14 256>256", conv, { 16, 14, 256, 256, 3, 1 } },
     { "conv 3x3 16x7x7 512>512", conv, { 16, 7, 512, 512, 3, 1 } },
+    { "bytes 3x3 56x56 64>64", conv_of_bytes, { 1, 56, 64, 64 } },
+    { "bytes 3x3 28x28 128>128", conv_of_bytes, { 1, 28, 128, 128 } },
+    { "bytes 3x3 14x14 256>256", conv_of_bytes, { 1, 14, 256, 256 } },
+    { "bytes 3x3 7x7 512>512", conv_of_bytes, { 1, 7, 512, 512 } },
+    { "bytes 3x3 80x80 32>32", conv_of_bytes, { 1, 80, 32, 32 } },
+    { "bytes 3x3 40x40 256>256", conv_of_bytes, { 1, 40, 256, 256 } },
+    { "bytes 3x3 16x14x14 256>256", conv_of_bytes, { 16, 14, 256, 256 } },
+    { "bytes 3x3 16x7x7 512>512", conv_of_bytes, { 16, 7, 512, 512 } },
     { "conv 3x3 160x160 64>64", conv, { 1, 160, 64, 64, 3, 1 } },
     { "conv 3x3 40x40 256>256", conv, { 1, 40, 256, 256, 3, 1 } },
     { "conv 3x3/2 56x56 64>128", conv, { 1, 56, 64, 128, 3, 2 } },

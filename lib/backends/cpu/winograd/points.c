@@ -17,6 +17,14 @@ enum {
 typedef uint16_t shorts __attribute__((vector_size(sizeof(vec))));
 typedef uint8_t short_bytes __attribute__((vector_size(sizeof(vec) / 2)));
 
+/* Cheaper than the spilled table of offsets that gcc would make. */
+VEC_INLINE char *moved(const char *from, int64_t bytes)
+{
+    char *to = go_moved_bytes(from, bytes);
+    __asm__("" : "+r"(to));
+    return to;
+}
+
 VEC_INLINE shorts load_channels(const char *from, int64_t count, uint8_t flip)
 {
     short_bytes bytes;
@@ -67,8 +75,7 @@ VEC_INLINE void input_vector(const void *const *pixel, int64_t channel, int64_t 
             out[1] -= 36 * 128;
         VEC_EACH (x, SIDE) {
             ivec_store(to, (ivec)out[x]);
-            to += point_bytes;
-            __asm__("" : "+r"(to));
+            to = moved(to, point_bytes);
         }
     }
 }
@@ -98,15 +105,18 @@ VEC_INLINE void weights_row(int row, const char *bytes, int64_t tap_bytes, int64
 {
     for (; count > 0; count--, bytes += VEC_BYTES / 2, to += step_bytes) {
         shorts in[3], across[3], out[SIDE];
+        const char *top = moved(bytes, 0);
         VEC_EACH (x, 3) {
             VEC_EACH (y, 3)
-                in[y] = (shorts)go_load_byte_pairs(bytes + (3 * y + x) * tap_bytes);
+                in[y] = (shorts)go_load_byte_pairs(top + 3 * y * tap_bytes);
             weights_line(in, out);
             across[x] = out[row];
+            top = moved(top, tap_bytes);
         }
         weights_line(across, out);
+        char *const half[] = { moved(to, 0), moved(to, 3 * point_bytes) };
         VEC_EACH (x, SIDE)
-            ivec_store(to + x * point_bytes, (ivec)out[x]);
+            ivec_store(half[x / 3] + x % 3 * point_bytes, (ivec)out[x]);
     }
 }
 
