@@ -197,7 +197,7 @@ static const product tiled[] = {
 
 static product three_by_three(product p, go_dtype a)
 {
-    return (product){ a,         GO_I8, GO_I32, true, false, true, p.side, p.channels,
+    return (product){ a,         GO_I8, GO_I32, true, false,           true, p.side, p.channels,
                       p.columns, 3,     1,      1,    GO_CHANNELS_LAST };
 }
 

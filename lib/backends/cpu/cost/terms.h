@@ -45,6 +45,7 @@
     X(LANEWISE, lanewise, 0.6)      /* One of a convolution whose groups share a vector. */        \
     X(DOT, dot, 0.52)               /* One that adds four products of bytes to each lane. */       \
     X(WIDE_DOT, wide_dot, 0.9)      /* One that adds two products of 16 bits. */                   \
+    X(MATRIX_DOT, matrix_dot, 0.6)  /* One that adds eight products of bytes. */                   \
     X(REQUANTISE, requantise, 0.5)  /* An instruction that scales or rounds a vector of those sums. */ \
     X(PAIRED, paired, 0.55)         /* One of a paired product, which needs a third fewer. */      \
     X(PAIRED_PACK, paired_pack, 3)  /* A vector of A that is scaled and packed for it. */          \

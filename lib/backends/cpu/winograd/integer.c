@@ -107,12 +107,8 @@ const void *go_integer_winograd_prepare(go_cpu_setup *setup, const go_kernel *ke
     w->requantise = GO_ISA_PICK(setup->isa, go_requantise);
     w->epilogue = go_epilogue_of_integers(setup, stage, s->product.column_axes);
     go_cpu_use_plain(setup, &stage->operand[0]);
-    const go_cpu_packing packing = { pack_panel,
-                                     sum_columns,
-                                     s->gemm.panels.count,
-                                     1,
-                                     { setup->lanes },
-                                     (size_t)s->gemm.b_bytes,
+    const go_cpu_packing packing = { pack_panel,  sum_columns,      s->gemm.panels.count,
+                                     1,           { setup->lanes }, (size_t)s->gemm.b_bytes,
                                      .context = s };
     w->bytes = go_cpu_pack(setup, &stage->operand[1], &packing);
 
@@ -267,8 +263,9 @@ static void finish(const job *j, int64_t panel, go_requantising *r, int64_t row,
                          .out_stride = go_panel_width(&w->shape.gemm.panels, panel) };
     start_requantising(j, panel, &tile, r);
     w->requantise(r, 0, n_rows, sums, NULL);
-    const go_cpu_tile floats = { row,      n_rows,         tile.column, tile.n_columns,
-                                 tile.out, tile.out_stride };
+    const go_cpu_tile floats = {
+        row, n_rows, tile.column, tile.n_columns, tile.out, tile.out_stride
+    };
     go_cpu_program_run(w->epilogue.program, &floats, j->worker);
 }
 

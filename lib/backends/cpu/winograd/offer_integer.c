@@ -24,6 +24,7 @@ static void count_arithmetic(const go_integer_shape *s, const go_cpu_grid *grid,
     const double groups = blocks * ceil(tiles / blocks / (double)s->mr);
     const double panels = (double)s->gemm.panels.count, vectors = (double)s->gemm.panels.vectors;
     const double steps = GO_WHOLE_POINTS * (double)go_ceil_div(s->product.channels, 2);
+    const double lighter = 0.7; /* Than those of floats, which also guard, add and clamp. */
     const double sums = tiles * GO_WHOLE_VECTORS;
     work->multiply_adds += panels * steps * sums;
     work->count[s->fused ? GO_TERM_DOT : GO_TERM_WIDE_DOT] += panels * steps * sums;
@@ -32,8 +33,8 @@ static void count_arithmetic(const go_integer_shape *s, const go_cpu_grid *grid,
     work->count[GO_TERM_PASS] += blocks * panels * passes * GO_WHOLE_SIDE;
     work->count[GO_TERM_LIGHT] += blocks * vectors * steps;
     work->count[GO_TERM_WINOGRAD_IN] +=
-        users * tiles * GO_WHOLE_POINTS * (double)s->channel_vectors;
-    work->count[GO_TERM_WINOGRAD_OUT] += passes * tiles * GO_WHOLE_POINTS * vectors;
+        lighter * users * tiles * GO_WHOLE_POINTS * (double)s->channel_vectors;
+    work->count[GO_TERM_WINOGRAD_OUT] += lighter * passes * tiles * GO_WHOLE_POINTS * vectors;
     work->count[GO_TERM_POINTER] += users * passes * tiles * GO_WHOLE_POINTS;
     work->count[GO_TERM_BLOCK] += users * blocks;
 }

@@ -120,8 +120,8 @@ VEC_INLINE void weights_row(int row, const char *bytes, int64_t tap_bytes, int64
     }
 }
 
-static void weights(int64_t row, const char *bytes, int64_t tap_bytes, int64_t pairs, int64_t vectors,
-                    char *to, int64_t point_bytes)
+static void weights(int64_t row, const char *bytes, int64_t tap_bytes, int64_t pairs,
+                    int64_t vectors, char *to, int64_t point_bytes)
 {
     const int64_t step_bytes = vectors == VECTORS ? VEC_BYTES : PANEL_BYTES;
     VEC_EACH (y, SIDE)

@@ -253,7 +253,7 @@ VEC_INLINE void output(int size, go_rows points, const go_tile_output *to)
     {                                                                                              \
         weights(size, taps, floats, points);                                                       \
     }                                                                                              \
-    static float input_##size(const void *const *pixel, int64_t channels, const float *sizes,     \
+    static float input_##size(const void *const *pixel, int64_t channels, const float *sizes,      \
                               go_rows points)                                                      \
     {                                                                                              \
         return input(size, pixel, channels, sizes, points);                                        \

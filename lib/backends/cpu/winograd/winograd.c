@@ -329,7 +329,8 @@ static void transform_outputs(const go_winograd *w, const go_epilogue_places *pl
                               int64_t n_tiles, int64_t panel, float *products,
                               const go_cpu_worker *worker)
 {
-    const int64_t size = w->cut.size, width = go_winograd_width(w, panel), row = go_corner_row(&w->product, at);
+    const int64_t size = w->cut.size, width = go_winograd_width(w, panel),
+                  row = go_corner_row(&w->product, at);
     const int64_t column = go_panel_start(&w->shape.gemm.panels, panel);
     const int64_t pixels = go_min(n_tiles * size, w->product.axis[1].out - at.x);
     const go_pixels results = { go_scratch_at(worker, w->results_at), pixels * width, width };
@@ -363,8 +364,9 @@ void go_winograd_store(const go_winograd *w, go_winograd_tiles tiles, int64_t pa
         count = go_count_alike(tiles.passed + done,
                                go_min(tiles.count - done, s->tiles_x - tile % s->tiles_x));
         if (tiles.passed[done])
-            transform_outputs(w, &places, go_corner_of(&w->product, w->cut.size, tile), count, panel,
-                              products + done * s->points * go_winograd_width(w, panel), worker);
+            transform_outputs(w, &places, go_corner_of(&w->product, w->cut.size, tile), count,
+                              panel, products + done * s->points * go_winograd_width(w, panel),
+                              worker);
     }
 }
 

@@ -9,6 +9,7 @@ cpu_isa_sources += \
 	lib/backends/cpu/gemm/micro/guard.h \
 	lib/backends/cpu/gemm/micro/guard_vec.h \
 	lib/backends/cpu/gemm/micro/lanewise.c \
+	lib/backends/cpu/gemm/micro/matrix.c \
 	lib/backends/cpu/gemm/micro/micro.h \
 	lib/backends/cpu/gemm/micro/nest.h \
 	lib/backends/cpu/gemm/micro/pack.c lib/backends/cpu/gemm/micro/pack.h \

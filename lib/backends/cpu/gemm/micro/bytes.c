@@ -1,7 +1,8 @@
 /* The micro-kernels for bytes: a word of A times a few vectors of B, with exact sums in int32.
  *
  * `bytes` reads A where it lies. `packed_bytes` copies it first, so it also takes the other sign,
- * ragged runs, and weights with zero points. `widened_bytes` needs no dot product of bytes. */
+ * ragged runs, and weights with zero points. `widened_bytes` needs no dot product of bytes. The
+ * two with `matrix` in their names are the first two with the tiles of matrix.c. */
 #include "backends/cpu/gemm/micro/bytes.h"
 
 #include "backends/cpu/gemm/micro/dot.h"
@@ -21,10 +22,6 @@ enum {
 
 typedef ivec tile_sums[NARROW_MR][MOST_VECTORS];
 
-/* The tiles, all of one height, from `row` up to `end`. Here `depth` is in bytes of A. */
-typedef void tiles_runner(const go_micro_call *s, int64_t row, int64_t end, uint32_t *sums,
-                          go_fetcher *fetcher);
-
 VEC_INLINE const char *step(bool wide, int rows, int vectors, tile_sums sum, const char *const *a,
                             int64_t k, const char *b)
 {
@@ -41,7 +38,7 @@ VEC_INLINE const char *step(bool wide, int rows, int vectors, tile_sums sum, con
         uint32_t word;
         memcpy(&word, a[r] + k, sizeof word);
         VEC_EACH (v, vectors)
-            (wide ? go_dot_shorts : go_dot_bytes)(&sum[r][v], ivec_splat(word), weight[v]);
+            (wide ? go_dot_shorts : go_dot_word)(&sum[r][v], ivec_splat(word), weight[v]);
     }
     return b + vectors * vector_bytes;
 }
@@ -102,11 +99,27 @@ TILES(DEFINE_TILES)
 
 #define LIST_TILES(rows, vectors)                                                                  \
     [(vectors)-1][(rows)-1] = { tiles_0_##rows##x##vectors, tiles_1_##rows##x##vectors },
-static tiles_runner *const runners[MOST_VECTORS][NARROW_MR][2] = { TILES(LIST_TILES) };
+static go_byte_tiles *const runners[MOST_VECTORS][NARROW_MR][2] = { TILES(LIST_TILES) };
 
-static void run_tiles(tiles_runner *runner, uint32_t height, const go_micro_call *call, int64_t row,
+/* The type of A, as it is multiplied. */
+static go_dtype multiplied_as(const go_gemm *gemm)
+{
+    return gemm->micro->pack_a ? DOT_A : gemm->shape.a;
+}
+
+static go_byte_tiles *runner_for(const go_gemm *gemm, uint32_t height, uint32_t vectors)
+{
+#ifdef GO_FOR_NEON
+    if (gemm->micro->kr == GO_MATRIX_BYTES)
+        return go_matrix_tiles(multiplied_as(gemm) == GO_I8, height, vectors);
+#endif
+    return runners[vectors - 1][height - 1][go_widens_bytes(gemm->micro)];
+}
+
+static void run_tiles(uint32_t height, uint32_t vectors, const go_micro_call *call, int64_t row,
                       int64_t end, const uint32_t *row_sums, go_fetcher *fetcher)
 {
+    go_byte_tiles *const runner = runner_for(call->gemm, height, vectors);
     _Alignas(GO_CACHE_LINE_BYTES) uint32_t sums[HELD_ROWS * MOST_VECTORS * VEC_LANES];
     for (const int64_t held = HELD_ROWS - HELD_ROWS % height; row < end; row += held) {
         const int64_t count = go_min(held, end - row);
@@ -118,8 +131,9 @@ static void run_tiles(tiles_runner *runner, uint32_t height, const go_micro_call
 /* A's zero point goes with the sums of B's columns, unless packing has taken it off. */
 static void subtract_a_zero(const go_micro_call *call, int64_t vectors)
 {
-    const uint8_t bits = call->a_zero ^ (call->gemm->shape.a == DOT_A ? 0 : 0x80);
-    const uint32_t zero = DOT_A == GO_I8 && bits > INT8_MAX ? bits - 256U : bits;
+    const go_dtype dtype = multiplied_as(call->gemm);
+    const uint8_t bits = call->a_zero ^ (call->gemm->shape.a == dtype ? 0 : 0x80);
+    const uint32_t zero = dtype == GO_I8 && bits > INT8_MAX ? bits - 256U : bits;
     uint32_t *offset = call->requantising->offset;
     for (int64_t v = 0; v < vectors; v++, offset += VEC_LANES)
         ivec_store(offset,
@@ -130,11 +144,12 @@ void GO_ISA_NAME(go_bytes_run)(const go_micro_call *given, go_ahead *ahead)
 {
     static const int64_t no_offset = 0;
     const go_gemm *gemm = given->gemm;
-    const bool wide = gemm->micro->kr != GO_WORD_BYTES;
+    const bool in_pairs = gemm->micro->kr == GO_MATRIX_BYTES; /* Of rows. */
+    const int64_t step_bytes = in_pairs ? GO_MATRIX_BYTES : GO_WORD_BYTES;
     const uint32_t vectors = (uint32_t)(given->n_columns + VEC_LANES - 1) / VEC_LANES;
     const uint32_t *row_sums = NULL;
     go_micro_call call = *given;
-    call.depth = go_round_up(call.depth, GO_WORD_BYTES);
+    call.depth = (call.depth + step_bytes - 1) & -step_bytes;
     if (gemm->micro->pack_a) {
         const go_packed_bytes packed = go_packed_bytes_at(gemm, call.n_rows, call.packed_a);
         const int64_t first = call.column / gemm->shape.columns * call.n_rows;
@@ -145,28 +160,29 @@ void GO_ISA_NAME(go_bytes_run)(const go_micro_call *given, go_ahead *ahead)
         call.depth = packed.n_words * GO_WORD_BYTES;
         row_sums = go_needs_row_sums(&gemm->shape) ? packed.sums + first : NULL;
     }
-    if (!wide)
+    if (!go_widens_bytes(gemm->micro))
         subtract_a_zero(&call, vectors);
     call.b = go_moved_bytes(call.b, vectors * VEC_BYTES);
 
-    const uint32_t n_rows = (uint32_t)call.n_rows,
+    const uint32_t n_rows = (uint32_t)call.n_rows, unit = 1 + in_pairs,
                    most_rows = vectors == MOST_VECTORS ? MR : NARROW_MR;
-    const uint32_t n_tiles = (n_rows + most_rows - 1) / most_rows, short_rows = n_rows / n_tiles;
-    const uint32_t tall_rows = (n_rows - short_rows * n_tiles) * (short_rows + 1);
-    go_fetcher fetcher = go_fetcher_start(ahead, call.taps * call.depth / GO_WORD_BYTES, n_tiles);
+    const uint32_t n_tiles = (n_rows + most_rows - 1) / most_rows,
+                   n_units = (n_rows + in_pairs) >> in_pairs;
+    const uint32_t short_rows = n_units / n_tiles * unit,
+                   tall_rows = n_units % n_tiles * (short_rows + unit);
+    go_fetcher fetcher =
+        go_fetcher_start(ahead, call.taps * call.depth / GO_WORD_BYTES >> in_pairs, n_tiles);
     if (tall_rows)
-        run_tiles(runners[vectors - 1][short_rows][wide], short_rows + 1, &call, 0, tall_rows,
-                  row_sums, &fetcher);
-    run_tiles(runners[vectors - 1][short_rows - 1][wide], short_rows, &call, tall_rows, n_rows,
-              row_sums, &fetcher);
+        run_tiles(short_rows + unit, vectors, &call, 0, tall_rows, row_sums, &fetcher);
+    run_tiles(short_rows, vectors, &call, tall_rows, n_rows, row_sums, &fetcher);
     go_fetcher_stop(&fetcher);
 }
 
 #ifdef GO_FOR_C
 static bool fits_in_place(const go_micro *micro, const go_gemm_shape *shape)
 {
-    return shape->a == micro->a && !go_needs_row_sums(shape) &&
-           (shape->depth % GO_WORD_BYTES == 0 || shape->a_has_slack);
+    return (shape->a == micro->a || micro->kr == GO_MATRIX_BYTES) && !go_needs_row_sums(shape) &&
+           (shape->depth % micro->kr == 0 || shape->a_has_slack);
 }
 
 static int whole_sum(const go_cpu_machine *machine, int64_t k, int64_t panel_columns)
@@ -189,7 +205,8 @@ static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gem
     if (micro->pack_a) {
         const double runs = blocks * users * rows * (double)(shape->groups * shape->taps);
         const double vectors =
-            runs * (double)go_ceil_div(shape->depth, (int64_t)micro->kr * machine->lanes);
+            runs *
+            (double)go_ceil_div(shape->depth, go_min(micro->kr, GO_WORD_BYTES) * machine->lanes);
         work->count[GO_TERM_POINTER] += runs;
         work->count[GO_TERM_COPY] += vectors;
         if (go_needs_row_sums(shape)) {
@@ -199,7 +216,10 @@ static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gem
         seen.shape.depth = shape->taps * go_round_up(shape->depth, micro->kr);
         seen.shape.taps = 1;
     }
-    go_count_tiles(work, micro->kr == GO_WORD_BYTES ? GO_TERM_DOT : GO_TERM_WIDE_DOT, &seen, rows,
+    const go_cpu_term term = go_widens_bytes(micro)       ? GO_TERM_WIDE_DOT
+                             : micro->kr == GO_WORD_BYTES ? GO_TERM_DOT
+                                                          : GO_TERM_MATRIX_DOT;
+    go_count_tiles(work, term, &seen, term == GO_TERM_MATRIX_DOT ? 2 * ceil(rows / 2) : rows,
                    blocks);
 }
 
@@ -221,9 +241,16 @@ static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gem
 #define WIDENED(isa, name, feature, floats, registers) [isa] = {                                   \
     .needs = (feature), COMMON(isa, floats, registers, 2),                                         \
     PACKS(isa), .pack_b = go_pack_byte_pairs },
+#define MATRIX                                                                                     \
+    .needs = GO_NEON | GO_DOTPROD | GO_I8MM, COMMON(GO_ISA_NEON, 4, 32, GO_MATRIX_BYTES),          \
+    .pack_b = go_pack_byte_octets
 // clang-format on
 
 const go_micro go_micro_bytes[GO_N_ISAS] = { GO_ISAS(IN_PLACE) };
 const go_micro go_micro_packed_bytes[GO_N_ISAS] = { GO_ISAS(PACKED) };
 const go_micro go_micro_widened_bytes[GO_N_ISAS] = { GO_ISAS(WIDENED) };
+const go_micro go_micro_matrix_bytes[GO_N_ISAS] = { [GO_ISA_NEON] = { MATRIX,
+                                                                      .fits = fits_in_place } };
+const go_micro go_micro_packed_matrix_bytes[GO_N_ISAS] = { [GO_ISA_NEON] = { MATRIX,
+                                                                             PACKS(GO_ISA_NEON) } };
 #endif

@@ -1,13 +1,25 @@
 /* What the micro-kernels for bytes share with their packing.
  *
- * A step of the sum is a 32-bit word of A: four bytes, or two that are widened. A panel of B has,
- * for each step and column, as many signed bytes. Its header is the sum of each column. */
+ * A step of the sum is a 32-bit word of A, which is four bytes or two that are widened; or for a
+ * matrix instruction it is two words. A panel of B has, for each step and column, as many signed
+ * bytes. Its header is the sum of each column. */
 #ifndef GO_CPU_GEMM_MICRO_BYTES_H
 #define GO_CPU_GEMM_MICRO_BYTES_H
 
 #include "backends/cpu/gemm/micro/micro.h"
 
-enum { GO_WORD_BYTES = 4 };
+enum { GO_WORD_BYTES = 4, GO_MATRIX_BYTES = 8 };
+
+static inline bool go_widens_bytes(const go_micro *micro)
+{
+    return micro->kr < GO_WORD_BYTES;
+}
+
+/* What a step takes of A, as it is multiplied. */
+static inline int64_t go_byte_step(const go_micro *micro)
+{
+    return go_max(micro->kr, GO_WORD_BYTES);
+}
 
 /* A packed A has, for each group and row: an address, a sum, and its words. */
 typedef struct go_packed_bytes {
@@ -21,7 +33,8 @@ typedef struct go_packed_bytes {
 static inline go_packed_bytes go_packed_bytes_at(const go_gemm *gemm, int64_t n_rows, void *base)
 {
     const int64_t count = gemm->shape.groups * n_rows;
-    const int64_t n_words = gemm->shape.taps * go_ceil_div(gemm->shape.depth, gemm->micro->kr);
+    const int64_t n_words = gemm->shape.taps * go_ceil_div(gemm->shape.depth, gemm->micro->kr) *
+                            go_byte_step(gemm->micro) / GO_WORD_BYTES;
     const int64_t sums_at = count * (int64_t)sizeof(void *);
     const int64_t words_at = go_round_up(sums_at + count * GO_WORD_BYTES, GO_CACHE_LINE_BYTES);
     /* Long rows take an odd number of lines, so that they do not fight over one set of a cache. */
@@ -44,7 +57,16 @@ static inline bool go_needs_row_sums(const go_gemm_shape *shape)
     return shape->b_has_zero || shape->b == GO_U8;
 }
 
-go_panel_packer go_pack_byte_quads, go_pack_byte_pairs;
+/* Leaves the sums of the tiles, all of one height, from `row` up to `end`. Here the call's `depth`
+ * is in bytes of A, and its `b` is past the header. */
+struct go_fetcher;
+typedef void go_byte_tiles(const go_micro_call *call, int64_t row, int64_t end, uint32_t *sums,
+                           struct go_fetcher *fetcher);
+
+/* Those of matrix.c, for NEON alone. `rows` is even, and the last tile may lack one. */
+go_byte_tiles *go_matrix_tiles(bool a_is_signed, int64_t rows, int64_t vectors);
+
+go_panel_packer go_pack_byte_octets, go_pack_byte_quads, go_pack_byte_pairs;
 GO_ISA_DECLARE(go_micro_b_finisher, go_sum_byte_columns);
 GO_ISA_DECLARE(go_micro_a_packer, go_pack_byte_rows);
 

@@ -8,6 +8,27 @@ VEC_INLINE ivec ones(bool wide)
     return ivec_splat(wide ? 0x00010001 : 0x01010101);
 }
 
+/* Of one vector of columns. */
+VEC_INLINE ivec sum_columns(int64_t kr, const char *at, int64_t steps, int64_t step_bytes)
+{
+    ivec sum = { 0 }, second = { 0 }, joined = { 0 };
+    for (; steps > 0; steps--, at += step_bytes) {
+        if (kr < GO_WORD_BYTES)
+            go_dot_shorts(&sum, ones(true), go_load_byte_pairs(at));
+        else
+            go_dot_bytes(&sum, ones(false), ivec_load(at));
+        if (kr == GO_MATRIX_BYTES)
+            go_dot_bytes(&second, ones(false), ivec_load(at + VEC_BYTES));
+    }
+    if (kr != GO_MATRIX_BYTES)
+        return sum;
+    for (int i = 0; i < VEC_LANES; i += 2) {
+        joined[i / 2] = sum[i] + sum[i + 1];
+        joined[(VEC_LANES + i) / 2] = second[i] + second[i + 1];
+    }
+    return joined;
+}
+
 void GO_ISA_NAME(go_sum_byte_columns)(const go_gemm *gemm, void *b, void *scratch)
 {
     (void)scratch;
@@ -18,14 +39,8 @@ void GO_ISA_NAME(go_sum_byte_columns)(const go_gemm *gemm, void *b, void *scratc
         const int64_t width = go_panel_width(&gemm->panels, panel);
         for (int64_t column = 0; column < width; column += VEC_LANES) {
             const char *at = (char *)b + go_gemm_rows_at(gemm, group, panel) + column * kr;
-            ivec sum = { 0 };
-            for (int64_t step = 0; step < steps; step++, at += width * kr)
-                if (kr == GO_WORD_BYTES)
-                    go_dot_bytes(&sum, ones(false), ivec_load(at));
-                else
-                    go_dot_shorts(&sum, ones(true), go_load_byte_pairs(at));
             ivec_store((char *)b + go_gemm_panel_at(gemm, group, panel) + column * GO_WORD_BYTES,
-                       sum);
+                       sum_columns(kr, at, steps, width * kr));
         }
     }
 }
@@ -82,7 +97,8 @@ VEC_INLINE void pack_rows(const go_micro_call *call, recoding how)
     const go_gemm *gemm = call->gemm;
     const go_packed_bytes packed = go_packed_bytes_at(gemm, call->n_rows, call->packed_a);
     const int64_t item = how.wide ? 2 : 1, each = VEC_BYTES / item, depth = call->depth;
-    const int64_t run_bytes = go_round_up(depth * item, GO_WORD_BYTES), taps = call->taps;
+    const int64_t run_bytes = go_round_up(depth * item, go_byte_step(gemm->micro)),
+                  taps = call->taps;
     const bool summed = go_needs_row_sums(&gemm->shape);
     const uint32_t excess = (uint32_t)((run_bytes / item - depth) * taps * recoded(how, 0) +
                                        gemm->k * recoded(how, call->a_zero));
@@ -110,7 +126,7 @@ void GO_ISA_NAME(go_pack_byte_rows)(const go_micro_call *call, const void *b, vo
 {
     (void)b, (void)scratch;
     const go_dtype dtype = call->gemm->shape.a;
-    if (call->gemm->micro->kr == GO_WORD_BYTES) {
+    if (!go_widens_bytes(call->gemm->micro)) {
         pack_rows(call, (recoding){ false, dtype == DOT_A ? 0 : 0x80 });
         return;
     }
@@ -153,6 +169,12 @@ VEC_INLINE void pack_bytes(int64_t kr, const go_panel_source *source, const uint
                 out[to[k]] = in[from[k]] ^ flip;
         }
     }
+}
+
+void go_pack_byte_octets(const go_panel_source *source, const void *base, int64_t offset,
+                         int64_t column, int64_t n_columns, void *panel)
+{
+    pack_bytes(8, source, (const uint8_t *)base + offset, column, n_columns, source->lanes, panel);
 }
 
 void go_pack_byte_quads(const go_panel_source *source, const void *base, int64_t offset,

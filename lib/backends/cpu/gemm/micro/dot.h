@@ -23,6 +23,13 @@
 #define DOT_A GO_U8
 #endif
 
+/* Lets the assembler take an extension, without losing those that the compiler was given. */
+#ifdef __ARM_FEATURE_DOTPROD
+#define ARM_EXTENSION(name) ".arch_extension " name "\n\t"
+#else
+#define ARM_EXTENSION(name) ".arch armv8.2-a+" name "\n\t"
+#endif
+
 typedef int16_t vec_shorts __attribute__((vector_size(sizeof(vec))));
 typedef int8_t vec_short_bytes __attribute__((vector_size(sizeof(vec) / 2)));
 
@@ -34,7 +41,7 @@ VEC_INLINE void go_dot_bytes(ivec *sum, ivec a, ivec b)
 #elif defined(GO_FOR_AVX2)
     __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(*sum) : "x"(a), "x"(b));
 #elif defined(GO_FOR_NEON)
-    __asm__ volatile(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+    __asm__ volatile(ARM_EXTENSION("dotprod") "sdot %0.4s, %1.16b, %2.16b"
                      : "+w"(*sum)
                      : "w"(a), "w"(b));
 #else
@@ -43,6 +50,34 @@ VEC_INLINE void go_dot_bytes(ivec *sum, ivec a, ivec b)
         *sum += (a >> shift & 0xff) * (ivec)((vec_signed)(b << (24 - shift)) >> 24);
 #endif
 }
+
+/* The same, where all lanes of `a` are the same. NEON then needs only the first. */
+VEC_INLINE void go_dot_word(ivec *sum, ivec a, ivec b)
+{
+#ifdef GO_FOR_NEON
+    __asm__ volatile(ARM_EXTENSION("dotprod") "sdot %0.4s, %2.16b, %1.4b[0]"
+                     : "+w"(*sum)
+                     : "w"(a[0]), "w"(b));
+#else
+    go_dot_bytes(sum, a, b);
+#endif
+}
+
+#ifdef GO_FOR_NEON
+/* Each operand is two rows of eight bytes. Adds the product of `a`'s row i and `b`'s row j to lane
+ * 2i + j. Needs GO_I8MM. */
+VEC_INLINE void go_dot_matrices(bool a_is_signed, ivec *sum, ivec a, ivec b)
+{
+    if (a_is_signed)
+        __asm__ volatile(ARM_EXTENSION("i8mm") "smmla %0.4s, %1.16b, %2.16b"
+                         : "+w"(*sum)
+                         : "w"(a), "w"(b));
+    else
+        __asm__ volatile(ARM_EXTENSION("i8mm") "usmmla %0.4s, %1.16b, %2.16b"
+                         : "+w"(*sum)
+                         : "w"(a), "w"(b));
+}
+#endif
 
 /* Two signed bytes for each lane, as go_dot_shorts() takes its `b`. */
 VEC_INLINE ivec go_load_byte_pairs(const void *from)
@@ -71,7 +106,7 @@ VEC_INLINE void go_dot_shorts(ivec *sum, ivec a, ivec b)
 #elif defined(GO_FOR_NEON)
     __asm__ volatile("smlal %0.4s, %2.4h, %1.h[0]\n\tsmlal2 %0.4s, %2.8h, %1.h[1]"
                      : "+&w"(*sum)
-                     : "x"(a), "w"(b));
+                     : "x"(a[0]), "w"(b));
 #else
     *sum += (ivec)((vec_signed)(a << 16) >> 16) * (ivec)((vec_signed)(b << 16) >> 16) +
             (ivec)((vec_signed)a >> 16) * (ivec)((vec_signed)b >> 16);

@@ -18,7 +18,9 @@
     X(paired, "paired", GO_WINOGRAD_NAMES("paired-"))                                              \
     X(bytes, "int8")                                                                               \
     X(packed_bytes, "int8-packed")                                                                 \
-    X(widened_bytes, "int8-widened")
+    X(widened_bytes, "int8-widened")                                                               \
+    X(matrix_bytes, "int8-matrix")                                                                 \
+    X(packed_matrix_bytes, "int8-matrix-packed")
 // clang-format on
 
 #define GO_WINOGRAD_NAMES(prefix)                                                                  \
