@@ -3,8 +3,10 @@
  */
 #include <math.h>
 
+#include "backends/cpu/cpu.h"
 #include "backends/cpu/gemm/micro/table.h"
 #include "backends/cpu/program/requantise.h"
+#include "backends/cpu/runtime/executor.h"
 #include "support/cpu.h"
 
 typedef struct product {
@@ -12,6 +14,7 @@ typedef struct product {
     bool a_zero, b_zero, constant;
     int64_t side, channels, columns, kernel, stride, groups; /* A matmul has no kernel. */
     go_order order;
+    bool unpadded;
 } product;
 
 static uint32_t next_random(void)
@@ -38,7 +41,8 @@ static go_type by_column(const product *p, go_dtype dtype, int trailing)
 static go_body *start(go_arena *arena, const product *p)
 {
     go_body *body = go_body_new(arena);
-    const go_window window = go_body_window(p->kernel, p->stride, p->kernel / 2, p->groups);
+    const go_window window =
+        go_body_window(p->kernel, p->stride, p->unpadded ? 0 : p->kernel / 2, p->groups);
     const go_type x = p->kernel ? *GO_TYPE(p->a, 2, p->channels, p->side, p->side + 1)
                                 : *GO_TYPE(p->a, p->side, p->channels);
     const go_type w =
@@ -190,15 +194,19 @@ GO_TEST(sums_that_could_wrap_are_not_taken_for_floats)
 }
 
 static const product tiled[] = {
-    { .side = 1, .channels = 16, .columns = 1 },   { .side = 3, .channels = 33, .columns = 40 },
-    { .side = 9, .channels = 17, .columns = 17 },  { .side = 15, .channels = 16, .columns = 9 },
+    { .side = 1, .channels = 16, .columns = 1 },
+    { .side = 3, .channels = 33, .columns = 40 },
+    { .side = 9, .channels = 17, .columns = 17 },
+    { .side = 15, .channels = 16, .columns = 9 },
     { .side = 4, .channels = 227, .columns = 20 },
+    { .side = 7, .channels = 5, .columns = 33, .unpadded = true },
 };
 
 static product three_by_three(product p, go_dtype a)
 {
-    return (product){ a,         GO_I8, GO_I32, true, false,           true, p.side, p.channels,
-                      p.columns, 3,     1,      1,    GO_CHANNELS_LAST };
+    return (product){ a,    GO_I8,  GO_I32,           true,      false,
+                      true, p.side, p.channels,       p.columns, 3,
+                      1,    1,      GO_CHANNELS_LAST, p.unpadded };
 }
 
 GO_TEST_EACH(winograd_gives_the_direct_sums, GO_COUNT(tiled))
@@ -210,6 +218,28 @@ GO_TEST_EACH(winograd_gives_the_direct_sums, GO_COUNT(tiled))
     go_test_cpu_body(body, "int8-winograd", 0);
     if (i == 2)
         go_test_cpu_grids(body, go_isa_chosen(), 0);
+}
+
+static void keep_winograd(const go_request *request, const go_kernel *kernel)
+{
+    if (strcmp(kernel->algorithm[0].name, "int8-winograd") == 0)
+        *(go_kernel *)request->user = *kernel;
+}
+
+GO_TEST_EACH(winograd_needs_no_extension, GO_N_ISAS)
+{
+    if (!go_isa_available(i))
+        go_test_skip("this processor lacks the instruction set");
+    const product p = three_by_three(tiled[2], GO_U8);
+    go_body *body = start(arena, &p);
+    store(body, &p);
+    const go_target target = go_cpu_target(arena, go_cpu_estimate(arena, i, 1), 0);
+    go_cpu_state_of(&target)->features = go_isas[i].feature;
+    go_kernel kernel = { 0 };
+    target.backend->offer(&(go_request){ &target, .accept = keep_winograd, .user = &kernel },
+                          &body->kernel);
+    ck_assert_int_eq(kernel.n_stages, 1);
+    go_test_cpu_offer(body, &target, &kernel, 0);
 }
 
 /* The first image and the first two filters make the largest sums, and the others large points. */
