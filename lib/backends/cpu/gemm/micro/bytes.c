@@ -204,11 +204,12 @@ static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gem
     go_gemm seen = *gemm;
     if (micro->pack_a) {
         const double runs = blocks * users * rows * (double)(shape->groups * shape->taps);
-        const double vectors =
-            runs *
-            (double)go_ceil_div(shape->depth, go_min(micro->kr, GO_WORD_BYTES) * machine->lanes);
+        const int64_t each = go_min(micro->kr, GO_WORD_BYTES) * machine->lanes;
+        const double vectors = runs * (double)go_ceil_div(shape->depth, each);
         work->count[GO_TERM_POINTER] += runs;
         work->count[GO_TERM_COPY] += vectors;
+        if (shape->depth < each && go_isa_of(machine->features) != GO_ISA_AVX512)
+            work->count[GO_TERM_COPY_RUN] += 2 * runs; /* Part of a vector, with no mask. */
         if (go_needs_row_sums(shape)) {
             work->count[GO_TERM_REDUCE] += vectors;
             work->count[GO_TERM_FOLD] += runs / (double)shape->taps;

@@ -102,6 +102,7 @@ VEC_INLINE void pack_rows(const go_micro_call *call, recoding how)
     const bool summed = go_needs_row_sums(&gemm->shape);
     const uint32_t excess = (uint32_t)((run_bytes / item - depth) * taps * recoded(how, 0) +
                                        gemm->k * recoded(how, call->a_zero));
+    const ivec padding = load_recoded(how, (const uint8_t[sizeof(ivec)]){ 0 }, each);
     for (int64_t group = 0, i = 0; group < gemm->shape.groups; group++)
         for (int64_t row = 0; row < call->n_rows; row++, i++) {
             char *const start = packed.words + i * packed.pitch_bytes, *to = start;
@@ -111,8 +112,13 @@ VEC_INLINE void pack_rows(const go_micro_call *call, recoding how)
                 int64_t k = 0;
                 for (; k + each <= depth; k += each)
                     ivec_store(to + k * item, load_recoded(how, from + k, each));
-                if (k < depth)
-                    ivec_store(to + k * item, load_recoded(how, from + k, depth - k));
+                if (k == depth)
+                    continue;
+                /* Without masks, part of a vector is far slower to load than all of one. */
+                const int64_t last = go_max(depth - each, 0);
+                if (k)
+                    ivec_store(to + depth * item, padding);
+                ivec_store(to + last * item, load_recoded(how, from + last, k ? each : depth));
             }
             packed.rows[i] = start;
             if (summed) {
