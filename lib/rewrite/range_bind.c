@@ -164,7 +164,7 @@ static go_plan *plan_like(go_arena *arena, const go_plan *example)
     return plan;
 }
 
-static go_plan *bind(binder b, const go_target *target)
+static go_plan *bind_plan(binder b, const go_target *target)
 {
     b.scratch = go_arena_new();
     b.range = b.example->range;
@@ -192,13 +192,13 @@ static go_plan *bind(binder b, const go_target *target)
 go_plan *go_range_bind(go_arena *arena, const go_plan *plan, const int64_t *values,
                        const go_target *target)
 {
-    return bind((binder){ arena, .example = plan, .values = values }, target);
+    return bind_plan((binder){ arena, .example = plan, .values = values }, target);
 }
 
 void go_range_check(const go_plan *plan, const go_target *target)
 {
     go_arena *arena = go_arena_new();
-    bind((binder){ arena, .example = plan, .values = plan->range->sizes->example.at, true },
-         target);
+    bind_plan((binder){ arena, .example = plan, .values = plan->range->sizes->example.at, true },
+              target);
     go_arena_free(arena);
 }
