@@ -123,7 +123,8 @@ typedef struct graphopt_host {
  *   disable=RULE[@NODE]      * leaves a rule or an algorithm out, everywhere or at one node
  *   tune=1                   times the closest rivals, and keeps the faster
  *   tf32=1|matmul|conv       on a GPU, contractions, or one kind, may round their operands to TF32
- *   bf16=1                   likewise to bfloat16, or to TF32 where an operand stays float32
+ *   bf16=1                   likewise to bfloat16, or to TF32 where an operand stays float32; and
+ *                            on a CPU that has bfloat16 products, where the weights are constants
  *   ranges=first             even an engine's first shapes are searched for as a range
  *   plans=N                  how many searches' plans an engine keeps */
 typedef const char *const *graphopt_options;

@@ -23,7 +23,8 @@ lib_libinternal_la_SOURCES += \
 	lib/graph/set.c \
 	lib/graph/sizes.c lib/graph/sizes.h \
 	lib/graph/symbolic.c lib/graph/symbolic.h \
-	lib/graph/type.c lib/graph/type.h
+	lib/graph/type.c lib/graph/type.h \
+	lib/graph/undecoded.c lib/graph/undecoded.h
 
 check_PROGRAMS += tests/graph/access tests/graph/dim
 check_PROGRAMS += tests/graph/graph

@@ -47,6 +47,14 @@ static int64_t axes_size(const go_access *access, int first, int end)
     return size;
 }
 
+go_type go_access_shape(const go_access *access)
+{
+    go_type shape = { .rank = access->rank };
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dim[axis] = axes_size(access, axis, axis + 1);
+    return shape;
+}
+
 go_access go_access_strided(const go_type *type, const int64_t *stride)
 {
     builder b = { 0 };

@@ -41,6 +41,8 @@ bool go_access_stride(const go_access *access, int first, int end, int64_t *stri
  * from `first` up to `end`. */
 int64_t go_access_locate(const go_access *access, int first, int end, int64_t index);
 
+go_type go_access_shape(const go_access *access); /* With no dtype. */
+
 /* The elements that it reaches, with a broadcast one counted once. */
 int64_t go_access_footprint(const go_access *access);
 

@@ -80,6 +80,8 @@ static int bits_of_constant(go_graph *graph, go_id id)
 int go_bits_of(go_graph *graph, go_id id)
 {
     const go_node *node = behind_views(graph, id);
+    if (go_type_count(go_type_of(graph, id)) == 1)
+        return bits_of_constant(graph, id);
     if (node->op == GO_OP_GATHER)
         return bits_of_constant(graph, node->in[0]);
     return node->op == GO_OP_AND && node->type.dtype == GO_U8

@@ -2,6 +2,8 @@
  * once, by whatever needs it dense. */
 #include "graph/evaluate.h"
 
+#include <string.h>
+
 #include "base/file.h"
 #include "graph/ops/family.h"
 
@@ -48,6 +50,22 @@ static bool is_ready(const go_node *node)
     return node->constant && node->value;
 }
 
+/* Whether the node looks bytes up in a table with a row for each. That is how small numbers are
+ * unpacked, so it must be quick, and the bytes are not made int64 first. */
+static bool looks_bytes_up(const go_graph *graph, const go_node *node)
+{
+    if (node->op != GO_OP_GATHER || node->attrs.at[0] != 0)
+        return false;
+    const go_node *indices = go_node_of(graph, node->in[1]);
+    return go_type_of(graph, node->in[0])->dim[0] == UINT8_MAX + 1 && indices->op == GO_OP_CAST &&
+           go_type_of(graph, indices->in[0])->dtype == GO_U8;
+}
+
+static go_id operand_of(const go_graph *graph, const go_node *node, int i)
+{
+    return i && looks_bytes_up(graph, node) ? go_node_of(graph, node->in[i])->in[0] : node->in[i];
+}
+
 /* Depth first, so that a weight is read when it is needed and not before. */
 static void schedule(evaluation *e, go_id root)
 {
@@ -63,7 +81,7 @@ static void schedule(evaluation *e, go_id root)
             stack.count--;
             continue;
         }
-        value *operand = value_of(e, node->in[top->next_operand++]);
+        value *operand = value_of(e, operand_of(e->graph, node, top->next_operand++));
         if (!operand->uses++)
             GO_PUSH(e->scratch, &stack, operand);
     }
@@ -138,6 +156,25 @@ static void compute_view(evaluation *e, const go_node *node, value *v)
     v->buffer->users++;
 }
 
+static inline void copy_rows(const char *table, const uint8_t *bytes, int64_t count,
+                             size_t row_bytes, char *to)
+{
+    for (int64_t i = 0; i < count; i++, to += row_bytes)
+        memcpy(to, table + bytes[i] * row_bytes, row_bytes);
+}
+
+static void look_bytes_up(const go_tensor *in, go_tensor *out)
+{
+    const size_t row_bytes = go_type_bytes(&in[0].type) / (UINT8_MAX + 1);
+    const int64_t count = go_type_count(&in[1].type);
+    if (row_bytes == 2) /* A constant size takes no call. */
+        copy_rows(in[0].data, in[1].data, count, 2, out->data);
+    else if (row_bytes == 4)
+        copy_rows(in[0].data, in[1].data, count, 4, out->data);
+    else
+        copy_rows(in[0].data, in[1].data, count, row_bytes, out->data);
+}
+
 static void compute_by_reference(evaluation *e, const go_node *node, value *v)
 {
     const go_op_info *info = &go_ops[node->op];
@@ -148,10 +185,14 @@ static void compute_by_reference(evaluation *e, const go_node *node, value *v)
                              node->op == GO_OP_GATHER || node->op == GO_OP_MATMUL;
     GO_RESERVE(e->scratch, &e->operands, node->n_in);
     for (int i = 0; i < node->n_in; i++)
-        e->operands.at[i] = dense_tensor(e, value_of(e, node->in[i]), !any_address);
+        e->operands.at[i] =
+            dense_tensor(e, value_of(e, operand_of(e->graph, node, i)), !any_address);
     hold(e, v, new_buffer(e, &node->type));
     go_tensor out = { node->type, (void *)v->buffer->data };
-    info->reference(node->op, node->attrs, e->operands.at, node->n_in, &out);
+    if (looks_bytes_up(e->graph, node))
+        look_bytes_up(e->operands.at, &out);
+    else
+        info->reference(node->op, node->attrs, e->operands.at, node->n_in, &out);
 }
 
 static const void *input_data(const evaluation *e, const go_node *node)
@@ -183,7 +224,7 @@ static void compute(evaluation *e, value *v)
     else
         compute_by_reference(e, node, v);
     for (int i = 0; i < node->n_in; i++) {
-        value *operand = value_of(e, node->in[i]);
+        value *operand = value_of(e, operand_of(e->graph, node, i));
         if (!--operand->uses)
             let_go(operand);
     }

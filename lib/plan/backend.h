@@ -127,7 +127,8 @@ struct go_backend {
     /* Writes the source of each distinct generated kernel into `folder`, and returns how many. */
     int (*dump_source)(const go_target *target, const go_plan *plan, const char *folder);
 
-    /* What a kernel's contractions multiply, such as "tf32"; NULL if it has none. */
+    /* What a kernel's contractions multiply, such as "tf32"; NULL if it has none, or if that goes
+     * without saying. */
     const char *(*math_name)(const go_kernel *kernel);
 
     /* Whether a kernel's price rests on coefficients that the target's calibration lacks. */

@@ -13,7 +13,7 @@ typedef struct go_target_options {
      * measured, and plans are priced from an estimate. */
     const char *cache_folder;
     int threads;
-    /* On a GPU, what contractions may round their operands to, for the tensor cores. */
+    /* What contractions may round their operands to. TF32 is for a GPU. */
     bool tf32_matmul, tf32_conv, bf16;
 } go_target_options;
 

@@ -98,6 +98,8 @@ static void put_stage(go_text *out, const go_stage *stage, const go_algorithm *a
         put_int(out, stage->operand[i].zero);
         put_int(out, stage->operand[i].scale);
         put_int(out, stage->operand[i].bits);
+        put_int(out, stage->operand[i].half_scales);
+        put_int(out, stage->operand[i].rounding);
     }
     put_int(out, stage->n_instrs);
     for (int i = 0; i < stage->n_instrs; i++)

@@ -33,8 +33,18 @@ bool go_stage_decodes(const go_stage *stage)
 {
     bool decodes = false;
     for (int i = 0; i < stage->n_anchor_operands && go_is_contraction(stage->anchor); i++)
-        decodes |= i > 1 || go_stage_reads_as(stage, i) != stage->operand[i].type.dtype;
+        decodes |= i > 1 || stage->operand[i].rounding ||
+                   go_stage_reads_as(stage, i) != stage->operand[i].type.dtype;
     return decodes;
+}
+
+bool go_parameter_fits(const go_stage *stage, int i, const go_type *type)
+{
+    go_type shape = stage->operand[i].type;
+    const int axis = go_sum_axis(&shape, i);
+    if (stage->anchor == GO_OP_MATMUL && axis >= 0 && type->dim[axis] > shape.dim[axis])
+        shape.dim[axis] = type->dim[axis];
+    return go_same_shape(type, &shape);
 }
 
 bool go_stage_is_encoded(const go_stage *stage)
@@ -82,8 +92,9 @@ static uint64_t hash_operand(uint64_t hash, const go_operand *operand)
 {
     const go_access *access = &operand->access;
     hash = hash_words(hash, GO_ATTRS(operand->buffer == GO_HANDED_ON, operand->constant));
-    if (operand->zero || operand->scale || operand->bits)
-        hash = hash_words(hash, GO_ATTRS(operand->zero, operand->scale, operand->bits));
+    if (operand->zero || operand->scale || operand->bits || operand->rounding)
+        hash = hash_words(hash, GO_ATTRS(operand->zero, operand->scale, operand->bits,
+                                         operand->half_scales, operand->rounding));
     hash = go_hash(hash_type(hash, &operand->type), access->first, (size_t)access->rank + 1);
     return go_hash(hash, access->factor, access->first[access->rank] * sizeof *access->factor);
 }

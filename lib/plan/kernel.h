@@ -24,9 +24,14 @@ typedef struct go_operand {
      * from a fast algorithm. Only a hint from the search: no plan file holds it. */
     bool patterned;
     /* A contraction's operand may be quantised: it then stands for (element - zero) * scale. Each
-     * is the number of a later operand of the anchor, of the same shape, or 0 for none. */
+     * is the number of a later operand of the anchor, or 0 for none. They have its shape, but in a
+     * matmul they may be longer along the sum, where the last block is short. */
     uint8_t zero, scale;
-    uint8_t bits; /* If not 0, its bytes hold numbers of so few bits, and may be packed so. */
+    uint8_t bits;     /* If not 0, it and its zero points have so few bits, and may be packed so. */
+    bool half_scales; /* Its scales are float16 numbers, and may be packed so. */
+    /* If not 0, a matmul first rounds each block of so many floats along the rows of its A to int8,
+     * in steps of the block's largest magnitude over 127. The rows are whole blocks. */
+    uint16_t rounding;
 } go_operand;
 
 /* One step of a scalar program, which is in SSA form: `arg` names earlier instructions. `op` is
@@ -113,6 +118,15 @@ static inline int go_stage_anchor_arity(const go_stage *stage)
                ? 2
                : stage->n_anchor_operands;
 }
+
+/* The axis of a matmul's operand `i` that is summed over. */
+static inline int go_sum_axis(const go_type *type, int i)
+{
+    return type->rank - 1 - i;
+}
+
+/* Whether this is a shape for a zero point or a scale of the anchor's operand `i`. */
+bool go_parameter_fits(const go_stage *stage, int i, const go_type *type);
 
 /* Whether any operand of the stage, or its result, is encoded. */
 bool go_stage_is_encoded(const go_stage *stage);

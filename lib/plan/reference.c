@@ -1,4 +1,6 @@
 /* What a stage means: each instruction is run over the whole domain by its reference primitive. */
+#include <math.h>
+
 #include "plan/kernel.h"
 
 /* Where an operand starts if it is a dense row-major tensor, which needs no copy; or else NULL. */
@@ -45,6 +47,38 @@ static go_tensor read_operand(go_arena *arena, const go_stage *stage, int i,
     return converted(arena, load(arena, &stage->operand[i], base[i]), go_stage_reads_as(stage, i));
 }
 
+static go_tensor rounded(go_arena *arena, go_tensor x, int64_t block)
+{
+    const go_tensor y = go_tensor_new(arena, &x.type);
+    for (int64_t first = 0; first < go_type_count(&x.type); first += block) {
+        const float *from = (const float *)x.data + first;
+        float *to = (float *)y.data + first, most = 0;
+        for (int64_t i = 0; i < block; i++)
+            most = fabsf(from[i]) > most || isnan(from[i]) ? fabsf(from[i]) : most;
+        const float step = most / INT8_MAX, scale = step == 0 ? 1 : step;
+        for (int64_t i = 0; i < block; i++) {
+            const float steps = nearbyintf(from[i] / scale);
+            to[i] = (isnan(steps) ? 0 : fminf(fmaxf(steps, INT8_MIN), INT8_MAX)) * scale;
+        }
+    }
+    return y;
+}
+
+/* Without what a short last block leaves over. */
+static go_tensor read_parameter(go_arena *arena, const go_stage *stage, int i, int parameter,
+                                const void *const *base)
+{
+    go_tensor whole = read_operand(arena, stage, parameter, base);
+    go_type type = stage->operand[i].type;
+    if (go_same_shape(&whole.type, &type))
+        return whole;
+    type.dtype = whole.type.dtype;
+    const int axis = go_sum_axis(&type, i);
+    go_operand part = { .type = type, .access = go_access_dense(&whole.type, GO_ROW_MAJOR) };
+    go_access_view(&part.access, GO_OP_SLICE, GO_ATTRS(axis, 0, 1, type.dim[axis]));
+    return load(arena, &part, whole.data);
+}
+
 static go_tensor read_decoded(go_arena *arena, const go_stage *stage, int i,
                               const void *const *base)
 {
@@ -54,10 +88,10 @@ static go_tensor read_decoded(go_arena *arena, const go_stage *stage, int i,
     for (int k = 0; k < GO_COUNT(parameter); k++) {
         if (!parameter[k])
             continue;
-        const go_tensor in[] = { value, read_operand(arena, stage, parameter[k], base) };
+        const go_tensor in[] = { value, read_parameter(arena, stage, i, parameter[k], base) };
         value = apply(arena, k ? GO_OP_MUL : GO_OP_SUB, GO_NO_ATTRS, in, 2, &value.type, NULL);
     }
-    return value;
+    return operand->rounding ? rounded(arena, value, operand->rounding) : value;
 }
 
 static go_tensor broadcast(go_arena *arena, const go_tensor *small, const go_type *type)

@@ -64,6 +64,11 @@ static void verify_shape(const go_stage *stage, const go_operand *operand)
 static void verify_decoding(const go_stage *stage, int i)
 {
     const go_operand *operand = &stage->operand[i];
+    GO_REQUIRE(!operand->rounding ||
+                   (stage->anchor == GO_OP_MATMUL && i == 0 && operand->type.dtype == GO_F32 &&
+                    operand->type.rank > 0 &&
+                    operand->type.dim[operand->type.rank - 1] % operand->rounding == 0),
+               "an operand cannot be rounded so");
     if (!operand->zero && !operand->scale && !operand->bits)
         return;
     const go_dtype stored = operand->type.dtype, read = go_stage_reads_as(stage, i);
@@ -75,7 +80,7 @@ static void verify_decoding(const go_stage *stage, int i)
     for (int k = 0; k < GO_COUNT(parameter); k++)
         GO_REQUIRE(!parameter[k] ||
                        (parameter[k] >= 2 && parameter[k] < stage->n_anchor_operands &&
-                        go_same_shape(&stage->operand[parameter[k]].type, &operand->type) &&
+                        go_parameter_fits(stage, i, &stage->operand[parameter[k]].type) &&
                         stage->operand[parameter[k]].type.dtype == (k ? GO_F32 : stored)),
                    "a zero point or a scale does not fit its operand");
 }

@@ -35,6 +35,8 @@ static int64_t block_size(const go_stage *stage, int i)
 
 static const char *factor_word(go_arena *arena, const go_stage *stage, int i)
 {
+    if (stage->operand[i].rounding)
+        return go_format(arena, "s8/%d", stage->operand[i].rounding);
     const char *type = type_word(arena, &stage->operand[i]);
     const int64_t block = block_size(stage, i);
     return block ? go_format(arena, "%s/%" PRId64, type, block) : type;

@@ -147,12 +147,14 @@ static int get_anchor_loads(parser *p, const go_id *nodes, int n_nodes, go_load 
         load->zero = (uint8_t)get(p, 0, count - 1);
         load->scale = (uint8_t)get(p, 0, count - 1);
         load->bits = (uint8_t)get(p, 0, CHAR_BIT - 1);
+        load->half_scales = get(p, 0, 1);
+        load->rounding = (uint16_t)get(p, 0, UINT16_MAX);
     }
     return count;
 }
 
 /* False unless the load is of something stored, through views that an access can say. */
-static bool follow(const parser *p, go_load load, go_stored *stored)
+static bool follow(const parser *p, go_load load, bool is_parameter, go_stored *stored)
 {
     for (const go_node *node;
          go_ops[(node = go_node_of(p->graph, load.value))->op].kind == GO_VIEW;)
@@ -160,7 +162,8 @@ static bool follow(const parser *p, go_load load, go_stored *stored)
             (go_load){ node->in[0], go_route_view(p->scratch, node->op, node->attrs, load.route) };
     *stored = p->ports.at[load.value];
     stored->value = load.value;
-    return stored->dtype && go_route_follow(load.route, &stored->access);
+    return stored->dtype &&
+           (is_parameter ? go_route_follow_blocks : go_route_follow)(load.route, &stored->access);
 }
 
 /* NULL if the sketch is not of the whole stage. */
@@ -173,7 +176,7 @@ static const go_stage *stage_of(parser *p, const go_sketch *found, const go_load
     const go_sketch sketch = go_sketch_with_loads(p->scratch, found, anchor_loads, n_anchor_loads);
     go_stored in[GO_MAX_OPERANDS];
     for (int i = 0; i < sketch.n_loads; i++)
-        if (!follow(p, sketch.load[i], &in[i]))
+        if (!follow(p, sketch.load[i], i >= found->n_anchor_loads && i < n_anchor_loads, &in[i]))
             return NULL;
     GO_REQUIRE(!added || go_is_contraction(found->anchor->op), "an anchor has too many operands");
     go_stage stage;
@@ -181,7 +184,7 @@ static const go_stage *stage_of(parser *p, const go_sketch *found, const go_load
     if (!go_route_follow(sketch.out, &out.access) ||
         !go_stage_of_sketch(&stage, operand, p->graph, &sketch, in, &out))
         return NULL;
-    for (int i = 0; i < n_anchor_loads; i++)
+    for (int i = 0; i < found->n_anchor_loads; i++)
         GO_REQUIRE(go_same_shape(&operand[i].type, go_type_of(p->graph, anchor_loads[i].value)),
                    "an anchor's operand has the wrong shape");
     stage.operand = GO_COPY(p->arena, operand, stage.n_operands);

@@ -183,7 +183,8 @@ static void put_stages(writer *w, const go_making *making, int stage)
     put(w, GO_ATTRS(n_anchor_loads));
     for (int i = 0; i < n_anchor_loads; i++) {
         const go_load *load = &making->anchor_load[i];
-        put(w, GO_ATTRS(loaded[i], load->zero, load->scale, load->bits));
+        put(w, GO_ATTRS(loaded[i], load->zero, load->scale, load->bits, load->half_scales,
+                        load->rounding));
     }
     const bool in_slot = making->slot.concat != GO_NONE;
     put_place(w, making->out, making != w->launch->making, in_slot);

@@ -37,6 +37,7 @@ check_PROGRAMS += tests/session/schema
 check_PROGRAMS += tests/session/session
 check_PROGRAMS += tests/session/parts
 check_PROGRAMS += tests/session/tune
+check_PROGRAMS += tests/session/weights
 
 check_PROGRAMS += tests/session/packed tests/session/round_trip
 tests_session_packed_LDADD = $(API_TEST_LIBS)

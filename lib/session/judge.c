@@ -11,7 +11,8 @@ static double coarsest_epsilon(const go_plan *plan)
     double epsilon = 0;
     for (const go_step *step = plan->steps.at; step < plan->steps.at + plan->steps.count; step++) {
         const go_stage *last = step->kernel.stage[step->kernel.n_stages - 1];
-        epsilon = fmax(epsilon, step->kernel.algorithm[step->kernel.n_stages - 1].epsilon);
+        for (int s = 0; s < step->kernel.n_stages; s++)
+            epsilon = fmax(epsilon, step->kernel.algorithm[s].epsilon);
         if (go_stage_is_encoded(last))
             epsilon = fmax(epsilon, go_half_epsilon(last->out.type.dtype));
     }

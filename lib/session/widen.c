@@ -1,6 +1,7 @@
 #include "session/widen.h"
 
 #include "graph/encoding.h"
+#include "graph/undecoded.h"
 
 typedef struct widening {
     const go_graph *from;
@@ -8,6 +9,7 @@ typedef struct widening {
     go_id *wide;    /* What stands for each value... */
     go_id *exact;   /* ...and, where that is not made by rounding, the value in its own type. */
     go_dtype *fits; /* The half type that is known to hold each `wide` value, or GO_NO_DTYPE. */
+    bool encode;
 } widening;
 
 static bool only_gives_type(const go_node *node)
@@ -48,11 +50,28 @@ static go_id narrowed(const widening *w, go_id id)
                : w->wide[id];
 }
 
+/* Whether the value is halves that nothing was computed from in float32. */
+static bool is_stored(const go_graph *graph, go_id id)
+{
+    const go_node *node = go_node_of(graph, id);
+    return node->op == GO_OP_CONST || (node->op == GO_OP_CAST && !only_gives_type(node));
+}
+
+/* A large table of halves is widened after a gather from it, unless kernels do that as they load;
+ * and so is any that is part of a weight's recipe. */
+static bool gathers_halves(const widening *w, const go_node *node)
+{
+    return node->op == GO_OP_GATHER && go_dtype_is_half(node->type.dtype) &&
+           (node->constant ? is_stored(w->from, node->in[0])
+                           : !w->encode && go_is_large_table(go_node_of(w->from, node->in[0])));
+}
+
 static void widen_node(widening *w, go_arena *scratch, go_id id)
 {
     const go_node *node = go_node_of(w->from, id);
     w->to->sources = node->sources;
-    const bool reads_bits = node->op == GO_OP_BIT_CAST || node->op == GO_OP_OPAQUE;
+    const bool reads_bits =
+        node->op == GO_OP_BIT_CAST || node->op == GO_OP_OPAQUE || gathers_halves(w, node);
     go_id *in = GO_NEW(scratch, go_id, node->n_in), made;
     for (int i = 0; i < node->n_in; i++)
         in[i] = reads_bits ? narrowed(w, node->in[i]) : w->wide[node->in[i]];
@@ -109,8 +128,12 @@ go_graph *go_widen(go_arena *arena, go_graph *graph, bool encode)
         return graph;
 
     go_arena *scratch = go_arena_new();
-    widening w = { graph, go_graph_new(arena), GO_NEW(scratch, go_id, count),
-                   GO_NEW(scratch, go_id, count), GO_NEW(scratch, go_dtype, count) };
+    widening w = { graph,
+                   go_graph_new(arena),
+                   GO_NEW(scratch, go_id, count),
+                   GO_NEW(scratch, go_id, count),
+                   GO_NEW(scratch, go_dtype, count),
+                   encode };
     w.to->dims = graph->dims;
     for (go_id id = 0; id < count; id++) {
         w.exact[id] = GO_NONE;

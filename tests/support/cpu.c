@@ -122,13 +122,15 @@ static void check_target(const go_target *target, const go_body *body, const go_
     ck_assert_msg(found, "'%s' is not offered on %s", algorithm, target->profile->isa);
 }
 
-static go_target target_for(go_arena *arena, go_isa isa, int threads)
+static go_target target_for(const go_body *body, go_isa isa, int threads)
 {
+    go_arena *arena = body->arena;
     const go_features features = go_features_within(go_features_here(), isa);
     const go_target target =
         go_cpu_target(arena, go_cpu_estimate_with(arena, features, threads), 0);
     go_cpu_state *state = go_cpu_state_of(&target);
     state->features = features;
+    state->machine.rounds_to = body->rounds_to;
     state->machine.barrier_ns = 0;               /* So that even small bodies are shared out. */
     state->machine.term_ns[GO_TERM_PAIRED] /= 4; /* So that chains use it. */
     return target;
@@ -141,7 +143,7 @@ void go_test_cpu_body(const go_body *body, const char *algorithm, double toleran
     run_reference(arena, want);
     for (go_isa isa = GO_ISA_C; isa < GO_N_ISAS; isa++)
         for (int threads = 1; threads <= 3 && go_isa_available(isa); threads += 2) {
-            const go_target target = target_for(arena, isa, threads);
+            const go_target target = target_for(body, isa, threads);
             check_target(&target, body, want, algorithm, tolerance);
         }
     go_arena_free(arena);
@@ -149,7 +151,7 @@ void go_test_cpu_body(const go_body *body, const char *algorithm, double toleran
 
 int go_test_cpu_micro(const go_body *body, int number, go_isa isa, double tolerance)
 {
-    const go_target target = target_for(body->arena, isa, 1);
+    const go_target target = target_for(body, isa, 1);
     const offers all = offers_for(body->arena, &target, body);
     const go_body *want = NULL;
     int count = 0;
@@ -207,7 +209,7 @@ void go_test_cpu_grids(const go_body *body, go_isa isa, double tolerance)
     static const int grids[][4] = { { 3, 1, 2 },      { 1, 5, 1 },    { 2, 3, 2 },
                                     { 99, 99, 99 },   { 3, 1, 2, 1 }, { 1, 7, 3, 1 },
                                     { 99, 99, 99, 1 } };
-    const go_target target = target_for(body->arena, isa, TEAM);
+    const go_target target = target_for(body, isa, TEAM);
     const offers all = offers_for(body->arena, &target, body);
     const go_body *want = fresh(body->arena, body);
     run_reference(body->arena, want);
@@ -240,7 +242,7 @@ go_tensor go_test_cpu_reference(const go_body *body)
 
 go_tensor go_test_cpu_run(const go_body *body, const char *algorithm, go_isa isa, int threads)
 {
-    const go_target target = target_for(body->arena, isa, threads);
+    const go_target target = target_for(body, isa, threads);
     const offers all = offers_for(body->arena, &target, body);
     const go_body *got = fresh(body->arena, body);
     int i = 0;

@@ -284,11 +284,13 @@ static void add_once(go_text *list, const char *name)
         go_text_add(list, "%s%s", list->length ? ", " : "", name);
 }
 
-static void note_math(go_arena *arena, go_report *report)
+static void note_math(go_arena *arena, go_report *report, bool was_asked)
 {
     go_text math = { .arena = arena };
     for (int i = 0; i < report->plan->steps.count; i++)
         add_once(&math, report->target->backend->math_name(&report->plan->steps.at[i].kernel));
+    if (!math.length && !was_asked)
+        return;
     if (!math.length || !strcmp(go_text_string(&math), "float32"))
         go_report_note(report, "the arithmetic is float32");
     else
@@ -324,7 +326,7 @@ void subject_add_notes(const subject *s, go_report *report)
     if (*s->assumed)
         go_report_note(report, ASSUMED_FORMAT, s->assumed);
     if (report->target->backend->math_name)
-        note_math(s->arena, report);
+        note_math(s->arena, report, s->given->math != NULL);
     if (report->target->backend->price_is_guessed)
         note_guesses(s->arena, report);
     if (s->saved || !profile)

@@ -88,7 +88,7 @@ const option option_table[] = {
     { "--target", "FILE|NAME", OPTION_TEXT, AT(target), PLANNING, "Machine",
       "Plan for a profile, or for a GPU such as h100" },
     { "--math", "float32|tf32|bf16", OPTION_CHOICE, AT(math), PLANNING, "Machine",
-      "What a GPU may round operands to" },
+      "What products may round operands to" },
 
     { "-O0", NULL, OPTION_FLAG, AT(plain), PLANNING, "Search",
       "No search: one kernel for each operator" },

@@ -102,6 +102,14 @@ static const char *faster_arithmetic(const go_kernel *kernel)
     return "more cores";
 }
 
+static const char *math_name(const go_kernel *kernel)
+{
+    for (int s = 0; s < kernel->n_stages; s++)
+        if (kernel->algorithm[s].epsilon > 0)
+            return "bfloat16";
+    return NULL;
+}
+
 const go_backend go_cpu_backend = {
     .name = "cpu",
     .fuses = go_cpu_fuses,
@@ -122,5 +130,6 @@ const go_backend go_cpu_backend = {
     .compile_like = go_cpu_compile_like,
     .save_packed = go_cpu_packed_file_save,
     .open_packed = go_cpu_packed_file_open,
+    .math_name = math_name,
     .faster_arithmetic = faster_arithmetic,
 };

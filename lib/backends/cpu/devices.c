@@ -2,6 +2,7 @@
 #include "plan/devices.h"
 
 #include "backends/cpu/cpu.h"
+#include "backends/cpu/runtime/executor.h"
 
 static int or_default(int threads)
 {
@@ -64,7 +65,15 @@ static bool is_current(go_arena *arena, const go_device *device, const go_profil
 
 static go_target open_target(go_arena *arena, const go_device *device, const go_profile *profile)
 {
-    return go_cpu_target(arena, profile, device->options->threads);
+    const go_target target = go_cpu_target(arena, profile, device->options->threads);
+    go_cpu_machine *machine = &go_cpu_state_of(&target)->machine;
+    if (device->options->bf16 && go_cpu_has_bf16(machine->features))
+        machine->rounds_to = GO_BF16;
+    else if (device->options->bf16)
+        go_log(
+            "bf16 needs AVX512-BF16 or Arm's BF16, which '%s' lacks, so products stay in float32",
+            go_features_name(machine->features).str);
+    return target;
 }
 
 const go_devices go_cpu_devices = {

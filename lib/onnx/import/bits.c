@@ -1,6 +1,8 @@
 /* Pack and Unpack: small codes as the digits of numbers, and those as a stream of bits. */
 #include "onnx/import/bits.h"
 
+#include <limits.h>
+
 #include "base/number.h"
 #include "onnx/import/numeric.h"
 
@@ -31,8 +33,24 @@ static go_id out_of_rows(go_import *im, go_id x, int64_t count)
     return go_slice_of(im, go_reshape(im->graph, x, type.dim, last + 1), last, 0, count);
 }
 
+/* A byte is looked up whole, and gives all its pieces along a new axis. */
+static go_id looked_up(go_import *im, go_id bytes, int bits)
+{
+    const int each = CHAR_BIT / bits;
+    uint8_t table[256 * CHAR_BIT];
+    for (int i = 0; i < 256 * each; i++)
+        table[i] = (uint8_t)((i / each >> i % each * bits) % (1 << bits));
+    return go_gather(im, go_const(im->graph, &(go_type){ GO_U8, 2, { 256, each } }, table), bytes,
+                     0);
+}
+
 go_id go_recut_bits(go_import *im, go_id x, int from, int to, int64_t count)
 {
+    const go_type *type = go_type_of(im->graph, x);
+    if (from == CHAR_BIT && to < from && from % to == 0 && type->dtype == GO_U8 &&
+        type->rank < GO_MAX_RANK && count <= type->dim[type->rank - 1] * (from / to))
+        return out_of_rows(im, looked_up(im, x, to), count);
+
     /* The pattern repeats after `period` bits. */
     int period = from;
     while (period % to)

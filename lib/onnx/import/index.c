@@ -9,11 +9,6 @@ static go_id indices_at(go_import *im, int i)
     return go_cast(im->graph, go_in(im, i), GO_I64);
 }
 
-static go_id gather(go_import *im, go_id x, go_id indices, int axis)
-{
-    return go_emit(im->graph, GO_OP_GATHER, GO_ATTRS(axis), (go_id[]){ x, indices }, 2);
-}
-
 /* Whether constant indices are evenly spaced and inside the axis, and if so the slice of them. */
 static bool as_slice(go_import *im, go_id indices, go_dim size, go_slice *slice)
 {
@@ -44,7 +39,7 @@ static void import_gather(go_import *im)
         go_unsupported(im, "more than %d axes", GO_MAX_RANK);
     go_slice slice = { axis };
     if (!as_slice(im, indices, type->dim[axis], &slice)) {
-        go_out(im, 0, gather(im, x, indices, axis));
+        go_out(im, 0, go_gather(im, x, indices, axis));
         return;
     }
     for (int i = 0; i < result.rank; i++)
@@ -265,8 +260,8 @@ static void import_compress(go_import *im)
     const bool along = go_has_attr(im, "axis");
     const go_id places = true_places(im, go_in(im, 1));
     go_out(im, 0,
-           gather(im, along ? go_in(im, 0) : flat(im, go_in(im, 0)), places,
-                  along ? axis_attr(im, 0) : 0));
+           go_gather(im, along ? go_in(im, 0) : flat(im, go_in(im, 0)), places,
+                     along ? axis_attr(im, 0) : 0));
 }
 
 static void import_unique(go_import *im)
@@ -279,7 +274,7 @@ static void import_unique(go_import *im)
         go_emit(im->graph, GO_OP_UNIQUE, GO_ATTRS(go_attr_int(im, "sorted", 1) != 0), &rows, 1);
     const go_dim count = ask_last(im, found), n = go_type_of(im->graph, rows)->dim[0];
     const go_id firsts = go_slice_of(im, found, 0, 0, count);
-    go_out(im, 0, gather(im, x, firsts, axis));
+    go_out(im, 0, go_gather(im, x, firsts, axis));
     go_out(im, 1, firsts);
     go_out(im, 2, go_slice_of(im, found, 0, n, n));
     go_out(im, 3, go_slice_of(im, found, 0, go_dim_mul(im->dims, 2, n), count));

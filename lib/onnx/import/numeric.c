@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/number.h"
+#include "graph/undecoded.h"
 
 go_id go_in_wide(go_import *im, int i)
 {
@@ -97,8 +98,7 @@ go_id go_convert(go_import *im, go_id x, go_id like)
 
 go_id go_gather(go_import *im, go_id x, go_id indices, int axis)
 {
-    const go_id in[] = { x, go_cast(im->graph, indices, GO_I64) };
-    return go_emit(im->graph, GO_OP_GATHER, GO_ATTRS(axis), in, 2);
+    return go_gather_undecoded(im->graph, x, go_cast(im->graph, indices, GO_I64), axis);
 }
 
 go_id go_index_of(go_import *im, go_id x, int axis, go_dim index)

@@ -13,7 +13,7 @@ static go_id parameter(go_import *im, int i, go_dtype dtype)
                   *given = go_type_of(im->graph, value);
     const int64_t along = go_attr_int(im, "axis", 1), block = go_attr_int(im, "block_size", 0);
     if (go_dim_product(im, given, 0, given->rank) == 1)
-        return go_reshape(im->graph, value, NULL, 0);
+        return go_cast(im->graph, go_reshape(im->graph, go_in_numbers(im, i), NULL, 0), dtype);
     const int axis = go_axis(along, x->rank);
     if (block <= 0)
         return go_along_axis(im, value, axis, x->rank);
@@ -67,7 +67,7 @@ static void import_dequantize(go_import *im)
     go_id x = go_cast(im->graph, go_in_numbers(im, 0), GO_F32);
     if (go_has_in(im, 2))
         x = go_op2(im, GO_OP_SUB, x, parameter(im, 2, GO_F32));
-    go_out(im, 0, go_cast(im->graph, go_op2(im, GO_OP_MUL, x, parameter(im, 1, GO_F32)), to));
+    go_out(im, 0, go_narrow(im, go_op2(im, GO_OP_MUL, x, parameter(im, 1, GO_F32)), to));
 }
 
 /* The least or the greatest of all the elements and 0. */

@@ -41,13 +41,26 @@ go_id go_decode_tiny(go_import *im, const go_onnx_tensor *tensor)
     for (int i = 0; i < 256 * each; i++)
         table[i] = go_tiny_number(type, (i / each >> i % each * type->bits) % (1 << type->bits));
     go_id numbers = go_const(im->graph, &(go_type){ GO_F32, 2, { 256, each } }, table);
-    if (!type->fraction_bits && type->kind != GO_TINY_POWER)
-        numbers = go_cast(im->graph, numbers, type->lowest < 0 ? GO_I8 : GO_U8);
-    const go_id rows = go_gather(im, numbers, codes, 0);
-    const go_id flat = GO_RESHAPE(im, rows, go_type_count(go_type_of(im->graph, rows)));
-    const go_id shaped = go_reshape(im->graph, go_slice_of(im, flat, 0, 0, count), tensor->type.dim,
-                                    tensor->type.rank);
-    return go_cast(im->graph, shaped, GO_F32);
+    if (type->kind != GO_TINY_POWER)
+        numbers = go_cast(im->graph, numbers,
+                          type->fraction_bits ? GO_BF16
+                          : type->lowest < 0  ? GO_I8
+                                              : GO_U8);
+
+    /* Where rows are whole bytes they stay rows, so that some can be gathered first. */
+    go_type shape = tensor->type;
+    go_id rows;
+    if (count && shape.rank > 0 && shape.rank < GO_MAX_RANK &&
+        shape.dim[shape.rank - 1] % each == 0) {
+        shape.dim[shape.rank - 1] /= each;
+        rows = go_gather(im, numbers, go_reshape(im->graph, codes, shape.dim, shape.rank), 0);
+    } else {
+        rows = go_gather(im, numbers, codes, 0);
+        rows = GO_RESHAPE(im, rows, go_type_count(go_type_of(im->graph, rows)));
+        rows = go_slice_of(im, rows, 0, 0, count);
+    }
+    return go_cast(im->graph, go_reshape(im->graph, rows, tensor->type.dim, tensor->type.rank),
+                   GO_F32);
 }
 
 /* To the nearest number with the type's digits, and ties to even. Every step is exact. */

@@ -3,9 +3,10 @@
 #include <limits.h>
 #include <math.h>
 
+#include "base/number.h"
 #include "graph/encoding.h"
 
-enum { MOST_VIEWS = 16, MOST_ZEROS_READ = 1 << 18, MOST_DECODERS = 4 };
+enum { MOST_VIEWS = 16, MOST_ZEROS_READ = 1 << 18, MOST_DECODERS = 16 };
 
 /* An absent zero point or scale has the value GO_NONE. */
 typedef struct decoding {
@@ -130,6 +131,108 @@ static bool find_decoding(const go_fuser *fuser, go_load load, decoding *d)
     return find_centred(fuser, load, d);
 }
 
+/* If `*load` is made by `op`, of one operand or of one and this number, moves on to that operand.
+ */
+static bool undo(const go_fuser *fuser, decoding *d, go_load *load, go_op op, double number)
+{
+    const go_node *node = node_at(fuser, *load);
+    double value;
+    if (node->op != op || node->constant ||
+        (node->n_in > 1 &&
+         !(go_graph_scalar(fuser->graph, node_id(fuser, operand_of(fuser, *load, 1)), &value) &&
+           value == number)))
+        return false;
+    *load = enter(fuser, d, *load, 0);
+    return true;
+}
+
+/* where(step == 0, 1, step), for step = the largest magnitude along the last axis of x, over 127.
+ */
+static bool is_step_of(const go_fuser *fuser, decoding *d, go_load scale, go_id x)
+{
+    const go_node *node = node_at(fuser, scale);
+    if (node->op != GO_OP_WHERE)
+        return false;
+    go_load test = operand_of(fuser, scale, 0), step = operand_of(fuser, scale, 2);
+    if (!undo(fuser, d, &scale, GO_OP_WHERE, 1) || !undo(fuser, d, &test, GO_OP_EQ, 0) ||
+        test.value != step.value || !undo(fuser, d, &step, GO_OP_DIV, INT8_MAX))
+        return false;
+    node = node_at(fuser, step);
+    return undo(fuser, d, &step, GO_OP_REDUCE_MAX, 0) &&
+           node->attrs.at[0] == 1 << (node->type.rank - 1) && undo(fuser, d, &step, GO_OP_ABS, 0) &&
+           step.value == x;
+}
+
+static bool follow(const go_type *type, const go_type *shape, const go_route *route,
+                   go_access *access)
+{
+    *access = go_access_dense(type, GO_ROW_MAJOR);
+    return go_access_view(access, GO_OP_EXPAND, go_dims_of(shape)) &&
+           go_route_follow(route, access);
+}
+
+/* Whether the load of a scale gives each element of `x` the scale of its own block. */
+static bool goes_with(const go_fuser *fuser, go_load scale, go_load x)
+{
+    const go_type *type = go_type_of(fuser->graph, scale.value);
+    go_access own, wanted;
+    return follow(type, type, scale.route, &own) &&
+           follow(type, go_type_of(fuser->graph, x.value), x.route, &wanted) &&
+           go_access_equal(&own, &wanted);
+}
+
+/* Whether each row that the load gives is whole rows of its value, in order. */
+static bool keeps_blocks(const go_type *type, const go_route *route)
+{
+    const int64_t block = type->dim[type->rank - 1];
+    go_access access;
+    if (!follow(type, type, route, &access) || access.offset % block)
+        return false;
+    const int last = access.first[access.rank] - 1;
+    for (int i = 0; i < last; i++)
+        if (access.factor[i].stride % block)
+            return false;
+    return last >= access.first[access.rank - 1] && access.factor[last].stride == 1 &&
+           access.factor[last].size % block == 0;
+}
+
+/* Goes back from the bytes to the floats that they were rounded from. */
+static bool find_rounding(const go_fuser *fuser, decoding *d)
+{
+    go_load load = past_views(fuser, d->stored);
+    if (dtype_at(fuser, load) != GO_I8 || d->zero.value != GO_NONE || d->scale.value == GO_NONE ||
+        !undo(fuser, d, &load, GO_OP_CAST, 0) || !undo(fuser, d, &load, GO_OP_MIN, INT8_MAX) ||
+        !undo(fuser, d, &load, GO_OP_MAX, INT8_MIN) || !undo(fuser, d, &load, GO_OP_ROUND, 0) ||
+        node_at(fuser, load)->op != GO_OP_DIV || dtype_at(fuser, load) != GO_F32)
+        return false;
+    const go_load divisor = past_views(fuser, operand_of(fuser, load, 1));
+    go_load x = enter(fuser, d, load, 0);
+    const go_type *type = go_type_of(fuser->graph, x.value);
+    if (divisor.value != d->scale.value || !is_step_of(fuser, d, divisor, x.value) ||
+        !goes_with(fuser, divisor, x) || !goes_with(fuser, d->scale, x) ||
+        type->dim[type->rank - 1] > UINT16_MAX || !keeps_blocks(type, x.route))
+        return false;
+    x.rounding = (uint16_t)type->dim[type->rank - 1];
+    x.sole = false;
+    d->stored = x;
+    d->scale.value = GO_NONE;
+    return true;
+}
+
+static int bits_at(const go_fuser *fuser, go_load load)
+{
+    return load.value == GO_NONE            ? 0
+           : node_at(fuser, load)->constant ? go_bits_of(fuser->graph, node_id(fuser, load))
+                                            : CHAR_BIT;
+}
+
+static bool holds_float16(const go_fuser *fuser, go_load load)
+{
+    const go_node *node = load.value == GO_NONE ? NULL : node_at(fuser, past_views(fuser, load));
+    return node && go_is_widening(fuser->graph, node) &&
+           go_type_of(fuser->graph, node->in[0])->dtype == GO_F16;
+}
+
 static uint8_t add_parameter(go_sketch *sketch, go_load parameter)
 {
     if (parameter.value == GO_NONE)
@@ -138,10 +241,10 @@ static uint8_t add_parameter(go_sketch *sketch, go_load parameter)
     return (uint8_t)sketch->n_anchor_loads++;
 }
 
-static bool decode_operand(const go_fuser *fuser, go_sketch *sketch, int i)
+static bool decode_operand(const go_fuser *fuser, go_sketch *sketch, int i, bool rounded)
 {
     decoding d;
-    if (!find_decoding(fuser, sketch->load[i], &d))
+    if (!find_decoding(fuser, sketch->load[i], &d) || (rounded && !find_rounding(fuser, &d)))
         return false;
     for (int k = 0; k < d.n_decoders; k++) {
         if (fuser->options->plain &&
@@ -149,15 +252,17 @@ static bool decode_operand(const go_fuser *fuser, go_sketch *sketch, int i)
             return false;
         GO_PUSH(fuser->arena, &sketch->decoders, d.decoders[k]);
     }
-    if (go_dtype_is_byte(dtype_at(fuser, d.stored)) && node_at(fuser, d.stored)->constant)
-        d.stored.bits = (uint8_t)(go_bits_of(fuser->graph, d.stored.value) % CHAR_BIT);
+    if (go_dtype_is_byte(dtype_at(fuser, d.stored)))
+        d.stored.bits =
+            (uint8_t)(go_max(bits_at(fuser, d.stored), bits_at(fuser, d.zero)) % CHAR_BIT);
+    d.stored.half_scales = holds_float16(fuser, d.scale);
     d.stored.zero = add_parameter(sketch, d.zero);
     d.stored.scale = add_parameter(sketch, d.scale);
     sketch->load[i] = d.stored;
     return true;
 }
 
-go_sketch *go_sketch_decoded(const go_fuser *fuser, const go_sketch *sketch, bool both)
+go_sketch *go_sketch_decoded(const go_fuser *fuser, const go_sketch *sketch, go_left_operand left)
 {
     if (!fuser->target->backend->decodes || !sketch->anchor ||
         !go_is_contraction(sketch->anchor->op))
@@ -168,10 +273,11 @@ go_sketch *go_sketch_decoded(const go_fuser *fuser, const go_sketch *sketch, boo
     made.best_ns = INFINITY;
     made.decodes = true;
     made.decoders = (go_ints){ 0 };
-    if (sketch->anchor->type.dtype == GO_I32 && !both)
+    if ((sketch->anchor->type.dtype == GO_I32 && left != GO_LEFT_DECODED) ||
+        (sketch->anchor->op != GO_OP_MATMUL && left == GO_LEFT_ROUNDED))
         return NULL;
-    for (int i = !both; i < 2; i++)
-        if (!decode_operand(fuser, &made, i))
+    for (int i = left == GO_LEFT_AS_IT_IS; i < 2; i++)
+        if (!decode_operand(fuser, &made, i, !i && left == GO_LEFT_ROUNDED))
             return NULL;
 
     const int count = made.n_anchor_loads;

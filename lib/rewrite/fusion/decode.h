@@ -5,8 +5,16 @@
 
 #include "rewrite/fusion/sketch.h"
 
-/* The sketch with its contraction's second operand read so, and with `both` the first too. NULL if
- * they are not decoded values, or the target cannot. */
-go_sketch *go_sketch_decoded(const go_fuser *fuser, const go_sketch *sketch, bool both);
+/* How a contraction reads its first operand, from the way that leaves least to other kernels. */
+typedef enum go_left_operand {
+    GO_LEFT_ROUNDED, /* As the floats that it is quantised from. See go_operand's `rounding`. */
+    GO_LEFT_DECODED,
+    GO_LEFT_AS_IT_IS,
+    GO_N_LEFT_OPERANDS
+} go_left_operand;
+
+/* The sketch with its contraction's second operand decoded, and the first as `left` says. NULL if
+ * they are no such values, or the target cannot. */
+go_sketch *go_sketch_decoded(const go_fuser *fuser, const go_sketch *sketch, go_left_operand left);
 
 #endif

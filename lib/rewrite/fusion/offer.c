@@ -52,6 +52,13 @@ static bool read_in(const offerer *o, go_load load, go_order order, reading *r)
     return go_route_follow(load.route, &r->access);
 }
 
+static bool read_parameter_in(const offerer *o, go_load load, go_order order, reading *r)
+{
+    read_in(o, (go_load){ load.value, NULL, load.sole }, order, r);
+    r->route = load.route;
+    return go_route_follow_blocks(load.route, &r->access);
+}
+
 static void add(offerer *o, int owner, const go_launch *launch, int n_launches, const int *needs,
                 int n_needs)
 {
@@ -155,13 +162,14 @@ static bool copy_launch(const offerer *o, const go_type *type, const go_work *wo
 
 /* An anchor reads its operand through any views, or has it stored first in the form that it sees.
  */
-static int anchor_readings(const offerer *o, go_load load, reading *readings)
+static int anchor_readings(const offerer *o, go_load load, bool is_parameter, reading *readings)
 {
     const go_load loads[] = { go_load_through_views(&o->fuser, load), load };
     int count = 0;
     for (int i = 0; i < 1 + (loads[0].value != load.value); i++) {
         for (int order = 0; order < go_layout_of(&o->layouts, loads[i].value)->n_orders; order++) {
-            bool is_new = read_in(o, loads[i], order, &readings[count]);
+            bool is_new =
+                (is_parameter ? read_parameter_in : read_in)(o, loads[i], order, &readings[count]);
             for (int k = 0; k < count && is_new; k++)
                 is_new = !go_access_equal(&readings[k].access, &readings[count].access);
             count += is_new;
@@ -213,7 +221,7 @@ static bool offer_sketch(offerer *o, go_id value, go_sketch *sketch)
                 n_orders = GO_N_ORDERS;
             continue;
         }
-        n_choices[i] = anchor_readings(o, sketch->load[i], choices[i]);
+        n_choices[i] = anchor_readings(o, sketch->load[i], i >= sketch->anchor->n_in, choices[i]);
         if (combinations * n_choices[i] > MOST_COMBINATIONS)
             n_choices[i] = 1;
         combinations *= n_choices[i];
@@ -241,8 +249,8 @@ static bool offer_sketch(offerer *o, go_id value, go_sketch *sketch)
 static bool offer_encodings(offerer *o, go_id value, go_sketch *sketch)
 {
     bool tuned = false;
-    for (int both = 1; both >= 0 && !tuned; both--) {
-        go_sketch *decoded = go_sketch_decoded(&o->fuser, sketch, both);
+    for (go_left_operand left = 0; left < GO_N_LEFT_OPERANDS && !tuned; left++) {
+        go_sketch *decoded = go_sketch_decoded(&o->fuser, sketch, left);
         tuned = decoded && offer_sketch(o, value, decoded);
     }
     if (tuned) {

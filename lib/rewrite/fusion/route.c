@@ -58,3 +58,20 @@ bool go_route_follow(const go_route *route, go_access *access)
             return false;
     return true;
 }
+
+bool go_route_follow_blocks(const go_route *route, go_access *access)
+{
+    bool too_long = false;
+    for (; route; route = route->next) {
+        if (route->probe ||
+            (too_long && route->view != GO_OP_TRANSPOSE && route->view != GO_OP_EXPAND))
+            return false;
+        if (go_access_view(access, route->view, route->attrs))
+            continue;
+        const go_slice *slice = (const go_slice *)route->attrs.at;
+        too_long = route->view == GO_OP_SLICE && slice->start == 0 && slice->step == 1;
+        if (!too_long)
+            return false;
+    }
+    return true;
+}

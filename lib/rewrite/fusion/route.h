@@ -27,6 +27,10 @@ const go_route *go_route_copy(go_arena *arena, const go_route *views); /* It und
 /* Returns false if no access can say the result. */
 bool go_route_follow(const go_route *route, go_access *access);
 
+/* The same for a zero point or a scale. An axis whose last block is short keeps all of it, and so
+ * comes out too long. */
+bool go_route_follow_blocks(const go_route *route, go_access *access);
+
 /* The stride of an axis that has at most one factor. */
 static inline int64_t go_axis_stride(const go_access *access, int axis)
 {

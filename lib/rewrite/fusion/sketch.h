@@ -8,8 +8,11 @@
 typedef struct go_load {
     go_id value; /* A class of the term, or a constant node. */
     const go_route *route;
-    bool sole;                 /* Nothing but this stage reads the value. */
-    uint8_t zero, scale, bits; /* As a go_operand's. */
+    bool sole; /* Nothing but this stage reads the value. */
+    /* As a go_operand's. */
+    uint8_t zero, scale, bits;
+    bool half_scales;
+    uint16_t rounding;
 } go_load;
 
 typedef struct go_sketch {

@@ -88,6 +88,12 @@ bool go_stage_of_sketch(go_stage *stage, go_operand *operand, go_graph *graph,
             operand[i].zero = load[i].zero;
             operand[i].scale = load[i].scale;
             operand[i].bits = load[i].bits;
+            operand[i].half_scales = load[i].half_scales;
+            operand[i].rounding = load[i].rounding;
+            if (i != owner)
+                operand[i].type = go_access_shape(&in[i].access);
+            if (i != owner && !go_parameter_fits(stage, owner, &operand[i].type))
+                return false;
         }
         operand[i].type.dtype = in[i].dtype;
     }

@@ -1,6 +1,8 @@
 /* Contractions of one input become one, with their weights side by side; each old result is a
  * slice of the new. A whole group merges at once, because merging by pairs grows exponentially.
  * The biases, and a map that all of them share, come along, so that they stay in the epilogue. */
+#include "graph/encoding.h"
+#include "graph/undecoded.h"
 #include "rewrite/rules/rules.h"
 
 typedef struct group {
@@ -18,9 +20,10 @@ static int *group_slot(const go_sweep *sweep, go_table *table, go_id value)
         return NULL;
     const go_node *w = go_term_node(sweep->term, sweep->term->in[value][1]);
     struct {
-        int64_t input;
+        int64_t input, encoding;
         go_window window;
-    } key = { sweep->term->in[value][0] };
+    } key = { sweep->term->in[value][0],
+              go_decoded_from(sweep->graph, sweep->term->choice[sweep->term->in[value][1]]) };
     if (node->op == GO_OP_CONV)
         key.window = *(const go_window *)node->attrs.at;
     if (!w->constant || (node->op == GO_OP_CONV ? key.window.groups != 1 : w->type.rank != 2) ||
@@ -101,7 +104,8 @@ static void merge_group(go_sweep *sweep, group *g, const go_id *only_reader)
     }
     g->axis = first->op == GO_OP_CONV ? 1 : first->type.rank - 1;
     const go_id in[] = { term->in[g->tips.at[0]][0],
-                         go_concat(graph, weights, g->tips.count, first->op == GO_OP_MATMUL) };
+                         go_concat_undecoded(graph, weights, g->tips.count,
+                                             first->op == GO_OP_MATMUL) };
     g->merged = go_emit_like(graph, first, in);
     merge_biases(sweep, g, only_reader);
     merge_shared_map(sweep, g, only_reader);

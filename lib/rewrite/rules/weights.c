@@ -4,6 +4,7 @@
  * (x + c) - c to round, or a count over 9 that must come to 1. */
 #include <math.h>
 
+#include "graph/encoding.h"
 #include "graph/sample.h"
 #include "rewrite/rules/rules.h"
 
@@ -75,14 +76,21 @@ static bool per_output_row(const go_match *match)
     return scales_along(match, go_match_type(match, "c"), -2);
 }
 
+/* No kernel reads encoded weights with a scale for each step of the sum. */
+static bool stays_encoded(const go_match *match)
+{
+    return match->egraph->keeps_encodings &&
+           go_decoded_from(match->graph, go_match_id(match, "!w"));
+}
+
 static bool per_input_channel(const go_match *match)
 {
-    return scales_along(match, go_match_type(match, "?x"), 1);
+    return !stays_encoded(match) && scales_along(match, go_match_type(match, "?x"), 1);
 }
 
 static bool per_input_column(const go_match *match)
 {
-    return scales_along(match, go_match_type(match, "?x"), -1);
+    return !stays_encoded(match) && scales_along(match, go_match_type(match, "?x"), -1);
 }
 
 /* The weights times a scale with one value, or one for each position along their axis 0 or 1.

@@ -13,6 +13,7 @@ typedef struct shape {
 static go_body *body_of(go_arena *arena, const go_micro *micro, shape s)
 {
     go_body *body = go_body_new(arena);
+    body->rounds_to = micro->rounds_to;
     const int64_t columns = s.groups * s.columns;
     const go_type w = *GO_TYPE(micro->b, columns, s.depth, s.taps);
     const go_operand in[] = {
@@ -32,6 +33,9 @@ static go_body *body_of(go_arena *arena, const go_micro *micro, shape s)
                    go_body_load(body, go_body_input(body, &body->stage->domain, GO_CHANNELS_LAST)));
     go_body_op(body, GO_OP_MIN, y, go_body_const(body, 100));
     go_body_store(body, GO_CHANNELS_LAST);
+    for (go_tensor *x = body->data.at; micro->rounds_to && x < body->data.at + GO_COUNT(in); x++)
+        for (int64_t i = 0; i < go_type_count(&x->type); i++)
+            go_tensor_set_real(x, i, round(go_tensor_real(x, i) * 16) / 16);
     /* Errors are judged against the largest result, and a few may all cancel. */
     go_tensor_set_real(&body->data.at[bias.buffer], 0, sqrt((double)(s.depth * s.taps)) * 4);
     return body;
@@ -52,6 +56,8 @@ GO_TEST_EACH(each_kernel_is_right_under_at_and_over_its_tile, GO_N_MICROS *GO_N_
     const go_micro *micro = go_micro_at(number, go_features_within(go_features_here(), isa));
     if (!go_isa_available(isa) || !micro)
         go_test_skip("this processor lacks what the kernel needs");
+    if (micro->form && micro->a != GO_F32)
+        go_test_skip("it takes only matmuls, which strips.c has");
     const int64_t lanes = micro->lanes, mr = micro->mr, nr = micro->nr, kr = micro->kr;
     const int64_t rows[] = { 1, mr - 1, mr, mr + 1, micro->narrow_mr + 1, 3 * mr + 2 };
     const int64_t columns[] = { 1, lanes, nr - 1, nr, nr + 1, 2 * nr + lanes };

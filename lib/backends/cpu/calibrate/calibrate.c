@@ -13,7 +13,7 @@ typedef struct effort {
     int64_t most_flood_bytes;
 } effort;
 
-static const effort quick = { 1.6e9, 12, 6, 0, 96 << 20 }, full = { 16e9, 64, 64, 12, 384 << 20 };
+static const effort quick = { 1.6e9, 14, 6, 0, 96 << 20 }, full = { 16e9, 64, 64, 12, 384 << 20 };
 
 /* The pattern's length is prime. Or a column of weights might be a few values over and over, which
  * the fast algorithms' guard would not trust. */

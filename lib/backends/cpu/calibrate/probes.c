@@ -81,8 +81,9 @@ static bool add_probe(prober *p, int family, int index)
     int n_offered = 0;
     p->offers.count = 0;
     const go_request request = { &rig->target, .weight_bytes = go_rig_cold_bytes(rig), .user = p };
-    maker->offer(&(go_cpu_query){ &request, rig->machine, family, &n_offered, take },
-                 &body->kernel);
+    go_cpu_machine machine = *rig->machine;
+    machine.rounds_to = go_cpu_has_bf16(machine.features) ? body->rounds_to : GO_NO_DTYPE;
+    maker->offer(&(go_cpu_query){ &request, &machine, family, &n_offered, take }, &body->kernel);
     if (!n_offered)
         return true;
     const offer *offers = p->offers.at;

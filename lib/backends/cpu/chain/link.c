@@ -174,7 +174,8 @@ static size_t plan_contraction(const go_cpu_link *link, const go_cpu_machine *ma
         const go_micro *micro = go_micro_for(number, machine->features, &link->product.shape);
         /* A chain's traffic is counted from the groups as they are. */
         if (!micro || micro->joins_groups || (micro->changes_rounding && !cut.may_round) ||
-            (cut.like && go_tiling_of(cut.like).micro_number != number))
+            (cut.like && go_tiling_of(cut.like).micro_number != number) ||
+            !go_micro_is_allowed(micro, machine))
             continue;
         go_product p = link->product;
         go_product_use(&p, number);

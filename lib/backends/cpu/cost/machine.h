@@ -5,6 +5,7 @@
 #include "backends/cpu/cost/terms.h"
 #include "backends/cpu/simd/isa.h"
 #include "cost/profile.h"
+#include "graph/type.h"
 
 /* Raise it when a change to the kernels or their prices makes old profiles wrong. */
 #define GO_CPU_KERNEL_VERSION 1
@@ -19,6 +20,7 @@ typedef struct go_cpu_machine {
     go_features features;
     go_isa isa; /* The best among them. */
     int lanes, threads;
+    go_dtype rounds_to; /* The half type that the user lets products round floats to, if any. */
     double cache_bytes[GO_DRAM];      /* L1 and L2 are one core's; L3 is what all share. */
     double bytes_per_ns[GO_N_LEVELS]; /* Read by one thread while all are reading. */
     /* Of L3 and memory: how many threads it takes to use all of the bandwidth. */

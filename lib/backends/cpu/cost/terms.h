@@ -47,6 +47,10 @@
     X(WIDE_DOT, wide_dot, 0.9)      /* One that adds two products of 16 bits. */                   \
     X(MATRIX_DOT, matrix_dot, 0.6)  /* One that adds eight products of bytes. */                   \
     X(REQUANTISE, requantise, 0.5)  /* An instruction that scales or rounds a vector of those sums. */ \
+    X(BF16_DOT, bf16_dot, 0.6)      /* One that adds two products of bfloat16. */                  \
+    X(BLOCK_SUM, block_sum, 1.3)    /* Scaling a vector of a block's sums, and adding it up. */    \
+    X(ROUND_ROW, round_row, 8)      /* A vector of A that is rounded to bytes, by blocks. */       \
+    X(DECODE, decode, 1.6)          /* A vector of weights that is decoded into L1. */             \
     X(PAIRED, paired, 0.55)         /* One of a paired product, which needs a third fewer. */      \
     X(PAIRED_PACK, paired_pack, 3)  /* A vector of A that is scaled and packed for it. */          \
     X(CHAINED, chained, 0.05)       /* What one loses where a chain's weights crowd L2. */         \

@@ -1,4 +1,5 @@
 lib_libinternal_la_SOURCES += \
+	lib/backends/cpu/gemm/coding.c lib/backends/cpu/gemm/coding.h \
 	lib/backends/cpu/gemm/contraction.c lib/backends/cpu/gemm/contraction.h \
 	lib/backends/cpu/gemm/count.c \
 	lib/backends/cpu/gemm/direct.c lib/backends/cpu/gemm/direct.h \
@@ -14,4 +15,4 @@ check_PROGRAMS += \
 	tests/cpu/gemm/accuracy \
 	tests/cpu/gemm/conv \
 	tests/cpu/gemm/matmul \
-	tests/cpu/gemm/bytes tests/cpu/gemm/micro
+	tests/cpu/gemm/bytes tests/cpu/gemm/micro tests/cpu/gemm/strips

@@ -3,13 +3,14 @@
 #include <math.h>
 #include <string.h>
 
+#include "backends/cpu/gemm/coding.h"
 #include "backends/cpu/runtime/weights.h"
 
 enum { MOST_KEPT_B_BYTES = 8 << 20 };
 
 /* Where things lie in a thread's scratch. */
 typedef struct layout {
-    size_t memo, table, sums, padding, staged, b, packed_a, pack_a_scratch;
+    size_t memo, table, sums, padding, staged, b, packed_a, micro_scratch;
     int64_t sums_bytes;          /* Of one panel; 0 if they all use the same. */
     int64_t b_slots, slot_bytes; /* Panels of a B that threads pack as they go. */
 } layout;
@@ -30,6 +31,7 @@ struct go_contraction {
     layout at;
     go_surveyor *survey;
     go_cpu_packed b; /* Unless it is packed into slots. A guard may follow it. */
+    go_cpu_packed annex;
     const int64_t *offset;
     int64_t group_step;
     go_sum sum;
@@ -68,7 +70,7 @@ static layout lay_out(const go_stage *stage, const go_product *p, const go_gemm 
     const int64_t sums_bytes = go_gemm_sums_bytes(gemm, tiling.block_rows);
     at.sums_bytes = in_calls ? sums_bytes : 0;
     at.packed_a = go_scratch_take(used, go_gemm_packed_a_bytes(gemm, tiling.block_rows), 1);
-    at.pack_a_scratch = go_scratch_take(used, gemm->pack_a_scratch_bytes, 1);
+    at.micro_scratch = go_scratch_take(used, gemm->scratch_bytes, 1);
     at.memo = go_scratch_take(used, 1, sizeof(memo) + (size_t)at.b_slots * sizeof(int64_t));
     at.table = go_scratch_take(used, pointers, sizeof(void *));
     at.sums = go_scratch_take(used, open * sums_bytes, 1);
@@ -122,6 +124,17 @@ static int64_t form_offset(const go_product *p, int64_t form)
     return offset;
 }
 
+static go_panel_source source_of(const go_cpu_pack_job *job, int64_t form, go_coded_b *coded)
+{
+    const go_contraction *c = job->context;
+    go_panel_source source = c->product.b;
+    if (c->product.micro->form) {
+        *coded = go_coded_b_of(c->stage, &c->product, form, job->base, job->parameter_base);
+        source.coded = coded;
+    }
+    return source;
+}
+
 static void pack_panel(const go_cpu_pack_job *job, int64_t index)
 {
     const go_contraction *c = job->context;
@@ -130,8 +143,18 @@ static void pack_panel(const go_cpu_pack_job *job, int64_t index)
     const panel_place place = c->place[index % go_contraction_panels(c)];
     const int64_t at =
         form * c->gemm.b_bytes + place.packed_at + place.width * p->micro->header_bytes;
-    p->micro->pack_b(&p->b, job->base, job->operand->access.offset + form_offset(p, form),
+    go_coded_b coded;
+    const go_panel_source source = source_of(job, form, &coded);
+    p->micro->pack_b(&source, job->base, job->operand->access.offset + form_offset(p, form),
                      place.column, place.n_columns, (char *)job->packed + at);
+}
+
+static void make_annex(const go_cpu_pack_job *job, int64_t form)
+{
+    const go_contraction *c = job->context;
+    go_coded_b coded;
+    const go_panel_source source = source_of(job, form, &coded);
+    c->product.micro->annex(&c->gemm, &source, job->packed, job->scratch);
 }
 
 static void finish_form(const go_cpu_pack_job *job, int64_t form)
@@ -146,9 +169,40 @@ static void finish_form(const go_cpu_pack_job *job, int64_t form)
         p->micro->finish_b(&c->gemm, b, job->scratch);
 }
 
+/* A form that several micro-kernels share, whatever their panels and runs. */
+static go_cpu_packing shared_packing_of(const go_contraction *c)
+{
+    const go_product *p = &c->product;
+    const go_operand *operand = c->stage->operand, *b = &operand[1];
+    const go_coding *coding = &p->shape.coding;
+    return (go_cpu_packing){
+        .pack = pack_panel,
+        .n_packs = p->n_b_forms * go_contraction_panels(c),
+        .param = { c->stage->anchor, p->micro->lanes, 0, p->groups, p->b.to.count, -p->micro->form,
+                   coding->bits, coding->block, coding->zeros, coding->half_scales },
+        .parameter = { b->zero ? &operand[b->zero] : NULL, b->scale ? &operand[b->scale] : NULL },
+        .size_bytes = (size_t)(p->n_b_forms * c->gemm.b_bytes),
+        .context = c,
+    };
+}
+
+static go_cpu_packing annex_packing_of(const go_contraction *c)
+{
+    go_cpu_packing packing = shared_packing_of(c);
+    packing.pack = make_annex;
+    packing.n_packs = 1;
+    packing.param[2] = c->gemm.panels.count;
+    packing.param[GO_CPU_PACKING_PARAMS - 1] = c->product.micro_number;
+    packing.size_bytes = (size_t)c->gemm.annex_bytes;
+    packing.scratch_bytes = (size_t)c->gemm.annex_scratch_bytes;
+    return packing;
+}
+
 static go_cpu_packing packing_of(const go_contraction *c)
 {
     const go_product *p = &c->product;
+    if (p->micro->form)
+        return shared_packing_of(c);
     const int64_t length = guard_length(c);
     return (go_cpu_packing){
         .pack = pack_panel,
@@ -195,6 +249,12 @@ static void load_operands(go_cpu_setup *setup, go_contraction *c)
     go_cpu_use_plain(setup, &c->stage->operand[0]);
     if (go_packs_b_first(c->stage, &c->product, c->tiling))
         c->b = go_cpu_pack(setup, b, &packing);
+    if (c->stage->operand[0].scale)
+        go_cpu_use_plain(setup, &c->stage->operand[c->stage->operand[0].scale]);
+    if (c->product.micro->annex) {
+        const go_cpu_packing annex = annex_packing_of(c);
+        c->annex = go_cpu_pack(setup, b, &annex);
+    }
 }
 
 static void list_taps(go_arena *arena, go_contraction *c)
@@ -344,6 +404,8 @@ static go_micro_call rows_of(const job *j, const go_sum_call *s)
                             .gemm = &c->gemm,
                             .packed_a = go_scratch_at(j->worker, c->at.packed_a),
                             .group_step = c->group_step,
+                            .annex = c->annex.constant,
+                            .scratch = go_scratch_at(j->worker, c->at.micro_scratch),
                             .a_zero = go_zero_byte(c->stage, j->worker) };
 }
 
@@ -367,9 +429,11 @@ static void enter_block(const job *j)
     if (p->micro->pack_a) {
         int64_t declined = 0;
         go_micro_call rows = rows_of(j, j->calls);
+        const go_matrix scales = go_a_scales_of(c->stage, p, j->worker->base);
         rows.declined_rows = &declined;
-        p->micro->pack_a(&rows, go_moved_bytes(j->b, form * c->gemm.b_bytes),
-                         go_scratch_at(j->worker, c->at.pack_a_scratch));
+        rows.a_scales = &scales;
+        rows.row = row;
+        p->micro->pack_a(&rows, go_moved_bytes(j->b, form * c->gemm.b_bytes), rows.scratch);
         if (declined)
             *j->worker->declined += declined * p->columns;
     }

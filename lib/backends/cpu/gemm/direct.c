@@ -215,7 +215,8 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     offer_widths(&q, body);
     for (int number = q.product.micro_number + 1; number < GO_N_MICROS && !query->request->plain;
          number++)
-        if (go_product_use(&q.product, number))
+        if (go_product_use(&q.product, number) &&
+            go_micro_is_allowed(q.product.micro, query->machine))
             offer_widths(&q, body);
 }
 
@@ -330,10 +331,31 @@ typedef struct probe_shape {
     int64_t side, channels, columns, kernel, stride, batches, groups;
     go_dtype b; /* If set, A is bytes too. */
     bool requantised;
+    /* Or A is floats, and B is encoded with a scale for each block; or both may be rounded. */
+    enum { AS_GIVEN, NIBBLES_BY_BLOCK, BYTES_BY_BLOCK, BFLOAT16 } weights;
 } probe_shape;
+
+/* A is rounded to bytes for nibbles. */
+static int probe_blocks(go_body *body, const probe_shape *s)
+{
+    enum { BLOCK = 32 };
+    go_operand in[] = { go_body_input(body, GO_SHAPE(s->side, s->channels), GO_ROW_MAJOR),
+                        go_body_weight(body, GO_TYPE(GO_I8, s->channels, s->columns)) };
+    if (s->weights == NIBBLES_BY_BLOCK) {
+        in[0].rounding = BLOCK;
+        in[1].bits = 4;
+    }
+    const int sums = go_body_contraction(body, GO_OP_MATMUL, GO_NO_ATTRS, in);
+    go_body_block_parameter(
+        body, 1, go_body_weight(body, GO_SHAPE(s->columns, s->channels / BLOCK, 1)), BLOCK);
+    return sums;
+}
 
 static int probe_anchor(go_body *body, const probe_shape *s)
 {
+    if (s->weights == NIBBLES_BY_BLOCK || s->weights == BYTES_BY_BLOCK)
+        return probe_blocks(body, s);
+    body->rounds_to = s->weights == BFLOAT16 ? GO_BF16 : GO_NO_DTYPE;
     const go_dtype a = s->b ? GO_U8 : GO_F32, b = s->b ? s->b : GO_F32;
     if (!s->kernel) {
         const go_operand in[] = {
@@ -369,11 +391,16 @@ static bool probe(go_body *body, int index)
         { 2000, 48, 64, .b = GO_U8, .requantised = true },
         { 1200, 128, 16 },
         { 16, 512, 512 },
+        { 96, 512, 384, .weights = NIBBLES_BY_BLOCK },
+        { 16, 512, 512, .weights = BYTES_BY_BLOCK },
         { 40, 160, 320, 1, 1 },
         { 128, 3, 32, 3, 2 },
         { 32, 96, 128, 3, 2 },
         { 128, 768, 384, .b = GO_I8 },
         { 200, 2048, 128 },
+        { 96, 512, 384, .weights = BFLOAT16 },
+        { 256, 1024, 32, .weights = NIBBLES_BY_BLOCK },
+        { 96, 512, 256, .weights = BYTES_BY_BLOCK },
         { 4000, 16, 96 },
         { 48, 32, 192, 1, 1, .b = GO_I8, .requantised = true },
         { 2, 1024, 512 },

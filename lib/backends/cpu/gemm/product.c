@@ -1,5 +1,7 @@
 #include "backends/cpu/gemm/product.h"
 
+#include "backends/cpu/gemm/coding.h"
+
 enum {
     MOST_TAPS = 1 << 16,
     MOST_STAGED_ITEMS = 1 << 22,
@@ -41,6 +43,15 @@ static void find_batches(const go_stage *stage, go_product *p)
     }
 }
 
+go_nest go_matmul_rows(const go_stage *stage, const go_operand *operand)
+{
+    go_nest rows = { 0 };
+    for (int axis = 0; axis < stage->domain.rank - 2; axis++)
+        add_leading(&rows, stage, operand, axis);
+    go_nest_add_axis(&rows, &operand->access, operand->type.rank - 2);
+    return rows;
+}
+
 static bool matmul_product(const go_stage *stage, go_product *p)
 {
     const go_operand *a = &stage->operand[0], *b = &stage->operand[1];
@@ -49,9 +60,7 @@ static bool matmul_product(const go_stage *stage, go_product *p)
     p->columns = stage->domain.dim[rank - 1];
     p->column_axes = 1U << (rank - 1);
     find_batches(stage, p);
-    for (int axis = 0; axis < rank - 2; axis++)
-        add_leading(&p->a_rows, stage, a, axis);
-    go_nest_add_axis(&p->a_rows, &a->access, a->type.rank - 2);
+    p->a_rows = go_matmul_rows(stage, a);
     go_nest_add_axis(&p->a_sum, &a->access, a->type.rank - 1);
 
     p->b.k = a->type.dim[a->type.rank - 1];
@@ -190,6 +199,12 @@ static bool conv_product(const go_stage *stage, go_product *p)
     return true;
 }
 
+/* Numbers of a few bits are often zero, and bytes with no scale are whole. */
+static bool has_pattern(const go_operand *b)
+{
+    return b->patterned || (go_dtype_is_byte(b->type.dtype) && (b->bits || !b->scale));
+}
+
 static go_gemm_shape shape_of(const go_stage *stage, const go_product *p)
 {
     const go_operand *b = &stage->operand[1];
@@ -206,10 +221,11 @@ static go_gemm_shape shape_of(const go_stage *stage, const go_product *p)
         .n_b = p->n_b_forms,
         .groups_adjoin = p->gather != GO_GATHER_STAGED && channels_innermost(p) &&
                          p->depth * p->groups == p->channels,
-        .values = b->constant && !b->patterned ? GO_B_NOISE : GO_B_ANY,
+        .values = b->constant && !has_pattern(b) ? GO_B_NOISE : GO_B_ANY,
         .requantised = (!wraps || stage->instr[0].dtype == GO_I32) &&
                        go_requantiser_of(stage, p->column_axes, &requantiser),
         .b_has_zero = b->zero != 0,
+        .a_is_rounded = stage->operand[0].rounding != 0,
         .a_has_slack = p->gather == GO_GATHER_STAGED,
     };
 }
@@ -231,9 +247,12 @@ bool go_product_of(const go_stage *stage, go_features features, go_product *p)
     p->a_row_items = p->groups * p->b.k;
     p->a_row_reach = (p->groups - 1) * p->a_group_step + go_nest_locate(&p->a_sum, p->b.k - 1) + 1;
     p->shape = shape_of(stage, p);
+    const bool program_fits = go_cpu_program_fits(stage);
     if ((p->gather == GO_GATHER_INDIRECT && p->taps > MOST_TAPS) ||
-        !(p->shape.requantised || go_cpu_program_fits(stage)))
+        !(p->shape.requantised || program_fits))
         return false;
+    if (program_fits)
+        p->shape.coding = go_coding_of(stage, p);
     for (int number = 0; number < GO_N_MICROS; number++)
         if (go_product_use(p, number))
             return true;
@@ -262,7 +281,7 @@ int64_t go_product_mr(const go_product *p, int vectors)
 double go_product_b_bytes(const go_product *p)
 {
     return (double)(p->groups * go_round_up(p->columns, p->micro->lanes)) *
-           (double)go_micro_sum_bytes(p->micro, p->taps, p->depth);
+           (double)go_micro_column_bytes(p->micro, &p->shape);
 }
 
 void go_product_reach(const go_product *p, int64_t row, int64_t n_rows, int64_t *first,

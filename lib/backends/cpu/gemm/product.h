@@ -51,6 +51,9 @@ bool go_product_of(const go_stage *stage, go_features features, go_product *prod
 /* Changes to micro-kernel `number` of the table, if that fits. */
 bool go_product_use(go_product *product, int number);
 
+/* Where the rows of a matmul's A lie, or those of an operand with its shape. */
+go_nest go_matmul_rows(const go_stage *stage, const go_operand *operand);
+
 /* How many steps of a convolution's sum in a row read one channel. */
 int64_t go_product_channel_spread(const go_product *product);
 

@@ -28,7 +28,8 @@ static void add_call(cutter *c, go_sum_call call)
     const go_micro *micro = c->product->micro;
     call.b_at = go_micro_sum_bytes(micro, call.tap, c->product->depth) +
                 go_micro_sum_bytes(micro, 1, call.skipped);
-    call.b_bytes = go_micro_sum_bytes(micro, call.taps, call.depth);
+    call.b_bytes = micro->whole_sum ? go_micro_column_bytes(micro, &c->product->shape)
+                                    : go_micro_sum_bytes(micro, call.taps, call.depth);
     GO_PUSH(c->arena, &c->sum.calls, call);
 }
 

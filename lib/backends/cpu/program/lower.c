@@ -29,13 +29,19 @@ static bool is_small_integer(go_dtype dtype)
     return is_integer(dtype) && go_dtype_bytes(dtype) <= 2;
 }
 
-/* Programs hold every value as a float. An integer may be cast on its way in, come from a bool, or
- * be a small one that is cast from a float; nothing else is done to one. */
+static bool is_loaded(go_dtype dtype)
+{
+    return is_integer(dtype) || go_dtype_is_half(dtype);
+}
+
+/* Programs hold every value as a float. An integer or a half may be cast on its way in. An integer
+ * may also come from a bool, or be a small one that is cast from a float. Nothing else is done to
+ * either. */
 static bool runs(go_op op, go_dtype from, go_dtype to)
 {
     switch (op) {
     case GO_OP_CAST:
-        return is_native(to) ? is_native(from) || is_integer(from)
+        return is_native(to) ? is_native(from) || is_loaded(from)
                              : (from == GO_BOOL && is_integer(to)) ||
                                    (from == GO_F32 && is_small_integer(to));
     case GO_OP_NOT:
@@ -84,7 +90,7 @@ bool go_cpu_program_fits_without(const go_stage *stage, uint64_t done)
             if (instr->dtype != GO_F32)
                 return false;
         } else if (!is_native(instr->dtype) &&
-                   (!is_integer(instr->dtype) || i == stage->n_instrs - 1)) {
+                   (!is_loaded(instr->dtype) || i == stage->n_instrs - 1)) {
             return false;
         }
     }

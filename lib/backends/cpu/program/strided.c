@@ -1,5 +1,6 @@
 #include "backends/cpu/program/strided.h"
 
+#include "backends/cpu/simd/vec_halves.h"
 #include "backends/cpu/simd/vec_shuffle.h"
 
 enum {
@@ -201,6 +202,28 @@ static void bytes_to_floats(go_cpu_block to, go_cpu_block from, int64_t n_rows, 
     }
 }
 
+static void halves_to_floats(go_cpu_block to, go_cpu_block from, int64_t n_rows, int64_t n_columns,
+                             go_dtype dtype)
+{
+    for (int64_t row = 0; row < n_rows; row++)
+        for (int64_t first = 0; first < n_columns; first += VEC_LANES) {
+            const uint16_t *in =
+                (const uint16_t *)from.at + row * from.row_stride + first * from.column_stride;
+            float *out = (float *)to.at + row * to.row_stride + first * to.column_stride;
+            const int64_t count = go_min(n_columns - first, VEC_LANES);
+            const bool whole = count == VEC_LANES && from.column_stride == 1;
+            uint16_t some[VEC_LANES] = { 0 };
+            for (int64_t i = 0; i < count && !whole; i++)
+                some[i] = in[i * from.column_stride];
+            in = whole ? in : some;
+            const vec floats = dtype == GO_F16 ? vec_load_f16(in) : vec_load_bf16(in);
+            if (to.column_stride == 1)
+                vec_store_part(out, floats, count);
+            for (int64_t i = 0; i < count && to.column_stride != 1; i++)
+                out[i * to.column_stride] = floats[i];
+        }
+}
+
 static void floats_to_bytes(go_cpu_block to, go_cpu_block from, int64_t n_rows, int64_t n_columns)
 {
     const int64_t tail = n_columns & (VEC_LANES - 1), whole = n_columns - tail;
@@ -259,6 +282,10 @@ static void to_floats(const go_cpu_block *to, const go_cpu_block *from, int64_t 
         INTEGER_TYPES(FROM_INTEGER)
     case GO_F32:
         copy(to, from, n_rows, n_columns, sizeof(float));
+        break;
+    case GO_F16:
+    case GO_BF16:
+        halves_to_floats(b, a, n_rows, n_columns, dtype);
         break;
     default:
         convert_bytes(true, b, a, n_rows, n_columns, dtype);

@@ -109,12 +109,28 @@ static go_operand broadcast(go_operand operand, const go_type *domain)
     return operand;
 }
 
-void go_body_parameter(go_body *body, int i, go_operand parameter)
+static void add_parameter(go_body *body, int i, go_operand parameter)
 {
     go_operand *operand = &body->operand[i];
     const int index = body->stage->n_operands = ++body->stage->n_anchor_operands;
     *(parameter.type.dtype == GO_F32 ? &operand->scale : &operand->zero) = (uint8_t)(index - 1);
-    body->operand[index - 1] = broadcast(parameter, &operand->type);
+    body->operand[index - 1] = parameter;
+}
+
+void go_body_parameter(go_body *body, int i, go_operand parameter)
+{
+    add_parameter(body, i, broadcast(parameter, &body->operand[i].type));
+}
+
+void go_body_block_parameter(go_body *body, int i, go_operand parameter, int64_t block)
+{
+    const int64_t across = body->operand[i].type.dim[i], blocks = parameter.type.dim[1];
+    const int64_t along = blocks * block;
+    parameter = broadcast(parameter, GO_SHAPE(across, blocks, block));
+    go_access_view(&parameter.access, GO_OP_RESHAPE, GO_ATTRS(across, along));
+    go_access_view(&parameter.access, GO_OP_TRANSPOSE, GO_ATTRS(i, !i));
+    parameter.type = *GO_TYPE(parameter.type.dtype, i ? along : across, i ? across : along);
+    add_parameter(body, i, parameter);
 }
 
 int go_body_load(go_body *body, go_operand operand)

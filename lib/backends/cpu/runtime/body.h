@@ -21,9 +21,10 @@ typedef struct go_body {
     go_plan plan; /* It has no steps. */
     go_kernel kernel;
     GO_VEC(go_tensor)
-        data; /* For each buffer. Seeded values, which a caller may change. Bytes take any. */
-    void *common_data; /* If set beforehand, every buffer's data is this instead. */
-    bool weights_vary; /* While set, go_body_weight() makes an input. */
+    data; /* For each buffer. Seeded values, which a caller may change. Bytes take any. */
+    void *common_data;  /* If set beforehand, every buffer's data is this instead. */
+    bool weights_vary;  /* While set, go_body_weight() makes an input. */
+    go_dtype rounds_to; /* For those who offer the body: as a go_cpu_machine's. */
     /* The stage being built. */
     go_stage *stage;
     go_operand *operand;
@@ -47,6 +48,10 @@ int go_body_contraction(go_body *body, go_op op, go_attrs attrs, const go_operan
 /* Straight after that: gives operand `i` a zero point, or a scale if `parameter` is float32. It is
  * broadcast to the operand. */
 void go_body_parameter(go_body *body, int i, go_operand parameter);
+
+/* The same for a matmul of two matrices. The parameter is [rows of A or columns of B, blocks, 1],
+ * with one row if that serves for all. */
+void go_body_block_parameter(go_body *body, int i, go_operand parameter, int64_t block);
 
 /* Each adds an instruction and returns its number. A load broadcasts its operand to the domain. */
 int go_body_load(go_body *body, go_operand operand);

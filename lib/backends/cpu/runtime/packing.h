@@ -6,6 +6,7 @@
 #include "backends/cpu/runtime/family.h"
 
 #define GO_CPU_PACKING_PARAMS 12
+#define GO_CPU_PACKING_OPERANDS 2
 
 typedef struct go_cpu_pack_job {
     const void *context;
@@ -15,6 +16,7 @@ typedef struct go_cpu_pack_job {
     const void *base;
     void *packed;
     void *scratch; /* For this thread alone. Both are aligned to a cache line. */
+    const void *parameter_base[GO_CPU_PACKING_OPERANDS]; /* Like `base`. */
 } go_cpu_pack_job;
 
 /* It runs on any thread, cannot fail, and does not allocate. */
@@ -27,8 +29,10 @@ typedef struct go_cpu_packing {
     go_cpu_packer *pack, *finish;
     int64_t n_packs, n_finishes;
     int64_t param[GO_CPU_PACKING_PARAMS];
+    /* A constant's zero points and scales, if it reads them; or NULL. They are constants too. */
+    const go_operand *parameter[GO_CPU_PACKING_OPERANDS];
     size_t size_bytes, scratch_bytes;
-    const void *context; /* It says nothing that `param` and the access do not. */
+    const void *context; /* It says nothing that `param` and the accesses do not. */
 } go_cpu_packing;
 
 /* Where a launch finds a packed operand. */

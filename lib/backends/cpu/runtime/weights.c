@@ -166,8 +166,10 @@ static void evict(const go_node *node)
 
 const void *go_cpu_load_plain(go_cpu_loader *loader, int buffer)
 {
-    const go_id recipe = recipe_of(loader, buffer);
+    go_id recipe = recipe_of(loader, buffer);
     const go_node *node = go_node_of(loader->plan->constants, recipe);
+    while (node->op == GO_OP_RESHAPE)
+        node = go_node_of(loader->plan->constants, recipe = node->in[0]);
     const size_t size_bytes = go_type_bytes(&node->type);
     if (!loader->weights) {
         loader->lacks |= node->op != GO_OP_CONST || node->borrowed;
@@ -199,9 +201,22 @@ const void *go_cpu_load_plain(go_cpu_loader *loader, int buffer)
 }
 
 typedef struct form_key {
-    int64_t at[4 + GO_CPU_PACKING_PARAMS + GO_MAX_RANK + 2 * GO_MAX_FACTORS];
+    int64_t
+        at[4 + GO_CPU_PACKING_PARAMS + GO_CPU_PACKING_OPERANDS + GO_MAX_RANK + 2 * GO_MAX_FACTORS];
     int count;
 } form_key;
+
+static int64_t hash_of(const go_cpu_loader *loader, const go_operand *operand)
+{
+    if (!operand)
+        return 0;
+    const go_access *access = &operand->access;
+    const go_node *node = go_node_of(loader->plan->constants, recipe_of(loader, operand->buffer));
+    uint64_t hash = go_hash(node->fingerprint, &access->offset, sizeof access->offset);
+    hash = go_hash(hash, access->first, (size_t)access->rank + 1);
+    return (int64_t)go_hash(hash, access->factor,
+                            access->first[access->rank] * sizeof *access->factor);
+}
 
 static form_key key_of(const go_cpu_loader *loader, const go_operand *operand,
                        const go_cpu_packing *packing)
@@ -213,6 +228,8 @@ static form_key key_of(const go_cpu_loader *loader, const go_operand *operand,
                      4 };
     for (int i = 0; i < GO_CPU_PACKING_PARAMS; i++)
         key.at[key.count++] = packing->param[i];
+    for (int i = 0; i < GO_CPU_PACKING_OPERANDS; i++)
+        key.at[key.count++] = hash_of(loader, packing->parameter[i]);
     for (int axis = 0; axis < access->rank; axis++)
         key.at[key.count++] = access->first[axis + 1];
     for (int i = 0; i < access->first[access->rank]; i++) {
@@ -278,15 +295,23 @@ static bool shares_recipe_with_last(const go_cpu_loader *loader, int i)
            orders[i].operand.buffer == orders[i - 1].operand.buffer;
 }
 
-static void fill(go_arena *arena, const order *o, const void *elements)
+static void fill(const go_cpu_loader *loader, go_arena *arena, const order *o, const void *elements)
 {
+    const go_graph *constants = loader->plan->constants;
     const go_cpu_packing *packing = &o->packing;
-    const go_cpu_pack_job job = { packing->context, &o->operand, elements, o->form->data,
-                                  go_alloc_data(arena, packing->scratch_bytes) };
+    go_cpu_pack_job job = { packing->context, &o->operand, elements, o->form->data,
+                            go_alloc_data(arena, packing->scratch_bytes) };
+    for (int i = 0; i < GO_CPU_PACKING_OPERANDS; i++)
+        if (packing->parameter[i])
+            job.parameter_base[i] =
+                elements_of(arena, constants, recipe_of(loader, packing->parameter[i]->buffer));
     for (int64_t i = 0; i < packing->n_packs; i++)
         packing->pack(&job, i);
     for (int64_t i = 0; i < packing->n_finishes; i++)
         packing->finish(&job, i);
+    for (int i = 0; i < GO_CPU_PACKING_OPERANDS; i++)
+        if (packing->parameter[i])
+            evict(go_node_of(constants, recipe_of(loader, packing->parameter[i]->buffer)));
 }
 
 /* Orders in a row for one weight are filled together, so that it is computed once. */
@@ -303,7 +328,7 @@ static void fill_orders(go_cpu_loader *loader, bool report)
         const void *elements = elements_of(arena, constants, recipe);
         do {
             const order *o = &loader->orders.at[i];
-            fill(arena, o, elements);
+            fill(loader, arena, o, elements);
             o->form->ready = true;
         } while (shares_recipe_with_last(loader, ++i));
         go_arena_free(arena);

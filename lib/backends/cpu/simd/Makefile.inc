@@ -8,6 +8,7 @@ cpu_isa_sources += \
 	lib/backends/cpu/simd/vec_avx512.h \
 	lib/backends/cpu/simd/vec_bytes.h \
 	lib/backends/cpu/simd/vec_c.h \
+	lib/backends/cpu/simd/vec_halves.h \
 	lib/backends/cpu/simd/vec_math.h \
 	lib/backends/cpu/simd/vec_neon.h \
 	lib/backends/cpu/simd/vec_shuffle.h

@@ -87,7 +87,9 @@ static go_features detect(void)
     for (unsigned leaf = 0; leaf < 2; leaf++)
         __get_cpuid_count(7, leaf, &eax[leaf], &ebx, &ecx[leaf], &edx);
     go_features found = 0;
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    unsigned basic = 0, unused;
+    __get_cpuid(1, &unused, &ebx, &basic, &edx);
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && basic & bit_F16C)
         found |= GO_AVX2 | (eax[1] >> 4 & 1 ? GO_AVX_VNNI : 0);
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))

@@ -13,7 +13,7 @@
 typedef enum go_feature {
     /* Each of these is an instruction set... */
     GO_NEON = 1 << 0,
-    GO_AVX2 = 1 << 1,   /* With FMA. */
+    GO_AVX2 = 1 << 1,   /* With FMA and F16C. */
     GO_AVX512 = 1 << 2, /* F, DQ, BW and VL. */
     /* ...and each of these extends one. */
     GO_DOTPROD = 1 << 3,
@@ -49,6 +49,11 @@ extern const go_isa_info go_isas[GO_N_ISAS];
 static inline bool go_features_have(go_features features, go_features needs)
 {
     return (features & needs) == needs;
+}
+
+static inline bool go_cpu_has_bf16(go_features features)
+{
+    return features & (GO_AVX512_BF16 | GO_NEON_BF16);
 }
 
 go_isa go_isa_of(go_features features); /* The best among them. */

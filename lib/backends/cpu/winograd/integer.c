@@ -107,8 +107,9 @@ const void *go_integer_winograd_prepare(go_cpu_setup *setup, const go_kernel *ke
     w->requantise = GO_ISA_PICK(setup->isa, go_requantise);
     w->epilogue = go_epilogue_of_integers(setup, stage, s->product.column_axes);
     go_cpu_use_plain(setup, &stage->operand[0]);
-    const go_cpu_packing packing = { pack_panel,  sum_columns,      s->gemm.panels.count,
-                                     1,           { setup->lanes }, (size_t)s->gemm.b_bytes,
+    const go_cpu_packing packing = { pack_panel,           sum_columns,
+                                     s->gemm.panels.count, 1,
+                                     { setup->lanes },     .size_bytes = (size_t)s->gemm.b_bytes,
                                      .context = s };
     w->bytes = go_cpu_pack(setup, &stage->operand[1], &packing);
 

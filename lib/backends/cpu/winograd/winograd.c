@@ -196,7 +196,7 @@ const void *go_winograd_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     w->results_at =
         go_scratch_take(&used, w->epilogue.program ? s->result_floats : 0, sizeof(float));
     w->sums_at = go_scratch_take(&used, go_gemm_sums_bytes(&s->gemm, s->block_tiles), 1);
-    w->pack_a_scratch_at = go_scratch_take(&used, s->gemm.pack_a_scratch_bytes, 1);
+    w->pack_a_scratch_at = go_scratch_take(&used, s->gemm.scratch_bytes, 1);
     if (setup->thread_bytes < used)
         setup->thread_bytes = used;
     if (setup->shared_bytes < shared)

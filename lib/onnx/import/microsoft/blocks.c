@@ -110,8 +110,10 @@ static go_id rounded_by_block(go_import *im, go_id a, int64_t depth, int64_t blo
     go_with_int(go_with_int(quantise, "axis", 2), "block_size", block);
     const go_id values = go_spell(go_with_int(quantise, "output_dtype", GO_I8));
     a = dequantised(im, (go_quantised){ values, scale, GO_NONE }, 2, block);
-    a = go_slice_of(im, GO_RESHAPE(im, a, rows, padded), 1, 0, depth);
-    return go_reshape(im->graph, a, type->dim, type->rank);
+    go_type whole = *type;
+    whole.dim[whole.rank - 1] = padded;
+    return go_slice_of(im, go_reshape(im->graph, a, whole.dim, whole.rank), whole.rank - 1, 0,
+                       depth);
 }
 
 static void import_matmul_nbits(go_import *im)

@@ -3,8 +3,12 @@ lib_libinternal_la_SOURCES += \
 
 cpu_isa_sources += \
 	lib/backends/cpu/gemm/micro/ahead.h \
+	lib/backends/cpu/gemm/micro/blocks.c lib/backends/cpu/gemm/micro/blocks.h \
+	lib/backends/cpu/gemm/micro/blocks_dot.h \
+	lib/backends/cpu/gemm/micro/blocks_pack.c \
 	lib/backends/cpu/gemm/micro/bytes.c lib/backends/cpu/gemm/micro/bytes.h \
 	lib/backends/cpu/gemm/micro/bytes_pack.c \
+	lib/backends/cpu/gemm/micro/decoded.c \
 	lib/backends/cpu/gemm/micro/dot.h \
 	lib/backends/cpu/gemm/micro/guard.h \
 	lib/backends/cpu/gemm/micro/guard_vec.h \
@@ -15,7 +19,10 @@ cpu_isa_sources += \
 	lib/backends/cpu/gemm/micro/pack.c lib/backends/cpu/gemm/micro/pack.h \
 	lib/backends/cpu/gemm/micro/paired.c lib/backends/cpu/gemm/micro/paired.h \
 	lib/backends/cpu/gemm/micro/paired_avx2.h \
+	lib/backends/cpu/gemm/micro/paired_decoded.c \
 	lib/backends/cpu/gemm/micro/paired_pack.c \
-	lib/backends/cpu/gemm/micro/plain.c \
+	lib/backends/cpu/gemm/micro/plain.c lib/backends/cpu/gemm/micro/plain.h \
+	lib/backends/cpu/gemm/micro/strips.h \
+	lib/backends/cpu/gemm/micro/strips_pack.c \
 	lib/backends/cpu/gemm/micro/survey.c \
 	lib/backends/cpu/gemm/micro/tile.h

@@ -27,6 +27,8 @@ typedef struct go_gemm_shape {
      */
     bool requantised;
     bool b_has_zero;
+    bool a_is_rounded; /* To bytes, by the coding's blocks, as go_operand's `rounding` says. */
+    go_coding coding;
     bool a_has_slack; /* A few elements past any run may be read. */
 } go_gemm_shape;
 
@@ -44,8 +46,9 @@ typedef struct go_gemm {
     int64_t column_bytes; /* Of a packed B, the header included. */
     /* The micro-kernel's lay_out() may change the rest. */
     int64_t preface_bytes, b_bytes;
-    int64_t passes; /* In one call. */
-    int64_t pack_a_scratch_bytes, finish_b_scratch_bytes;
+    int64_t passes;        /* In one call. */
+    int64_t scratch_bytes; /* For pack_a() and run(). */
+    int64_t finish_b_scratch_bytes, annex_bytes, annex_scratch_bytes;
     int64_t own[3];
 } go_gemm;
 
@@ -75,6 +78,11 @@ typedef struct go_micro_call {
     int64_t group_step; /* From one group's run of A to the next. */
     go_requantising *requantising;
     uint8_t a_zero;
+    const void *annex;
+    void *scratch;
+    /* For pack_a(): A's scales, in which the first of these rows is number `row` across. */
+    const go_matrix *a_scales;
+    int64_t row;
     int64_t *declined_rows; /* If set, pack_a() adds those that its guard does not pass. */
 } go_micro_call;
 
@@ -84,6 +92,9 @@ typedef void go_micro_runner(const go_micro_call *call, go_ahead *ahead);
 typedef void go_micro_a_packer(const go_micro_call *call, const void *b, void *scratch);
 
 typedef void go_micro_b_finisher(const go_gemm *gemm, void *b, void *scratch);
+
+typedef void go_micro_annexer(const go_gemm *gemm, const go_panel_source *source, void *annex,
+                              void *scratch);
 
 /* One micro-kernel for one instruction set. No function of it fails or allocates. */
 struct go_micro {
@@ -99,9 +110,14 @@ struct go_micro {
     bool whole_sum;
     bool joins_groups;     /* They are one product to the driver, with all their columns. */
     bool changes_rounding; /* By more than the order of a sum. */
+    go_dtype rounds_to;    /* If it rounds floats to a half type, which the user must allow. */
+    /* If not 0, it takes shapes that have a coding, in whichever types fits() says. Rows with one
+     * number here pack B alike, for any width of panel and any runs of A, and so share it. */
+    int form;
 
     /* These plan for any machine, so they are plain C. Only kc() and count() are required. */
     bool (*fits)(const go_micro *micro, const go_gemm_shape *shape);
+    int64_t (*column_bytes)(const go_gemm_shape *shape); /* If `kr_bytes` does not say. */
     int (*kc)(const go_cpu_machine *machine, int64_t k, int64_t panel_columns);
     void (*lay_out)(go_gemm *gemm); /* What it adds to B is for finish_b() to fill. */
     int64_t (*packed_a_bytes)(const go_gemm *gemm, int64_t n_rows);
@@ -112,6 +128,7 @@ struct go_micro {
     /* Only pack_b() and run() are required. */
     go_panel_packer *pack_b;       /* What follows a panel's header. */
     go_micro_b_finisher *finish_b; /* All else of a packed B, once it has its panels. */
+    go_micro_annexer *annex;       /* Makes what only this row needs beside a shared form. */
     go_micro_a_packer *pack_a;
     go_micro_runner *run;
 };
@@ -139,6 +156,18 @@ static inline int go_micro_mr(const go_micro *micro, int64_t vectors)
 static inline int64_t go_micro_sum_bytes(const go_micro *micro, int64_t taps, int64_t depth)
 {
     return taps * go_ceil_div(depth, micro->kr) * micro->kr_bytes;
+}
+
+/* The same for all of the sum. */
+static inline int64_t go_micro_column_bytes(const go_micro *micro, const go_gemm_shape *shape)
+{
+    return micro->column_bytes ? micro->column_bytes(shape)
+                               : go_micro_sum_bytes(micro, shape->taps, shape->depth);
+}
+
+static inline bool go_micro_is_allowed(const go_micro *micro, const go_cpu_machine *machine)
+{
+    return !micro->rounds_to || micro->rounds_to == machine->rounds_to;
 }
 
 /* Where a panel starts in a packed B, in bytes. Panel `count` is the end of a group's last. */

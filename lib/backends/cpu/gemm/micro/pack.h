@@ -33,6 +33,30 @@ static inline int64_t go_panel_width(const go_panels *panels, int64_t index)
     return go_panel_start(panels, index + 1) - go_panel_start(panels, index);
 }
 
+enum { GO_TURN_STEPS = 8 };
+
+typedef enum go_zeros { GO_ONE_ZERO, GO_COLUMN_ZEROS, GO_BLOCK_ZEROS } go_zeros;
+
+/* How a product with sums in floats has its operands: B is a constant, and the sum is blocks, in
+ * each of which a row of A has one scale, and a column of B one scale and one zero point. */
+typedef struct go_coding {
+    int bits;      /* Of an element of B: 4, 8, 16 or 32; or 0, if the product is not like that. */
+    int64_t block; /* All of the sum, or whole turns of GO_TURN_STEPS. The last may be short. */
+    go_zeros zeros;
+    bool half_scales;
+} go_coding;
+
+/* Elements by their step of the sum and their column. `base` is NULL if there are none. */
+typedef struct go_matrix {
+    const void *base;
+    go_nest steps, across;
+} go_matrix;
+
+typedef struct go_coded_b {
+    go_coding coding;
+    go_matrix values, zeros, scales;
+} go_coded_b;
+
 /* Where the elements of B lie. Step i of `from` is row to[i] of the packed form, so that B can be
  * read in its own order and multiplied in that of A. */
 typedef struct go_panel_source {
@@ -42,6 +66,7 @@ typedef struct go_panel_source {
     go_dtype dtype;
     int lanes;       /* Of the micro-kernel that it is packed for. */
     int64_t skipped; /* Steps before those `k`, which are left out. Only where `to` is in order. */
+    const go_coded_b *coded; /* The same with its parameters, for a shape that has a coding. */
 } go_panel_source;
 
 /* Packs `n_columns` columns from `column` on as one panel, with zeros to fill the last vector. B

@@ -169,20 +169,31 @@ WIDTHS(DEFINE_PASSES)
 #define LIST_PASSES(vectors) { early_##vectors, last_##vectors },
 static void (*const passes[][2])(const pass *, go_ahead *) = { WIDTHS(LIST_PASSES) };
 
+void GO_ISA_NAME(go_paired_pass)(const go_micro_call *call, int64_t index, const float *b,
+                                 go_ahead *ahead)
+{
+    const go_gemm *gemm = call->gemm;
+    const int64_t done = index * gemm->own[LEAST_ROUNDS] + go_min(index, gemm->own[LONG_PASSES]);
+    const pass s = { call,
+                     call->packed_a,
+                     passes_of(call) + tiles_of(call->n_rows) * done * ROUND_FLOATS,
+                     b,
+                     call->sums,
+                     rounds_in(gemm, index),
+                     tail_in(gemm, index),
+                     index == 0 };
+    passes[(call->n_columns - 1) / VEC_LANES][index + 1 == gemm->passes](&s, ahead);
+}
+
 void GO_ISA_NAME(go_paired_run)(const go_micro_call *call, go_ahead *ahead)
 {
     const go_gemm *gemm = call->gemm;
-    const int64_t vectors = (call->n_columns + VEC_LANES - 1) / VEC_LANES,
-                  width = vectors * VEC_LANES;
-    pass s = { call, call->packed_a, passes_of(call), (const float *)call->b + HEADER_ROWS * width,
-               call->sums };
+    const int64_t width = go_round_up(call->n_columns, VEC_LANES);
+    const float *b = (const float *)call->b + HEADER_ROWS * width;
     const go_span next = ahead->span[GO_AHEAD_B];
     for (int64_t i = 0; i < gemm->passes; i++) {
         const bool last = i + 1 == gemm->passes;
-        s.first = i == 0;
-        s.rounds = rounds_in(gemm, i);
-        s.tail = tail_in(gemm, i);
-        const float *after = s.b + s.rounds * ROUND_STEPS * width;
+        const float *after = b + rounds_in(gemm, i) * ROUND_STEPS * width;
         const int64_t coming = last ? 0 : i + 1;
         const int64_t steps = rounds_in(gemm, coming) * ROUND_STEPS + tail_in(gemm, coming);
         const uintptr_t bytes = (uintptr_t)((steps + HEADER_ROWS) * MOST_VECTORS) * sizeof(vec);
@@ -190,9 +201,8 @@ void GO_ISA_NAME(go_paired_run)(const go_micro_call *call, go_ahead *ahead)
                                   : next.end > next.at + bytes
                                       ? (go_span){ next.at, next.at + bytes }
                                       : next;
-        passes[vectors - 1][last](&s, ahead);
-        s.a += tiles_of(call->n_rows) * s.rounds * ROUND_FLOATS;
-        s.b = after;
+        GO_ISA_NAME(go_paired_pass)(call, i, b, ahead);
+        b = after;
     }
 }
 
@@ -237,7 +247,7 @@ static void lay_out(go_gemm *gemm)
         gemm->b_bytes = guard_at(gemm) + (int64_t)go_guard_bytes(gemm->k);
     gemm->finish_b_scratch_bytes = go_survey_scratch_bytes(gemm, gemm->k);
     /* Two tiles' rows, where they must be made whole first. */
-    gemm->pack_a_scratch_bytes =
+    gemm->scratch_bytes =
         2 * (gemm->preface_bytes + (int64_t)sizeof(float[GO_MAX_LANES])) * gemm->micro->mr;
 }
 

@@ -30,6 +30,11 @@ GO_ISA_DECLARE(go_micro_a_packer, go_paired_pack_a);
 /* Each pass fetches the next, and the last the start of span GO_AHEAD_B. */
 GO_ISA_DECLARE(go_micro_runner, go_paired_run);
 
+/* One pass of a call, on the rows of B at `b`. Of the call's own B it reads only the header. */
+typedef void go_paired_passer(const go_micro_call *call, int64_t index, const float *b,
+                              go_ahead *ahead);
+GO_ISA_DECLARE(go_paired_passer, go_paired_pass);
+
 /* The sum goes in "rounds" of three vectors' worth of steps, and then a tail of plain steps. Rounds
  * are taken in passes, during each of which a panel's part stays in L1. The first LONG_PASSES have
  * one round more than the least. These are a go_gemm's `own`. */

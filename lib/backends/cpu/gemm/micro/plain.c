@@ -1,16 +1,11 @@
 /* The plain micro-kernel for floats: an element of A times a few vectors of B, row after row. */
+#include "backends/cpu/gemm/micro/plain.h"
+
 #include "backends/cpu/gemm/micro/tile.h"
 
-GO_ISA_DECLARE(go_micro_runner, go_plain_run);
-
-/* A tile's sums fill the registers. */
-#define VECTORS(registers) ((registers) >= 32 ? 4 : 2)
-#define NARROW_MR(registers) ((registers) >= 32 ? 9 : 8)
-
 enum {
-    MR = 6,
     MOST_ROWS = 9,
-    MOST_VECTORS = VECTORS(VEC_REGISTERS),
+    MOST_VECTORS = GO_PLAIN_VECTORS(VEC_REGISTERS),
     LINE_FLOATS = GO_CACHE_LINE_BYTES / sizeof(float),
     /* With few registers a step is short, and the loop's own instructions need spreading. */
     STEPS_PER_FETCH = VEC_REGISTERS >= 32 ? 1 : 2,
@@ -148,7 +143,8 @@ void GO_ISA_NAME(go_plain_run)(const go_micro_call *call, go_ahead *ahead)
 {
     const uint32_t vectors = (uint32_t)(call->n_columns + VEC_LANES - 1) / VEC_LANES;
     const uint32_t n_rows = (uint32_t)call->n_rows,
-                   most_rows = vectors == MOST_VECTORS ? MR : NARROW_MR(VEC_REGISTERS);
+                   most_rows =
+                       vectors == MOST_VECTORS ? GO_PLAIN_MR : GO_PLAIN_NARROW_MR(VEC_REGISTERS);
     const uint32_t n_tiles = (n_rows + most_rows - 1) / most_rows, short_rows = n_rows / n_tiles;
     const uint32_t tall_rows = (n_rows - short_rows * n_tiles) * (short_rows + 1);
     const int64_t fetches = call->taps * (call->depth / STEPS_PER_TURN) * FETCHES_PER_TURN;
@@ -180,8 +176,8 @@ static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gem
 // clang-format off
 #define ROW(isa, name, feature, floats, registers) [isa] = {                                       \
     .needs = (feature), .a = GO_F32, .b = GO_F32, .sums = GO_F32, .lanes = (floats),               \
-    .mr = MR, .nr = VECTORS(registers) * (floats), .narrow_mr = NARROW_MR(registers),              \
-    .kr = 1, .kr_bytes = sizeof(float),                                                            \
+    .mr = GO_PLAIN_MR, .nr = GO_PLAIN_VECTORS(registers) * (floats),                               \
+    .narrow_mr = GO_PLAIN_NARROW_MR(registers), .kr = 1, .kr_bytes = sizeof(float),                \
     .kc = choose_kc, .count = count,                                                               \
     .pack_b = GO_ISA_PICK(isa, go_panel_pack), .run = GO_ISA_PICK(isa, go_plain_run) },
 // clang-format on

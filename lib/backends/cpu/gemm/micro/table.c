@@ -20,13 +20,20 @@ static bool is_like(go_dtype a, go_dtype b)
     return a == b || (go_dtype_is_byte(a) && go_dtype_is_byte(b));
 }
 
+static bool takes_operands(const go_micro *micro, const go_gemm_shape *shape)
+{
+    if (micro->form)
+        return shape->coding.bits != 0;
+    return is_like(micro->a, shape->a) && is_like(micro->b, shape->b) && !shape->a_is_rounded &&
+           (micro->sums != GO_I32 || shape->requantised);
+}
+
 const go_micro *go_micro_for(int number, go_features features, const go_gemm_shape *shape)
 {
     const go_micro *micro = go_micro_at(number, features);
-    const bool fits = micro && is_like(micro->a, shape->a) && is_like(micro->b, shape->b) &&
-                      (micro->sums != GO_I32 || shape->requantised) &&
-                      (!micro->fits || micro->fits(micro, shape));
-    return fits ? micro : NULL;
+    return micro && takes_operands(micro, shape) && (!micro->fits || micro->fits(micro, shape))
+               ? micro
+               : NULL;
 }
 
 go_features go_micro_features(void)
@@ -46,7 +53,7 @@ go_gemm go_gemm_of(const go_micro *micro, const go_gemm_shape *shape, int vector
         gemm.shape.groups = 1;
     }
     gemm.panels = go_panels_of(gemm.shape.columns, micro->lanes, vectors);
-    gemm.column_bytes = micro->header_bytes + go_micro_sum_bytes(micro, shape->taps, shape->depth);
+    gemm.column_bytes = micro->header_bytes + go_micro_column_bytes(micro, shape);
     gemm.b_bytes = gemm.shape.groups * gemm.panels.vectors * micro->lanes * gemm.column_bytes;
     if (micro->lay_out)
         micro->lay_out(&gemm);

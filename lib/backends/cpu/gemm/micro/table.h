@@ -20,7 +20,12 @@
     X(packed_bytes, "int8-packed")                                                                 \
     X(widened_bytes, "int8-widened")                                                               \
     X(matrix_bytes, "int8-matrix")                                                                 \
-    X(packed_matrix_bytes, "int8-matrix-packed")
+    X(packed_matrix_bytes, "int8-matrix-packed")                                                 \
+    X(decoded, "decoded")                                                                          \
+    X(paired_decoded, "paired-decoded")                                                            \
+    X(blocks, "blocks")                                                                            \
+    X(widened_blocks, "blocks-widened")                                                            \
+    X(bf16, "bf16")
 // clang-format on
 
 #define GO_WINOGRAD_NAMES(prefix)                                                                  \
