@@ -8,11 +8,11 @@
 #include "support/model_text.h"
 
 /* A plan file of each version, and the model that it was made from. These never change. */
-static const char *const versions[] = { DATA_FOLDER "/version1" };
+static const char *const versions[] = { DATA_FOLDER "/version1", DATA_FOLDER "/version2" };
 
-static go_bytes oldest_file(go_arena *arena)
+static go_bytes file_of(go_arena *arena, int version)
 {
-    const go_bytes file = go_file_map(arena, go_format(arena, "%s.plan", versions[0]));
+    const go_bytes file = go_file_map(arena, go_format(arena, "%s.plan", versions[version - 1]));
     return (go_bytes){ go_copy(arena, file.at, file.size), file.size };
 }
 
@@ -57,7 +57,7 @@ GO_TEST(a_backend_with_no_chains_gets_their_stages)
     lesser.offer = offer_no_chains;
     go_target target = go_cpu_target(arena, NULL, 1);
     target.backend = &lesser;
-    const go_plan *saved = go_plan_read(arena, oldest_file(arena), false)->plan;
+    const go_plan *saved = go_plan_read(arena, file_of(arena, 1), false)->plan;
     int n_stages = 0;
     for (int s = 0; s < saved->steps.count; s++)
         n_stages += saved->steps.at[s].kernel.n_stages;
@@ -97,7 +97,7 @@ GO_TEST_EACH(a_saved_plan_has_the_same_kernels_names_and_bits, GO_TEST_NETWORKS)
 
 GO_TEST(a_cut_damaged_or_newer_file_is_refused_with_the_reason)
 {
-    const go_bytes file = oldest_file(arena);
+    const go_bytes file = file_of(arena, 1);
     uint8_t *bytes = (uint8_t *)file.at;
     const size_t cuts[] = { 8, 39, 40, file.size / 2, file.size - 1 };
     for (int c = 0; c < GO_COUNT(cuts); c++)
@@ -119,7 +119,7 @@ GO_TEST(a_cut_damaged_or_newer_file_is_refused_with_the_reason)
 
 GO_TEST(an_operand_that_reaches_one_element_too_far_is_refused)
 {
-    const go_plan *plan = go_plan_read(arena, oldest_file(arena), false)->plan;
+    const go_plan *plan = go_plan_read(arena, file_of(arena, 1), false)->plan;
     for (int s = 0; s < plan->steps.count; s++) {
         const go_kernel *kernel = &plan->steps.at[s].kernel;
         go_stage *stage = (go_stage *)kernel->stage[kernel->n_stages - 1];
@@ -134,11 +134,44 @@ GO_TEST(an_operand_that_reaches_one_element_too_far_is_refused)
     }
 }
 
+GO_TEST(a_backend_with_no_integer_kernels_refuses_quantised_operands)
+{
+    go_backend lesser = go_cpu_backend;
+    lesser.decodes = false;
+    go_target target = go_cpu_target(arena, NULL, 1);
+    target.backend = &lesser;
+    const go_plan *saved = go_plan_read(arena, file_of(arena, 2), false)->plan;
+    GO_ASSERT_FAILS(GRAPHOPT_ERR_UNSUPPORTED, "quantised operands",
+                    go_plan_bind(arena, saved, &target));
+}
+
+/* Each is made to name every other operand in turn, and one past the last. */
+GO_TEST(a_zero_point_or_a_scale_that_names_another_operand_is_refused)
+{
+    const go_plan *plan = go_plan_read(arena, file_of(arena, 2), false)->plan;
+    int n_parameters = 0;
+    for (int s = 0; s < plan->steps.count; s++) {
+        const go_stage *stage = plan->steps.at[s].kernel.stage[0];
+        for (int k = 0; k < 4 && go_is_contraction(stage->anchor); k++) {
+            go_operand *operand = (go_operand *)&stage->operand[k / 2];
+            uint8_t *number = k % 2 ? &operand->scale : &operand->zero;
+            const uint8_t right = *number;
+            n_parameters += right != 0;
+            for (*number = 1; *number <= stage->n_operands; ++*number)
+                if (*number != right)
+                    GO_ASSERT_FAILS(GRAPHOPT_ERR_INVALID, "", go_plan_verify(plan));
+            *number = right;
+        }
+    }
+    ck_assert_int_ge(n_parameters, 6);
+    go_plan_verify(plan);
+}
+
 /* The sanitizers make this a test that nothing goes out of bounds. `make fuzz-plan` goes further.
  */
-GO_TEST(damage_under_a_good_checksum_is_refused_or_harmless)
+GO_TEST_EACH(damage_under_a_good_checksum_is_refused_or_harmless, GO_COUNT(versions))
 {
-    const go_bytes file = oldest_file(arena);
+    const go_bytes file = file_of(arena, i + 1);
     uint8_t *bytes = (uint8_t *)file.at;
     go_plan_header header;
     memcpy(&header, bytes, sizeof header);
