@@ -199,6 +199,14 @@ static const struct {
       DEQUANTISED
       "u = MaxPool<kernel_shape=[1,2], dilations=[1,20], pads=[0,10,0,10]>(t) " QUANTISED },
 
+    { "average-of-bytes", DEQUANTISED "y = AveragePool<kernel_shape=[2,2], strides=[2,1]>(t) }",
+      IMAGE "y = AveragePool<kernel_shape=[2,2]>(x) }" },
+    { "average-of-bytes", DEQUANTISED "y = AveragePool<kernel_shape=[3,2], pads=[1,0,2,1]>(t) }",
+      DEQUANTISED "y = AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(t) }" },
+    { "average-of-bytes",
+      DEQUANTISED "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(t) }",
+      DEQUANTISED "n = Neg(t) y = AveragePool<kernel_shape=[2,2]>(n) }" },
+
     { "map-into-concat", ROWS "t = Neg(x) c = Concat<axis=1>(x, t) y = Relu(c) }",
       ROWS "t = Neg(x) c = Concat<axis=1>(x, t) y = Softmax(c) }" },
     { "slice-of-concat",
@@ -270,7 +278,8 @@ static bool changes_anything(go_arena *arena, const char *rule, const char *mode
         if (strcmp(go_rule_at(r)->name, rule) != 0)
             others[options.n_disabled++] = (go_named_at){ go_rule_at(r)->name, GO_NONE };
     go_egraph *egraph = go_egraph_new(arena, instance(arena, model, seed));
-    egraph->keeps_encodings = strcmp(rule, "quantise-first") == 0;
+    egraph->keeps_encodings =
+        strcmp(rule, "quantise-first") == 0 || strcmp(rule, "average-of-bytes") == 0;
     ck_assert(go_saturate(egraph, &options));
     assert_classes_agree(egraph, seed, false, 1e-5);
     for (go_id id = 0; id < egraph->nodes.count; id++)

@@ -9,6 +9,7 @@
 
 enum {
     TILE_ITEMS = 4096,
+    LEAST_PLANE_ROWS = 8,
     TURNED_TILE_SIDE = 64 /* Whole cache lines on both sides of a transposition. */
 };
 
@@ -58,7 +59,13 @@ static copy_launch plan_copy(const go_stage *stage)
     const go_access *from = &operand->access, *to = &stage->out.access;
     const int across = densest_axis(to, -1);
     const bool turns = llabs(stride_of(from, across)) > 1;
-    const int down = densest_axis(turns ? from : to, across);
+    int down = densest_axis(turns ? from : to, across);
+    const int64_t *dim = stage->domain.dim;
+    /* A plane that is so small costs more to find than to copy. */
+    for (int axis = stage->domain.rank - 1; axis >= 0 && !turns && down >= 0; axis--)
+        if (axis != across && dim[axis] > dim[down] && dim[down] < LEAST_PLANE_ROWS &&
+            dim[down] * dim[across] < TILE_ITEMS / LEAST_PLANE_ROWS)
+            down = axis;
     const uint32_t plane_axes = (across < 0 ? 0 : 1U << across) | (down < 0 ? 0 : 1U << down);
     copy_launch c = { stage,
                       .operand = operand,
@@ -101,8 +108,12 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
         go_cpu_count_translation(&work, lanes, count, c.tile_columns);
     if (in_vectors && c.from.column_stride > 1 && c.from.row_stride == 1)
         count *= (double)go_round_up(c.n_rows, lanes) / (double)c.n_rows;
-    go_cpu_count_move(&work, lanes, stage->out.type.dtype, count, c.tile_columns,
-                      in_vectors ? c.from.row_stride : -1, in_vectors ? c.from.column_stride : -1);
+    if (translates && c.from.column_stride == 1)
+        work.count[GO_TERM_STEP_ROW] += count / (double)c.tile_columns;
+    else
+        go_cpu_count_move(&work, lanes, stage->out.type.dtype, count, c.tile_columns,
+                          in_vectors ? c.from.row_stride : -1,
+                          in_vectors ? c.from.column_stride : -1);
     const go_cpu_space space = space_of(&c);
     go_cpu_offer_space(query, body, (go_algorithm){ translates ? "table" : "tiled-copy" }, &space,
                        &work);

@@ -52,6 +52,12 @@ static double work(const go_egraph *egraph, const go_node *node)
         return size_of(x, 0, x->rank) * size_of(w, 1, w->rank) * cost_of_type(egraph, node);
     case GO_OP_CONCAT: /* Its parts can be written in place. */
         return node->n_in * node_cost;
+    case GO_OP_AVG_POOL: /* It takes floats, so bytes would be widened into memory first. */
+        return out +
+               size_of(x, 0, x->rank) *
+                   (egraph->keeps_encodings && go_dtype_is_byte(go_decoded_from(graph, node->in[0]))
+                        ? element_moved_cost
+                        : 1);
     case GO_OP_POW:
         return 32 * out;
     case GO_OP_DIV:
@@ -101,7 +107,10 @@ static go_problem pose(go_arena *arena, const go_egraph *egraph, go_term_goal go
     for (go_id id = 0; id < egraph->nodes.count; id++) {
         const go_node *node = go_node_of(graph, id);
         const go_id owner = go_egraph_find(egraph, id);
-        fusable[id] = takes_epilogue(node, fusable);
+        /* Each reader of bytes decodes them for itself. */
+        fusable[id] =
+            takes_epilogue(node, fusable) ||
+            (egraph->keeps_encodings && !node->constant && go_starts_decoding(graph, node));
         if (egraph->nodes.at[id].duplicate || (goal == GO_AS_WRITTEN && owner != id))
             continue;
         const int n_needs = node->constant ? 0 : node->n_in;

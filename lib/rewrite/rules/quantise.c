@@ -1,11 +1,13 @@
-/* Quantising before elements are moved and not after, so that what moves is bytes. Where that
- * quantises a byte back to itself, nothing is left but the move. No result changes. */
+/* Rules that keep quantised values in bytes between contractions. A quantiser goes before elements
+ * are moved and not after, and where it gives a byte back as it was, nothing is left but the move.
+ * An average is taken from exact sums. */
 #include <math.h>
 
 #include "graph/encoding.h"
 #include "rewrite/rules/rules.h"
 
 enum { MOST_MAPS = 24, MOST_MOVES = 8, MOST_PARTS = 64, MOST_VISITS = 256, BYTE_VALUES = 256 };
+enum { MOST_TAPS = 1 << 12 };
 
 /* Maps of one value, each by a scalar at most. The first is applied last. */
 typedef struct chain {
@@ -174,8 +176,55 @@ static go_id quantise_first(const go_match *match)
     return push(&(mover){ match->graph, .emits = true }, (chain){ 0 }, match->root, 0, false);
 }
 
+static bool averages_bytes(const go_match *match)
+{
+    const go_node *pool = go_node_of(match->graph, match->root);
+    const go_window *w = (const go_window *)pool->attrs.at;
+    int64_t taps = 1;
+    for (int i = 0; i < w->rank && taps <= MOST_TAPS; i++)
+        taps *= w->kernel[i];
+    return match->egraph->keeps_encodings && pool->type.dtype == GO_F32 && !w->ceil_mode &&
+           taps <= MOST_TAPS && go_type_known(go_type_of(match->graph, pool->in[0])) &&
+           has_no_empty_window(pool) &&
+           go_dtype_is_byte(go_decoded_from(match->graph, pool->in[0]));
+}
+
+/* The sums of the windows, as a depthwise convolution by bytes that are all 1. */
+static go_id window_sums(go_graph *graph, go_window w, go_id x)
+{
+    const go_dim filters[] = { go_type_of(graph, x)->dim[1], 1, w.kernel[0], w.kernel[1],
+                               w.kernel[2] };
+    const go_id ones = go_expand(graph, go_scalar(graph, GO_I8, 1), filters, 2 + (int)w.rank);
+    w.groups = filters[0];
+    w.count_pad = 0;
+    return go_emit(graph, GO_OP_CONV, GO_ATTRS_OF(&w), (go_id[]){ x, go_cast(graph, ones, GO_F32) },
+                   2);
+}
+
+static go_id average_by_sums(const go_match *match)
+{
+    go_graph *graph = match->graph;
+    const go_node *pool = go_node_of(graph, match->root);
+    const go_window *w = (const go_window *)pool->attrs.at;
+    go_type image = *go_type_of(graph, pool->in[0]);
+    image.dim[0] = image.dim[1] = 1;
+    double taps = 1;
+    bool same = true;
+    for (int i = 0; i < w->rank; i++) {
+        taps *= (double)w->kernel[i];
+        same &= w->count_pad || (!w->pad_before[i] && !w->pad_after[i]);
+    }
+    const go_id counts =
+        same ? go_scalar(graph, GO_F32, taps)
+             : window_sums(graph, *w,
+                           go_expand(graph, go_scalar(graph, GO_F32, 1), image.dim, image.rank));
+    return go_binary(graph, GO_OP_DIV, window_sums(graph, *w, pool->in[0]), counts);
+}
+
 const go_rule go_quantise_rules[] = {
     { "quantise-first", .family = "quantise", .from = "(cast ?x)", .guard = quantises,
       .to = "(move (quantise ?a) ...), for (quantise (move ?a ...))", .build = quantise_first },
+    { "average-of-bytes", .family = "quantise", .from = "(avg_pool ?x)", .guard = averages_bytes,
+      .to = "(div (conv ?x 1) count)", .build = average_by_sums },
     { NULL },
 };

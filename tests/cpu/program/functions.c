@@ -51,9 +51,10 @@ static void fill(float *a, float *b)
     uint64_t seed = 1;
     for (int i = 0; i < N_VALUES; i++) {
         const double unit = (double)(go_random(&seed) >> 11) * 0x1p-52 - 1;
-        const double spread[] = { unit, 6 * unit, 100 * unit, ldexp(unit, i % 250 - 125) };
+        const double spread[] = { unit, 6 * unit, 100 * unit, ldexp(unit, i % 250 - 125),
+                                  round(1e5 * unit) * M_PI_2 };
         const bool special = i < N_SPECIALS * N_SPECIALS;
-        a[i] = special ? specials[i % N_SPECIALS] : (float)spread[i % 4];
+        a[i] = special ? specials[i % N_SPECIALS] : (float)spread[i % 7 ? i % 4 : 4];
         b[i] = special ? specials[i / N_SPECIALS] : a[i / 2];
     }
 }

@@ -400,7 +400,7 @@ static int lower_sum(lowering *l, int index)
 
 // clang-format off
 #define LIBM_OPS(X)                                                                                \
-    X(SIN, sinf) X(COS, cosf) X(TAN, tanf) X(ASIN, asinf) X(ACOS, acosf) X(ATAN, atanf)            \
+    X(TAN, tanf) X(ASIN, asinf) X(ACOS, acosf) X(ATAN, atanf)                                      \
     X(SINH, sinhf) X(COSH, coshf) X(ASINH, asinhf) X(ACOSH, acoshf) X(ATANH, atanhf)
 // clang-format on
 
@@ -466,6 +466,8 @@ static int lower_plainly(lowering *l, const go_instr *instr)
         SAME(TANH, tanh),
         SAME(SIGMOID, sigmoid),
         SAME(SOFTPLUS, softplus),
+        SAME(SIN, sin),
+        SAME(COS, cos),
         SAME(FLOOR, floor),
         SAME(CEIL, ceil),
         SAME(ROUND, round),

@@ -228,7 +228,7 @@ static void run(const void *prepared, const go_cpu_worker *caller)
     }
 }
 
-typedef enum recipe { ADD, AFFINE, GELU, SINE, NORM, SOFTMAX, MEAN } recipe;
+typedef enum recipe { ADD, AFFINE, GELU, ARCTAN, NORM, SOFTMAX, MEAN } recipe;
 
 static int apply(go_body *body, recipe what, int x, const go_type *domain)
 {
@@ -247,7 +247,7 @@ static int apply(go_body *body, recipe what, int x, const go_type *domain)
     case SOFTMAX:
         return go_body_softmax(body, x);
     default:
-        return go_body_unary(body, what == SINE ? GO_OP_SIN : GO_OP_REDUCE_MEAN, x);
+        return go_body_unary(body, what == ARCTAN ? GO_OP_ATAN : GO_OP_REDUCE_MEAN, x);
     }
 }
 
@@ -260,7 +260,7 @@ static bool probe(go_body *body, int index)
     } probes[] = {
         { ADD, 1, 100000 },    { GELU, 1, 150000 },    { NORM, 200, 640, 2 },
         { AFFINE, 3000, 32 },  { ADD, 1, 1500000 },    { SOFTMAX, 1500, 72, 2 },
-        { AFFINE, 900, 400 },  { SINE, 1, 10000 },     { NORM, 600, 240, 1 },
+        { AFFINE, 900, 400 },  { ARCTAN, 1, 10000 },   { NORM, 600, 240, 1 },
         { MEAN, 60, 1600, 1 }, { MEAN, 2000, 60, 2 },  { SOFTMAX, 400, 900, 2 },
         { GELU, 1, 1000000 },  { NORM, 2500, 112, 2 }, { NORM, 12, 30000, 2 },
         { ADD, 1, 3000 },      { AFFINE, 5000, 224 },  { ADD, 1, 400000 },

@@ -45,7 +45,8 @@ go_cpu_blocking go_cpu_blocking_of(const go_cpu_lowered *lowered, const go_stage
             transposes |= fit_operand(&blocking, &stage->operand[step->arg[0]], stage, sides);
     }
     if (transposes)
-        blocking.most_columns = BLOCK_FLOATS / GO_MAX_LANES;
+        blocking.most_columns =
+            BLOCK_FLOATS / go_within(lowered->n_rows, 1, GO_MAX_LANES) & -GO_MAX_LANES;
     if (lowered->direction)
         blocking.column_period = 0;
     if (lowered->direction == GO_DOWN) {
@@ -113,7 +114,7 @@ void go_cpu_count_move(go_cpu_work *work, int lanes, go_dtype dtype, double coun
     } else if (row_stride == 1 && item_bytes == sizeof(float) && n_columns > 2) {
         work->count[GO_TERM_TRANSPOSE] += vectors;
     } else if (row_stride == 1 && item_bytes == 1 && n_columns > 2) {
-        work->count[GO_TERM_COPY] += rows * (double)go_ceil_div(n_columns, GO_MAX_LANES);
+        work->count[GO_TERM_TRANSPOSE] += rows * (double)go_ceil_div(n_columns, GO_MAX_LANES) / 2;
     } else {
         work->count[GO_TERM_COPY_RUN] += rows;
         work->count[GO_TERM_SCALAR] += count;

@@ -25,6 +25,8 @@
     X(tanh, 1, 32, vec_tanh(a))                                                                    \
     X(sigmoid, 1, 17, vec_sigmoid(a))                                                              \
     X(softplus, 1, 50, vec_softplus(a))                                                            \
+    X(sin, 1, 26, vec_wave(a, 0))                                                                  \
+    X(cos, 1, 25, vec_wave(a, 1))                                                                  \
     X(floor, 1, 0, vec_floor(a))                                                                   \
     X(ceil, 1, 0, vec_ceil(a))                                                                     \
     X(round, 1, 0, vec_round(a))                                                                   \

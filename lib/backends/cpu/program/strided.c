@@ -98,26 +98,44 @@ static void transpose_squares(uint8_t *squares, const uint8_t *in, int64_t in_st
         ivec_store(squares + i * VEC_BYTES, v[0][i]);
 }
 
-/* As transpose(), for bytes. */
+/* One row of several squares. Its last store may be a whole side if it `runs_on`. */
+VEC_INLINE void store_sides(uint8_t *to, const uint8_t *from, int64_t width, bool runs_on)
+{
+    for (; width > BYTE_SIDE; width -= BYTE_SIDE, to += BYTE_SIDE, from += BYTE_SIDE * VEC_BYTES)
+        memcpy(to, from, BYTE_SIDE);
+    if (width == BYTE_SIDE || runs_on)
+        memcpy(to, from, BYTE_SIDE);
+    else
+        memcpy(to, from, (size_t)width);
+}
+
+/* As transpose(), for bytes. A cache line of `out` is written at once, since rows that lie a power
+ * of two apart do not stay in L1. */
 static void transpose_bytes(uint8_t *out, int64_t out_stride, const uint8_t *in, int64_t in_stride,
                             int64_t n_rows, int64_t n_columns)
 {
-    _Alignas(vec) uint8_t squares[BYTE_SIDE * VEC_BYTES];
+    _Alignas(vec) uint8_t squares[GO_CACHE_LINE_BYTES * VEC_BYTES];
     const int64_t running_on =
         n_columns < BYTE_SIDE && out_stride == n_columns ? n_rows - BYTE_SIDE / n_columns : 0;
     for (int64_t row = 0; row < n_rows; row += VEC_BYTES)
-        for (int64_t column = 0; column < n_columns; column += BYTE_SIDE) {
-            const size_t height = (size_t)go_min(n_rows - row, VEC_BYTES);
-            const int64_t width = go_min(n_columns - column, BYTE_SIDE);
-            transpose_squares(squares, in + column * in_stride + row, in_stride, (int64_t)height,
-                              width);
+        for (int64_t column = 0; column < n_columns; column += GO_CACHE_LINE_BYTES) {
+            const int64_t height = go_min(n_rows - row, VEC_BYTES);
+            const int64_t width = go_min(n_columns - column, GO_CACHE_LINE_BYTES);
+            for (int64_t i = 0; i < width; i += BYTE_SIDE)
+                transpose_squares(squares + i * VEC_BYTES, in + (column + i) * in_stride + row,
+                                  in_stride, height, go_min(width - i, BYTE_SIDE));
             uint8_t *to = out + row * out_stride + column;
-            for (size_t r = 0; r < height; r++, to += out_stride) {
-                const uint8_t *from = squares + r % BYTE_SIDE * VEC_BYTES + (r & -BYTE_SIDE);
-                if (width == BYTE_SIDE || row + (int64_t)r < running_on)
-                    memcpy(to, from, BYTE_SIDE);
-                else
-                    memcpy(to, from, (size_t)width);
+            for (int64_t first = 0; first < height; first += BYTE_SIDE) {
+                const uint8_t *from = squares + first;
+                const int64_t count = go_min(height - first, BYTE_SIDE);
+                if (row + first + BYTE_SIDE <= running_on) {
+                    VEC_UNROLL
+                    for (int r = 0; r < BYTE_SIDE; r++, to += out_stride)
+                        memcpy(to, from + r * VEC_BYTES, BYTE_SIDE);
+                    continue;
+                }
+                for (int64_t r = 0; r < count; r++, to += out_stride)
+                    store_sides(to, from + r * VEC_BYTES, width, row + first + r < running_on);
             }
         }
 }

@@ -10,6 +10,7 @@
  *   vec_at_least(x, low)     x, NaN included, unless it is below `low`, which is not NaN
  *   vec_at_most(x, high)     likewise
  *   vec_lt, vec_le, vec_eq   masks, which are false for NaN
+ *   vec_any(mask)            whether it holds in some lane; not in plain C
  *   vec_select(mask, a, b)   a where the mask holds, else b
  *   vec_sqrt, vec_floor, vec_ceil, vec_round (to even)
  *   vec_reciprocal(x)        within 2 ulp, for 2^-126 < |x| < 2^126

@@ -19,6 +19,7 @@ typedef vec vec_mask;
 #define vec_lt(a, b) _mm256_cmp_ps(a, b, _CMP_LT_OQ)
 #define vec_le(a, b) _mm256_cmp_ps(a, b, _CMP_LE_OQ)
 #define vec_eq(a, b) _mm256_cmp_ps(a, b, _CMP_EQ_OQ)
+#define vec_any(mask) (_mm256_movemask_ps(mask) != 0)
 #define vec_select(mask, a, b) _mm256_blendv_ps(b, a, mask)
 #define vec_floor(x) _mm256_floor_ps(x)
 #define vec_ceil(x) _mm256_ceil_ps(x)

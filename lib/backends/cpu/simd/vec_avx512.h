@@ -20,6 +20,7 @@ typedef __mmask16 vec_mask;
 #define vec_lt(a, b) _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ)
 #define vec_le(a, b) _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ)
 #define vec_eq(a, b) _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ)
+#define vec_any(mask) ((mask) != 0)
 #define vec_select(mask, a, b) _mm512_mask_blend_ps(mask, b, a)
 #define vec_floor(x) _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)
 #define vec_ceil(x) _mm512_roundscale_ps(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC)

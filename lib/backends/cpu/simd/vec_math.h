@@ -170,6 +170,44 @@ VEC_INLINE vec vec_log1p(vec x)
     return vec_select(vec_eq(sum, vec_splat(1)), x, y);
 }
 
+__attribute__((noinline, unused)) static vec vec_wave_by_lanes(vec x, uint32_t quarters)
+{
+    for (int i = 0; i < VEC_LANES; i++)
+        x[i] = quarters ? cosf(x[i]) : sinf(x[i]);
+    return x;
+}
+
+/* The sine of x, or with `quarters` 1 its cosine. Relative error 2e-7. Taking off multiples of
+ * pi / 2 needs a fused multiply-add and |x| < 2^17; the C library does the rest. */
+VEC_INLINE vec vec_wave(vec x, uint32_t quarters)
+{
+#if defined(GO_FOR_AVX512) || defined(GO_FOR_AVX2) || defined(GO_FOR_NEON)
+    const vec_mask far = vec_le(vec_splat(0x1p17F), vec_abs(x));
+    const vec rounded = vec_fma(x, vec_splat(0.636619772F), vec_splat(0x1.8p23F));
+    const vec n = rounded - 0x1.8p23F, second = vec_splat(0x1.777a5cp-25F);
+    const vec rough = vec_fma(n, vec_splat(-0x1.921fb6p0F), x), r = vec_fma(n, second, rough);
+    /* What rounding took from r. A small one has lost nothing that this could find. */
+    const vec rounding = vec_select(vec_lt(vec_abs(r), vec_splat(0x1p-5F)), vec_zero(),
+                                    vec_fma(n, second, rough - r));
+    const vec lost = vec_fma(n, vec_splat(0x1.ee59dap-50F), rounding);
+    const vec z = r * r;
+    const vec sine =
+        r +
+        vec_fma(r * z, VEC_POLYNOMIAL(z, -0.000195082292F, 0.00833211839F, -0.166666538F), lost);
+    const vec bend = VEC_POLYNOMIAL(z, 2.44246658e-05F, -0.00138872489F, 0.0416666456F, -0.5F);
+    const vec cosine = vec_fma(z, bend, -r * lost) + 1.0F;
+    const ivec quarter = (ivec)rounded + quarters, odd = -(quarter & 1);
+    vec y = (vec)((((ivec)cosine & odd) | ((ivec)sine & ~odd)) ^ (quarter & 2) << 30);
+    if (!quarters)
+        y = vec_select(vec_eq(x, vec_zero()), x, y);
+    if (__builtin_expect(vec_any(far), 0))
+        y = vec_select(far, vec_wave_by_lanes(x, quarters), y);
+    return y;
+#else
+    return vec_wave_by_lanes(x, quarters);
+#endif
+}
+
 /* log(1 + e^x). Relative error 1e-6. */
 VEC_INLINE vec vec_softplus(vec x)
 {

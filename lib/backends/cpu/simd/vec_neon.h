@@ -20,6 +20,7 @@ typedef uint32x4_t vec_mask;
 #define vec_lt vcltq_f32
 #define vec_le vcleq_f32
 #define vec_eq vceqq_f32
+#define vec_any(mask) (vmaxvq_u32(mask) != 0)
 #define vec_select vbslq_f32
 #define vec_floor vrndmq_f32
 #define vec_ceil vrndpq_f32

@@ -10,14 +10,9 @@ static const uint32_t sign_bits = 0x80808080U, even_bytes = 0x00ff00ffU;
 /* The first `count` bytes; the others may be anything. */
 VEC_INLINE ivec load_pixel(const uint8_t *from, int64_t count, const uint8_t *end)
 {
-#if defined(GO_FOR_AVX512)
-    (void)end;
-    return (ivec)_mm512_maskz_loadu_epi8(UINT64_MAX >> (VEC_BYTES - count), from);
-#else
     return __builtin_expect((uintptr_t)from + VEC_BYTES <= (uintptr_t)end, 1)
                ? ivec_load(from)
                : ivec_load_part(from, count);
-#endif
 }
 
 /* Adds two products of signed 16-bit numbers to each lane. */

@@ -74,17 +74,25 @@ VEC_INLINE ivec load_recoded(recoding how, const uint8_t *from, int64_t count)
     return (ivec)(__builtin_convertvector(bytes ^ (int8_t)how.flip, vec_shorts) - how.zero);
 }
 
-/* The row is followed by a vector of zeros. */
-VEC_INLINE uint32_t sum_row(bool wide, const char *row, int64_t size_bytes)
+VEC_INLINE ivec sums_of(bool wide, ivec words)
 {
-    ivec sum = { 0 };
-    for (int64_t at = 0; at < size_bytes; at += VEC_BYTES) {
-        const ivec words = ivec_load(row + at);
-        if (wide)
-            sum += (ivec)(((vec_signed)(words << 16) >> 16) + ((vec_signed)words >> 16));
-        else
-            go_dot_bytes(&sum, words, ones(false));
-    }
+    ivec sums = { 0 };
+    if (wide)
+        return (ivec)(((vec_signed)(words << 16) >> 16) + ((vec_signed)words >> 16));
+    go_dot_bytes(&sums, words, ones(false));
+    return sums;
+}
+
+/* All bits are set in `count` bytes from `first` on. */
+static ivec byte_mask(int64_t first, int64_t count)
+{
+    uint8_t mask[sizeof(ivec)] = { 0 };
+    memset(mask + first, UINT8_MAX, (size_t)count);
+    return ivec_load(mask);
+}
+
+VEC_INLINE uint32_t total_of(ivec sum)
+{
     VEC_UNROLL
     for (int distance = VEC_LANES / 2; distance; distance /= 2)
         sum += (ivec)vec_swap((vec)sum, distance);
@@ -92,40 +100,54 @@ VEC_INLINE uint32_t sum_row(bool wide, const char *row, int64_t size_bytes)
 }
 
 /* Each store may run on past its run, into what is written next. */
+VEC_INLINE void pack_summing(const go_micro_call *given, recoding how, bool summed)
+{
+    const go_micro_call call = *given; /* Which no store can change. */
+    const go_packed_bytes packed = go_packed_bytes_at(call.gemm, call.n_rows, call.packed_a);
+    const int64_t item = how.wide ? 2 : 1, each = VEC_BYTES / item,
+                  groups = call.gemm->shape.groups;
+    const int64_t run_bytes = go_round_up(call.depth * item, go_byte_step(call.gemm->micro));
+    const int64_t tail = call.depth % each, whole = call.depth - tail;
+    /* Without masks, part of a vector is far slower to load than all of one. So a run's last vector
+     * overlaps the one before it, if there is one. */
+    const int64_t last = go_max(call.depth - each, 0);
+    const ivec fresh = byte_mask(whole ? (each - tail) * item : 0, tail * item);
+    const ivec padding = load_recoded(how, (const uint8_t[sizeof(ivec)]){ 0 }, each);
+    const uint32_t excess = (uint32_t)(call.gemm->k * recoded(how, call.a_zero));
+    for (int64_t group = 0, i = 0; group < groups; group++)
+        for (int64_t row = 0; row < call.n_rows; row++, i++) {
+            char *to = packed.words + i * packed.pitch_bytes;
+            packed.rows[i] = to;
+            ivec sum = { 0 };
+            for (int64_t tap = 0; tap < call.taps; tap++, to += run_bytes) {
+                const uint8_t *from = go_moved_bytes(call.a[tap * call.a_step + row],
+                                                     call.offset[tap] + group * call.group_step);
+                for (int64_t k = 0; k < whole; k += each) {
+                    const ivec words = load_recoded(how, from + k, each);
+                    ivec_store(to + k * item, words);
+                    if (summed)
+                        sum += sums_of(how.wide, words);
+                }
+                if (!tail)
+                    continue;
+                if (whole)
+                    ivec_store(to + call.depth * item, padding);
+                const ivec words = load_recoded(how, from + last, whole ? each : tail);
+                ivec_store(to + last * item, words);
+                if (summed)
+                    sum += sums_of(how.wide, words & fresh);
+            }
+            if (summed)
+                packed.sums[i] = total_of(sum) - excess;
+        }
+}
+
 VEC_INLINE void pack_rows(const go_micro_call *call, recoding how)
 {
-    const go_gemm *gemm = call->gemm;
-    const go_packed_bytes packed = go_packed_bytes_at(gemm, call->n_rows, call->packed_a);
-    const int64_t item = how.wide ? 2 : 1, each = VEC_BYTES / item, depth = call->depth;
-    const int64_t run_bytes = go_round_up(depth * item, go_byte_step(gemm->micro)),
-                  taps = call->taps;
-    const bool summed = go_needs_row_sums(&gemm->shape);
-    const uint32_t excess = (uint32_t)((run_bytes / item - depth) * taps * recoded(how, 0) +
-                                       gemm->k * recoded(how, call->a_zero));
-    const ivec padding = load_recoded(how, (const uint8_t[sizeof(ivec)]){ 0 }, each);
-    for (int64_t group = 0, i = 0; group < gemm->shape.groups; group++)
-        for (int64_t row = 0; row < call->n_rows; row++, i++) {
-            char *const start = packed.words + i * packed.pitch_bytes, *to = start;
-            for (int64_t tap = 0; tap < taps; tap++, to += run_bytes) {
-                const uint8_t *from = go_moved_bytes(call->a[tap * call->a_step + row],
-                                                     call->offset[tap] + group * call->group_step);
-                int64_t k = 0;
-                for (; k + each <= depth; k += each)
-                    ivec_store(to + k * item, load_recoded(how, from + k, each));
-                if (k == depth)
-                    continue;
-                /* Without masks, part of a vector is far slower to load than all of one. */
-                const int64_t last = go_max(depth - each, 0);
-                if (k)
-                    ivec_store(to + depth * item, padding);
-                ivec_store(to + last * item, load_recoded(how, from + last, k ? each : depth));
-            }
-            packed.rows[i] = start;
-            if (summed) {
-                ivec_store(to, ivec_splat(0));
-                packed.sums[i] = sum_row(how.wide, start, to - start) - excess;
-            }
-        }
+    if (go_needs_row_sums(&call->gemm->shape))
+        pack_summing(call, how, true);
+    else
+        pack_summing(call, how, false);
 }
 
 void GO_ISA_NAME(go_pack_byte_rows)(const go_micro_call *call, const void *b, void *scratch)
