@@ -12,6 +12,7 @@ static const shape shapes[] = {
     { 5, { 14, 12 }, { 2, 3 }, 3, 2, 5, 1 }, { 1, { 3, 120 }, { 4, 4 }, 2, 1, 1, 1 },
     { 20, { 150 }, { 17 }, 1, 3, 20, 1 },    { 48, { 4, 3, 9 }, { 3, 2, 3 }, 2, 1, 1, 1 },
     { 36, { 5, 9 }, { 3, 3 }, 1, 1, 1, 4 },  { 72, { 6, 8 }, { 3, 3 }, 2, 1, 1, 8 },
+    { 48, { 3, 4 }, { 2, 3 }, 1, 1, 1, 16 },
 };
 
 static go_window window_of(const shape *s, int64_t groups)
@@ -69,8 +70,7 @@ GO_TEST_EACH(sums_are_exact_with_either_sign_and_any_zero_points, GO_COUNT(shape
     for (int k = 0; k < GO_COUNT(forms); k++) {
         go_body *body = convolution(arena, &shapes[i], forms[k], GO_I32);
         go_body_store(body, GO_CHANNELS_LAST);
-        /* A group that fills a vector is left to the product of matrices. */
-        go_test_cpu_body(body, shapes[i].group > 1 ? "int8" : "int8-window", 0);
+        go_test_cpu_body(body, "int8-window", 0);
     }
 }
 

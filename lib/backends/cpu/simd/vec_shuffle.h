@@ -21,6 +21,8 @@ VEC_INLINE ivec ivec_permute(ivec v, ivec index)
     return (ivec)_mm512_permutexvar_epi32((__m512i)index, (__m512i)v);
 #elif defined(GO_FOR_AVX2)
     return (ivec)_mm256_permutevar8x32_epi32((__m256i)v, (__m256i)index);
+#elif defined(GO_FOR_NEON)
+    return (ivec)vqtbl1q_u8((uint8x16_t)v, (uint8x16_t)(index * 0x04040404 + 0x03020100));
 #else
     return (ivec){ v[index[0]], v[index[1]], v[index[2]], v[index[3]] };
 #endif
@@ -50,10 +52,11 @@ VEC_INLINE ivec ivec_zip_bytes(ivec a, ivec b, bool high)
 /* Four vectors of bytes become four of words, in order: word n has byte n of each. */
 VEC_INLINE void ivec_interleave_bytes(ivec v[4])
 {
-    const ivec lane = ivec_lane_numbers();
     VEC_UNROLL
-    for (int i = 0; i < 4 && VEC_LANES > 4; i++)
+    for (int i = 0; i < 4 && VEC_LANES > 4; i++) {
+        const ivec lane = ivec_lane_numbers();
         v[i] = ivec_permute(v[i], lane % 4 * (VEC_LANES / 4) + lane / 4);
+    }
     VEC_UNROLL
     for (int round = 0; round < 2; round++) {
         const ivec was[] = { v[0], v[1], v[2], v[3] };

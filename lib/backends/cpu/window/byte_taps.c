@@ -148,7 +148,10 @@ VEC_INLINE void fill_from_groups(bool wide, const go_byte_taps *t, filling f)
     const uint32_t flip = flip_of(wide, t), per_line = (uint32_t)t->group / GO_QUAD;
     const int64_t count = t->n_channels;
     const uint8_t *const end = t->end;
-    const ivec first_word = (ivec_lane_numbers() & -(uint32_t)t->group) / GO_QUAD;
+    ivec first_word[MOST_VECTORS];
+    VEC_UNROLL
+    for (uint32_t v = 0; v < MOST_VECTORS; v++)
+        first_word[v] = ((ivec_lane_numbers() + v * VEC_LANES) & -(uint32_t)t->group) / GO_QUAD;
     char *row = t->slab;
     for (int64_t i = 0; i < t->n_lines; i++)
         for (uint32_t k = 0; k < per_line; k++, row += f.quad_bytes) {
@@ -159,7 +162,7 @@ VEC_INLINE void fill_from_groups(bool wide, const go_byte_taps *t, filling f)
                 VEC_UNROLL
                 for (uint32_t v = 0; v < MOST_VECTORS; v++)
                     put(wide, &f, row + v * f.vector_bytes + x * VEC_BYTES,
-                        ivec_permute(pixel, first_word + (k + v * (VEC_LANES / GO_QUAD))));
+                        ivec_permute(pixel, first_word[v] + k));
             }
         }
 }
@@ -174,7 +177,7 @@ VEC_INLINE void fill(bool wide, const go_byte_taps *t, int64_t column, int64_t n
     f.first = go_within(-column, 0, f.count);
     f.end = go_within(t->size - column, f.first, f.count);
     fill_edges(wide, t, f);
-    if (VEC_LANES > GO_QUAD && t->group > 1)
+    if (t->group > 1)
         fill_from_groups(wide, t, f);
     else if (vectors_of(t) <= MOST_VECTORS / 2)
         fill_from_lines(wide, MOST_VECTORS / 2, t, f);

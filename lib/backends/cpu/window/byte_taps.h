@@ -28,7 +28,7 @@ typedef struct go_byte_taps {
     bool is_signed;
 
     /* The rest is for a convolution. */
-    int64_t group; /* 1, or a multiple of GO_QUAD that divides the lanes. */
+    int64_t group; /* 1, 4, 8 or 16: it lies within the least vector of bytes. */
     /* Each quad is split into two words of two 16-bit numbers, which need no dot product of bytes,
      * and hold a weight less its zero point. */
     bool wide;

@@ -16,7 +16,7 @@ enum {
     MOST_VECTORS = 4,
     MOST_TAPS = 1 << 14, /* So that no sum wraps. */
     MOST_REACH = 1 << 10,
-    MOST_SLAB_BYTES = 4 << 20,
+    MOST_SLAB_QUADS = 1 << 14,
     SLAB_BYTES = 16 << 10,         /* Aimed at, so that it stays in L1 with the sums. */
     TILE_BYTES = 128 << 10,        /* Of the input, which waits in L2 for the later channels. */
     LEAST_TILE_PIXELS = 128,       /* They share the start of a few vectors of channels. */
@@ -89,7 +89,7 @@ static bool stores_as_it_is(const go_stage *stage, int64_t *out_stride)
     return stage->n_instrs == 1 && go_cpu_is_rows(stage, &stage->out, CHANNEL_AXES, out_stride);
 }
 
-bool go_byte_window_fits(const go_stage *stage, go_features features)
+bool go_byte_window_fits(const go_stage *stage)
 {
     const go_operand *x = &stage->operand[0];
     if ((stage->anchor != GO_OP_CONV && stage->anchor != GO_OP_MAX_POOL) ||
@@ -97,15 +97,14 @@ bool go_byte_window_fits(const go_stage *stage, go_features features)
         !go_window_is_plain(stage, MOST_REACH) || x->type.dim[1] != stage->domain.dim[1] ||
         (x->type.dim[1] > 1 && go_cpu_innermost(&x->access, 1).stride != 1))
         return false;
-    const geometry g = geometry_of(stage, features);
+    const geometry g = geometry_of(stage, 0);
     if (g.n_lines * g.group * g.x.kernel > MOST_TAPS)
         return false;
     if (!g.convolves)
         return go_cpu_program_fits_without(stage, 1);
     go_requantiser requantiser;
-    return (g.group == 1 ||
-            (g.group % GO_QUAD == 0 && g.group < g.lanes && g.lanes % g.group == 0)) &&
-           g.pitch * slab_pixel_bytes(&g) <= MOST_SLAB_BYTES &&
+    return (g.group == 1 || g.group == 4 || g.group == 8 || g.group == 16) &&
+           go_side_reach(&g.x, HELD_PIXELS) * g.n_quads <= MOST_SLAB_QUADS &&
            go_requantiser_of(stage, CHANNEL_AXES, &requantiser);
 }
 

@@ -1,5 +1,5 @@
-/* Windows on bytes whose channels are neighbours: convolutions that are depthwise or have groups
- * smaller than a vector, with exact sums; and maxima. */
+/* Windows on bytes whose channels are neighbours: convolutions that are depthwise or have small
+ * groups, with exact sums; and maxima. */
 #ifndef GO_CPU_WINDOW_BYTES_H
 #define GO_CPU_WINDOW_BYTES_H
 
@@ -7,7 +7,8 @@
 
 typedef struct go_byte_window go_byte_window;
 
-bool go_byte_window_fits(const go_stage *stage, go_features features);
+/* The same on every processor, so that a plan runs on any. */
+bool go_byte_window_fits(const go_stage *stage);
 
 /* It works in the worker's `scratch`. */
 const go_byte_window *go_byte_window_new(go_cpu_setup *setup, const go_stage *stage);

@@ -57,15 +57,15 @@ static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_wor
     return GO_FITS;
 }
 
-static bool fits(const go_stage *stage, go_features features)
+static bool fits(const go_stage *stage)
 {
-    return go_byte_window_fits(stage, features) || go_cpu_window_fits(stage);
+    return go_byte_window_fits(stage) || go_cpu_window_fits(stage);
 }
 
 static void offer(const go_cpu_query *query, const go_kernel *body)
 {
     const go_stage *stage = body->stage[0];
-    if (body->n_stages > 1 || !fits(stage, query->machine->features))
+    if (body->n_stages > 1 || !fits(stage))
         return;
     const question q = { query->machine, stage };
     go_cpu_space space = space_of(stage, query->machine->threads);
@@ -80,7 +80,7 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
 static const void *prepare(go_cpu_setup *setup, const go_kernel *kernel)
 {
     const go_stage *stage = kernel->stage[0];
-    GO_REQUIRE(fits(stage, setup->features), "the plan's algorithm does not fit its kernel");
+    GO_REQUIRE(fits(stage), "the plan's algorithm does not fit its kernel");
     const go_cpu_space space = space_of(stage, setup->threads);
     window_launch *launch = GO_NEW(setup->arena, window_launch, 1);
     *launch = (window_launch){ reads_bytes(stage) ? NULL : go_cpu_window_new(setup, stage),
