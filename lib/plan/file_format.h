@@ -20,4 +20,7 @@ typedef struct go_plan_header {
 static const go_buffer_kind go_saved_buffer_kinds[] = { GO_BUFFER_INPUT, GO_BUFFER_OUTPUT,
                                                         GO_BUFFER_CONSTANT, GO_BUFFER_ARENA };
 
+/* The next number is a constant of bytes that is stored two to a byte, from the low nibble on. */
+enum { GO_SAVED_NIBBLES = GO_COUNT(go_saved_buffer_kinds) };
+
 #endif

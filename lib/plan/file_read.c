@@ -233,9 +233,31 @@ static const char *const *get_ports(reader *in, go_type **types, int *count)
     return names;
 }
 
-static go_buffer get_weight(reader *in)
+/* A recipe, which looks each byte up. */
+static go_id from_nibbles(go_graph *graph, go_id bytes, const go_type *type)
 {
-    const go_type type = get_type(in);
+    const int sign = type->dtype == GO_I8 ? 8 : 0;
+    uint8_t pairs[UINT8_MAX + 1][2];
+    for (int i = 0; i < GO_COUNT(pairs); i++)
+        for (int k = 0; k < 2; k++)
+            pairs[i][k] = (uint8_t)(((i >> 4 * k & 0x0f) ^ sign) - sign);
+    const go_id in[] = { go_const(graph, &(go_type){ type->dtype, 2, { GO_COUNT(pairs), 2 } },
+                                  pairs),
+                         go_cast(graph, bytes, GO_I64) };
+    const go_id all = go_emit(graph, GO_OP_GATHER, GO_ATTRS(0), in, GO_COUNT(in));
+    const go_id flat =
+        go_reshape(graph, all, (go_dim[]){ go_type_count(go_type_of(graph, all)) }, 1);
+    return go_reshape(graph, go_slice_axis(graph, flat, (go_slice){ 0, 0, 1, go_type_count(type) }),
+                      type->dim, type->rank);
+}
+
+static go_buffer get_weight(reader *in, bool in_nibbles)
+{
+    const go_type own = get_type(in);
+    GO_REQUIRE(!in_nibbles || (go_dtype_is_byte(own.dtype) && go_type_count(&own)),
+               "a weight cannot be stored as nibbles");
+    const go_type type =
+        in_nibbles ? (go_type){ GO_U8, 1, { go_ceil_div(go_type_count(&own), 2) } } : own;
     const size_t size_bytes = go_type_bytes(&type);
     const int64_t start = go_round_up(in->weights_end, GO_PLAN_ALIGNMENT);
     in->weights_end = start + (int64_t)size_bytes;
@@ -244,18 +266,22 @@ static go_buffer get_weight(reader *in)
     for (size_t i = 0; type.dtype == GO_BOOL && i < size_bytes; i++)
         GO_REQUIRE(data[i] <= 1, "a bool is neither 0 nor 1");
     in->plan->weight_bytes += size_bytes;
+    const go_id stored = go_const_borrowed(in->plan->constants, &type, data, in->mapped);
     return (go_buffer){ .kind = GO_BUFFER_CONSTANT,
-                        .index = go_const_borrowed(in->plan->constants, &type, data, in->mapped),
-                        .size_bytes = size_bytes };
+                        .index =
+                            in_nibbles ? from_nibbles(in->plan->constants, stored, &own) : stored,
+                        .size_bytes = go_type_bytes(&own) };
 }
 
 static go_buffer get_buffer(reader *in)
 {
     go_plan *plan = in->plan;
-    const int64_t kind = get_int(in, 0, GO_COUNT(go_saved_buffer_kinds) - 1, "a buffer's kind");
+    const int64_t kind = get_int(in, 0, GO_SAVED_NIBBLES, "a buffer's kind");
+    if (kind == GO_SAVED_NIBBLES)
+        return get_weight(in, true);
     go_buffer buffer = { .kind = go_saved_buffer_kinds[kind] };
     if (buffer.kind == GO_BUFFER_CONSTANT)
-        return get_weight(in);
+        return get_weight(in, false);
     if (buffer.kind == GO_BUFFER_ARENA) {
         buffer.size_bytes =
             (size_t)get_int(in, 0, LARGEST - in->activation_bytes, "a buffer's size");

@@ -136,12 +136,33 @@ static void put_ports(go_text *out, const char *const *names, const go_type *typ
     }
 }
 
-static void put_buffer(go_text *out, const go_plan *plan, const go_buffer *buffer)
+static void mark_nibbles(const go_stage *stage, bool *marks)
+{
+    for (const go_operand *x = stage->operand; x < stage->operand + stage->n_anchor_operands; x++) {
+        if (!x->bits || x->bits > 4 || !x->constant)
+            continue;
+        marks[x->buffer] = true;
+        if (x->zero && stage->operand[x->zero].constant)
+            marks[stage->operand[x->zero].buffer] = true;
+    }
+}
+
+/* Which buffers are constants whose bytes hold four bits at most. */
+static const bool *find_nibbles(go_arena *arena, const go_plan *plan)
+{
+    bool *marks = GO_NEW(arena, bool, plan->buffers.count);
+    for (const go_step *step = plan->steps.at; step < plan->steps.at + plan->steps.count; step++)
+        for (int s = 0; s < step->kernel.n_stages; s++)
+            mark_nibbles(step->kernel.stage[s], marks);
+    return marks;
+}
+
+static void put_buffer(go_text *out, const go_plan *plan, const go_buffer *buffer, bool in_nibbles)
 {
     int kind = 0;
     while (go_saved_buffer_kinds[kind] != buffer->kind)
         kind++;
-    put_int(out, kind);
+    put_int(out, in_nibbles ? GO_SAVED_NIBBLES : kind);
     if (buffer->kind == GO_BUFFER_CONSTANT) {
         put_type(out, go_type_of(plan->constants, buffer->index));
     } else if (buffer->kind == GO_BUFFER_ARENA) {
@@ -209,7 +230,7 @@ static void put_range(go_text *out, const go_plan *plan)
     }
 }
 
-static void put_description(go_text *out, const go_saved_plan *saved)
+static void put_description(go_text *out, const go_saved_plan *saved, const bool *in_nibbles)
 {
     const go_plan *plan = saved->plan;
     put_string(out, saved->name);
@@ -227,7 +248,7 @@ static void put_description(go_text *out, const go_saved_plan *saved)
     put_ports(out, saved->outputs, plan->outputs.at, plan->outputs.count);
     put_int(out, plan->buffers.count);
     for (int i = 0; i < plan->buffers.count; i++)
-        put_buffer(out, plan, &plan->buffers.at[i]);
+        put_buffer(out, plan, &plan->buffers.at[i], in_nibbles[i]);
     put_int(out, plan->steps.count);
     for (int i = 0; i < plan->steps.count; i++)
         put_step(out, &plan->steps.at[i]);
@@ -241,13 +262,29 @@ static void put_description(go_text *out, const go_saved_plan *saved)
         put_range(out, plan);
 }
 
-static void append_weight(go_summed_file *out, const go_graph *constants, go_id id)
+static int64_t saved_bytes(const go_type *type, bool in_nibbles)
+{
+    return in_nibbles ? go_ceil_div(go_type_count(type), 2) : (int64_t)go_type_bytes(type);
+}
+
+static const uint8_t *as_nibbles(go_arena *arena, const go_tensor *bytes)
+{
+    const int64_t count = go_type_count(&bytes->type);
+    const uint8_t *from = bytes->data;
+    uint8_t *to = go_alloc_data(arena, (size_t)go_ceil_div(count, 2));
+    for (int64_t i = 0; i < count; i += 2)
+        to[i / 2] = (uint8_t)((from[i] & 0x0f) | (i + 1 < count ? from[i + 1] << 4 : 0));
+    return to;
+}
+
+static void append_weight(go_summed_file *out, const go_graph *constants, go_id id, bool in_nibbles)
 {
     go_summed_align(out, GO_PLAN_ALIGNMENT);
     go_arena *arena = go_arena_new();
     go_tensor weight;
     go_evaluate(arena, constants, NULL, &id, 1, &weight);
-    go_summed_append(out, weight.data, go_type_bytes(&weight.type));
+    go_summed_append(out, in_nibbles ? as_nibbles(arena, &weight) : weight.data,
+                     (size_t)saved_bytes(&weight.type, in_nibbles));
     go_arena_free(arena);
 }
 
@@ -256,7 +293,8 @@ void go_plan_save(const go_saved_plan *saved, const char *path)
     const go_plan *plan = saved->plan;
     go_arena *arena = go_arena_new();
     go_text description = { .arena = arena };
-    put_description(&description, saved);
+    const bool *in_nibbles = find_nibbles(arena, plan);
+    put_description(&description, saved, in_nibbles);
 
     go_plan_header header = { .version = GO_PLAN_VERSION, .description_bytes = description.length };
     memcpy(header.magic, GO_PLAN_MAGIC, sizeof header.magic);
@@ -264,7 +302,8 @@ void go_plan_save(const go_saved_plan *saved, const char *path)
     for (const go_buffer *at = plan->buffers.at; at < plan->buffers.at + plan->buffers.count; at++)
         if (at->kind == GO_BUFFER_CONSTANT)
             end = go_round_up(end, GO_PLAN_ALIGNMENT) +
-                  (int64_t)go_type_bytes(go_type_of(plan->constants, at->index));
+                  saved_bytes(go_type_of(plan->constants, at->index),
+                              in_nibbles[at - plan->buffers.at]);
     header.file_bytes = (uint64_t)end + sizeof(uint64_t);
 
     go_summed_file *out = go_summed_create(arena, path);
@@ -273,7 +312,7 @@ void go_plan_save(const go_saved_plan *saved, const char *path)
     for (int i = 0; i < plan->buffers.count; i++) {
         go_progress("saving the plan", (double)i / plan->buffers.count);
         if (plan->buffers.at[i].kind == GO_BUFFER_CONSTANT)
-            append_weight(out, plan->constants, plan->buffers.at[i].index);
+            append_weight(out, plan->constants, plan->buffers.at[i].index, in_nibbles[i]);
     }
     go_plan_check_files(plan);
     go_summed_commit(out);

@@ -1,6 +1,8 @@
 /* Encoded weights stay encoded, from the file to the kernel. */
 #include "base/number.h"
+#include "plan/file.h"
 #include "support/answers.h"
+#include "support/folder.h"
 
 #define NBITS "com.microsoft.MatMulNBits<block_size=32,"
 #define X64 "(float[1,n,64] x) => "
@@ -35,6 +37,12 @@ static const struct {
     { X64 "(y) { W = float16[64,40] G = float[64] w = Cast<to=1>(W) g = Mul(x, G)"
           " y = MatMul(g, w) }",
       "decoded" },
+    { "opset 21 " X64 "(y) { F8 = int8[64,40] S = float[40] w = DequantizeLinear(F8, S)"
+      " y = MatMul(x, w) }",
+      "decoded" },
+    { IDS " I4 = int8[600,128] S = float[600,4]"
+          " y = com.microsoft.GatherBlockQuantized<block_size=32>(I4, x, S) }",
+      "" },
     { IDS " W = float16[600,128] w = Cast<to=1>(W) y = Gather(w, x) }", "" },
     { IDS " W = bfloat16[600,128] g = Gather(W, x) y = Cast<to=1>(g) }", "" },
     { IDS " Q = int8[600,128] S = float[600,4] Z = int8[600,4]"
@@ -42,14 +50,21 @@ static const struct {
       "" },
 };
 
+/* Bytes take any value. The names I4 and F8 make them int4 and float8e4m3fnuz. */
 static go_onnx_model *model_of(go_arena *arena, const char *text)
 {
     go_onnx_model *model = go_test_model(arena, "%s", text);
     uint64_t seed = 1;
     for (int i = 0; i < model->graph.initializers.count; i++) {
-        const go_onnx_tensor *tensor = &model->graph.initializers.at[i];
+        go_onnx_tensor *tensor = &model->graph.initializers.at[i];
         for (size_t k = 0; go_dtype_is_byte(tensor->type.dtype) && k < tensor->size_bytes; k++)
             ((uint8_t *)tensor->data)[k] = (uint8_t)(go_random(&seed) >> 40);
+        if (!strcmp(tensor->name, "I4")) {
+            tensor->type.dtype = 22;
+            tensor->size_bytes = (tensor->size_bytes + 1) / 2;
+        } else if (!strcmp(tensor->name, "F8")) {
+            tensor->type.dtype = 18;
+        }
     }
     return model;
 }
@@ -97,4 +112,32 @@ GO_TEST_EACH(weights_are_never_widened, GO_COUNT(cases))
         const go_tensor *want = go_reference_run(arena, model, &x, 1, NULL);
         ck_assert_double_le(go_tensor_error(go_session_run(session, &x, 1, NULL), want), 1e-5);
     }
+}
+
+GO_TEST_EACH(a_saved_plan_keeps_nibbles_packed, 2)
+{
+    const go_onnx_model *model = model_of(
+        arena, i ? "opset 21 (float[3,999] x) => (y) { Q = uint8[63,32,16] S = float[63,32] "
+                   "Z = uint8[63,16] y = " NBITS "K=999, N=63>(x, Q, S, Z) }"
+                 : "opset 21 (float[3,999] x) => (y) { I4 = int8[999,63] S = float[32,63] "
+                   "w = DequantizeLinear<axis=0, block_size=32>(I4, S) y = MatMul(x, w) }");
+    const go_target *target = go_test_target(arena);
+    go_tensor x = go_test_tensor(arena, "float[3,999]");
+    const go_saved_plan saved = { .plan =
+                                      go_plan_model(arena, model, &x.type, 1, target, NULL).plan,
+                                  .name = "",
+                                  .device = "cpu",
+                                  .inputs = (const char *[]){ "x" },
+                                  .outputs = (const char *[]){ "y" },
+                                  .n_nodes = 2,
+                                  .nodes = (go_saved_node[]){ { "", "", "" }, { "", "", "" } } };
+    const char *path = go_format(arena, "%s/plan", go_test_folder(arena));
+    go_plan_save(&saved, path);
+    const go_bytes file = go_file_map(arena, path);
+    ck_assert_uint_lt(file.size, 999 * 63 * 3 / 4);
+    const go_plan *plan = go_plan_bind(arena, go_plan_read(arena, file, true)->plan, target);
+    go_session *session = go_session_new(arena, go_engine_of_plan(arena, plan, target), NULL);
+    ck_assert_double_le(go_tensor_error(go_session_run(session, &x, 1, NULL),
+                                        go_reference_run(arena, model, &x, 1, NULL)),
+                        1e-5);
 }

@@ -254,6 +254,9 @@ static const void *load_from_store(go_cpu_loader *loader, const go_operand *oper
     const go_cpu_packed_request request = { loader->plan, loader->n_requests++, operand, packing };
     const void *saved = go_cpu_packed_file_find(loader->weights->packed_file, request);
     if (saved) {
+        /* A plan file's only recipes end in the bytes that they unpack. */
+        while (node->n_in)
+            node = go_node_of(loader->plan->constants, node->in[node->n_in - 1]);
         evict(node);
         go_mappings_add(loader->arena, &loader->files, saved);
         return saved;

@@ -14,16 +14,19 @@ enum {
     LONGEST_RUN = 1024, /* Of steps in one set of chains. Longer ones lose digits. */
 };
 
-typedef enum element { NIBBLE, BYTE, F16, BF16, N_ELEMENTS } element;
+/* Where a vector has 16 lanes, nibbles with one zero point look their numbers up in it. */
+typedef enum element { NIBBLE, BYTE, F16, BF16, INDEX, N_ELEMENTS } element;
 
 static element element_of(const go_gemm_shape *shape)
 {
+    if (VEC_LANES == 16 && shape->coding.bits == 4 && shape->coding.zeros == GO_ONE_ZERO)
+        return INDEX;
     return shape->b == GO_F16 ? F16 : shape->b == GO_BF16 ? BF16 : shape->coding.bits / 8;
 }
 
 VEC_INLINE int64_t turn_bytes(element e)
 {
-    return (e == NIBBLE ? 1 : e == BYTE ? 2 : 4) * VEC_BYTES;
+    return (e == NIBBLE || e == INDEX ? 1 : e == BYTE ? 2 : 4) * VEC_BYTES;
 }
 
 /* The floats whose last bit, or whose fifth from last, counts 1. A whole number that is put there
@@ -31,13 +34,19 @@ VEC_INLINE int64_t turn_bytes(element e)
 static const uint32_t low_host = 0x4b000000, high_host = 0x49000000;
 
 typedef struct zeros {
-    vec low, high;
+    vec low, high; /* Or, for an index, the numbers in `low`. */
 } zeros;
 
 VEC_INLINE zeros zeros_of(element e, const go_coding *coding, const char *strip, const char *block)
 {
-    if (e != NIBBLE && e != BYTE)
+    if (e == F16 || e == BF16)
         return (zeros){ 0 };
+    if (e == INDEX) {
+        ivec lane;
+        VEC_EACH (j, VEC_LANES)
+            lane[j] = (uint32_t)j;
+        return (zeros){ vec_of_whole(lane - ivec_load(strip)) };
+    }
     const ivec zero = go_block_zeros(coding, strip, block);
     return (zeros){ (vec)(zero | low_host), (vec)(zero << 4 | high_host) };
 }
@@ -47,6 +56,11 @@ VEC_INLINE vec weight_of(element e, const char *turn, int step, zeros z)
 {
     if (e == F16)
         return vec_load_f16(turn + step * VEC_BYTES / 2);
+#ifdef GO_FOR_AVX512
+    if (e == INDEX)
+        return _mm512_permutexvar_ps((__m512i)(ivec_load(turn) >> (step % 4 * 8 + step / 4 * 4)),
+                                     z.low);
+#endif
     if (e == BF16) {
         const ivec pair = ivec_load(turn + step / 2 * VEC_BYTES);
         return (vec)(step % 2 ? pair & 0xffff0000 : pair << 16);
@@ -63,40 +77,45 @@ VEC_INLINE void multiply_strip(element e, int rows, const go_gemm *gemm, const f
 {
     const int chains = rows > 2 ? 2 : MOST_CHAINS;
     const go_coding coding = gemm->shape.coding;
-    const int64_t end = gemm->k;
+    const int64_t end = go_round_up(gemm->k, GO_TURN_STEPS);
+    const int64_t block_steps = go_round_up(coding.block, GO_TURN_STEPS);
+    const int64_t header_bytes = go_block_header_bytes(&coding) * VEC_LANES;
     const char *b = strip + VEC_BYTES;
     const float *a[FEW_ROWS];
-    vec total[FEW_ROWS];
+    vec total[FEW_ROWS], scales = vec_zero();
+    zeros z = zeros_of(e, &coding, strip, b);
     VEC_EACH (r, rows) {
         a[r] = row[r];
         total[r] = vec_zero();
     }
-    for (int64_t k = 0; k < end;) {
-        const char *block = b;
-        const zeros z = zeros_of(e, &coding, strip, block);
-        b += go_block_header_bytes(&coding) * VEC_LANES;
-        for (const int64_t block_end = go_min(k + coding.block, end); k < block_end;) {
-            vec sum[FEW_ROWS][MOST_CHAINS];
-            VEC_EACH (r, rows)
-                VEC_EACH (i, chains)
-                    sum[r][i] = vec_zero();
-            const int64_t stop = go_min(k + LONGEST_RUN, block_end);
-            do {
-                go_fetch_strip(b, turn_bytes(e));
-                VEC_EACH (i, GO_TURN_STEPS) {
-                    const int step = i / 2 + i % 2 * 4; /* Both nibbles of a byte share a shift. */
-                    const vec weight = weight_of(e, b, step, z);
-                    VEC_EACH (r, rows)
-                        go_add_product(&sum[r][i % chains], vec_splat(a[r][k + step]), weight);
-                }
-                b += turn_bytes(e);
-            } while ((k += GO_TURN_STEPS) < stop);
-            const vec scales = go_block_scales(&coding, block);
-            VEC_EACH (r, rows) {
-                const vec some = sum[r][0] + sum[r][1];
-                total[r] =
-                    vec_fma(chains > 2 ? some + (sum[r][2] + sum[r][3]) : some, scales, total[r]);
+    for (int64_t k = 0, block_end = 0; k != end;) {
+        if (__builtin_expect(k == block_end, 1)) {
+            if (e != INDEX && coding.zeros == GO_BLOCK_ZEROS)
+                z = zeros_of(e, &coding, strip, b);
+            scales = go_block_scales(&coding, b);
+            b += header_bytes;
+            block_end = go_min(k + block_steps, end);
+        }
+        vec sum[FEW_ROWS][MOST_CHAINS];
+        VEC_EACH (r, rows)
+            VEC_EACH (i, chains)
+                sum[r][i] = vec_zero();
+        const int64_t stop = go_min(k + LONGEST_RUN, block_end);
+        do {
+            __asm__("" : "+r"(k), "+r"(b)); /* Or their last values are worked out afresh. */
+            go_fetch_strip(b, turn_bytes(e));
+            VEC_EACH (i, GO_TURN_STEPS) {
+                const int step = i / 2 + i % 2 * 4; /* Both nibbles of a byte share a shift. */
+                const vec weight = weight_of(e, b, step, z);
+                VEC_EACH (r, rows)
+                    go_add_product(&sum[r][i % chains], vec_splat(a[r][k + step]), weight);
             }
+            b += turn_bytes(e);
+        } while ((k += GO_TURN_STEPS) != stop);
+        VEC_EACH (r, rows) {
+            const vec some = sum[r][0] + sum[r][1];
+            total[r] =
+                vec_fma(chains > 2 ? some + (sum[r][2] + sum[r][3]) : some, scales, total[r]);
         }
     }
     VEC_EACH (r, rows)
@@ -161,7 +180,11 @@ typedef void strip_multiplier(const go_gemm *gemm, const float *const *row, cons
 #define LIST_ELEMENT(e)                                                                            \
     [e] = { decode_##e,                                                                            \
             { multiply_##e##_1, multiply_##e##_2, multiply_##e##_3, multiply_##e##_4 } },
+#ifdef GO_FOR_AVX512
+#define ELEMENTS(X) X(NIBBLE) X(BYTE) X(F16) X(BF16) X(INDEX)
+#else
 #define ELEMENTS(X) X(NIBBLE) X(BYTE) X(F16) X(BF16)
+#endif
 
 ELEMENTS(DEFINE_ELEMENT)
 
