@@ -114,6 +114,14 @@ void go_bench_micro_body(go_body *body, const go_micro *micro, int64_t group)
 {
     const int64_t channels = 4 * (int64_t)micro->nr, kernel = group ? 3 : 1;
     const go_window window = go_body_window(kernel, 1, kernel / 2, group ? channels / group : 1);
+    if (micro->form && micro->a != GO_F32) {
+        go_operand matrices[] = { go_body_input(body, GO_SHAPE(576, channels), GO_ROW_MAJOR),
+                                  go_body_weight(body, GO_TYPE(micro->b, channels, channels)) };
+        matrices[0].rounding = GO_MAX_LANES;
+        go_body_contraction(body, GO_OP_MATMUL, GO_NO_ATTRS, matrices);
+        go_body_store(body, GO_ROW_MAJOR);
+        return;
+    }
     const go_operand in[] = {
         go_body_input(body, GO_TYPE(micro->a, 1, channels, 24, 24), GO_CHANNELS_LAST),
         go_body_weight(body, GO_TYPE(micro->b, channels, channels / window.groups, kernel, kernel))

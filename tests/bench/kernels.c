@@ -229,6 +229,7 @@ static void run_micro(const go_target *target, const char *name, int number, cho
 {
     const go_micro *micro = go_micro_at(number, go_cpu_state_of(target)->features);
     asked.algorithm = go_micros[number].name[0];
+    go_cpu_state_of(target)->machine.rounds_to = micro ? micro->rounds_to : GO_NO_DTYPE;
     bool ran = false;
     for (int64_t group = 0; micro && !ran && group <= micro->lanes; group += 4) {
         go_body *body = go_body_new(go_arena_new());
@@ -239,6 +240,7 @@ static void run_micro(const go_target *target, const char *name, int number, cho
     }
     if (!ran)
         printf("%-34s skipped: %s\n", name, micro ? "no shape fits" : "not for this processor");
+    go_cpu_state_of(target)->machine.rounds_to = GO_NO_DTYPE;
 }
 
 static bool is_wanted(const char *name, int n_words, char **words)

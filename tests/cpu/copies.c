@@ -1,4 +1,8 @@
 /* Copies against the reference. */
+#include <float.h>
+#include <math.h>
+
+#include "graph/element.h"
 #include "support/cpu.h"
 
 static const go_dtype dtypes[] = { GO_F32, GO_U8, GO_F16, GO_I32, GO_I64 };
@@ -127,4 +131,31 @@ GO_TEST_EACH(pads_fill_in_every_mode, 4 * 3)
                               go_body_weight(body, &scalar) };
     go_body_anchor(body, GO_OP_PAD, GO_ATTRS(i / 3, 1, 2, 0, 3, 0, 1, 9, 2), in, 2);
     finish(body, i % 3);
+}
+
+/* Every half; and the floats halfway to the next, and on either side of that. */
+GO_TEST_EACH(casts_to_and_from_halves_are_the_references, 4)
+{
+    const go_dtype half = i % 2 ? GO_F16 : GO_BF16;
+    const bool widens = i / 2;
+    go_body *body = go_body_new(arena);
+    const go_type *shape = GO_SHAPE(4 * 65536 + 3);
+    go_body_domain(body, shape, 0);
+    const int x = go_body_load(body, go_body_input(body, shape, GO_ROW_MAJOR));
+    float *floats = body->data.at[0].data;
+    for (int bits = 0; bits < 65536; bits++, floats += 4) {
+        const double own = go_half_to_real(half, (uint16_t)bits);
+        const double next = go_half_to_real(half, (uint16_t)(bits + 1));
+        const double before = go_half_to_real(half, (uint16_t)(bits - 1));
+        floats[0] = (float)own;
+        floats[1] = (float)(own + (isinf(next) ? own - before : next - own) / 2);
+        floats[2] = nextafterf(floats[1], 0);
+        floats[3] = nextafterf(floats[1], 2 * floats[1]);
+    }
+    floats[0] = FLT_MAX;
+    const int narrow = go_body_cast(body, x, half);
+    if (widens)
+        go_body_cast(body, narrow, GO_F32);
+    go_body_store(body, GO_ROW_MAJOR);
+    go_test_cpu_body(body, "vector-map", 0);
 }

@@ -34,16 +34,17 @@ static bool is_loaded(go_dtype dtype)
     return is_integer(dtype) || go_dtype_is_half(dtype);
 }
 
-/* Programs hold every value as a float. An integer or a half may be cast on its way in. An integer
- * may also come from a bool, or be a small one that is cast from a float. Nothing else is done to
- * either. */
+/* Programs hold every value as a float. An integer or a half may be cast on its way in, and a half
+ * or a small integer be cast from a float. An integer may also come from a bool. Nothing else is
+ * done to either. */
 static bool runs(go_op op, go_dtype from, go_dtype to)
 {
     switch (op) {
     case GO_OP_CAST:
-        return is_native(to) ? is_native(from) || is_loaded(from)
-                             : (from == GO_BOOL && is_integer(to)) ||
-                                   (from == GO_F32 && is_small_integer(to));
+        return is_native(to)
+                   ? is_native(from) || is_loaded(from)
+                   : (from == GO_BOOL && is_integer(to)) ||
+                         (from == GO_F32 && (is_small_integer(to) || go_dtype_is_half(to)));
     case GO_OP_NOT:
     case GO_OP_AND:
     case GO_OP_OR:
@@ -555,6 +556,9 @@ static int lower_cast(lowering *l, const go_instr *cast)
     const int a = cast->arg[0];
     if (cast->dtype == GO_BOOL)
         return lower_against_zero(l, GO_STEP_ne, a);
+    if (go_dtype_is_half(cast->dtype))
+        return step_on(l, cast->dtype == GO_F16 ? GO_STEP_round_f16 : GO_STEP_round_bf16, a, -1,
+                       -1);
     return l->stage->instr[a].dtype == GO_F32 && cast->dtype != GO_F32 ? lower_narrowing(l, cast)
                                                                        : lower(l, a);
 }

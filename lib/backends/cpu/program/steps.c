@@ -7,6 +7,7 @@
 #include "backends/cpu/program/steps.h"
 
 #include "backends/cpu/simd/vec_bytes.h"
+#include "backends/cpu/simd/vec_halves.h"
 #include "backends/cpu/simd/vec_math.h"
 
 #define MAYBE_UNUSED __attribute__((unused))

@@ -30,6 +30,8 @@
     X(floor, 1, 0, vec_floor(a))                                                                   \
     X(ceil, 1, 0, vec_ceil(a))                                                                     \
     X(round, 1, 0, vec_round(a))                                                                   \
+    X(round_f16, 1, 10, vec_round_f16(a))                                                          \
+    X(round_bf16, 1, 8, (vec)(vec_nearest_bf16(a) << 16))                                          \
     X(add, 2, 0, a + b)                                                                            \
     X(sub, 2, 0, a - b)                                                                            \
     X(mul, 2, 0, a * b)                                                                            \

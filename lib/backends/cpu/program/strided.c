@@ -288,6 +288,27 @@ static void convert_bytes(bool loads, go_cpu_block floats, go_cpu_block bytes, i
         }
 }
 
+static void floats_to_halves(go_cpu_block to, go_cpu_block from, int64_t n_rows, int64_t n_columns,
+                             go_dtype dtype)
+{
+    for (int64_t row = 0; row < n_rows; row++)
+        for (int64_t first = 0; first < n_columns; first += VEC_LANES) {
+            const float *in =
+                (const float *)from.at + row * from.row_stride + first * from.column_stride;
+            uint16_t *out = (uint16_t *)to.at + row * to.row_stride + first * to.column_stride;
+            const int64_t count = go_min(n_columns - first, VEC_LANES);
+            vec floats = vec_load_part(in, from.column_stride == 1 ? count : 1);
+            for (int64_t i = 1; i < count && from.column_stride != 1; i++)
+                floats[i] = in[i * from.column_stride];
+            const ivec bits = dtype == GO_F16 ? vec_f16_bits(floats) : (ivec)floats >> 16;
+            if (count == VEC_LANES && to.column_stride == 1)
+                ivec_store_shorts(out, bits);
+            else
+                for (int64_t i = 0; i < count; i++)
+                    out[i * to.column_stride] = (uint16_t)bits[i];
+        }
+}
+
 static void to_floats(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
                       int64_t n_columns, go_dtype dtype)
 {
@@ -310,7 +331,7 @@ static void to_floats(const go_cpu_block *to, const go_cpu_block *from, int64_t 
     }
 }
 
-/* A program's integers are in range. */
+/* A program's integers are in range, and its halves are rounded. */
 static void from_floats(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
                         int64_t n_columns, go_dtype dtype)
 {
@@ -323,6 +344,10 @@ static void from_floats(const go_cpu_block *to, const go_cpu_block *from, int64_
         INTEGER_TYPES(TO_INTEGER)
     case GO_F32:
         copy(to, from, n_rows, n_columns, sizeof(float));
+        break;
+    case GO_F16:
+    case GO_BF16:
+        floats_to_halves(b, a, n_rows, n_columns, dtype);
         break;
     default:
         convert_bytes(false, a, b, n_rows, n_columns, dtype);

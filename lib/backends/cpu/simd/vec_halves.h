@@ -2,6 +2,8 @@
 #ifndef GO_CPU_SIMD_VEC_HALVES_H
 #define GO_CPU_SIMD_VEC_HALVES_H
 
+#include <math.h>
+
 #include "backends/cpu/simd/vec_bytes.h"
 
 typedef uint16_t vec_lane_shorts __attribute__((vector_size(sizeof(vec) / 2)));
@@ -53,6 +55,30 @@ VEC_INLINE ivec vec_nearest_bf16(vec x)
 {
     const ivec bits = (ivec)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
     return (ivec)vec_select(vec_eq(x, x), (vec)rounded, (vec)(bits | 0x400000)) >> 16;
+}
+
+/* The nearest float16, as a float. Adding a large number rounds the spare digits away. */
+VEC_INLINE vec vec_round_f16(vec x)
+{
+    const vec size = vec_abs(x);
+    const vec power =
+        vec_clamp((vec)((ivec)x & 0x7f800000), vec_splat(0x1p-14F), vec_splat(0x1p16F));
+    const vec large = power * 0x1p13F, rounded = size + large - large;
+    const vec held = vec_select(vec_lt(vec_splat(65504), rounded), vec_splat(INFINITY), rounded);
+    return (vec)((ivec)held | ((ivec)x & 0x80000000));
+}
+
+/* The bits of a number that float16 holds. */
+VEC_INLINE ivec vec_f16_bits(vec x)
+{
+    const vec size = vec_abs(x);
+    const ivec normal = ((ivec)size >> 13) - ((127 - 15) << 10);
+    const ivec finite = (ivec)vec_select(vec_lt(size, vec_splat(0x1p-14F)),
+                                         (vec)vec_nearest_whole(size * 0x1p24F), (vec)normal);
+    const ivec other =
+        (ivec)vec_select(vec_eq(x, x), (vec)ivec_splat(0x7c00), (vec)ivec_splat(0x7e00));
+    return (ivec)vec_select(vec_lt(size, vec_splat(INFINITY)), (vec)finite, (vec)other) |
+           ((ivec)x >> 16 & 0x8000);
 }
 
 #endif
