@@ -5,6 +5,7 @@
 
 enum {
     BYTE_SIDE = 16, /* Of the squares that bytes are transposed in. */
+    WORD_BYTES = 8,
     STAGED_BYTES = 4096
 };
 
@@ -354,6 +355,38 @@ static void from_floats(const go_cpu_block *to, const go_cpu_block *from, int64_
     }
 }
 
+/* Too few for a call to pay. */
+VEC_INLINE void copy_few(uint8_t *to, const uint8_t *from, int64_t count)
+{
+    for (; count >= WORD_BYTES; count -= WORD_BYTES, to += WORD_BYTES, from += WORD_BYTES) {
+        memcpy(to, from, WORD_BYTES);
+        __asm__("" : "+r"(count));
+    }
+    for (; count > 0; count--) {
+        *to++ = *from++;
+        __asm__("" : "+r"(count));
+    }
+}
+
+/* Rows of less than a vector, which are looked up together. */
+static void translate_ends(go_cpu_block to, go_cpu_block from, int64_t n_rows, int64_t n_columns,
+                           const uint8_t *table)
+{
+    _Alignas(vec) uint8_t staged[STAGED_BYTES];
+    for (int64_t row = 0; row < n_rows; row += STAGED_BYTES / VEC_BYTES) {
+        const int64_t rows = go_min(n_rows - row, STAGED_BYTES / VEC_BYTES);
+        ivec_store(staged + (rows * n_columns & -VEC_BYTES), ivec_splat(0));
+        for (int64_t i = 0; i < rows; i++)
+            copy_few(staged + i * n_columns, (uint8_t *)from.at + (row + i) * from.row_stride,
+                     n_columns);
+        for (int64_t i = 0; i < rows * n_columns; i += VEC_BYTES)
+            ivec_store(staged + i, ivec_look_up(table, ivec_load(staged + i)));
+        for (int64_t i = 0; i < rows; i++)
+            copy_few((uint8_t *)to.at + (row + i) * to.row_stride, staged + i * n_columns,
+                     n_columns);
+    }
+}
+
 static void translate(const go_cpu_block *to, const go_cpu_block *from, int64_t n_rows,
                       int64_t n_columns, const uint8_t *table)
 {
@@ -362,13 +395,21 @@ static void translate(const go_cpu_block *to, const go_cpu_block *from, int64_t 
         n_columns *= n_rows;
         n_rows = 1;
     }
-    for (int64_t row = 0; row < n_rows; row++)
-        for (int64_t i = 0; i < n_columns; i += VEC_BYTES) {
-            const int64_t count = go_min(n_columns - i, VEC_BYTES);
-            const ivec keys = ivec_load_part((const uint8_t *)a.at + row * a.row_stride + i, count);
-            ivec_store_part((uint8_t *)b.at + row * b.row_stride + i, ivec_look_up(table, keys),
-                            count);
-        }
+    const int64_t tail = n_columns & (VEC_BYTES - 1), whole = n_columns - tail;
+    const bool has_masks = VEC_LANES == GO_MAX_LANES;
+    for (int64_t row = 0; row < n_rows; row++) {
+        const uint8_t *in = (const uint8_t *)a.at + row * a.row_stride;
+        uint8_t *out = (uint8_t *)b.at + row * b.row_stride;
+        for (int64_t i = 0; i < whole; i += VEC_BYTES)
+            ivec_store(out + i, ivec_look_up(table, ivec_load(in + i)));
+        if (tail && has_masks)
+            ivec_store_part(out + whole, ivec_look_up(table, ivec_load_part(in + whole, tail)),
+                            tail);
+    }
+    if (tail && !has_masks)
+        translate_ends((go_cpu_block){ (uint8_t *)b.at + whole, b.row_stride },
+                       (go_cpu_block){ (uint8_t *)a.at + whole, a.row_stride }, n_rows, tail,
+                       table);
 }
 
 const go_cpu_mover GO_ISA_NAME(go_cpu_mover) = { copy, to_floats, from_floats, translate };
