@@ -49,7 +49,7 @@ VEC_INLINE ivec weights_of(product p, const char *b, int word)
 {
     if (has_nibbles(p))
         return ivec_load(b) >> 4 * word & 0x0f0f0f0f;
-    return ivec_load(b + word * VEC_BYTES) ^ (p == BF16 ? 0 : go_weight_bias(8) * 0x01010101U);
+    return ivec_load(b + word * VEC_BYTES) ^ go_weight_bias(p == BYTES) * 0x01010101U;
 }
 
 VEC_INLINE ivec word_at(const char *a)
@@ -83,13 +83,27 @@ VEC_INLINE void add_round(product p, int rows, int strips, tile_sums sum, const 
                 ivec *to = &sum[r][strips > 1 ? v : i];
                 if (p == BF16)
                     go_dot_bf16(to, weights[v][i], word);
-                else if (p == WIDE_BYTES)
-                    go_dot_bytes_widely(to, weights[v][i], word);
                 else
                     go_dot_bytes(to, weights[v][i], word);
             }
         }
     }
+}
+
+VEC_INLINE void add_widened_round(int rows, int strips, tile_sums sum, const char *const *a,
+                                  const int64_t *at, const char *b, int64_t strip_step)
+{
+    VEC_EACH (i, 2)
+        VEC_EACH (odd, 2) {
+            ivec weights[2];
+            VEC_EACH (v, strips)
+                weights[v] = go_alternate_bytes(weights_of(WIDE_BYTES, b + v * strip_step, i), odd);
+            VEC_EACH (r, rows) {
+                const ivec word = word_at(a[r] + at[odd] + 4 * i);
+                VEC_EACH (v, strips)
+                    go_dot_shorts(&sum[r][strips > 1 ? v : odd], word, weights[v]);
+            }
+        }
 }
 
 VEC_INLINE void start_block(product p, int rows, int strips, tile_sums sum, const tile *t,
@@ -106,8 +120,8 @@ VEC_INLINE void start_block(product p, int rows, int strips, tile_sums sum, cons
     }
     VEC_EACH (v, strips) {
         const int64_t step = v * t->strip_step;
-        const ivec zeros = go_block_zeros(&t->coding, t->strip + step, block + step) -
-                           go_weight_bias(has_nibbles(p) ? 4 : 8);
+        const ivec zeros =
+            go_block_zeros(&t->coding, t->strip + step, block + step) - go_weight_bias(p == BYTES);
         VEC_EACH (r, rows)
             sum[r][v] = zeros * notes[r].correction;
     }
@@ -168,7 +182,13 @@ VEC_INLINE void run_tile(product p, int rows, const tile *t)
             else
                 VEC_EACH (i, FETCHES)
                     go_fetch_next(&fetch);
-            add_round(p, rows, strips, sum, a, at, b, strip_step);
+            int64_t halves[] = { at, at + t->pitch_bytes / 2 };
+            if (p == WIDE_BYTES) {
+                __asm__("" : "+r"(halves[1]));
+                add_widened_round(rows, strips, sum, a, halves, b, strip_step);
+            } else {
+                add_round(p, rows, strips, sum, a, at, b, strip_step);
+            }
             b += round_bytes;
         } while ((at += ROUND_BYTES) != stop);
         VEC_EACH (r, rows)
@@ -290,7 +310,7 @@ static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gem
         [NIBBLES] = { GO_TERM_DOT, 2, 2 },
         [BYTES] = { GO_TERM_DOT, 2, 1 },
         [WIDE_NIBBLES] = { GO_TERM_WIDE_DOT, 2.5, 2 },
-        [WIDE_BYTES] = { GO_TERM_WIDE_DOT, 5, 3 },
+        [WIDE_BYTES] = { GO_TERM_WIDE_DOT, 4, 2 },
         [BF16] = { GO_TERM_BF16_DOT, 4, 1 },
     };
     const product p = product_of(gemm);

@@ -1,5 +1,6 @@
 /* A packed A, for the micro-kernels in blocks.c: notes for each block of the sum and each row, and
- * then the rows, in signed bytes or in bfloat16, with zeros up to a whole turn. */
+ * then the rows, in signed bytes or in bfloat16, with zeros up to a whole turn. A row that is
+ * widened has its even steps in 16 bits each, and in its second half the odd ones. */
 #ifndef GO_CPU_GEMM_MICRO_BLOCKS_H
 #define GO_CPU_GEMM_MICRO_BLOCKS_H
 
@@ -17,6 +18,11 @@ typedef struct go_packed_blocks {
     int64_t n_blocks, pitch_bytes, size_bytes;
 } go_packed_blocks;
 
+static inline bool go_widens_rows(const go_gemm *gemm)
+{
+    return gemm->micro->kr == 2 && gemm->shape.coding.bits == 8;
+}
+
 static inline go_packed_blocks go_packed_blocks_at(const go_gemm *gemm, int64_t n_rows, void *base)
 {
     const int64_t n_blocks = go_ceil_div(gemm->k, gemm->shape.coding.block);
@@ -24,19 +30,19 @@ static inline go_packed_blocks go_packed_blocks_at(const go_gemm *gemm, int64_t 
         go_round_up(n_blocks * n_rows * (int64_t)sizeof(go_block_note), GO_CACHE_LINE_BYTES);
     /* An odd number of lines, so that rows do not fight over one set of a cache. */
     const int64_t item_bytes = gemm->micro->form == GO_BF16_STRIPS ? 2 : 1;
-    const int64_t pitch =
-        (go_ceil_div(gemm->k * item_bytes, GO_CACHE_LINE_BYTES) | 1) * GO_CACHE_LINE_BYTES;
+    const int64_t pitch = (go_ceil_div(gemm->k * item_bytes, GO_CACHE_LINE_BYTES) | 1) *
+                          GO_CACHE_LINE_BYTES * (1 + go_widens_rows(gemm));
     return (go_packed_blocks){ base, go_moved_bytes(base, rows_at), n_blocks, pitch,
                                rows_at + n_rows * pitch };
 }
 
-/* What a kernel takes off B's elements and zero points. Arm multiplies only bytes of one kind. */
-VEC_INLINE uint32_t go_weight_bias(int bits)
+/* What is taken off B's elements and zero points for a dot product of bytes. Arm's are signed. */
+VEC_INLINE uint32_t go_weight_bias(bool dots_bytes)
 {
 #ifdef GO_FOR_NEON
-    return bits == 8 ? 0x80 : 0;
+    return dots_bytes ? 0x80 : 0;
 #else
-    (void)bits;
+    (void)dots_bytes;
     return 0;
 #endif
 }

@@ -34,18 +34,14 @@ VEC_INLINE void go_dot_nibbles_widely(ivec *sum, const ivec *nibbles, const ivec
 #endif
 }
 
-/* go_dot_bytes(), with no dot product of bytes. */
-VEC_INLINE void go_dot_bytes_widely(ivec *sum, ivec bytes, ivec a)
+/* The even or the odd bytes of each lane, unsigned, as go_dot_shorts() takes its `b`. */
+VEC_INLINE ivec go_alternate_bytes(ivec bytes, int odd)
 {
-#if defined(X86)
-    go_dot_shorts(sum, (ivec)((vec_shorts)(a << 8) >> 8), bytes & 0x00ff00ff);
-    go_dot_shorts(sum, (ivec)((vec_shorts)a >> 8), bytes >> 8 & 0x00ff00ff);
-#elif defined(GO_FOR_NEON)
-    const int8x16_t w = (int8x16_t)bytes, x = (int8x16_t)a;
-    *sum += (ivec)vpaddq_s32(vpaddlq_s16(vmull_s8(vget_low_s8(w), vget_low_s8(x))),
-                             vpaddlq_s16(vmull_high_s8(w, x)));
+#if defined(GO_FOR_NEON)
+    const uint8x16_t places = { 0, 16, 4, 16, 8, 16, 12, 16, 2, 16, 6, 16, 10, 16, 14, 16 };
+    return (ivec)vqtbl1q_u8((uint8x16_t)bytes, places + (uint8_t)odd);
 #else
-    go_dot_bytes(sum, bytes, a);
+    return bytes >> 8 * odd & 0x00ff00ff;
 #endif
 }
 

@@ -1,5 +1,6 @@
 /* Packing A for the micro-kernels in blocks.c. */
 #include "backends/cpu/gemm/micro/blocks.h"
+#include "backends/cpu/gemm/micro/dot.h"
 
 /* Of lanes whose highest bit is clear. */
 VEC_INLINE ivec greater(ivec a, ivec b)
@@ -82,6 +83,15 @@ static void read_scales(batch *b, const go_matrix *scales, int64_t row, int64_t 
                                       start + go_nest_locate(&scales->steps, first + i * b->block));
 }
 
+static void widen_row(uint8_t *bytes, int64_t count, int64_t half_bytes)
+{
+    for (int64_t k = 0; k < count; k += VEC_BYTES) {
+        const ivec words = ivec_load(bytes + k);
+        ivec_store(bytes + k, (ivec)((vec_shorts)(words << 8) >> 8));
+        ivec_store(bytes + half_bytes + k, (ivec)((vec_shorts)words >> 8));
+    }
+}
+
 void GO_ISA_NAME(go_pack_block_rows)(const go_micro_call *call, const void *b, void *scratch)
 {
     const go_gemm *gemm = call->gemm;
@@ -89,7 +99,9 @@ void GO_ISA_NAME(go_pack_block_rows)(const go_micro_call *call, const void *b, v
     const int64_t n_rows = call->n_rows;
     const go_packed_blocks packed = go_packed_blocks_at(gemm, n_rows, call->packed_a);
     const uint32_t zero =
-        coding->zeros == GO_ONE_ZERO ? ivec_load(b)[0] - go_weight_bias(coding->bits) : 1;
+        coding->zeros == GO_ONE_ZERO
+            ? ivec_load(b)[0] - go_weight_bias(coding->bits == 8 && !go_widens_rows(gemm))
+            : 1;
     batch some = { .block = coding->block };
     for (int64_t row = 0; row < n_rows; row++) {
         uint8_t *bytes = (uint8_t *)packed.rows + row * packed.pitch_bytes;
@@ -113,6 +125,8 @@ void GO_ISA_NAME(go_pack_block_rows)(const go_micro_call *call, const void *b, v
                 packed.notes[(block + i) * n_rows + row] =
                     (go_block_note){ some.scales[i], corrections[i] };
         }
+        if (go_widens_rows(gemm))
+            widen_row(bytes, gemm->k, packed.pitch_bytes / 2);
     }
 }
 
