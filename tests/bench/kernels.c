@@ -78,8 +78,11 @@ static float *const *longer_weights(go_arena *arena, const go_body *body)
     float **data = GO_NEW(arena, float *, body->data.count);
     for (int i = 0; i < body->data.count; i++)
         if (body->plan.buffers.at[i].kind == GO_BUFFER_CONSTANT) {
+            /* Floats that were read as halves would not pass the guard. */
+            const go_type *type = &body->data.at[i].type;
+            const go_dtype dtype = go_dtype_is_half(type->dtype) ? type->dtype : GO_F32;
             go_tensor longer =
-                go_tensor_new(arena, GO_SHAPE(go_type_count(&body->data.at[i].type) + MOST_COPIES));
+                go_tensor_new(arena, GO_TYPE(dtype, go_type_count(type) + 2L * MOST_COPIES));
             go_tensor_randomise(&longer, 1);
             data[i] = longer.data;
         }
