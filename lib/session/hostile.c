@@ -82,10 +82,21 @@ typedef struct rivals {
     go_hostile_test test;
 } rivals;
 
-/* A new session each time, so that all draw the same random numbers. */
+/* A new session each time, so that all draw the same random numbers. These values are meant to set
+ * off the guard, so the log does not hear of it. */
 static const go_tensor *run(go_arena *arena, go_engine *engine, const go_tensor *feeds, int n_feeds)
 {
-    return go_session_run(go_session_new(arena, engine, NULL), feeds, n_feeds, NULL);
+    go_session *session = go_session_new(arena, engine, NULL);
+    go_host *quiet = GO_COPY(arena, go_current_host(), 1);
+    quiet->log = NULL;
+    const go_tensor *volatile outputs = NULL;
+    go_frame frame;
+    GO_TRY (&frame, quiet)
+        outputs = go_session_run(session, feeds, n_feeds, NULL);
+    const graphopt_status status = go_leave(&frame);
+    if (status != GRAPHOPT_OK)
+        go_fail(status, "%s", go_last_error());
+    return outputs;
 }
 
 /* NULL where the model refuses these values, as when it makes an index of them. */
