@@ -143,7 +143,8 @@ static void run_many_shapes(go_arena *arena, const counts *made)
     int early = 0;
     for (int run = 0; run < 50; run++, x->type.dim[0]--) {
         go_session_run(session, x, 1, NULL);
-        early = run == 5 ? made->live : early;
+        early =
+            run == 12 ? made->live : early; /* By then a range has all the plans that it keeps. */
     }
     ck_assert_int_lt(made->live, early + 20);
 }
