@@ -126,7 +126,9 @@ typedef struct graphopt_host {
  *   bf16=1                   likewise to bfloat16, or to TF32 where an operand stays float32; and
  *                            on a CPU that has bfloat16 products, where the weights are constants
  *   ranges=first             even an engine's first shapes are searched for as a range
- *   plans=N                  how many searches' plans an engine keeps */
+ *   plans=N                  how many searches' plans an engine keeps
+ *   state=INPUT=OUTPUT       * for an engine: each session keeps that output, and feeds it to that
+ *                            input in its next run; see graphopt_session_reset() */
 typedef const char *const *graphopt_options;
 
 /* ---- Models ---------------------------------------------------------------------------------- */
@@ -291,6 +293,11 @@ void graphopt_session_free(graphopt_session *session);
  * the session can still be used. */
 graphopt_status graphopt_session_run(graphopt_session *session, const graphopt_tensor *inputs,
                                      int n_inputs, const graphopt_tensor *outputs, int n_outputs);
+
+/* Starts the session's state again: empty along its open axis of length, or as zeros if it has
+ * none. A run neither takes nor returns state, and places in its lists count without it. A run that
+ * fails leaves the state as it was. */
+void graphopt_session_reset(graphopt_session *session);
 
 /* Does the planning and packing of a first run, and finds the outputs' shapes. It reads no data. */
 graphopt_status graphopt_session_prepare(graphopt_session *session, const graphopt_tensor *inputs,

@@ -9,6 +9,7 @@ struct graphopt_engine {
     const go_target *target;
     go_onnx_names inputs, outputs;
     int n_required; /* The inputs after these have defaults. */
+    int n_states;
 };
 
 /* The arrays are as long as the engine's lists of names, so that a run allocates nothing. */
@@ -33,10 +34,11 @@ static graphopt_engine *engine_of_model(graphopt_model *model, graphopt_options 
              "an engine takes its shapes from each run; 'shape' and 'dim' are for a plan");
     engine->target = go_target_open(arena, &given->target);
     engine->engine = go_engine_new(arena, model->onnx, engine->target, &given->engine);
-    const go_onnx_graph *graph = &model->onnx->graph;
-    for (int i = 0; i < go_feed_count(graph); i++)
+    const go_onnx_graph *graph = &go_engine_model(engine->engine)->graph;
+    engine->n_states = given->engine.n_states;
+    for (int i = 0; i < go_feed_count(graph) - engine->n_states; i++)
         GO_PUSH(arena, &engine->inputs, go_feed(graph, i)->name);
-    for (int i = 0; i < graph->outputs.count; i++)
+    for (int i = 0; i < go_engine_output_count(engine->engine); i++)
         GO_PUSH(arena, &engine->outputs, graph->outputs.at[i].name);
     engine->n_required = graph->inputs.count;
     return go_handle_publish(engine);
@@ -212,6 +214,12 @@ graphopt_status graphopt_session_run(graphopt_session *session, const graphopt_t
     return go_api_leave(&entry);
 }
 
+void graphopt_session_reset(graphopt_session *session)
+{
+    if (session)
+        go_session_reset(session->session);
+}
+
 graphopt_status graphopt_session_prepare(graphopt_session *session, const graphopt_tensor *inputs,
                                          int n_inputs)
 {
@@ -234,6 +242,7 @@ static void enqueue(graphopt_session *session, void *stream)
     const go_backend *backend = engine->target->backend;
     GO_USAGE(backend->run_on_stream,
              "only a session on a GPU takes device memory; use graphopt_session_run()");
+    GO_USAGE(!engine->n_states, "state is kept in host memory; use graphopt_session_run()");
     const go_ready ready =
         go_session_prepare(session->session, session->feeds, engine->inputs.count);
     if (!ready.whole)

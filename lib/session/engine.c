@@ -21,6 +21,7 @@ struct go_engine {
     go_engine_options options;
     go_part_options lowering;
     const go_rest *start;
+    const go_states *states;
     int n_feeds, n_outputs;
     bool inspects, has_ranges;
     go_cache cache;
@@ -85,9 +86,18 @@ go_engine *go_engine_new(go_arena *arena, const go_onnx_model *model, const go_t
     engine->options = given;
     engine->has_ranges = go_allows_ranges(target, &given);
     engine->lowering = (go_part_options){ &engine->options, is_hosted };
-    engine->start = go_rest_of_model(arena, model);
+    if (given.n_states) {
+        engine->states = go_states_of(arena, model, given.states, given.n_states);
+        engine->model = model = engine->states->model;
+        engine->start =
+            go_rest_with_state(arena, model, engine->states->first_axes, given.n_states);
+        if (engine->states->grows)
+            engine->options.first_search = GO_FIRST_RANGE;
+    } else {
+        engine->start = go_rest_of_model(arena, model);
+    }
     engine->n_feeds = go_feed_count(&model->graph);
-    engine->n_outputs = model->graph.outputs.count;
+    engine->n_outputs = model->graph.outputs.count - given.n_states;
     return engine;
 }
 
@@ -160,6 +170,11 @@ const go_rest *go_engine_start(const go_engine *engine)
     return engine->start;
 }
 
+const go_states *go_engine_states(const go_engine *engine)
+{
+    return engine->states;
+}
+
 const go_host_op *go_engine_host_op(const go_engine *engine, const go_onnx_node *node)
 {
     return find_host_op(&engine->options, node);
@@ -167,9 +182,10 @@ const go_host_op *go_engine_host_op(const go_engine *engine, const go_onnx_node 
 
 int go_engine_feed_count(const go_engine *engine, int n_given)
 {
-    if (n_given > engine->n_feeds)
+    const int n_taken = engine->n_feeds - engine->options.n_states;
+    if (n_given > n_taken)
         go_fail(GRAPHOPT_ERR_USAGE, "%d inputs were given, and the model takes %d", n_given,
-                engine->n_feeds);
+                n_taken);
     return engine->n_feeds;
 }
 
@@ -265,11 +281,27 @@ static void check_files(const go_engine *engine)
         go_mappings_check(engine->model->mappings);
 }
 
+/* A device with memory of its own has a copy of each input, and another of each output. */
+static bool keeps_state_in_place(const go_engine *engine)
+{
+    return engine->states && !engine->target->backend->run_on_stream;
+}
+
+static const go_plan *without_state_copies(const go_engine *engine, go_plan *plan,
+                                           const go_part *part)
+{
+    if (keeps_state_in_place(engine))
+        go_drop_state_copies(plan, part);
+    return plan;
+}
+
 /* Compiles the part, if that is still to do, and gives it to the cache. Weights that were packed
  * from a file which has changed stay unused, as no part is ever made again. */
 static go_compiled *finish(request *r, go_compiled *compiled)
 {
     go_engine *engine = r->engine;
+    if (compiled->plan && keeps_state_in_place(engine))
+        compiled->scatters = go_find_scatters(compiled->arena, compiled->plan, &compiled->part);
     if (compiled->plan && !compiled->executable) {
         hold_packing(r);
         if (engine->model && go_generation_is_spent(engine->generation))
@@ -303,7 +335,7 @@ static go_compiled *search_sizes(request *r)
             keep_own_forced(scratch, part->graph, &options.search);
         const go_planned planned =
             go_plan_graph(compiled->arena, scratch, part->graph, engine->target, &options);
-        compiled->plan = planned.plan;
+        compiled->plan = without_state_copies(engine, planned.plan, part);
         compiled->pieces = planned.pieces;
         part->graph = planned.graph;
     } else {
@@ -335,8 +367,9 @@ static go_compiled *plan_range(request *r)
         hold_packing(r);
         const go_table packed = go_generation_forms(scratch, engine->generation);
         release_packing(r);
-        range->plan = go_plan_open_graph(range->arena, scratch, part->graph, engine->target,
-                                         &engine->options, &packed);
+        go_plan *plan = go_plan_open_graph(range->arena, scratch, part->graph, engine->target,
+                                           &engine->options, &packed);
+        range->plan = without_state_copies(engine, plan, part);
     }
     part->graph = NULL;
     go_arena_free(scratch);

@@ -4,7 +4,9 @@
 
 #include "graph/sizes.h"
 #include "onnx/import/part.h"
+#include "session/in_place.h"
 #include "session/session.h"
+#include "session/states.h"
 
 /* Names a go_rest for as long as the engine lives, which its address would not. */
 typedef struct go_origin {
@@ -20,6 +22,7 @@ typedef struct go_compiled {
     int pieces;
     const go_plan *plan; /* NULL if it is interpreted, or computes nothing. */
     const go_executable *executable;
+    go_scatters scatters;
     uint64_t serial;           /* Of its search. */
     const go_sizes *sizes;     /* Of a range. */
     struct go_compiled *range; /* Of one that is bound. */
@@ -42,11 +45,11 @@ go_engine *go_engine_inspecting(go_arena *arena, const go_onnx_model *model,
                                 const go_target *target, const go_engine_options *options);
 
 const go_target *go_engine_target(const go_engine *engine);
-const go_onnx_model *go_engine_model(const go_engine *engine); /* NULL for an engine of a plan. */
-const go_rest *go_engine_start(const go_engine *engine);       /* Likewise. */
+const go_rest *go_engine_start(const go_engine *engine);    /* NULL for an engine of a plan. */
+const go_states *go_engine_states(const go_engine *engine); /* NULL if it has none. */
 const go_host_op *go_engine_host_op(const go_engine *engine, const go_onnx_node *node);
 
-/* How many feeds the engine has. Fails if `n_given` is more. */
+/* How many feeds the engine has, with its state. Fails if `n_given` is more. */
 int go_engine_feed_count(const go_engine *engine, int n_given);
 
 /* The part of `rest` that holds for these slots, found or made. It stays until it is released. */

@@ -3,6 +3,7 @@
 #define GO_SESSION_LEVEL_H
 
 #include "session/engine.h"
+#include "session/kept.h"
 
 /* Memory that is kept from run to run, and only ever grows. */
 typedef struct go_room {
@@ -34,6 +35,8 @@ struct go_session {
     GO_VEC(double) step_ns;
     go_inspector *inspector;
     void *inspector_user;
+    go_kept *kept; /* NULL without state. */
+    go_journal journal;
 };
 
 /* Makes slots 0 up to `count` exist. Pointers to slots do not survive it. */

@@ -121,6 +121,8 @@ go_plan *go_plan_open_graph(go_arena *arena, go_arena *scratch, go_graph *graph,
 go_planned go_plan_model(go_arena *arena, const go_onnx_model *model, const go_type *types,
                          int n_types, const go_target *target, const go_engine_options *options)
 {
+    if (options && options->n_states)
+        go_fail(GRAPHOPT_ERR_USAGE, "a plan keeps nothing between runs; 'state' is for an engine");
     go_mappings_check(model->mappings);
     const go_lowered *lowered = go_lower(go_graph_new(arena), model, types, n_types);
     bool runnable = true;

@@ -1,6 +1,7 @@
 /* Running a model, part by part. */
 #include <string.h>
 
+#include "base/clock.h"
 #include "graph/evaluate.h"
 #include "session/level.h"
 
@@ -20,8 +21,10 @@ go_session *go_session_new(go_arena *arena, go_engine *engine, const go_lent_thr
 {
     go_session *session = GO_NEW(arena, go_session, 1);
     const go_target *target = go_engine_target(engine);
-    *session = (go_session){ arena, engine, .top = { session } };
+    *session = (go_session){ arena, engine, .top = { session }, .journal = { arena } };
     go_arena_defer(arena, session_free, session);
+    if (go_engine_states(engine))
+        session->kept = go_kept_new(arena, go_engine_states(engine));
     if (target)
         session->runner = target->backend->new_runner(arena, target, lent);
     return session;
@@ -63,11 +66,23 @@ static go_compiled *acquire(go_level *level, go_origin origin, const go_rest *re
     return compiled;
 }
 
-static void *place(go_level *level, const go_write *write)
+static bool is_in_place(const go_compiled *compiled, int write)
 {
+    for (int i = 0; i < compiled->scatters.count; i++)
+        if (compiled->scatters.at[i].write == write)
+            return true;
+    return compiled->part.writes.at[write].appends;
+}
+
+static void *place(go_level *level, const go_compiled *compiled, int number)
+{
+    const go_write *write = &compiled->part.writes.at[number];
     const go_run_options *options = level->session->options;
     void *data = NULL;
-    if (write->output != GO_NONE && level == &level->session->top && options && options->place)
+    if (write->state)
+        data = go_kept_place(level->session->kept, write, is_in_place(compiled, number),
+                             level->slots.at);
+    else if (write->output != GO_NONE && level == &level->session->top && options && options->place)
         data = options->place(options->user, write->output, &write->type);
     if (data)
         level->slots.at[write->slot] = (go_tensor){ write->type, data };
@@ -92,14 +107,33 @@ static void interpret(const go_graph *graph, const void *const *inputs, void *co
     go_arena_free(scratch);
 }
 
+static void run_steps(go_session *session, const go_compiled *compiled, int first, int end,
+                      double *step_ns)
+{
+    const go_running run = { go_engine_target(session->engine)->backend, session->runner,
+                             compiled->plan, session->inputs.at, session->outputs.at };
+    for (int i = 0; i < compiled->scatters.count; i++) {
+        const int step = compiled->scatters.at[i].step;
+        if (step < first || step >= end)
+            continue;
+        run.backend->run(run.runner, compiled->executable, run.inputs, run.outputs, first, step,
+                         step_ns);
+        const double start_ns = step_ns ? go_now_ns() : 0;
+        go_scatter_in_place(&session->journal, &run, step);
+        if (step_ns)
+            step_ns[step] = go_now_ns() - start_ns;
+        first = step + 1;
+    }
+    run.backend->run(run.runner, compiled->executable, run.inputs, run.outputs, first, end,
+                     step_ns);
+}
+
 static graphopt_status try_steps(go_session *session, const go_compiled *compiled, int first,
                                  int end, double *step_ns)
 {
     go_frame frame;
     GO_TRY (&frame, NULL)
-        go_engine_target(session->engine)
-            ->backend->run(session->runner, compiled->executable, session->inputs.at,
-                           session->outputs.at, first, end, step_ns);
+        run_steps(session, compiled, first, end, step_ns);
     return go_leave(&frame);
 }
 
@@ -112,6 +146,7 @@ static _Noreturn void blame(go_session *session, const go_compiled *compiled)
     const char *message = go_strdup(nodes.arena, go_last_error());
     const go_onnx_model *model = go_engine_model(session->engine);
     go_set sources = { 0 };
+    go_journal_undo(&session->journal);
     for (int i = 0; model && i < compiled->plan->steps.count; i++)
         if (try_steps(session, compiled, i, i + 1, NULL) != GRAPHOPT_OK) {
             sources = compiled->plan->steps.at[i].sources;
@@ -153,11 +188,11 @@ static void execute(go_level *level, const go_compiled *compiled)
     go_session *session = level->session;
     const go_part *part = &compiled->part;
     session->inputs.count = session->outputs.count = 0;
+    for (int i = 0; i < part->writes.count; i++) /* First, as that may move a state. */
+        GO_PUSH(session->arena, &session->outputs, place(level, compiled, i));
     for (int i = 0; i < part->reads.count; i++)
         if (part->reads.at[i].type.dtype != GO_NO_DTYPE)
             GO_PUSH(session->arena, &session->inputs, level->slots.at[part->reads.at[i].slot].data);
-    for (int i = 0; i < part->writes.count; i++)
-        GO_PUSH(session->arena, &session->outputs, place(level, &part->writes.at[i]));
 
     if (compiled->plan && session->inspector)
         session->inspector(session->inspector_user, compiled, session->runner, session->inputs.at,
@@ -206,6 +241,8 @@ static void take_feeds(go_session *session, const go_tensor *feeds, int n_feeds,
             slot->data = &nothing;
         }
     }
+    if (session->kept)
+        go_kept_feed(session->kept, session->top.slots.at);
 }
 
 /* A caller may feed one run's output to the next. That memory is about to be written, so such a
@@ -223,14 +260,42 @@ static void shelter_feeds(go_level *level, int n_feeds)
     }
 }
 
+static void run_model(go_session *session, int n_outputs)
+{
+    go_level_run(&session->top, (go_origin){ 0, GO_NONE }, go_engine_start(session->engine),
+                 n_outputs);
+}
+
+static void run_with_state(go_session *session)
+{
+    go_frame frame;
+    GO_TRY (&frame, NULL)
+        run_model(session, go_engine_model(session->engine)->graph.outputs.count);
+    const graphopt_status status = go_leave(&frame);
+    if (status != GRAPHOPT_OK) {
+        go_journal_undo(&session->journal);
+        go_fail(status, "%s", go_last_error());
+    }
+    go_journal_forget(&session->journal);
+    go_kept_commit(session->kept, session->top.outputs.at);
+}
+
+void go_session_reset(go_session *session)
+{
+    if (session->kept)
+        go_kept_reset(session->kept);
+}
+
 const go_tensor *go_session_run(go_session *session, const go_tensor *feeds, int n_feeds,
                                 const go_run_options *options)
 {
     take_feeds(session, feeds, n_feeds, true);
     shelter_feeds(&session->top, n_feeds);
     session->options = options;
-    go_level_run(&session->top, (go_origin){ 0, GO_NONE }, go_engine_start(session->engine),
-                 go_engine_output_count(session->engine));
+    if (session->kept)
+        run_with_state(session);
+    else
+        run_model(session, go_engine_output_count(session->engine));
     return session->top.outputs.at;
 }
 

@@ -34,6 +34,11 @@ typedef enum go_first_search {
     GO_FIRST_RANGE
 } go_first_search;
 
+/* A session keeps this output, and gives it to this feed in its next run. */
+typedef struct go_state_pair {
+    int feed, output;
+} go_state_pair;
+
 /* All zeros is the default. What this points to must outlive the engine. */
 typedef struct go_engine_options {
     go_search_options search;
@@ -43,6 +48,8 @@ typedef struct go_engine_options {
     go_first_search first_search;
     bool tune;                /* Time the closest rivals, and keep the plan that measures faster. */
     const char *cache_folder; /* Where those timings are kept; NULL for nowhere. */
+    const go_state_pair *states; /* The engine's feeds and outputs are numbered without these. */
+    int n_states;
 } go_engine_options;
 
 /* Beside the search's own names, options may disable these: running a batch in pieces, and one
@@ -81,6 +88,9 @@ go_session *go_session_new(go_arena *arena, go_engine *engine, const go_lent_thr
 
 int go_engine_output_count(const go_engine *engine);
 
+/* Its feeds and outputs end with the engine's state. NULL for an engine of a plan. */
+const go_onnx_model *go_engine_model(const go_engine *engine);
+
 /* All zeros is a plain run. */
 typedef struct go_run_options {
     void *user;
@@ -96,6 +106,8 @@ typedef struct go_run_options {
  * NULL. After a failure the session can still be used. */
 const go_tensor *go_session_run(go_session *session, const go_tensor *feeds, int n_feeds,
                                 const go_run_options *options);
+
+void go_session_reset(go_session *session); /* Its next run is the first of its state. */
 
 /* The first part for these feeds, planned and compiled, and valid until the session's next call.
  */

@@ -15,6 +15,7 @@ typedef struct parser {
     go_settings *settings;
     shape_list shapes, dims;
     name_list disabled, forced;
+    GO_VEC(go_state_pair) states;
     const char *key, *value;
 } parser;
 
@@ -114,6 +115,24 @@ static go_named_at named_at(const parser *in)
                           node ? go_node_labelled(in->model, node) : GO_NONE };
 }
 
+/* "INPUT=OUTPUT". Either name may itself hold '='. */
+static go_state_pair state_pair(const parser *in)
+{
+    if (!in->model)
+        go_fail(GRAPHOPT_ERR_USAGE, "'%s' is for an engine of a model", in->key);
+    const go_onnx_graph *graph = &in->model->graph;
+    for (const char *at = strchr(in->value, '='); at; at = strchr(at + 1, '='))
+        for (int i = 0; i < graph->outputs.count; i++)
+            if (!strcmp(graph->outputs.at[i].name, at + 1)) {
+                const char *input = go_format(in->arena, "%.*s", (int)(at - in->value), in->value);
+                return (go_state_pair){ go_feed_named(in->model, input), i };
+            }
+    if (!strchr(in->value, '='))
+        wrong_value(in, "INPUT=OUTPUT");
+    go_fail(GRAPHOPT_ERR_USAGE, "the model has no output '%s'",
+            go_name_text(strrchr(in->value, '=') + 1).str);
+}
+
 static void set_tf32(parser *in, go_target_options *target)
 {
     const bool matmul = !strcmp(in->value, "matmul"), conv = !strcmp(in->value, "conv");
@@ -165,6 +184,8 @@ static void set(parser *in)
         engine->first_search = first_search(in);
     else if (!strcmp(in->key, "plans"))
         engine->most_plans = count_up_to(in, MOST_PLANS);
+    else if (!strcmp(in->key, "state"))
+        GO_PUSH(in->arena, &in->states, state_pair(in));
     else
         go_fail(GRAPHOPT_ERR_USAGE, "there is no option '%s'", go_name_text(in->key).str);
 }
@@ -194,6 +215,8 @@ go_settings *go_settings_parse(go_arena *arena, const char *const *options, int 
         set(&in);
     }
     settings->engine.cache_folder = settings->target.cache_folder;
+    settings->engine.states = in.states.at;
+    settings->engine.n_states = in.states.count;
     settings->engine.search.disabled = in.disabled.at;
     settings->engine.search.n_disabled = in.disabled.count;
     settings->engine.search.forced = in.forced.at;

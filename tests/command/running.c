@@ -164,6 +164,8 @@ GO_TEST(profile_measures_each_kernel_and_writes_a_trace)
     member(report, "measured_ms");
     member(report, "startup_ms");
     member(report, "first_run_ms");
+    ck_assert_double_gt(json_real_value(member(report, "gb_per_s")), 0);
+    member(report, "bandwidth_share");
     const json_t *trace = printed_json(arena, (outcome){ .out = read_text(arena, "t.json") });
     ck_assert_int_eq(LENGTH(trace, "traceEvents"), 3 + 2 * n_kernels);
     ck_assert_str_eq(STRING(trace, "traceEvents/2/ph"), "X");

@@ -58,6 +58,7 @@ builds_and_runs() {
     $CC -std=c11 -pedantic -Wall -Wextra -Wno-missing-field-initializers -Werror -o own-kernels \
         own_kernels.c runtime.c networks.c "$@" -lm
     ./own-kernels | grep 'the output starts with'
+    $CC -o generate generate.c "$@" -lm
     $CC -o make-model make_model.c networks.c "$@" -lm
     ./make-model encoder encoder.onnx
 }

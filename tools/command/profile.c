@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "cost/profile.h"
 #include "report/format.h"
 #include "report/step.h"
 #include "timing.h"
@@ -128,6 +129,25 @@ typedef struct phase {
     const char *remark;
 } phase;
 
+/* What a run's kernels read and write in a nanosecond, and that over what the memory can give. */
+typedef struct traffic {
+    double bytes_per_ns, share; /* The share is 0 if these threads' bandwidth was not measured. */
+} traffic;
+
+static traffic traffic_of(const go_target *target, const go_report *report)
+{
+    const go_profile *machine = target->profile;
+    double bytes = 0;
+    for (int i = 0; i < report->plan->steps.count; i++)
+        bytes += report->plan->steps.at[i].kernel.price.bytes;
+    const double rate = report->measured_ns > 0 ? bytes / report->measured_ns : 0;
+    const double most =
+        machine->grade != GO_PROFILE_ESTIMATED && machine->threads == target->threads
+            ? go_profile_get(machine, "dram_bytes_per_ns", 0) * machine->threads
+            : 0;
+    return (traffic){ rate, most > 0 ? rate / most : 0 };
+}
+
 static void print_profile(const subject *s, const go_report *report, const phase *phases, int count)
 {
     go_arena *arena = s->arena;
@@ -139,6 +159,11 @@ static void print_profile(const subject *s, const go_report *report, const phase
     go_grid grid = { arena, "lrl" };
     for (int i = 0; i < count; i++)
         GO_GRID_ROW(&grid, phases[i].title, go_time_text(phases[i].time_ns).str, phases[i].remark);
+    const traffic moved = traffic_of(s->target, report);
+    GO_GRID_ROW(&grid, "Traffic", go_format(arena, "%.1f GB/s", moved.bytes_per_ns),
+                moved.share > 0 ? go_format(arena, "%.0f%% of the memory's measured bandwidth",
+                                            100 * moved.share)
+                                : "");
     go_grid_print(&out, &grid, 2);
     go_report_add_notes(&out, report, use_colour());
     print(go_text_string(&out));
@@ -174,6 +199,10 @@ int command_profile(go_arena *arena, const options *given)
         json_t *root = go_report_object(arena, report);
         for (int i = 0; i < n_phases; i++)
             go_json_put_ms(root, phases[i].key, phases[i].time_ns);
+        const traffic moved = traffic_of(s->target, report);
+        go_json_put_real(root, "gb_per_s", moved.bytes_per_ns);
+        go_json_put(root, "bandwidth_share",
+                    moved.share > 0 ? json_real(moved.share) : json_null());
         print_json(arena, root);
     } else if (!count_printed(given)) {
         print_profile(s, report, phases, n_phases);

@@ -10,3 +10,7 @@ tools_examples_make_model_SOURCES = tools/examples/make_model.c
 tools_examples_make_model_LDADD = $(EXAMPLE_LIBS)
 tools_examples_own_kernels_SOURCES = tools/examples/own_kernels.c
 tools_examples_own_kernels_LDADD = $(EXAMPLE_LIBS)
+
+noinst_PROGRAMS += tools/examples/generate
+tools_examples_generate_SOURCES = tools/examples/generate.c
+tools_examples_generate_LDADD = $(EXAMPLE_LIBS)

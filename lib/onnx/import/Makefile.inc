@@ -32,6 +32,7 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/import/resize.c \
 	lib/onnx/import/sample.c \
 	lib/onnx/import/signal.c \
+	lib/onnx/import/state.c lib/onnx/import/state.h \
 	lib/onnx/import/tiny.c lib/onnx/import/tiny.h \
 	lib/onnx/import/window.c lib/onnx/import/window.h
 

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "onnx/import/state.h"
+
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_LENGTHS };
 enum { RAW_SCORES, CAPPED_SCORES, MASKED_SCORES, PROBABILITIES };
 
@@ -58,7 +60,7 @@ static go_id memory(go_import *im, int i, go_id query)
 {
     go_id x = split_heads(im, i, "kv_num_heads");
     if (go_has_in(im, i - KEY + PAST_KEY))
-        x = go_join(im, go_in(im, i - KEY + PAST_KEY), x, 2);
+        x = go_append(im, (go_id[]){ go_in(im, i - KEY + PAST_KEY), x }, 2, 2);
     go_out(im, i, x);
     return go_repeat_heads(im, go_convert(im, x, query), go_type_of(im->graph, query)->dim[1]);
 }

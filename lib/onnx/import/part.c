@@ -6,6 +6,7 @@
 #include "graph/symbolic.h"
 #include "onnx/import/driver.h"
 #include "onnx/import/refusal.h"
+#include "onnx/import/state.h"
 
 typedef struct binding {
     const char *name;
@@ -29,6 +30,8 @@ typedef struct held {
     int slot;
     int64_t axis[GO_MAX_RANK];
     const int64_t *elements; /* Of a list of sizes, which the next part knows as a const. */
+    bool is_state;
+    int first_axis; /* The value's axis that is the slot's first. */
 } held;
 
 /* Values are those of `store`, whose graph holds the recipes of constants, and an input that stands
@@ -44,6 +47,8 @@ struct go_rest {
     GO_VEC(binding) bindings;
     GO_VEC(answer) answers;
     go_ints nodes, outputs; /* Those of `graph` that are still to do. */
+    const int *first_axes;  /* Of the state, which is the last outputs. */
+    int n_states;
 };
 
 typedef struct go_part_builder {
@@ -51,8 +56,9 @@ typedef struct go_part_builder {
     go_part *part;
     const go_rest *rest;
     const go_tensor *slots;
-    go_table slot_of; /* By go_id. */
-    go_table read_of; /* By the go_id of an input. */
+    go_table slot_of;  /* By go_id. */
+    go_table read_of;  /* By the go_id of an input. */
+    go_table state_of; /* The read, by the go_id of a state as the model sees it. */
     GO_VEC(answer) answers;
     go_table answer_to;
 } go_part_builder;
@@ -102,6 +108,21 @@ static go_rest *rest_of_graph(go_arena *arena, const go_onnx_model *model,
 const go_rest *go_rest_of_model(go_arena *arena, const go_onnx_model *model)
 {
     return rest_of_graph(arena, model, &model->graph, (go_context){ &model->opsets }, GO_NONE);
+}
+
+const go_rest *go_rest_with_state(go_arena *arena, const go_onnx_model *model,
+                                  const int *first_axes, int n_states)
+{
+    go_rest *rest =
+        rest_of_graph(arena, model, &model->graph, (go_context){ &model->opsets }, GO_NONE);
+    rest->first_axes = first_axes;
+    rest->n_states = n_states;
+    for (int i = 0; i < n_states; i++) {
+        held *slot = &rest->slots.at[rest->slots.count - n_states + i];
+        slot->is_state = true;
+        slot->first_axis = first_axes[i];
+    }
+    return rest;
 }
 
 uint64_t go_rest_hash(const go_rest *rest, const go_tensor *slots)
@@ -183,17 +204,35 @@ static held held_in(const mover *m, go_id id, int slot)
     return made;
 }
 
+/* NULL unless the value is state. */
+static const held *state_held(const go_part_builder *builder, go_id id)
+{
+    const int read = builder ? go_table_get(&builder->state_of, &id, sizeof id) : -1;
+    return read < 0 ? NULL : &builder->rest->slots.at[read];
+}
+
+bool go_is_state(const go_import *im, go_id value)
+{
+    return state_held(im->state->driver->builder, value) != NULL;
+}
+
 static go_id move_tensor(mover *m, go_id id)
 {
     if (go_node_of(m->from->graph, id)->constant)
         return go_graph_copy(m->to->graph, m->from->graph, id, m->copies);
     if (m->copies[id] == GO_NONE && m->to_rest) {
-        int slot = slot_for(m->driver, id);
+        const held *state = state_held(m->driver->builder, id);
+        const go_id stored =
+            state && state->first_axis ? go_node_of(m->from->graph, id)->in[0] : id;
+        int slot = slot_for(m->driver, stored);
         if (m->captured) {
             GO_PUSH(m->driver->builder->arena, m->captured, slot);
             slot = m->to_rest->n_slots++;
         }
-        m->copies[id] = stand_for(m->to_rest, held_in(m, id, slot));
+        held made = held_in(m, stored, slot);
+        made.is_state = state != NULL;
+        made.first_axis = state ? state->first_axis : 0;
+        m->copies[id] = stand_for(m->to_rest, made);
     }
     return m->copies[id];
 }
@@ -338,6 +377,22 @@ static go_id const_of_sizes(go_graph *graph, const go_read *read)
     return go_cast(graph, go_const(graph, &wide, read->sizes), read->type.dtype);
 }
 
+static go_import import_of(const go_driver *driver)
+{
+    return (go_import){ driver->store.graph, driver->store.graph->dims, driver->arena };
+}
+
+/* The state that the next read gives, as the model sees it. An empty one is a const. */
+static go_id state_seen(go_driver *driver, go_id input, int first_axis)
+{
+    go_import im = import_of(driver);
+    const go_id seen = first_axis ? go_move_axis(&im, input, 0, first_axis) : input;
+    if (seen == input || go_node_of(im.graph, seen)->op == GO_OP_TRANSPOSE)
+        *go_table_at(driver->arena, &driver->builder->state_of, &seen, sizeof seen) =
+            driver->builder->part->reads.count;
+    return seen;
+}
+
 /* Brings what the last part left into this one's graph and scope. */
 static void resume(go_driver *driver)
 {
@@ -357,7 +412,9 @@ static void resume(go_driver *driver)
         if (read.type.dtype != GO_NO_DTYPE) {
             const go_id id = go_input(part->graph, &read.type);
             m.copies[rest->store.graph->inputs.at[i]] =
-                read.sizes ? const_of_sizes(part->graph, &read) : id;
+                read.sizes       ? const_of_sizes(part->graph, &read)
+                : slot->is_state ? state_seen(driver, id, slot->first_axis)
+                                 : id;
             *go_table_at(driver->arena, &builder->slot_of, &id, sizeof id) = read.slot;
             *go_table_at(driver->arena, &builder->read_of, &id, sizeof id) = part->reads.count;
         }
@@ -431,6 +488,26 @@ static const bool *lower_nodes(go_driver *driver, go_rest *next)
     return waits;
 }
 
+static void write_state(go_driver *driver, go_id value, int output, int state)
+{
+    go_part_builder *builder = driver->builder;
+    const go_rest *rest = builder->rest;
+    const int feed = go_feed_count(rest->graph) - rest->n_states + state;
+    go_import im = import_of(driver);
+    const int rank = go_type_of(im.graph, value)->rank;
+    GO_REQUIRE(rank == go_feed(rest->graph, feed)->rank,
+               "output '%s' has %d axes, so it cannot be fed to '%s'",
+               go_name_text(rest->graph->outputs.at[output].name).str, rank,
+               go_name_text(go_feed(rest->graph, feed)->name).str);
+    const go_id stored = go_axis_first(&im, value, rest->first_axes[state]);
+    const go_node *node = go_node_of(im.graph, stored);
+    add_write(builder, stored, output);
+    go_write *write = &builder->part->writes.at[builder->part->writes.count - 1];
+    write->state = feed + 1;
+    write->appends = node->op == GO_OP_CONCAT && node->attrs.at[0] == 0 &&
+                     go_table_get(&builder->slot_of, node->in, sizeof *node->in) == feed;
+}
+
 static void write_outputs(go_driver *driver, go_rest *next)
 {
     go_part_builder *builder = driver->builder;
@@ -446,6 +523,11 @@ static void write_outputs(go_driver *driver, go_rest *next)
         if (value < 0)
             go_fail(GRAPHOPT_ERR_UNSUPPORTED, "output '%s' is of a type that is not supported",
                     go_name_text(name).str);
+        const int state = output - (rest->graph->outputs.count - rest->n_states);
+        if (state >= 0) {
+            write_state(driver, value, output, state);
+            continue;
+        }
         const int slot = add_write(builder, value, output);
         int *known = go_table_at(driver->arena, &builder->slot_of, &value, sizeof value);
         if (*known < 0)
@@ -464,6 +546,8 @@ go_part go_lower_part(go_arena *arena, go_graph *graph, const go_rest *rest, con
     resume(&driver);
 
     go_rest *next = rest_new(arena, rest->model, rest->graph, rest->context, rest->source);
+    next->first_axes = rest->first_axes;
+    next->n_states = rest->n_states;
     const bool *waits = lower_nodes(&driver, next);
     write_outputs(&driver, next);
     if (next->nodes.count) {

@@ -31,6 +31,8 @@ typedef struct go_write {
     int slot;
     int output; /* Which output of the source graph it is, or GO_NONE. */
     go_type type;
+    int state;    /* If not 0, it is the next value of the state in slot `state - 1`... */
+    bool appends; /* ...and starts with the bytes of that slot. */
 } go_write;
 
 typedef enum go_call_kind {
@@ -66,6 +68,11 @@ typedef struct go_part {
 } go_part;
 
 const go_rest *go_rest_of_model(go_arena *arena, const go_onnx_model *model);
+
+/* The same for a model whose last `n_states` feeds and outputs are state. Slots hold each with its
+ * axis `first_axes[i]` moved to the front, as the model declares it and its nodes do not see it. */
+const go_rest *go_rest_with_state(go_arena *arena, const go_onnx_model *model,
+                                  const int *first_axes, int n_states);
 
 /* Of the types in the slots that the next part reads. */
 uint64_t go_rest_hash(const go_rest *rest, const go_tensor *slots);

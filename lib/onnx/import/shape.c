@@ -3,6 +3,7 @@
 
 #include "base/number.h"
 #include "onnx/import/numeric.h"
+#include "onnx/import/state.h"
 
 static void require_rank(go_import *im, int rank)
 {
@@ -139,8 +140,7 @@ static void import_concat(go_import *im)
     }
     GO_REQUIRE(count > 0, "it has no inputs");
     const int64_t axis = im->opset < 4 ? go_attr_int(im, "axis", 1) : go_attr_required(im, "axis");
-    go_out(im, 0,
-           go_concat(im->graph, in, count, go_axis(axis, go_type_of(im->graph, in[0])->rank)));
+    go_out(im, 0, go_append(im, in, count, go_axis(axis, go_type_of(im->graph, in[0])->rank)));
 }
 
 static bool is_negative(go_import *im, go_dim dim)

@@ -108,6 +108,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result, then the arguments.
     "session_new": (_STATUS, _P, _P),
     "session_prepare": (_STATUS, _P, _P, c_int),
     "session_run": (_STATUS, _P, _P, c_int, _P, c_int),
+    "session_reset": (None, _P),
     "session_enqueue": (_STATUS, _P, _P, c_int, _P, c_int, _P),
     "session_output": (POINTER(CTensor), _P, c_int),
     "session_predicted_ms": (c_double, _P),

@@ -1,6 +1,7 @@
 """Running a model on NumPy arrays."""
 
 import ctypes
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -82,14 +83,29 @@ def _copy(output: CTensor) -> NDArray[Any]:
     return array
 
 
+def _run_and_copy(session: Handle, inputs: "ctypes.Array[CTensor]") -> list[NDArray[Any]]:
+    c.graphopt_session_run(session, inputs, len(inputs), None, 0)
+    return [_copy(each) for each in tensors_of(c.graphopt_session_output, session)]
+
+
 class Session:
     """Runs an ONNX file, given as a path or as bytes, or a `Plan`. Threads may share it.
 
     A model is searched at its first run, and then once for each range of shapes.
+
+    `state` maps inputs to outputs. The session keeps each such output and feeds it to its input in
+    the next run, so it is one conversation, and its runs take turns.
     """
 
-    def __init__(self, model: Source | Plan, **options: object) -> None:
+    def __init__(
+        self, model: Source | Plan, *, state: Mapping[str, str] | None = None, **options: object
+    ) -> None:
+        if not isinstance(state, Mapping | None):
+            raise UsageError(f"'state' maps inputs to outputs, and is not {type(state).__name__}")
+        state = state or {}
         if isinstance(model, Plan):
+            if state:
+                raise UsageError("a plan keeps nothing between runs; 'state' is for a model")
             if options:
                 raise UsageError("a plan takes its options from optimize() or load_plan()")
             self._engine = Engine(Handle("engine", c.graphopt_engine_of_plan, model._handle))
@@ -97,11 +113,20 @@ class Session:
             inputs, outputs = info.inputs[: info.n_inputs], info.outputs[: info.n_outputs]
         else:
             handle = read_model(model)
-            self._engine = Engine.of_model(handle, options)
+            self._engine = Engine.of_model(handle, {**options, "state": state})
             inputs = tensors_of(c.graphopt_model_input, handle)
             outputs = tensors_of(c.graphopt_model_output, handle)
-        self.inputs: list[Declaration] = [_declaration(each) for each in inputs]
-        self.outputs: list[Declaration] = [_declaration(each) for each in outputs]
+        self.inputs = [each for each in map(_declaration, inputs) if each.name not in state]
+        kept = set(state.values())
+        self.outputs = [each for each in map(_declaration, outputs) if each.name not in kept]
+        self._conversation = self._engine.borrow(None) if state else None
+        self._turn = threading.Lock()
+
+    def reset(self) -> None:
+        """Starts the state again: empty along its axis of length, or as zeros if it has none."""
+        if self._conversation:
+            with self._turn:
+                c.graphopt_session_reset(self._conversation)
 
     def run(self, feeds: Mapping[str, ArrayLike] | Sequence[ArrayLike]) -> list[NDArray[Any]]:
         """Takes the inputs by name or in order, and returns new arrays, in the model's order."""
@@ -113,12 +138,14 @@ class Session:
         else:
             raise UsageError(f"the inputs are a dictionary or a list, not {type(feeds).__name__}")
         inputs = c_tensors([_tensor(*each) for each in arrays])
+        if self._conversation:
+            with self._turn:
+                return _run_and_copy(self._conversation, inputs)
         with self._engine.session() as session:
             c.graphopt_session_prepare(session, inputs, len(inputs))
             expected = tensors_of(c.graphopt_session_output, session)
             if any(output.rank < 0 for output in expected):  # Its shape depends on the data.
-                c.graphopt_session_run(session, inputs, len(inputs), None, 0)
-                return [_copy(each) for each in tensors_of(c.graphopt_session_output, session)]
+                return _run_and_copy(session, inputs)
             results = [_empty(output) for output in expected]
             outputs = c_tensors([_tensor(None, result) for result in results])
             c.graphopt_session_run(session, inputs, len(inputs), outputs, len(outputs))

@@ -211,3 +211,27 @@ def test_a_plan_is_saved_and_run(tmp_path):
     assert_runs_layer(session, batch(4))
     with pytest.raises(graphopt.WriteError):
         plan.save(tmp_path / "absent" / "layer.plan")
+
+
+RUNNING_SUM = model_bytes("""
+    sums (float[batch, past, 2] seen, float[batch, fresh, 2] x, int64 pick)
+        => (float[batch, all, 2] known, float[batch] y) <int64[1] axis = {1}> {
+        known = Concat<axis = 1>(seen, x)
+        total = ReduceSum<keepdims = 0>(known, axis)
+        y = Gather<axis = 1>(total, pick)
+    }""")
+
+
+def test_state_is_kept_through_failures_until_it_is_reset():
+    session = graphopt.Session(RUNNING_SUM, state={"seen": "known"})
+    assert [each.name for each in session.inputs + session.outputs] == ["x", "pick", "y"]
+    x = np.ones((3, 2, 2), np.float32)
+    for turn in range(1, 4):
+        with pytest.raises(graphopt.InvalidError, match="out of range"):
+            session.run([x, np.int64(5)])
+        (y,) = session.run([x, np.int64(0)])
+        np.testing.assert_array_equal(y, [2 * turn] * 3)
+    with pytest.raises(graphopt.UsageError, match="no input 'seen'"):
+        session.run({"seen": x, "x": x, "pick": np.int64(0)})
+    session.reset()
+    np.testing.assert_array_equal(session.run([x[:1], np.int64(1)])[0], [2])

@@ -4,6 +4,7 @@
 
 #include "onnx/import/attention.h"
 #include "onnx/import/microsoft/microsoft.h"
+#include "onnx/import/state.h"
 
 enum { QUERY, KEY, VALUE, PAST_KEY, PAST_VALUE, LAST_PLACES, TOTAL, COSINES, SINES, POSITIONS };
 enum { BIAS = POSITIONS + 1, SINKS };
@@ -15,6 +16,7 @@ typedef struct step {
     /* As int64 [batch, 1]: the place of the first new token, and of the last that is no padding. */
     go_id first, last;
     go_id places; /* Of the new tokens, [batch, length]. */
+    bool appends; /* They are known to follow all of the past, in every sequence. */
 } step;
 
 /* `x`, whose values must be from 0 to count - 1, or the run fails as for an index out of range. */
@@ -44,6 +46,26 @@ static go_id total_length(go_import *im)
     return go_cast(im->graph, go_in_single(im, TOTAL), GO_I64);
 }
 
+/* This cuts the model in two, which is worth it only where the cache can then stay in place. */
+static bool follows_past(const step *s)
+{
+    go_import *im = s->im;
+    const go_dim end = go_dim_add(im->dims, s->past, s->length);
+    if (!s->past || !go_is_state(im, go_in(im, PAST_KEY)) ||
+        !go_dim_equal(im->dims, s->present, end))
+        return false;
+    const go_attrs last = go_ask_dims(im, LAST_PLACES);
+    for (int i = 0; i < last.count; i++)
+        if (!go_dim_equal(im->dims, last.at[i], go_dim_sub(im->dims, end, 1)))
+            return false;
+    return true;
+}
+
+static go_id one_place(go_import *im, go_dim place)
+{
+    return go_const(im->graph, &(go_type){ GO_I64, 2, { 1, 1 } }, &place);
+}
+
 static step step_of(go_import *im)
 {
     const go_dim *dim = go_in_ranked(im, QUERY, 3, 3)->dim;
@@ -52,13 +74,22 @@ static step step_of(go_import *im)
     /* It does not ask for the total itself, so that one plan serves a cache of fixed size. */
     const go_id room = go_op2(im, GO_OP_MAX, total_length(im), go_dims_const(im, &s.past, 1));
     s.present = go_ask_size(im, room);
+    if (!s.past && go_dim_unify(im->dims, s.present, s.length))
+        s.present = s.length;
     GO_REQUIRE(at_most(im, s.length, s.present) &&
                    at_most(im, s.present, go_dim_add(im->dims, s.past, s.length)),
                "'total_sequence_length' does not fit the lengths of the query and of the past");
     const go_id last = GO_RESHAPE(im, go_in(im, LAST_PLACES), s.batch, 1);
-    s.last = checked(im, go_cast(im->graph, last, GO_I64), s.present);
-    const go_id first = op_by_size(im, GO_OP_SUB, s.last, go_dim_sub(im->dims, s.length, 1));
-    s.first = go_op_by(im, GO_OP_MAX, first, 0);
+    s.appends = follows_past(&s);
+    if (s.appends) {
+        s.present = go_dim_add(im->dims, s.past, s.length);
+        s.first = one_place(im, s.past);
+        s.last = one_place(im, go_dim_sub(im->dims, s.present, 1));
+    } else {
+        s.last = checked(im, go_cast(im->graph, last, GO_I64), s.present);
+        const go_id first = op_by_size(im, GO_OP_SUB, s.last, go_dim_sub(im->dims, s.length, 1));
+        s.first = go_op_by(im, GO_OP_MAX, first, 0);
+    }
     s.places = go_op2(im, GO_OP_ADD, s.first, go_iota(im, s.length));
     return s;
 }
@@ -112,6 +143,16 @@ static go_id rotated(const step *s, go_id x)
     return go_spell(go_with_int(rotary, "interleaved", interleaved));
 }
 
+/* State of a fixed size gets the new rows, and keeps all its others, which no query sees. */
+static go_id scattered(const step *s, go_id past, go_id fresh)
+{
+    go_import *im = s->im;
+    const go_id places = go_unsqueeze(im, s->places, 1U << 1 | 1U << 3);
+    const go_id in[] = { past, go_expand(im->graph, places, go_type_of(im->graph, fresh)->dim, 4),
+                         fresh };
+    return go_emit(im->graph, GO_OP_SCATTER_ELEMENTS, GO_ATTRS(GO_SCATTER_SET, 2), in, 3);
+}
+
 /* The keys or the values: what the past holds of each sequence, then `fresh`, and then zeros. */
 static go_id cached(const step *s, int i, go_id fresh)
 {
@@ -122,6 +163,12 @@ static go_id cached(const step *s, int i, go_id fresh)
     go_require_shape(im, i, GO_ATTRS(dim[0], dim[1], s->past, dim[3]));
     if (!go_dtype_is_float(go_in_type(im, i)->dtype))
         go_unsupported(im, "a quantised cache");
+    const go_id past = go_in(im, i);
+    const go_dtype stored = go_in_type(im, i)->dtype;
+    if (s->appends)
+        return go_append(im, (go_id[]){ past, go_narrow(im, fresh, stored) }, 2, 2);
+    if (go_is_state(im, past) && go_dim_equal(im->dims, s->present, s->past))
+        return scattered(s, past, go_narrow(im, fresh, stored));
     const go_dim heads = go_dim_product(im, go_type_of(im->graph, fresh), 0, 2);
     const go_dim zeros = go_dim_add(im->dims, s->past, s->length); /* A row of them is there. */
     const go_dim n_rows = go_dim_add(im->dims, zeros, 1);
@@ -158,6 +205,12 @@ static go_id allowed_keys(const step *s)
         return allowed;
     const go_id recent = go_op2(im, GO_OP_LT, go_op_by(im, GO_OP_SUB, now, (double)window), keys);
     return go_op2(im, GO_OP_AND, allowed, recent);
+}
+
+static bool sees_all(const step *s)
+{
+    return s->appends && s->length == 1 && !go_has_in(s->im, BIAS) &&
+           go_attr_size(s->im, "local_window_size", -1, -1) < 0;
 }
 
 /* It covers the total length, which may be less than the room. */
@@ -203,13 +256,16 @@ static void import_grouped(go_import *im)
     go_out_narrow(im, 2, values);
 
     const go_dim heads = go_type_of(im->graph, queries)->dim[1];
-    go_id scores = go_soft_cap(im, go_scores(im, queries, go_repeat_heads(im, keys, heads)));
+    go_id scores = go_soft_cap(
+        im, go_scores(im, queries, go_repeat_heads(im, go_convert(im, keys, queries), heads)));
     const go_id allowed = allowed_keys(&s);
     const go_id bias = go_has_in(im, BIAS) ? go_mask(im, allowed, given_bias(&s), -INFINITY)
                                            : go_bias_of(im, allowed, scores);
-    scores = go_op2(im, GO_OP_ADD, bias, scores);
+    if (!sees_all(&s))
+        scores = go_op2(im, GO_OP_ADD, bias, scores);
     const go_id y = go_weigh_values(im, softmax_with_sinks(im, scores),
-                                    go_repeat_heads(im, values, heads), go_in_type(im, 0)->dtype);
+                                    go_repeat_heads(im, go_convert(im, values, queries), heads),
+                                    go_in_type(im, 0)->dtype);
     go_out_narrow(im, 0, go_join_heads(im, y));
 }
 
