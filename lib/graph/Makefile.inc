@@ -14,11 +14,13 @@ lib_libinternal_la_SOURCES += \
 	lib/graph/ops/matmul.c \
 	lib/graph/ops/move.c \
 	lib/graph/ops/order.c \
+	lib/graph/ops/recur.c \
 	lib/graph/ops/reduce.c \
 	lib/graph/ops/select.c \
 	lib/graph/ops/strided.c \
 	lib/graph/ops/view.c \
 	lib/graph/ops/window.c \
+	lib/graph/recurrence.h \
 	lib/graph/sample.c lib/graph/sample.h \
 	lib/graph/set.c \
 	lib/graph/sizes.c lib/graph/sizes.h \

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "graph/ops/family.h"
+#include "graph/recurrence.h"
 
 #define ENTRY(NAME, name, kind, n_inputs, commutative, family)                                     \
     [GO_OP_##NAME] = {                                                                             \
@@ -51,6 +52,7 @@ const go_op_info go_ops[GO_N_OPS] = {
     OTHER(TOP_K, "top_k", 1, top_k)
     OTHER(SUPPRESS, "suppress", 4, suppress)
     OTHER(DET, "det", 1, det)
+    OTHER(RECUR, "recur", GO_N_RECUR_OPERANDS, recur)
     [GO_OP_RANDOM] = { "random", GO_OTHER, 1, false, true, go_random_infer, go_random_reference },
 };
 // clang-format on
@@ -82,6 +84,8 @@ double go_op_flops(go_op op, go_attrs attrs, const go_type *in, GO_UNUSED int n_
         return 2 * extent(out, 0) * extent(&in[1], 1);
     case GO_OP_CONV_TRANSPOSE:
         return 2 * extent(&in[0], 0) * extent(&in[1], 1);
+    case GO_OP_RECUR:
+        return 2 * extent(&in[GO_RECUR_INPUTS], 0) * (double)in[GO_RECUR_WEIGHTS].dim[1];
     case GO_OP_MAX_POOL:
     case GO_OP_AVG_POOL:
         for (int i = 0; i < out->rank - 2; i++)

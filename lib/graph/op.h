@@ -75,9 +75,11 @@
  *                    classes, n], the most overlap allowed, and a score to exceed; attribute: the
  *                    most boxes for each class. Gives int64 rows of batch, class and box, and then
  *                    at least one row filled with the number of those rows
- * det                [..., n, n] */
+ * det                [..., n, n]
+ * recur              see graph/recurrence.h */
 #define GO_ORDER_OPS(X)                                                                            \
-    X(CUM_SUM, cum_sum) X(CUM_PROD, cum_prod) X(TOP_K, top_k) X(SUPPRESS, suppress) X(DET, det)
+    X(CUM_SUM, cum_sum) X(CUM_PROD, cum_prod) X(TOP_K, top_k) X(SUPPRESS, suppress) X(DET, det)  \
+    X(RECUR, recur)
 
 #define GO_OPS(X)                                                                                  \
     GO_MAP_OPS(X) GO_VIEW_OPS(X) GO_REDUCE_OPS(X) GO_OTHER_OPS(X) GO_INDEX_OPS(X) GO_ORDER_OPS(X)

@@ -73,6 +73,9 @@ struct go_backend {
      * programs quantise and dequantise. So what a model has encoded stays so. */
     bool decodes;
 
+    /* It has kernels for `recur`. Any other backend is shown each step of one. */
+    bool recurs;
+
     /* With all of them, a huge value or a NaN reaches just the outputs that read it. */
     bool confines_outliers;
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "graph/evaluate.h"
+#include "graph/recurrence.h"
 
 /* The slacks are computed by more nodes in a copy of the graph, so that they share its products. */
 typedef struct planner {
@@ -68,7 +69,8 @@ static go_id largest(go_graph *graph, go_id x)
 /* Whether one element of the result has several of an operand's. */
 static bool mixes(go_op op)
 {
-    return go_ops[op].kind == GO_REDUCE || go_is_contraction(op) || op == GO_OP_AVG_POOL;
+    return go_ops[op].kind == GO_REDUCE || go_is_contraction(op) || op == GO_OP_AVG_POOL ||
+           op == GO_OP_RECUR;
 }
 
 /* An index that moved might leave its range. */
@@ -103,18 +105,36 @@ static go_id moved_value(planner *p, int first, go_id instead, bool *mixed)
     return result == GO_NONE ? value : result;
 }
 
+static bool rounds(const go_node *node)
+{
+    return node->op == GO_OP_ROUND ||
+           (node->op == GO_OP_RECUR && ((const go_recurrence *)node->attrs.at)->rounds);
+}
+
+/* What such a node gives if all that it rounds is off by the tolerance. */
+static go_id nudged(const planner *p, const go_node *node, bool up)
+{
+    go_graph *graph = p->graph;
+    if (node->op == GO_OP_RECUR) {
+        go_recurrence cell = *(const go_recurrence *)node->attrs.at;
+        cell.nudge = go_bits_of((float)((up ? UINT8_MAX : -UINT8_MAX) * p->tolerance));
+        return go_emit(graph, GO_OP_RECUR, GO_ATTRS_OF(&cell), node->in, node->n_in);
+    }
+    const go_id x = node->in[0];
+    const go_id margin = go_binary(graph, GO_OP_MUL, largest(graph, finite_size(graph, x)),
+                                   go_scalar(graph, go_type_of(graph, x)->dtype, p->tolerance));
+    return go_unary(graph, GO_OP_ROUND, go_binary(graph, up ? GO_OP_ADD : GO_OP_SUB, x, margin));
+}
+
 /* In a sum, many moves may cancel where one would not, so all elements get the largest slack. */
 static go_id slack_from(planner *p, int place, go_id value)
 {
     go_graph *graph = p->graph;
-    const go_id x = go_node_of(graph, p->inside.at[place])->in[0];
-    const go_id margin = go_binary(graph, GO_OP_MUL, largest(graph, finite_size(graph, x)),
-                                   go_scalar(graph, go_type_of(graph, x)->dtype, p->tolerance));
+    const go_node *node = go_node_of(graph, p->inside.at[place]);
     go_id change[2];
-    bool mixed = false;
+    bool mixed = mixes(node->op);
     for (int up = 0; up < 2; up++) {
-        const go_id nudged = go_binary(graph, up ? GO_OP_ADD : GO_OP_SUB, x, margin);
-        const go_id moved = moved_value(p, place, go_unary(graph, GO_OP_ROUND, nudged), &mixed);
+        const go_id moved = moved_value(p, place, nudged(p, node, up), &mixed);
         change[up] = finite_size(graph, go_binary(graph, GO_OP_SUB, go_cast(graph, moved, GO_F32),
                                                   go_cast(graph, value, GO_F32)));
     }
@@ -128,7 +148,7 @@ static go_id slack_of(planner *p, int step)
     find_inside(p, step);
     for (int i = 0; i < p->inside.count; i++) {
         const go_node *node = go_node_of(p->graph, p->inside.at[i]);
-        if (node->op != GO_OP_ROUND || node->constant)
+        if (!rounds(node) || node->constant)
             continue;
         const go_id own = slack_from(p, i, p->value[step]);
         slack = slack == GO_NONE ? own : go_binary(p->graph, GO_OP_ADD, slack, own);

@@ -5,6 +5,7 @@
 #include "session/engine.h"
 #include "session/pieces.h"
 #include "session/tune.h"
+#include "session/unroll.h"
 #include "session/widen.h"
 
 /* Activations smaller than this are in cache already. Each piece's steps are in the plan, so their
@@ -88,6 +89,8 @@ go_planned go_plan_graph(go_arena *arena, go_arena *scratch, go_graph *graph,
     own.search.n_forced = 0; /* Until the pieces are chosen, as they were when it was priced. */
     const bool may_cut = !own.search.plain && !disables(&own.search, GO_PIECES_NAME);
     keep_search_names(scratch, &own.search);
+    if (!target->backend->recurs)
+        graph = go_unroll(scratch, graph);
     const bool encode = target->keeps_halves && !own.search.exact;
     const go_planned whole =
         search(arena, scratch, go_widen(scratch, graph, encode), 1, target, &own.search);

@@ -17,6 +17,7 @@ extern const go_cpu_family go_cpu_transposed_family;
 extern const go_cpu_family go_cpu_chain_family;
 extern const go_cpu_family go_cpu_winograd_1d_family;
 extern const go_cpu_family go_cpu_integer_winograd_family;
+extern const go_cpu_family go_cpu_recurrent_family;
 
 /* New families go at the end. They are asked from last to first, so that the general one knows
  * whether it is needed. */
@@ -33,6 +34,7 @@ const go_cpu_family *const go_cpu_families[] = {
     &go_cpu_chain_family,
     &go_cpu_winograd_1d_family,
     &go_cpu_integer_winograd_family,
+    &go_cpu_recurrent_family,
 };
 
 const int go_cpu_n_families = GO_COUNT(go_cpu_families);
@@ -54,6 +56,7 @@ static const char *const algorithms[] = {
     "int8-pool",
     "table",
     "int8-winograd",
+    "rolled",
     GO_MICROS(MICRO_NAMES)
     NULL
 };
@@ -116,6 +119,7 @@ const go_backend go_cpu_backend = {
     .offer = offer,
     .algorithms = algorithms,
     .decodes = true,
+    .recurs = true,
     .confines_outliers = true,
     .new_weights = go_cpu_new_weights,
     .compile = go_cpu_compile,

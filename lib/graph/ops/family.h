@@ -33,6 +33,7 @@ GO_FAMILY(running);
 GO_FAMILY(top_k);
 GO_FAMILY(suppress);
 GO_FAMILY(det);
+GO_FAMILY(recur);
 GO_FAMILY(gather_elements);
 GO_FAMILY(gather_nd);
 GO_FAMILY(scatter_elements);

@@ -1,8 +1,10 @@
 /* Branches and loops. A branch is chosen while lowering, and inlined. A short loop is unrolled, so
- * that the search sees across its turns; any other becomes a call between two parts. */
+ * that the search sees across its turns; any other becomes a call between two parts. So does one
+ * whose length is open, which then needs no search for each length. */
 #include <string.h>
 
 #include "base/number.h"
+#include "graph/sizes.h"
 #include "onnx/import/driver.h"
 #include "onnx/import/numeric.h"
 
@@ -20,10 +22,10 @@ static void import_if(go_import *im)
         go_out_value(im, i, out[i]);
 }
 
-static bool worth_unrolling(const go_import *im, const go_onnx_graph *body, int64_t turns)
+static bool worth_unrolling(const go_import *im, const go_onnx_graph *body, go_dim turns)
 {
     const go_driver *driver = im->state->driver;
-    return turns <= MOST_TURNS_UNROLLED &&
+    return go_dim_known(turns) && turns <= MOST_TURNS_UNROLLED &&
            driver->n_inlined - driver->first_inlined + turns * go_onnx_count_nodes(body) <=
                MOST_NODES_UNROLLED;
 }
@@ -181,7 +183,8 @@ static void import_loop(go_import *im)
     bool must = false;
     for (int i = 2; i < im->n_in; i++)
         must |= go_is_sequence(go_in_value(im, i)) || go_in_value(im, i) == GO_EMPTY_OPTIONAL;
-    const bool counted = go_has_in(im, 0) && (must || !go_is_data(im, go_in(im, 0)));
+    const bool counted =
+        go_has_in(im, 0) && (must || go_node_of(im->graph, go_in(im, 0))->constant);
     const int64_t turns = counted ? go_max(go_ask_int(im, 0), 0) : INT64_MAX;
 
     const go_value *out = NULL;
@@ -213,7 +216,7 @@ static int64_t entry(go_attrs list, int i)
 static const go_value *scan(go_import *im, const go_onnx_graph *body, const go_id *in, int n_state)
 {
     const int n_in = body->inputs.count;
-    const int64_t turns = go_ask_known(im, go_type_of(im->graph, in[n_state])->dim[0]);
+    const go_dim turns = go_dim_settle(im->dims, go_type_of(im->graph, in[n_state])->dim[0]);
     for (int i = n_state; i < n_in; i++)
         GO_REQUIRE(go_dim_unify(im->dims, go_type_of(im->graph, in[i])->dim[0], turns),
                    "its scan inputs differ in length");

@@ -53,8 +53,7 @@ static go_float_mode mode_of(const go_kernel *kernel)
     go_float_mode mode = GO_FLOAT_EXACT;
     for (int s = 0; s < kernel->n_stages; s++) {
         const go_stage *stage = kernel->stage[s];
-        if (stage->anchor == GO_OP_MATMUL || stage->anchor == GO_OP_CONV ||
-            stage->anchor == GO_OP_CONV_TRANSPOSE)
+        if (go_is_contraction(stage->anchor) || stage->anchor == GO_OP_RECUR)
             return GO_FLOAT_FLUSH_ALL;
         for (int i = 0; i < stage->n_instrs; i++) {
             const go_op op = stage->instr[i].op;

@@ -83,26 +83,39 @@ static void import_qgemm(go_import *im)
     go_out(im, 0, go_requantise(im, sums, factor, go_in_single(im, Y_ZERO), dtype));
 }
 
-/* The inputs of all the steps have one range, and each step's state has its own. */
-static go_id weigh_dynamically(go_import *im, go_id x, int input, int direction)
+enum { LSTM_X, LSTM_W, LSTM_R, LSTM_W_SCALE = 8 };
+
+/* One direction's share of W or R. */
+static go_quantised lstm_weights(go_import *im, int input, int direction)
 {
-    enum { W = 1, R, W_SCALE = 8 };
-    const int scale = W_SCALE + 2 * (input - W), zero = scale + 1;
-    const go_dim *dim = go_type_of(im->graph, x)->dim, *recurrence = go_in_type(im, R)->dim;
-    go_require_shape(im, input,
-                     GO_ATTRS(recurrence[0], dim[go_type_of(im->graph, x)->rank - 1],
-                              go_dim_mul(im->dims, recurrence[1], 4)));
+    const int scale = LSTM_W_SCALE + 2 * (input - LSTM_W), zero = scale + 1;
     go_in_ranked(im, scale, 1, 2);
     go_in_ranked(im, zero, 1, 2);
-    const go_quantised weights = { go_index_of(im, go_in(im, input), 0, direction),
-                                   go_index_of(im, go_in(im, scale), 0, direction),
-                                   go_index_of(im, go_in(im, zero), 0, direction) };
-    return go_scaled_product(im, by_own_range(im, x), weights);
+    return (go_quantised){ go_index_of(im, go_in(im, input), 0, direction),
+                           go_index_of(im, go_in(im, scale), 0, direction),
+                           go_index_of(im, go_in(im, zero), 0, direction) };
 }
 
+/* The inputs of all the steps have one range, and each step's state has its own. */
 static void import_dynamic_lstm(go_import *im)
 {
-    go_lower_lstm(im, weigh_dynamically);
+    const int directions = go_recurrent_directions(im);
+    const go_dim depth = go_in_ranked(im, LSTM_X, 3, 3)->dim[2];
+    const go_dim hidden = go_in_ranked(im, LSTM_R, 3, 3)->dim[1];
+    const go_dim width = go_dim_mul(im->dims, hidden, 4);
+    go_require_shape(im, LSTM_W, GO_ATTRS(directions, depth, width));
+    go_require_shape(im, LSTM_R, GO_ATTRS(directions, hidden, width));
+    const go_quantised x = by_own_range(im, go_in_wide(im, LSTM_X));
+    go_id inputs[2], weights[2];
+    for (int d = 0; d < directions; d++) {
+        inputs[d] = go_scaled_product(im, x, lstm_weights(im, LSTM_W, d));
+        const go_quantised r = lstm_weights(im, LSTM_R, d);
+        const go_id values = go_cast(im->graph, r.values, GO_F32);
+        const go_id levels = go_op2(im, GO_OP_SUB, values, go_cast(im->graph, r.zero, GO_F32));
+        weights[d] = go_unsqueeze(im, go_op2(im, GO_OP_MUL, levels, r.scale), 1);
+    }
+    const go_id all_inputs = go_concat(im->graph, inputs, directions, 2);
+    go_lower_quantised_lstm(im, all_inputs, go_concat(im->graph, weights, directions, 0));
 }
 
 GO_IMPORTERS(microsoft_integer) = {
