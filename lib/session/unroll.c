@@ -170,9 +170,9 @@ static state take_step(const layer *l, go_id x, state old)
     return (state){ gate(l, 0, multiply_add(l, GO_OP_MATMUL, old.h, l->weights, x)), old.c };
 }
 
-/* One direction's share of the node's result. */
-static go_id unroll_direction(go_arena *scratch, go_graph *graph, const go_node *node,
-                              const go_id *in, int d)
+/* One direction's share of each row of the node's result. */
+static const go_id *unroll_direction(go_arena *scratch, go_graph *graph, const go_node *node,
+                                     const go_id *in, int d)
 {
     const go_recurrence *cell = (const go_recurrence *)node->attrs.at;
     const go_recur_shape n =
@@ -204,24 +204,34 @@ static go_id unroll_direction(go_arena *scratch, go_graph *graph, const go_node 
     }
     rows[n.steps] = now.h;
     rows[n.steps + 1] = now.c;
-    const int n_rows = (int)node->type.dim[0];
-    for (int i = 0; i < n_rows; i++)
+    for (int64_t i = 0; i < n.steps + 2; i++)
         rows[i] = go_reshape(graph, rows[i], (go_dim[]){ 1, n.batch, 1, n.hidden }, 4);
-    return go_concat(graph, rows, n_rows, 0);
+    return rows;
 }
 
-static go_id unroll_node(go_arena *scratch, go_graph *to, const go_node *node, const go_id *copies)
+typedef struct unrolled {
+    int directions;
+    const go_id *rows[GO_MAX_DIRECTIONS];
+} unrolled;
+
+static unrolled unroll_node(go_arena *scratch, go_graph *to, const go_node *node,
+                            const go_id *copies)
 {
-    go_id in[GO_N_RECUR_OPERANDS], parts[GO_MAX_DIRECTIONS];
+    go_id in[GO_N_RECUR_OPERANDS];
     for (int i = 0; i < GO_COUNT(in); i++)
         in[i] = copies[node->in[i]];
-    const int directions = (int)node->type.dim[2];
-    to->sources = node->sources;
-    for (int d = 0; d < directions; d++)
-        parts[d] = unroll_direction(scratch, to, node, in, d);
-    const go_id whole = go_concat(to, parts, directions, 2);
-    to->sources = (go_set){ 0 };
-    return whole;
+    unrolled made = { (int)node->type.dim[2] };
+    for (int d = 0; d < made.directions; d++)
+        made.rows[d] = unroll_direction(scratch, to, node, in, d);
+    return made;
+}
+
+static go_id join(go_graph *to, const unrolled *u, int64_t first, int64_t count)
+{
+    go_id parts[GO_MAX_DIRECTIONS];
+    for (int d = 0; d < u->directions; d++)
+        parts[d] = go_concat(to, u->rows[d] + first, (int)count, 0);
+    return go_concat(to, parts, u->directions, 2);
 }
 
 go_graph *go_unroll(go_arena *arena, go_graph *graph)
@@ -236,11 +246,23 @@ go_graph *go_unroll(go_arena *arena, go_graph *graph)
     go_graph *to = go_graph_new(arena);
     to->dims = graph->dims;
     go_id *copies = GO_NEW(scratch, go_id, graph->nodes.count);
+    unrolled *steps = GO_NEW(scratch, unrolled, graph->nodes.count);
     for (go_id id = 0; id < graph->nodes.count; id++) {
         const go_node *node = go_node_of(graph, id);
-        copies[id] = node->op == GO_OP_RECUR ? unroll_node(scratch, to, node, copies) : GO_NONE;
-        go_graph_copy(to, graph, id, copies);
+        const go_slice *slice = node->op == GO_OP_SLICE ? (const go_slice *)node->attrs.at : NULL;
+        to->sources = node->sources;
+        copies[id] = GO_NONE;
+        if (node->op == GO_OP_RECUR) {
+            steps[id] = unroll_node(scratch, to, node, copies);
+            copies[id] = join(to, &steps[id], 0, node->type.dim[0]);
+        } else if (slice && steps[node->in[0]].directions && !slice->axis && slice->step == 1) {
+            /* So rows that nobody reads are never stored. */
+            copies[id] = join(to, &steps[node->in[0]], slice->start, slice->count);
+        } else {
+            go_graph_copy(to, graph, id, copies);
+        }
     }
+    to->sources = (go_set){ 0 };
     for (int i = 0; i < graph->outputs.count; i++)
         go_output(to, copies[graph->outputs.at[i]]);
     go_arena_free(scratch);

@@ -57,7 +57,7 @@ static const char *const algorithms[] = {
     "table",
     "int8-winograd",
     "rolled",
-    GO_MICROS(MICRO_NAMES)
+    GO_MICROS(MICRO_NAMES) // NOLINT(bugprone-suspicious-missing-comma): it joins prefixes
     NULL
 };
 // clang-format on
