@@ -99,6 +99,25 @@ GO_TEST_EACH(new_lengths_need_no_search, GO_COUNT(layers) + GO_COUNT(loops))
     assert_right(arena, session, model, 0);
 }
 
+GO_TEST(weights_may_be_inputs_of_open_sizes)
+{
+    const go_onnx_model *model =
+        go_test_model(arena, "(float[t,b,i] x, float[d,g,i] w, float[d,g,h] r) => (y) "
+                             "{ y = GRU<direction=\"bidirectional\">(x, w, r) }");
+    go_session *session = session_of(arena, model, go_test_target(arena));
+    uint64_t search = 0;
+    for (int length = 10; length < 13; length++) {
+        const go_type types[] = { { GO_F32, 3, { length, 5, 4 } },
+                                  { GO_F32, 3, { 2, 9, 4 } },
+                                  { GO_F32, 3, { 2, 9, 3 } } };
+        const go_tensor *feeds = go_generate_feeds(arena, types, GO_COUNT(types));
+        search = length > 10 ? go_session_search_id(session) : search;
+        go_test_assert_close(go_session_run(session, feeds, 3, NULL),
+                             go_reference_run(arena, model, feeds, 3, NULL));
+    }
+    ck_assert_uint_eq(go_session_search_id(session), search);
+}
+
 GO_TEST_EACH(a_backend_with_no_kernel_for_it_is_shown_the_steps, GO_COUNT(layers))
 {
     go_target *target = GO_COPY(arena, go_test_target(arena), 1);

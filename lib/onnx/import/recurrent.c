@@ -128,7 +128,8 @@ static void lower(go_import *im, const go_recurrence *cell, go_id inputs, go_id 
                "'hidden_size' does not fit R");
     const bool lstm = cell->gates == GO_LSTM;
     const go_id no_length = go_scalar(graph, GO_I32, 0);
-    go_id in[GO_N_RECUR_OPERANDS] = { inputs, weights };
+    go_id in[GO_N_RECUR_OPERANDS] = { inputs };
+    in[GO_RECUR_WEIGHTS] = GO_RESHAPE(im, weights, n.directions, n.hidden, cell->gates * n.hidden);
     in[GO_RECUR_H] = shaped(im, INITIAL_H, GO_ATTRS(n.directions, n.batch, n.hidden));
     in[GO_RECUR_C] = shaped(im, INITIAL_C, GO_ATTRS(n.directions, n.batch, n.hidden));
     in[GO_RECUR_EXTRA] = shaped(im, PEEPHOLES, GO_ATTRS(n.directions, (lstm ? 3 : 1) * n.hidden));
