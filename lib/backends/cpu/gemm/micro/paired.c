@@ -73,6 +73,21 @@ VEC_INLINE void plain_steps(int vectors, tile_sums sum, const float *a, const fl
         plain_step(vectors, sum, a, b);
 }
 
+/* A lone row waits only for memory, which is fastest when B is read once, in its order. */
+VEC_INLINE void lone_rounds(int vectors, vec *sum, const float *a, const float *end, const float *b)
+{
+    enum { B_LEAD_FLOATS = 512 };
+    for (; a != end; a += ROUND_FLOATS)
+        for (int64_t k = 0; k < ROUND_STEPS; k++, b += vectors * VEC_LANES) {
+            __asm__("" : "+r"(k)); /* Or the whole round is unrolled. */
+            VEC_EACH (v, vectors) {
+                if (v * sizeof(vec) % GO_CACHE_LINE_BYTES == 0)
+                    __builtin_prefetch(go_moved(b, v * VEC_LANES + B_LEAD_FLOATS));
+                go_add_product(&sum[v], vec_splat(a[k]), vec_load(b + v * VEC_LANES));
+            }
+        }
+}
+
 /* A plain tile's rows may be near overflow, so their scales go in after the columns'. */
 VEC_INLINE void finish(int vectors, tile_sums sum, const go_micro_call *s, int64_t row,
                        const tile_notes *notes)
@@ -122,6 +137,8 @@ VEC_INLINE void run_pass(int vectors, bool last, const pass *given, go_ahead *ah
         const bool paired = is_paired(notes);
         if (__builtin_expect(paired, 1)) {
             go_paired_rounds(vectors, sum, a, end, s.b, go_fetcher_take(&fetcher));
+        } else if (n_rows == 1) {
+            lone_rounds(vectors, sum[0], a, end, s.b);
         } else {
             go_fetch fetch = go_fetcher_take(&fetcher);
             for (const float *b = s.b; a != end; a += ROUND_FLOATS, b += ROUND_STEPS * width) {
@@ -276,8 +293,9 @@ static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gem
     /* Few tiles cannot fetch the next pass in time. */
     const double least_tiles = 3 * widest * machine->lanes * sizeof(float) / GO_CACHE_LINE_BYTES /
                                GO_PAIRED_FETCHES(machine->lanes);
-    work->count[GO_TERM_STARVED] +=
-        fmax(blocks * least_tiles * mr - all_rows, 0) * vectors * paired;
+    if (rows > 1)
+        work->count[GO_TERM_STARVED] +=
+            fmax(blocks * least_tiles * mr - all_rows, 0) * vectors * paired;
     work->count[GO_TERM_REFILL] +=
         blocks * vectors * (double)(machine->lanes * gemm->k) * sizeof(float) / GO_CACHE_LINE_BYTES;
     work->count[GO_TERM_TILE_SUM] += sums * (double)(gemm->passes + 1);

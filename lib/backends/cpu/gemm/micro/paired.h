@@ -10,7 +10,7 @@
  * near 1, by powers of two: B's columns, then B's rows against A's columns, then A's rows. A
  * result's error is then a few times the plain product's, measured against the size of its row and
  * column. A tile is multiplied plainly if the guard does not pass all its rows, and every tile is
- * if the guard does not trust B. */
+ * if the guard does not trust B. So is a block of one row. */
 #ifndef GO_CPU_GEMM_MICRO_PAIRED_H
 #define GO_CPU_GEMM_MICRO_PAIRED_H
 

@@ -177,6 +177,7 @@ typedef struct gauge {
     const go_guard *guard; /* Or NULL. */
     float mean;            /* Of a row, from its sum. */
     float cap_share;       /* Of a row's scale. */
+    bool lone;             /* It has one row, which pairing would not speed up. */
 } gauge;
 
 VEC_INLINE void measure_rows(const go_gemm *gemm, const float *const *row, const float *preface,
@@ -211,7 +212,8 @@ VEC_INLINE void measure_rows(const go_gemm *gemm, const float *const *row, const
         cap[r] = g->cap_share * notes->scale[r];
     }
     const bool trusted = !g->guard || g->guard->trusted;
-    if (scalable && trusted && (!g->guard || rows_have_mass(g->guard, row, gemm->k, cap)))
+    if (!g->lone && scalable && trusted &&
+        (!g->guard || rows_have_mass(g->guard, row, gemm->k, cap)))
         return;
     notes->scale[0] = 0;
     VEC_EACH (r, ROWS)
@@ -269,8 +271,8 @@ void GO_ISA_NAME(go_paired_pack_a)(const go_micro_call *rows, const void *b, voi
     float *staging = scratch;
     const int64_t pitch = go_round_up(gemm.k, VEC_LANES) + VEC_LANES;
     const int64_t n_tiles = tiles_of(rows->n_rows);
-    const gauge g = { guard, 1 / (float)gemm.k,
-                      guard ? guard->cap_share * sqrtf((float)gemm.k) : 0 };
+    const gauge g = { guard, 1 / (float)gemm.k, guard ? guard->cap_share * sqrtf((float)gemm.k) : 0,
+                      rows->n_rows == 1 };
     tile_notes *notes = call.packed_a;
     const float *row[2][ROWS];
     for (int64_t i = 0; i <= n_tiles; i++) {
@@ -287,7 +289,7 @@ void GO_ISA_NAME(go_paired_pack_a)(const go_micro_call *rows, const void *b, voi
             pack_tile(&gemm, &call, i - 1, row[~i & 1], b, true);
         } else if (i > 0) {
             pack_tile(&gemm, &call, i - 1, row[~i & 1], b, false);
-            if (rows->declined_rows)
+            if (rows->declined_rows && !g.lone)
                 *rows->declined_rows += go_min(ROWS, rows->n_rows - (i - 1) * ROWS);
         }
     }
