@@ -114,3 +114,34 @@ void go_plan_lay_out(go_plan *plan)
     }
     go_arena_free(arena);
 }
+
+/* Whether the kernel's result lies where one of its operands does. */
+static bool writes_over(const go_plan *plan, const go_kernel *kernel)
+{
+    const go_buffer *out = &plan->buffers.at[kernel->stage[kernel->n_stages - 1]->out.buffer];
+    for (int i = 0; i < kernel->n_stages && out->kind == GO_BUFFER_ARENA; i++)
+        for (int k = 0; k < kernel->stage[i]->n_operands; k++) {
+            const int buffer = kernel->stage[i]->operand[k].buffer;
+            if (buffer >= 0 && plan->buffers.at[buffer].kind == GO_BUFFER_ARENA &&
+                plan->buffers.at[buffer].offset_bytes == out->offset_bytes)
+                return true;
+        }
+    return false;
+}
+
+void go_plan_lay_out_like(go_plan *plan, const go_plan *like)
+{
+    bool holds = true;
+    for (int i = 0; i < plan->buffers.count && holds; i++)
+        holds = plan->buffers.at[i].kind != GO_BUFFER_ARENA ||
+                plan->buffers.at[i].size_bytes == like->buffers.at[i].size_bytes;
+    plan->scratch_bytes = 0;
+    for (int s = 0; s < plan->steps.count && holds; s++) {
+        const go_kernel *kernel = &plan->steps.at[s].kernel;
+        if (kernel->scratch_bytes > plan->scratch_bytes)
+            plan->scratch_bytes = kernel->scratch_bytes;
+        holds = kernel->stage[0] == like->steps.at[s].kernel.stage[0] || !writes_over(plan, kernel);
+    }
+    if (!holds)
+        go_plan_lay_out(plan);
+}

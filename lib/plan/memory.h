@@ -9,4 +9,8 @@
  * to the last. A step writes over an operand that dies there, if its algorithm allows it. */
 void go_plan_lay_out(go_plan *plan);
 
+/* The same for a copy of `like`, some of whose steps and sizes have changed. It keeps the offsets
+ * where they still hold, which is much quicker. */
+void go_plan_lay_out_like(go_plan *plan, const go_plan *like);
+
 #endif

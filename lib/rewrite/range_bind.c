@@ -184,7 +184,7 @@ static go_plan *bind_plan(binder b, const go_target *target)
         plan->baseline_ns *= plan->predicted_ns / b.example->predicted_ns;
     if (b.range->from_file || b.remakes_all)
         go_plan_verify(plan);
-    go_plan_lay_out(plan);
+    go_plan_lay_out_like(plan, b.example);
     go_arena_free(b.scratch);
     return plan;
 }

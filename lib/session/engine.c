@@ -295,6 +295,25 @@ static const go_plan *without_state_copies(const go_engine *engine, go_plan *pla
     return plan;
 }
 
+/* A small state of fixed size is a recurrence's, and is new in each run anyway. */
+static void tell_of_copied_state(const request *r, const go_compiled *compiled)
+{
+    enum { SMALL_BYTES = 1 << 16 };
+    const go_states *states = r->engine->states;
+    for (int i = 0; i < compiled->part.writes.count; i++) {
+        const int feed = compiled->part.writes.at[i].state - 1;
+        if (feed < 0)
+            continue;
+        const bool grows = states->starts[feed - (r->engine->n_feeds - states->count)].grows;
+        if (go_type_bytes(&r->slots[feed].type) > (grows ? 0 : SMALL_BYTES) &&
+            go_stores_whole(compiled->plan, &compiled->scatters, i)) {
+            go_log("state '%s' cannot stay in place, so each such run writes all of it",
+                   go_name_text(go_feed(&states->model->graph, feed)->name).str);
+            return;
+        }
+    }
+}
+
 /* Compiles the part, if that is still to do, and gives it to the cache. Weights that were packed
  * from a file which has changed stay unused, as no part is ever made again. */
 static go_compiled *finish(request *r, go_compiled *compiled)
@@ -302,6 +321,8 @@ static go_compiled *finish(request *r, go_compiled *compiled)
     go_engine *engine = r->engine;
     if (compiled->plan && keeps_state_in_place(engine))
         compiled->scatters = go_find_scatters(compiled->arena, compiled->plan, &compiled->part);
+    if (compiled->plan && engine->states && !compiled->range)
+        tell_of_copied_state(r, compiled);
     if (compiled->plan && !compiled->executable) {
         hold_packing(r);
         if (engine->model && go_generation_is_spent(engine->generation))

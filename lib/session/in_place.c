@@ -120,6 +120,22 @@ go_scatters go_find_scatters(go_arena *arena, const go_plan *plan, const go_part
     return found;
 }
 
+bool go_stores_whole(const go_plan *plan, const go_scatters *scatters, int write)
+{
+    for (int i = 0; i < scatters->count; i++)
+        if (scatters->at[i].write == write)
+            return false;
+    int64_t stored = 0;
+    for (int i = 0; i < plan->steps.count; i++) {
+        const go_kernel *kernel = &plan->steps.at[i].kernel;
+        const go_operand *out = &kernel->stage[kernel->n_stages - 1]->out;
+        const go_buffer *buffer = &plan->buffers.at[out->buffer];
+        if (buffer->kind == GO_BUFFER_OUTPUT && buffer->index == write)
+            stored += go_access_footprint(&out->access);
+    }
+    return stored >= go_type_count(&plan->outputs.at[write]);
+}
+
 static int64_t words_for(size_t size_bytes)
 {
     return (int64_t)(size_bytes / sizeof(int64_t)) + 1;

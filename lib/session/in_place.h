@@ -17,6 +17,9 @@ void go_drop_state_copies(go_plan *plan, const go_part *part);
 
 go_scatters go_find_scatters(go_arena *arena, const go_plan *plan, const go_part *part);
 
+/* Whether the plan stores every element of this write. */
+bool go_stores_whole(const go_plan *plan, const go_scatters *scatters, int write);
+
 /* What scatters have overwritten. All zeros, but for the arena, is an empty one. */
 typedef struct go_overwritten {
     char *at;

@@ -217,8 +217,9 @@ static go_states *arrange(go_arena *arena, const finder *f)
         const draft *d = &f->drafts[i];
         const int first = states->first_axes[i] = d->length == GO_NONE ? 0 : d->length;
         go_state_start *start = &states->starts[i];
-        states->grows |= d->length != GO_NONE;
         *start = d->start;
+        start->grows = d->length != GO_NONE;
+        states->grows |= start->grows;
         move_first(start->type.dim, first, sizeof *start->type.dim);
         move_first(start->like, first, sizeof *start->like);
         for (int axis = 0; axis < start->type.rank; axis++)

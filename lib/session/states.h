@@ -11,6 +11,7 @@ typedef struct go_feed_axis {
 /* Axes are in the order in which they are stored: the length, if there is one, comes first. */
 typedef struct go_state_start {
     go_type type;
+    bool grows;                     /* It has a length. */
     go_feed_axis like[GO_MAX_RANK]; /* Where a size is that of a feed; else `feed` is GO_NONE. */
 } go_state_start;
 

@@ -235,3 +235,20 @@ def test_state_is_kept_through_failures_until_it_is_reset():
         session.run({"seen": x, "x": x, "pick": np.int64(0)})
     session.reset()
     np.testing.assert_array_equal(session.run([x[:1], np.int64(1)])[0], [2])
+
+
+def test_state_that_is_copied_is_logged(caplog):
+    doubling = model_bytes("""
+        doubling (float[past] seen, float[2] x) => (float[all] known) {
+            twice = Add(seen, seen)
+            known = Concat<axis = 0>(twice, x)
+        }""")
+    with caplog.at_level("INFO", "graphopt"):
+        kept = graphopt.Session(RUNNING_SUM, state={"seen": "known"})
+        copied = graphopt.Session(doubling, state={"seen": "known"})
+        for _ in range(2):
+            kept.run([np.ones((1, 2, 2), np.float32), np.int64(0)])
+        assert "in place" not in caplog.text
+        for _ in range(2):
+            assert copied.run([BIAS]) == []
+    assert "state 'seen' cannot stay in place" in caplog.text
