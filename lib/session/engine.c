@@ -287,9 +287,10 @@ static bool keeps_state_in_place(const go_engine *engine)
     return engine->states && !engine->target->backend->run_on_stream;
 }
 
-static const go_plan *without_state_copies(const go_engine *engine, go_plan *plan,
-                                           const go_part *part)
+static const go_plan *without_state_copies(const go_engine *engine, go_plan *plan, go_part *part)
 {
+    for (int i = 0; i < part->writes.count; i++)
+        part->writes.at[i].appends &= keeps_state_in_place(engine);
     if (keeps_state_in_place(engine))
         go_drop_state_copies(plan, part);
     return plan;

@@ -224,6 +224,36 @@ GO_TEST_EACH(sessions_keep_their_own_state_as_it_outgrows_its_memory, 2)
     ck_assert_int_eq(heap.live, 0);
 }
 
+/* Ever later allocations are refused, of a run that outgrows the state's memory. */
+GO_TEST(a_run_that_lacks_memory_leaves_the_state_as_it_was)
+{
+    go_test_heap heap = { 0 };
+    const graphopt_host host = go_test_host(&heap);
+    const go_bytes file = go_onnx_serialize(arena, go_test_model(arena, "%s", sums));
+    const go_tensor x = go_test_tensor(arena, "float[40,1024] {1}");
+    const graphopt_tensor feed = go_test_public(NULL, &x);
+    graphopt_model *model;
+    graphopt_engine *engine;
+    graphopt_session *session;
+    GO_ASSERT_OK(graphopt_model_parse(&host, file.at, file.size, GRAPHOPT_COPY, &model));
+    GO_ASSERT_OK(graphopt_engine_new(model, GO_OPTIONS("state=k=k1"), &engine));
+    GO_ASSERT_OK(graphopt_session_new(engine, &session));
+    add_ones(arena, session, 12);
+    int n_refused = 0;
+    for (graphopt_status status = GRAPHOPT_ERR_NOMEM; status != GRAPHOPT_OK; n_refused++) {
+        ck_assert_int_eq(status, GRAPHOPT_ERR_NOMEM);
+        heap.refuse = heap.calls + 1 + n_refused;
+        status = graphopt_session_run(session, &feed, 1, NULL, 0);
+    }
+    heap.refuse = 0;
+    ck_assert_int_gt(n_refused, 7);
+    ck_assert_float_eq(add_ones(arena, session, 12), 64);
+    graphopt_session_free(session);
+    graphopt_engine_free(engine);
+    graphopt_model_free(model);
+    ck_assert_int_eq(heap.live, 0);
+}
+
 static const struct {
     const char *model, *option, *words;
 } mistakes[] = {
