@@ -10,6 +10,18 @@ static const double spare_bytes = 0x1p28, bytes_per_stored_byte = 32;
 static const double spare_flops = 0x1p33, flops_per_stored_byte = 1024;
 static const double cheap_effort = 0x1p27;
 
+/* A mask of more elements is left to the kernels that read it, which need not store it. */
+enum { LARGEST_STORED_MASK = 1024 };
+
+bool go_compares_all_pairs(const go_graph *graph, const go_node *node)
+{
+    if (node->op != GO_OP_LE && node->op != GO_OP_LT)
+        return false;
+    const go_type *a = go_type_of(graph, node->in[0]), *b = go_type_of(graph, node->in[1]);
+    const int64_t count = go_type_count(&node->type);
+    return a->dtype == GO_F32 && go_type_count(a) < count && go_type_count(b) < count;
+}
+
 bool go_weigh_constant(const go_graph *graph, go_node *node)
 {
     double bytes = (double)go_type_bytes(&node->type);
@@ -30,6 +42,8 @@ bool go_weigh_constant(const go_graph *graph, go_node *node)
     }
     if (!node->n_in || go_ops[node->op].kind == GO_VIEW)
         return true;
+    if (go_type_count(&node->type) > LARGEST_STORED_MASK && go_compares_all_pairs(graph, node))
+        return false;
     const double flops = go_op_flops(node->op, node->attrs, in, node->n_in, &node->type);
     node->effort += bytes + flops;
     return bytes <= spare_bytes + bytes_per_stored_byte * node->stored_bytes &&

@@ -10,4 +10,8 @@
  * `effort`, and returns whether it is within the budget. */
 bool go_weigh_constant(const go_graph *graph, go_node *node);
 
+/* Whether the node orders floats that are both broadcast, as a causal mask does with the places of
+ * queries and keys. For known dimensions. */
+bool go_compares_all_pairs(const go_graph *graph, const go_node *node);
+
 #endif

@@ -16,6 +16,7 @@ lib_libinternal_la_SOURCES += \
 	lib/rewrite/fusion/decode.c lib/rewrite/fusion/decode.h \
 	lib/rewrite/fusion/encode.c lib/rewrite/fusion/encode.h \
 	lib/rewrite/fusion/layout.c lib/rewrite/fusion/layout.h \
+	lib/rewrite/fusion/mask.c lib/rewrite/fusion/mask.h \
 	lib/rewrite/fusion/offer.c \
 	lib/rewrite/fusion/region.c lib/rewrite/fusion/region.h \
 	lib/rewrite/fusion/route.c lib/rewrite/fusion/route.h \

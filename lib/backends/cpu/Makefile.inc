@@ -26,6 +26,7 @@ include lib/backends/cpu/window/Makefile.inc
 include lib/backends/cpu/winograd/Makefile.inc
 include lib/backends/cpu/chain/Makefile.inc
 include lib/backends/cpu/recurrent/Makefile.inc
+include lib/backends/cpu/attention/Makefile.inc
 include lib/backends/cpu/calibrate/Makefile.inc
 
 if X86_64

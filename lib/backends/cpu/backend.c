@@ -18,6 +18,7 @@ extern const go_cpu_family go_cpu_chain_family;
 extern const go_cpu_family go_cpu_winograd_1d_family;
 extern const go_cpu_family go_cpu_integer_winograd_family;
 extern const go_cpu_family go_cpu_recurrent_family;
+extern const go_cpu_family go_cpu_attention_family;
 
 /* New families go at the end. They are asked from last to first, so that the general one knows
  * whether it is needed. */
@@ -35,6 +36,7 @@ const go_cpu_family *const go_cpu_families[] = {
     &go_cpu_winograd_1d_family,
     &go_cpu_integer_winograd_family,
     &go_cpu_recurrent_family,
+    &go_cpu_attention_family,
 };
 
 const int go_cpu_n_families = GO_COUNT(go_cpu_families);
@@ -57,6 +59,7 @@ static const char *const algorithms[] = {
     "table",
     "int8-winograd",
     "rolled",
+    "online-softmax",
     GO_MICROS(MICRO_NAMES) // NOLINT(bugprone-suspicious-missing-comma): it joins prefixes
     NULL
 };

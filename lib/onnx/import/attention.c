@@ -1,6 +1,7 @@
 /* Attention and rotary embeddings, in the form that exporters spell them out in. */
 #include "onnx/import/attention.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "onnx/import/state.h"
@@ -70,6 +71,15 @@ go_id go_bias_of(go_import *im, go_id allowed, go_id scores)
     return go_mask(im, allowed, go_like(im, scores, 0), -INFINITY);
 }
 
+go_id go_order_places(go_import *im, go_op op, go_id a, go_id b, go_dim n_keys)
+{
+    /* Such keys' places are exact in float32, and rounding moves no other number past them. */
+    if (!go_dim_nonnegative(im->dims, go_dim_sub(im->dims, (go_dim)1 << FLT_MANT_DIG, n_keys)))
+        return go_op2(im, op, a, b);
+    a = go_cast(im->graph, a, GO_F32);
+    return go_op2(im, op, a, go_cast(im->graph, b, GO_F32));
+}
+
 /* How many keys a query sees on one side of its own place, or -1 for all. */
 static int64_t window(const go_import *im, const char *side)
 {
@@ -114,12 +124,14 @@ static go_id attention_bias(go_import *im, go_id scores)
     const int64_t after = go_attr_int(im, "is_causal", 0) ? 0 : right;
     if (before >= 0) {
         const go_id first = go_op_by(im, GO_OP_SUB, query_places(im, dim, keys), (double)before);
-        bias = go_accumulate(im, bias, go_bias_of(im, go_op2(im, GO_OP_LE, first, keys), scores));
+        const go_id allowed = go_order_places(im, GO_OP_LE, first, keys, dim[3]);
+        bias = go_accumulate(im, bias, go_bias_of(im, allowed, scores));
     }
     if (after >= 0) {
         const go_id now = query_places(im, dim, keys);
         const go_id last = after ? go_op_by(im, GO_OP_ADD, now, (double)after) : now;
-        bias = go_accumulate(im, bias, go_bias_of(im, go_op2(im, GO_OP_LE, keys, last), scores));
+        const go_id allowed = go_order_places(im, GO_OP_LE, keys, last, dim[3]);
+        bias = go_accumulate(im, bias, go_bias_of(im, allowed, scores));
     }
     if (go_has_in(im, KEY_LENGTHS)) {
         const go_id allowed = go_op2(im, GO_OP_LT, keys, key_ends(im, dim, keys));

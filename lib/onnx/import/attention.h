@@ -19,4 +19,7 @@ go_id go_soft_cap(go_import *im, go_id scores); /* As the attribute 'softcap' sa
 /* The second product. With a half type for `stored`, it too is one of halves. */
 go_id go_weigh_values(go_import *im, go_id weights, go_id values, go_dtype stored);
 
+/* Compares int64 places, one of them that of each of `n_keys` keys, in a way that kernels fuse. */
+go_id go_order_places(go_import *im, go_op op, go_id a, go_id b, go_dim n_keys);
+
 #endif

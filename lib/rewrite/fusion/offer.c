@@ -144,6 +144,12 @@ static const go_work *work_of_sketch(const offerer *o, const go_sketch *sketch)
         work->sources = go_set_union(arena, work->sources,
                                      go_node_of(o->fuser.graph, sketch->decoders.at[i])->sources);
     }
+    for (int i = 0; i < sketch->masks.count; i++) {
+        const go_set sources = go_node_of(o->fuser.graph, sketch->masks.at[i])->sources;
+        GO_PUSH(arena, &work->nodes, sketch->masks.at[i]);
+        if (sources.count == 1) /* Layers that have equal masks do none of each other's work. */
+            work->sources = go_set_union(arena, work->sources, sources);
+    }
     if (sketch->decodes || sketch->decoders.count)
         work->steps |= 1U << GO_STEP_DECODE;
     return work;

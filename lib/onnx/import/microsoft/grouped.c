@@ -200,11 +200,11 @@ static go_id allowed_keys(const step *s)
         go_unsupported(im, "local_window_size=0");
     go_id now = causal ? go_op2(im, GO_OP_MIN, s->places, s->last) : s->last;
     now = go_unsqueeze(im, now, 1U << 1 | 1U << 3);
-    const go_id allowed = go_op2(im, GO_OP_LE, keys, now);
+    const go_id allowed = go_order_places(im, GO_OP_LE, keys, now, s->present);
     if (window < 0 || at_most(im, s->present, window))
         return allowed;
-    const go_id recent = go_op2(im, GO_OP_LT, go_op_by(im, GO_OP_SUB, now, (double)window), keys);
-    return go_op2(im, GO_OP_AND, allowed, recent);
+    const go_id stale = go_op_by(im, GO_OP_SUB, now, (double)window);
+    return go_op2(im, GO_OP_AND, allowed, go_order_places(im, GO_OP_LT, stale, keys, s->present));
 }
 
 static bool sees_all(const step *s)

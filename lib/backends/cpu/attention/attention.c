@@ -1,0 +1,306 @@
+#include "backends/cpu/attention/attention.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "backends/cpu/attention/tiles.h"
+#include "backends/cpu/program/program.h"
+#include "backends/cpu/program/strided.h"
+
+/* A mask above this hides nothing that is worth looking for. */
+static const float faint_mask = -100;
+
+/* Scores under this are far from overflowing. */
+static const double tame_score = 1e30;
+
+typedef struct attention {
+    go_attention_form form;
+    go_attention_room room;
+    go_cpu_grid grid;
+    const go_cpu_program *score[GO_N_SCORE_PROGRAMS], *epilogue;
+    const go_attention_tiles *tiles;
+    const go_cpu_mover *mover;
+    int lanes;
+} attention;
+
+/* Some queries of one group, and the tile of keys that they have come to. */
+typedef struct block {
+    const attention *self;
+    const go_cpu_worker *worker;
+    int64_t row, n_rows, key, n_keys;
+    bool again;      /* The softmax's peaks and totals are final. */
+    float query_sum; /* No query's magnitudes add up to more. Negative until it is needed... */
+    float reach;     /* ...as is this: how far a logit of the tile can be from its mask. */
+    go_small_product scoring, weighing;
+    bool keys_are_rows;
+} block;
+
+go_attention_room go_attention_room_of(const go_attention_form *form, int lanes)
+{
+    const bool few = form->group_rows <= GO_FEW_QUERIES;
+    const bool in_place = few && (form->keys.depth_stride == 1 || form->keys.key_stride == 1) &&
+                          form->values.depth_stride == 1;
+    const int64_t most_keys = in_place ? 4 * GO_TILE_KEYS : GO_TILE_KEYS;
+    go_attention_room r = { go_min(form->group_rows, GO_BLOCK_QUERIES),
+                            go_min(go_round_up(form->n_keys, lanes), most_keys),
+                            go_round_up(form->keys.depth, lanes),
+                            .value_pitch = go_round_up(form->values.depth, lanes) };
+    /* An odd number of lines, so that rows spread over the sets of a cache. */
+    r.key_pitch = go_round_up(r.tile_keys, GO_MAX_LANES) | GO_MAX_LANES;
+    const int64_t strip = go_min(r.block_rows, GO_STRIP_QUERIES) * r.key_pitch;
+    r.queries_at = go_scratch_take(&r.bytes, r.block_rows * r.query_pitch, sizeof(float));
+    r.peak_at = go_scratch_take(&r.bytes, r.block_rows * lanes, sizeof(float));
+    r.total_at = go_scratch_take(&r.bytes, r.block_rows * lanes, sizeof(float));
+    r.sums_at = go_scratch_take(&r.bytes, r.block_rows * r.value_pitch, sizeof(float));
+    r.scores_at = go_scratch_take(&r.bytes, strip, sizeof(float));
+    r.mask_at = go_scratch_take(&r.bytes, strip, sizeof(float));
+    r.keys_at =
+        go_scratch_take(&r.bytes, in_place ? 0 : form->keys.depth * r.key_pitch, sizeof(float));
+    r.values_at =
+        go_scratch_take(&r.bytes, in_place ? 0 : r.tile_keys * r.value_pitch, sizeof(float));
+    return r;
+}
+
+go_cpu_space go_attention_space(const go_attention_form *form)
+{
+    const int64_t rows = form->group_rows;
+    return (go_cpu_space){ { [GO_BATCH] = { form->n_rows / rows, 1 },
+                             [GO_ROWS] = { rows, rows > GO_FEW_QUERIES ? GO_FEW_QUERIES : rows } } };
+}
+
+const void *go_attention_prepare(go_cpu_setup *setup, const go_kernel *kernel)
+{
+    attention *self = GO_NEW(setup->arena, attention, 1);
+    const go_attention_form *form = &self->form;
+    GO_REQUIRE(go_attention_form_of(kernel, &self->form),
+               "the plan's algorithm does not fit its kernel");
+    self->room = go_attention_room_of(form, setup->lanes);
+    const go_cpu_space space = go_attention_space(form);
+    self->grid = go_cpu_grid_of(kernel, space.axis, setup->threads);
+    for (int i = 0; i < GO_N_SCORE_PROGRAMS; i++) {
+        go_score_program p;
+        if (go_score_program_of(form, i, &p))
+            self->score[i] = go_cpu_program_new(setup, &p.stage, p.column_axes, p.start);
+    }
+    const go_stage *last = kernel->stage[GO_WEIGHING];
+    self->epilogue = go_cpu_program_new(setup, last, 1U << (last->domain.rank - 1), 0);
+    go_cpu_use_plain(setup, kernel->stage[GO_SCORING]->operand);
+    go_cpu_use_plain(setup, form->keys.operand);
+    go_cpu_use_plain(setup, form->values.operand);
+    self->tiles = GO_ISA_PICK(setup->isa, go_attention_tiles);
+    self->mover = GO_ISA_PICK(setup->isa, go_cpu_mover);
+    self->lanes = setup->lanes;
+    if (setup->thread_bytes < self->room.bytes)
+        setup->thread_bytes = self->room.bytes;
+    return self;
+}
+
+static float *floats_at(const block *b, size_t offset_bytes)
+{
+    return go_scratch_at(b->worker, offset_bytes);
+}
+
+static void clear(float *x, int64_t count)
+{
+    memset(x, 0, (size_t)count * sizeof *x);
+}
+
+static void load_queries(const block *b)
+{
+    const go_attention_form *form = &b->self->form;
+    const int64_t pitch = b->self->room.query_pitch, depth = form->keys.depth;
+    float *to = floats_at(b, b->self->room.queries_at);
+    float *from = go_cpu_floats(b->worker, form->stage[GO_SCORING]->operand);
+    if (pitch > depth)
+        clear(to, b->n_rows * pitch);
+    for (int64_t i = 0, count; i < b->n_rows; i += count) {
+        const go_cpu_run down = go_cpu_run_at(&form->queries, 0, b->row + i);
+        count = go_min(down.length, b->n_rows - i);
+        b->self->mover->copy(&(go_cpu_block){ to + i * pitch, pitch, 1 },
+                             &(go_cpu_block){ from + down.offset, down.stride,
+                                              go_cpu_run_at(&form->queries, 1, 0).stride },
+                             count, depth, sizeof(float));
+    }
+}
+
+static float *tile_of(const block *b, const go_attended *x)
+{
+    return go_cpu_floats(b->worker, x->operand) +
+           (go_cpu_run_at(&x->heads, 0, b->row / x->head_rows).offset + b->key * x->key_stride);
+}
+
+static bool has_few(const block *b)
+{
+    return b->self->form.group_rows <= GO_FEW_QUERIES;
+}
+
+static void find_keys(block *b)
+{
+    const go_attention_room *room = &b->self->room;
+    const go_attended *keys = &b->self->form.keys;
+    float *from = tile_of(b, keys);
+    b->scoring = (go_small_product){ .depth = keys->depth,
+                                     .b = from,
+                                     .c = floats_at(b, room->scores_at),
+                                     .a_stride = room->query_pitch,
+                                     .c_stride = room->key_pitch };
+    b->keys_are_rows = has_few(b) && keys->depth_stride == 1;
+    if (b->keys_are_rows || (has_few(b) && keys->key_stride == 1)) {
+        b->scoring.b_stride = b->keys_are_rows ? keys->key_stride : keys->depth_stride;
+        return;
+    }
+    float *to = floats_at(b, room->keys_at);
+    b->self->mover->copy(&(go_cpu_block){ to, room->key_pitch, 1 },
+                         &(go_cpu_block){ from, keys->depth_stride, keys->key_stride }, keys->depth,
+                         b->n_keys, sizeof(float));
+    b->scoring.b = to;
+    b->scoring.b_stride = room->key_pitch;
+}
+
+static void find_values(block *b)
+{
+    const go_attention_room *room = &b->self->room;
+    const go_attended *values = &b->self->form.values;
+    float *from = tile_of(b, values);
+    b->weighing = (go_small_product){ .n_columns = values->depth,
+                                      .a = floats_at(b, room->scores_at),
+                                      .b = from,
+                                      .a_stride = room->key_pitch,
+                                      .b_stride = values->key_stride,
+                                      .c_stride = room->value_pitch,
+                                      .adds = true };
+    if (has_few(b) && values->depth_stride == 1)
+        return;
+    float *to = floats_at(b, room->values_at);
+    b->self->mover->copy(&(go_cpu_block){ to, room->value_pitch, 1 },
+                         &(go_cpu_block){ from, values->key_stride, values->depth_stride },
+                         b->n_keys, values->depth, sizeof(float));
+    b->weighing.b = to;
+    b->weighing.b_stride = b->weighing.n_columns = room->value_pitch;
+}
+
+/* It is infinite unless the tile is tame: a hidden key's NaN still reaches the result. */
+static float reach_of(block *b)
+{
+    const attention *self = b->self;
+    const go_attention_room *room = &self->room;
+    float (*const largest)(const float *, int64_t) = self->tiles->largest_magnitude;
+    const int64_t depth = self->form.keys.depth;
+    if (b->query_sum < 0)
+        b->query_sum =
+            (float)depth * largest(floats_at(b, room->queries_at), b->n_rows * room->query_pitch);
+    if (b->reach < 0) {
+        const double reach =
+            self->form.gain * b->query_sum * largest(b->scoring.b, depth * room->key_pitch);
+        const float value = largest(b->weighing.b, b->n_keys * room->value_pitch);
+        b->reach = reach < tame_score && isfinite(value) ? (float)reach : INFINITY;
+    }
+    return b->reach;
+}
+
+static go_running_softmax rows_of(const block *b, int64_t first, int64_t count)
+{
+    const go_attention_room *room = &b->self->room;
+    return (go_running_softmax){ count, floats_at(b, room->peak_at) + first * b->self->lanes,
+                                 floats_at(b, room->total_at) + first * b->self->lanes,
+                                 floats_at(b, room->sums_at) + first * room->value_pitch,
+                                 room->value_pitch };
+}
+
+static void run_strip(block *b, int64_t first, int64_t count)
+{
+    const attention *self = b->self;
+    const go_attention_room *room = &self->room;
+    const int64_t pitch = room->key_pitch;
+    const go_running_softmax rows = rows_of(b, first, count);
+    float *mask = floats_at(b, room->mask_at);
+    go_logits logits = { b->scoring.c, mask, b->n_keys, pitch, self->form.scale };
+    go_cpu_tile tile = { b->row + first, count, b->key, b->n_keys, logits.scores, pitch, mask, pitch };
+    /* For a few queries, seeing that a tile is tame costs as much as using it. */
+    const bool may_skip = self->score[GO_MASK_PROGRAM] && !b->again && !has_few(b);
+    if (may_skip || self->form.is_added)
+        go_cpu_program_run(self->score[GO_MASK_PROGRAM], &tile, b->worker);
+    if (may_skip && mask[count * pitch - pitch + b->n_keys - 1] < faint_mask &&
+        isfinite(reach_of(b)))
+        logits.n_keys = self->tiles->keys_in_sight(&rows, &logits, b->reach);
+    if (!logits.n_keys)
+        return;
+
+    b->scoring.a = floats_at(b, room->queries_at) + first * room->query_pitch;
+    b->scoring.n_rows = b->weighing.n_rows = count;
+    b->scoring.n_columns = has_few(b) ? logits.n_keys : go_round_up(logits.n_keys, self->lanes);
+    (b->keys_are_rows ? self->tiles->multiply_transposed : self->tiles->multiply)(&b->scoring);
+    tile.n_columns = b->weighing.depth = logits.n_keys;
+    tile.out = logits.scores;
+    for (int i = 0; i < GO_MASK_PROGRAM; i++)
+        if (self->score[i])
+            go_cpu_program_run(self->score[i], &tile, b->worker);
+    logits.bias = self->form.is_added ? mask : NULL;
+    if (b->again)
+        self->tiles->weigh_again(&rows, &logits, self->form.nan_is_zero);
+    else
+        self->tiles->weigh(&rows, &logits);
+    b->weighing.c = rows.sums;
+    self->tiles->multiply(&b->weighing);
+}
+
+static void sweep(block *b)
+{
+    const go_attention_room *room = &b->self->room;
+    const int64_t n_keys = b->self->form.n_keys;
+    clear(floats_at(b, room->sums_at), b->n_rows * room->value_pitch);
+    for (b->key = 0; b->key < n_keys; b->key += b->n_keys) {
+        b->n_keys = go_min(n_keys - b->key, room->tile_keys);
+        b->reach = -1;
+        find_keys(b);
+        find_values(b);
+        for (int64_t first = 0; first < b->n_rows; first += GO_STRIP_QUERIES)
+            run_strip(b, first, go_min(b->n_rows - first, GO_STRIP_QUERIES));
+    }
+}
+
+/* A NaN, an infinity or an overflow may come out otherwise when it is rescaled on the way. So a
+ * block that meets one goes through the keys again, with the weights that the reference has. */
+static void run_block(block *b)
+{
+    const attention *self = b->self;
+    const go_running_softmax rows = rows_of(b, 0, b->n_rows);
+    load_queries(b);
+    clear(rows.total, b->n_rows * self->lanes);
+    for (int64_t i = 0; i < b->n_rows * self->lanes; i += 4)
+        memcpy(rows.peak + i, (float[]){ -FLT_MAX, -FLT_MAX, -FLT_MAX, -FLT_MAX }, sizeof(float[4]));
+    sweep(b);
+    b->again = !self->tiles->normalise(&rows, self->form.nan_is_zero ? 0 : NAN);
+    if (b->again)
+        sweep(b);
+    const go_cpu_tile tile = { b->row,    b->n_rows,       0, self->form.values.depth,
+                               rows.sums, rows.sums_stride };
+    go_cpu_program_run(self->epilogue, &tile, b->worker);
+}
+
+/* Whole vectors of a packed tile are read, past its end. */
+static void begin(const void *argument, const go_cpu_worker *worker)
+{
+    const go_attention_room *room = &((const attention *)argument)->room;
+    memset(go_scratch_at(worker, room->keys_at), 0, room->bytes - room->keys_at);
+}
+
+static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu_worker *worker)
+{
+    const attention *self = argument;
+    const int64_t group = cell->part[GO_BATCH] * self->form.group_rows;
+    const go_interval rows = cell->range[GO_ROWS];
+    for (int64_t row = rows.first, count; row < rows.end; row += count) {
+        const int64_t left = rows.end - row;
+        count = go_ceil_div(left, go_ceil_div(left, GO_BLOCK_QUERIES));
+        count = go_min(go_round_up(count, GO_STRIP_QUERIES), left);
+        run_block(&(block){ self, worker, group + row, count, .query_sum = -1 });
+    }
+}
+
+void go_attention_run(const void *prepared, const go_cpu_worker *caller)
+{
+    const attention *self = prepared;
+    go_cpu_run_grid(caller, &self->grid, begin, run_task, self);
+}

@@ -1,0 +1,31 @@
+/* Attention with an online softmax. A block of queries goes once through the keys and values, a
+ * tile at a time, so no more than a strip of a tile's scores is ever held. */
+#ifndef GO_CPU_ATTENTION_ATTENTION_H
+#define GO_CPU_ATTENTION_ATTENTION_H
+
+#include "backends/cpu/attention/form.h"
+#include "backends/cpu/runtime/partition.h"
+
+enum {
+    GO_FEW_QUERIES = 8, /* Up to so many read keys and values where they lie. */
+    GO_STRIP_QUERIES = 24,
+    GO_BLOCK_QUERIES = 288,
+    GO_TILE_KEYS = 128
+};
+
+/* Where things lie in a thread's scratch. Pitches are in floats. */
+typedef struct go_attention_room {
+    int64_t block_rows, tile_keys;
+    int64_t query_pitch, key_pitch, value_pitch;
+    size_t queries_at, peak_at, total_at, sums_at, scores_at, mask_at, keys_at, values_at, bytes;
+} go_attention_room;
+
+go_attention_room go_attention_room_of(const go_attention_form *form, int lanes);
+
+/* The batch is the groups of queries that share keys and values. */
+go_cpu_space go_attention_space(const go_attention_form *form);
+
+const void *go_attention_prepare(go_cpu_setup *setup, const go_kernel *kernel);
+void go_attention_run(const void *prepared, const go_cpu_worker *caller);
+
+#endif

@@ -1,0 +1,86 @@
+/* What attention costs. No mask is known beforehand, so every tile is counted. */
+#include "backends/cpu/attention/attention.h"
+#include "backends/cpu/program/program.h"
+#include "backends/cpu/program/strided.h"
+
+/* Vector instructions: for a vector of logits, for each query at each tile, and for a vector of
+ * scores whose lanes are summed apart. */
+enum { LOGIT_INSTRUCTIONS = 16, ROW_INSTRUCTIONS = 24, DOT_INSTRUCTIONS = 4 };
+
+typedef struct question {
+    const go_attention_form *form;
+    const go_cpu_machine *machine;
+} question;
+
+static void count_arithmetic(const question *q, int64_t tile_keys, go_cpu_work *work)
+{
+    const go_attention_form *f = q->form;
+    const int lanes = q->machine->lanes;
+    const double rows = (double)f->n_rows, keys = (double)f->n_keys;
+    const double logits = rows * (double)go_ceil_div(f->n_keys, lanes);
+    const double sums = rows * (double)go_ceil_div(f->values.depth, lanes);
+    const double tiles = (double)go_ceil_div(f->n_keys, tile_keys);
+    work->multiply_adds = logits * (double)f->keys.depth + sums * keys;
+    work->count[GO_TERM_FMA] += work->multiply_adds;
+    work->count[GO_TERM_TILE_SUM] += logits + sums * tiles;
+    work->count[GO_TERM_HEAVY] += LOGIT_INSTRUCTIONS * logits + ROW_INSTRUCTIONS * rows * tiles;
+    work->count[GO_TERM_LIGHT] += sums * (tiles + 1);
+    work->count[GO_TERM_FOLD] += rows;
+    if (f->group_rows <= GO_FEW_QUERIES && f->keys.depth_stride == 1)
+        work->count[GO_TERM_HEAVY] += DOT_INSTRUCTIONS * rows * keys;
+    go_cpu_count_move(work, lanes, GO_F32, rows * (double)f->keys.depth, f->keys.depth, 0, 1);
+    for (int i = 0; i < GO_N_SCORE_PROGRAMS; i++) {
+        go_score_program p;
+        if (go_score_program_of(f, i, &p))
+            go_cpu_count_program(work, q->machine, &p.stage, p.column_axes, p.start,
+                                 go_min(f->group_rows, GO_STRIP_QUERIES), tile_keys);
+    }
+    const go_stage *last = f->stage[GO_WEIGHING];
+    go_cpu_count_program(work, q->machine, last, 1U << (last->domain.rank - 1), 0,
+                         go_min(f->group_rows, GO_BLOCK_QUERIES), f->values.depth);
+}
+
+/* Each block reads its group's keys and values, and packs them unless the queries are few. */
+static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_work *work)
+{
+    const question *q = context;
+    const go_attention_form *f = q->form;
+    const go_attended *keys = &f->keys, *values = &f->values;
+    const go_cpu_division *rows = &grid->axis[GO_ROWS];
+    const double groups = (double)grid->axis[GO_BATCH].size, n_keys = (double)f->n_keys;
+    const double blocks =
+        groups * (double)(rows->parts * go_ceil_div(go_cpu_part_most(rows), GO_BLOCK_QUERIES));
+    const bool few = f->group_rows <= GO_FEW_QUERIES;
+    if (!few || (keys->depth_stride != 1 && keys->key_stride != 1))
+        go_cpu_count_move(work, q->machine->lanes, GO_F32, blocks * n_keys * (double)keys->depth,
+                          go_min(f->n_keys, GO_TILE_KEYS), keys->depth_stride, keys->key_stride);
+    if (!few || values->depth_stride != 1)
+        go_cpu_count_move(work, q->machine->lanes, GO_F32, blocks * n_keys * (double)values->depth,
+                          values->depth, values->key_stride, values->depth_stride);
+    work->count[GO_TERM_PASS] += blocks;
+    const double bytes = n_keys * (double)(keys->depth + values->depth) * sizeof(float);
+    const go_cpu_level level = 2 * bytes < q->machine->cache_bytes[GO_L2]
+                                   ? GO_L2
+                                   : go_cpu_shared_level(q->machine, bytes * grid->team, grid->team, 1);
+    work->reread_bytes[level] += (blocks - groups) * bytes;
+    return GO_FITS;
+}
+
+static void offer(const go_cpu_query *query, const go_kernel *body)
+{
+    go_attention_form form;
+    if (!go_attention_form_of(body, &form))
+        return;
+    const question q = { &form, query->machine };
+    const go_attention_room room = go_attention_room_of(&form, query->machine->lanes);
+    go_cpu_work work = { 0 };
+    count_arithmetic(&q, room.tile_keys, &work);
+    go_cpu_space space = go_attention_space(&form);
+    space.count = count;
+    space.context = &q;
+    go_kernel kernel = *body;
+    kernel.scratch_bytes = room.bytes * (size_t)query->machine->threads;
+    go_cpu_offer_space(query, &kernel, (go_algorithm){ "online-softmax" }, &space, &work);
+}
+
+const go_cpu_family go_cpu_attention_family = { offer, go_attention_prepare, go_attention_run };

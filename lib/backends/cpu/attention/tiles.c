@@ -1,0 +1,284 @@
+#include "backends/cpu/attention/tiles.h"
+
+#include <float.h>
+
+#include "backends/cpu/simd/vec_math.h"
+#include "base/number.h"
+
+enum { MR = GO_ATTENTION_MR, VECTORS = VEC_REGISTERS / 8, NR = VECTORS * VEC_LANES };
+
+/* So far under the largest, a logit has no weight in float32. */
+static const float out_of_sight = 105;
+
+VEC_INLINE vec lane_numbers(void)
+{
+    static const float numbers[] = { 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15 };
+    return vec_load(numbers);
+}
+
+/* A tile that is `ragged` has less than one vector. */
+VEC_INLINE void multiply_tile(const go_small_product *p, int64_t row, int64_t column, int n_rows,
+                              int n_vectors, bool ragged)
+{
+    const int64_t a_stride = p->a_stride, b_stride = p->b_stride, c_stride = p->c_stride;
+    const int64_t depth = p->depth, rest = p->n_columns - column;
+    const float *a = p->a + row * a_stride, *b = p->b + column;
+    vec sum[MR][VECTORS];
+    VEC_UNROLL
+    for (int i = 0; i < n_rows; i++) {
+        VEC_UNROLL
+        for (int j = 0; j < n_vectors; j++)
+            sum[i][j] = vec_zero();
+    }
+    for (int64_t k = 0; k < depth; k++) {
+        vec across[VECTORS];
+        VEC_UNROLL
+        for (int64_t j = 0; j < n_vectors; j++)
+            across[j] = ragged ? vec_load_part(b + k * b_stride, rest)
+                               : vec_load(b + k * b_stride + j * VEC_LANES);
+        VEC_UNROLL
+        for (int i = 0; i < n_rows; i++) {
+            const vec x = vec_splat(a[i * a_stride + k]);
+            VEC_UNROLL
+            for (int j = 0; j < n_vectors; j++)
+                sum[i][j] = vec_fma(x, across[j], sum[i][j]);
+        }
+    }
+    float *c = p->c + row * c_stride + column;
+    const bool adds = p->adds;
+    VEC_UNROLL
+    for (int i = 0; i < n_rows; i++) {
+        VEC_UNROLL
+        for (int64_t j = 0; j < n_vectors; j++) {
+            float *to = c + i * c_stride + j * VEC_LANES;
+            vec_store(to, adds ? sum[i][j] + vec_load(to) : sum[i][j]);
+        }
+    }
+}
+
+VEC_INLINE void multiply_panel(const go_small_product *p, int64_t column, int n_vectors,
+                               bool ragged)
+{
+    for (int64_t row = 0, left; (left = p->n_rows - row) > 0;) {
+        if (left >= MR) {
+            multiply_tile(p, row, column, MR, n_vectors, ragged);
+            row += MR;
+        } else if (left >= 3 && left != 4) {
+            multiply_tile(p, row, column, 3, n_vectors, ragged);
+            row += 3;
+        } else if (left >= 2) {
+            multiply_tile(p, row, column, 2, n_vectors, ragged);
+            row += 2;
+        } else {
+            multiply_tile(p, row++, column, 1, n_vectors, ragged);
+        }
+    }
+}
+
+static void multiply(const go_small_product *p)
+{
+    int64_t column = 0;
+    for (; column + NR <= p->n_columns; column += NR)
+        multiply_panel(p, column, VECTORS, false);
+    const int64_t vectors = (p->n_columns - column) / VEC_LANES;
+    if (VECTORS > 3 && vectors == 3)
+        multiply_panel(p, column, VECTORS - 1, false);
+    else if (VECTORS > 2 && vectors == 2)
+        multiply_panel(p, column, 2, false);
+    else if (vectors)
+        multiply_panel(p, column, 1, false);
+    if (p->n_columns % VEC_LANES)
+        multiply_panel(p, column + vectors * VEC_LANES, 1, true);
+}
+
+/* Lane i gets the sum of the lanes of v[i]. */
+VEC_INLINE vec sum_each(vec *v)
+{
+    VEC_UNROLL
+    for (int half = VEC_LANES / 2; half > 0; half /= 2) {
+        const vec_mask low = vec_lt(lane_numbers(), vec_swap(lane_numbers(), half));
+        VEC_UNROLL
+        for (int i = 0; i < half; i++)
+            v[i] = vec_select(low, v[i], v[i + half]) +
+                   vec_swap(vec_select(low, v[i + half], v[i]), half);
+    }
+    return v[0];
+}
+
+/* One row of A by `count` rows of `b`. The lanes past those repeat the last. */
+VEC_INLINE vec dots(const float *a, const float *b, int64_t stride, int64_t depth, int64_t count)
+{
+    vec sum[VEC_LANES];
+    const int64_t whole = depth - depth % VEC_LANES;
+    VEC_UNROLL
+    for (int j = 0; j < VEC_LANES; j++)
+        sum[j] = vec_zero();
+    for (int64_t k = 0; k < whole; k += VEC_LANES) {
+        const vec x = vec_load(a + k);
+        VEC_UNROLL
+        for (int j = 0; j < VEC_LANES; j++)
+            sum[j] = vec_fma(x, vec_load(b + go_min(j, count - 1) * stride + k), sum[j]);
+    }
+    if (whole < depth) {
+        const vec x = vec_load(a + whole);
+        VEC_UNROLL
+        for (int j = 0; j < VEC_LANES; j++)
+            sum[j] = vec_fma(
+                x, vec_load_part(b + go_min(j, count - 1) * stride + whole, depth - whole), sum[j]);
+    }
+    return sum_each(sum);
+}
+
+static void multiply_transposed(const go_small_product *p)
+{
+    for (int64_t column = 0; column < p->n_columns; column += VEC_LANES) {
+        const float *b = p->b + column * p->b_stride;
+        const int64_t left = p->n_columns - column;
+        for (int64_t i = 0; i < p->n_rows; i++) {
+            const float *a = p->a + i * p->a_stride;
+            vec_store(p->c + i * p->c_stride + column,
+                      left >= VEC_LANES ? dots(a, b, p->b_stride, p->depth, VEC_LANES)
+                                        : dots(a, b, p->b_stride, p->depth, left));
+        }
+    }
+}
+
+/* In every lane. A NaN may be lost. */
+VEC_INLINE vec largest_lane(vec v)
+{
+    VEC_UNROLL
+    for (int half = VEC_LANES / 2; half > 0; half /= 2)
+        v = vec_at_least(v, vec_swap(v, half));
+    return v;
+}
+
+VEC_INLINE vec exp_below(vec x, vec peak)
+{
+    return vec_two_to(vec_at_least((x - peak) * (float)M_LOG2E, vec_splat(-127)));
+}
+
+VEC_INLINE vec logits_at(const go_logits *l, int64_t at, bool biased)
+{
+    const vec scores = vec_load(l->scores + at), scale = vec_splat(l->scale);
+    return biased ? vec_fma(scores, scale, vec_load(l->bias + at)) : scores * scale;
+}
+
+VEC_INLINE vec first_lanes(vec v, int64_t count, float otherwise)
+{
+    return vec_select(vec_lt(lane_numbers(), vec_splat((float)count)), v, vec_splat(otherwise));
+}
+
+/* Peaks start at the lowest finite number, so a logit of -infinity always has no weight. */
+VEC_INLINE void raise_peaks(go_running_softmax rows, go_logits l, bool biased)
+{
+    for (int64_t i = 0; i < rows.n_rows; i++) {
+        const vec before = vec_load(rows.peak + i * VEC_LANES);
+        vec peak = before;
+        const int64_t end = i * l.stride + l.n_keys;
+        int64_t at = i * l.stride;
+        for (; at + VEC_LANES <= end; at += VEC_LANES) {
+            const vec x = logits_at(&l, at, biased);
+            vec_store(l.scores + at, x);
+            peak = vec_at_least(peak, x);
+        }
+        if (at < end) {
+            const vec x = first_lanes(logits_at(&l, at, biased), end - at, -INFINITY);
+            vec_store(l.scores + at, x);
+            peak = vec_at_least(peak, x);
+        }
+        peak = largest_lane(peak);
+        vec_store(rows.peak + i * VEC_LANES, peak);
+        const vec kept = exp_below(before, peak);
+        float *total = rows.total + i * VEC_LANES, *sums = rows.sums + i * rows.sums_stride;
+        vec_store(total, vec_load(total) * kept);
+        for (int64_t j = 0; j < rows.sums_stride; j += VEC_LANES)
+            vec_store(sums + j, vec_load(sums + j) * kept);
+    }
+}
+
+static void weigh(const go_running_softmax *running, const go_logits *logits)
+{
+    const go_running_softmax rows = *running;
+    const go_logits l = *logits;
+    if (l.bias)
+        raise_peaks(rows, l, true);
+    else
+        raise_peaks(rows, l, false);
+    for (int64_t i = 0; i < rows.n_rows; i++) {
+        const vec peak = vec_load(rows.peak + i * VEC_LANES);
+        float *x = l.scores + i * l.stride;
+        vec total = vec_zero();
+        for (int64_t j = 0; j < l.n_keys; j += VEC_LANES) {
+            const vec weight = exp_below(vec_load(x + j), peak);
+            vec_store(x + j, weight);
+            total += weight;
+        }
+        vec_store(rows.total + i * VEC_LANES, vec_load(rows.total + i * VEC_LANES) + total);
+    }
+}
+
+static bool normalise(const go_running_softmax *running, float if_blind)
+{
+    const go_running_softmax rows = *running;
+    vec zeros = vec_zero(); /* Until something is not finite. */
+    for (int64_t i = 0; i < rows.n_rows; i++) {
+        const float total = vec_sum(vec_load(rows.total + i * VEC_LANES));
+        const float factor = total == 0 ? if_blind : 1 / total;
+        float *sums = rows.sums + i * rows.sums_stride;
+        vec own = vec_splat(total * 0);
+        for (int64_t j = 0; j < rows.sums_stride; j += VEC_LANES) {
+            const vec sum = vec_load(sums + j);
+            own = vec_fma(sum, vec_zero(), own);
+            vec_store(sums + j, sum * factor);
+        }
+        zeros += own;
+    }
+    return vec_sum(zeros) == 0;
+}
+
+static void weigh_again(const go_running_softmax *rows, const go_logits *l, bool nan_is_zero)
+{
+    for (int64_t i = 0; i < rows->n_rows; i++) {
+        const vec peak = vec_load(rows->peak + i * VEC_LANES);
+        const float total = vec_sum(vec_load(rows->total + i * VEC_LANES));
+        for (int64_t at = i * l->stride; at < i * l->stride + l->n_keys; at += VEC_LANES) {
+            const vec p = exp_below(logits_at(l, at, l->bias != NULL), peak) / total;
+            vec_store(l->scores + at, nan_is_zero ? vec_select(vec_eq(p, p), p, vec_zero()) : p);
+        }
+    }
+}
+
+static int64_t keys_in_sight(const go_running_softmax *rows, const go_logits *l, float reach)
+{
+    int64_t seen = 0;
+    for (int64_t i = rows->n_rows - 1; i >= 0 && seen < l->n_keys; i--) {
+        const float *bias = l->bias + i * l->stride, so_far = rows->peak[i * VEC_LANES];
+        const float peak = bias[0] - reach > so_far ? bias[0] - reach : so_far;
+        /* With room for rounding. Only -infinity is under the lowest number. */
+        const float least = peak - fabsf(peak) * 1e-5F - reach - out_of_sight;
+        const vec bar = vec_splat(least > -FLT_MAX ? least : -FLT_MAX);
+        vec ends = vec_zero();
+        for (int64_t j = seen; j < l->n_keys; j += VEC_LANES) {
+            vec x = vec_load(bias + j);
+            if (j + VEC_LANES > l->n_keys)
+                x = first_lanes(x, l->n_keys - j, -INFINITY);
+            ends = vec_select(vec_lt(x, bar), ends, vec_splat((float)(j + VEC_LANES)));
+        }
+        seen = go_max(seen, (int64_t)largest_lane(ends)[0]);
+    }
+    return go_min(seen, l->n_keys);
+}
+
+static float largest_magnitude(const float *x, int64_t count)
+{
+    vec largest = vec_zero(), zeros = vec_zero();
+    for (int64_t i = 0; i < count; i += VEC_LANES) {
+        largest = vec_at_least(largest, vec_abs(vec_load(x + i)));
+        zeros += vec_load(x + i) * 0;
+    }
+    return largest_lane(largest)[0] + vec_sum(zeros);
+}
+
+const go_attention_tiles GO_ISA_NAME(go_attention_tiles) = {
+    multiply, multiply_transposed, weigh, normalise, weigh_again, keys_in_sight, largest_magnitude
+};
