@@ -119,7 +119,7 @@ static void check(const go_body *body)
 
 static const shape shapes[] = {
     { 1, 1, 2, 1, 1 },      { 3, 1, 151, 64, 64 }, { 4, 2, 513, 19, 35 }, { 1, 5, 16, 16, 48 },
-    { 1, 9, 127, 8, 17 },   { 3, 25, 129, 5, 80 }, { 1, 47, 128, 33, 3 }, { 1, 295, 300, 4, 4 },
+    { 1, 9, 127, 8, 17 },   { 3, 25, 257, 5, 80 }, { 1, 47, 128, 33, 3 }, { 1, 580, 300, 2, 4 },
 };
 
 GO_TEST_EACH(attention_takes_any_size_and_layout, GO_COUNT(shapes) * N_KEY_LAYOUTS)

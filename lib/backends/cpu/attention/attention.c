@@ -1,6 +1,5 @@
 #include "backends/cpu/attention/attention.h"
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -34,6 +33,9 @@ typedef struct block {
     float reach;     /* ...as is this: how far a logit of the tile can be from its mask. */
     go_small_product scoring, weighing;
     bool keys_are_rows;
+    const float *queries;
+    int64_t query_stride;
+    uint32_t begun; /* A bit for each strip that has taken in some key. */
 } block;
 
 go_attention_room go_attention_room_of(const go_attention_form *form, int lanes)
@@ -41,7 +43,9 @@ go_attention_room go_attention_room_of(const go_attention_form *form, int lanes)
     const bool few = form->group_rows <= GO_FEW_QUERIES;
     const bool in_place = few && (form->keys.depth_stride == 1 || form->keys.key_stride == 1) &&
                           form->values.depth_stride == 1;
-    const int64_t most_keys = in_place ? 4 * GO_TILE_KEYS : GO_TILE_KEYS;
+    const int64_t most_keys = in_place                           ? 4 * GO_TILE_KEYS
+                              : form->n_keys <= 2 * GO_TILE_KEYS ? 2 * GO_TILE_KEYS
+                                                                 : GO_TILE_KEYS;
     go_attention_room r = { go_min(form->group_rows, GO_BLOCK_QUERIES),
                             go_min(go_round_up(form->n_keys, lanes), most_keys),
                             go_round_up(form->keys.depth, lanes),
@@ -101,19 +105,14 @@ static float *floats_at(const block *b, size_t offset_bytes)
     return go_scratch_at(b->worker, offset_bytes);
 }
 
-static void clear(float *x, int64_t count)
-{
-    memset(x, 0, (size_t)count * sizeof *x);
-}
-
-static void load_queries(const block *b)
+static void pack_queries(const block *b)
 {
     const go_attention_form *form = &b->self->form;
     const int64_t pitch = b->self->room.query_pitch, depth = form->keys.depth;
     float *to = floats_at(b, b->self->room.queries_at);
     float *from = go_cpu_floats(b->worker, form->stage[GO_SCORING]->operand);
     if (pitch > depth)
-        clear(to, b->n_rows * pitch);
+        memset(to, 0, (size_t)(b->n_rows * pitch) * sizeof *to);
     for (int64_t i = 0, count; i < b->n_rows; i += count) {
         const go_cpu_run down = go_cpu_run_at(&form->queries, 0, b->row + i);
         count = go_min(down.length, b->n_rows - i);
@@ -124,15 +123,29 @@ static void load_queries(const block *b)
     }
 }
 
+static bool has_few(const block *b)
+{
+    return b->self->form.group_rows <= GO_FEW_QUERIES;
+}
+
+static void find_queries(block *b)
+{
+    const go_attention_form *form = &b->self->form;
+    const go_cpu_run down = go_cpu_run_at(&form->queries, 0, b->row);
+    if (!has_few(b) && down.length >= b->n_rows && go_cpu_run_at(&form->queries, 1, 0).stride == 1) {
+        b->queries = go_cpu_floats(b->worker, form->stage[GO_SCORING]->operand) + down.offset;
+        b->query_stride = down.stride;
+        return;
+    }
+    pack_queries(b);
+    b->queries = floats_at(b, b->self->room.queries_at);
+    b->query_stride = b->self->room.query_pitch;
+}
+
 static float *tile_of(const block *b, const go_attended *x)
 {
     return go_cpu_floats(b->worker, x->operand) +
            (go_cpu_run_at(&x->heads, 0, b->row / x->head_rows).offset + b->key * x->key_stride);
-}
-
-static bool has_few(const block *b)
-{
-    return b->self->form.group_rows <= GO_FEW_QUERIES;
 }
 
 static void find_keys(block *b)
@@ -143,7 +156,7 @@ static void find_keys(block *b)
     b->scoring = (go_small_product){ .depth = keys->depth,
                                      .b = from,
                                      .c = floats_at(b, room->scores_at),
-                                     .a_stride = room->query_pitch,
+                                     .a_stride = b->query_stride,
                                      .c_stride = room->key_pitch };
     b->keys_are_rows = has_few(b) && keys->depth_stride == 1;
     if (b->keys_are_rows || (has_few(b) && keys->key_stride == 1)) {
@@ -168,8 +181,7 @@ static void find_values(block *b)
                                       .b = from,
                                       .a_stride = room->key_pitch,
                                       .b_stride = values->key_stride,
-                                      .c_stride = room->value_pitch,
-                                      .adds = true };
+                                      .c_stride = room->value_pitch };
     if (has_few(b) && values->depth_stride == 1)
         return;
     float *to = floats_at(b, room->values_at);
@@ -187,9 +199,11 @@ static float reach_of(block *b)
     const go_attention_room *room = &self->room;
     float (*const largest)(const float *, int64_t) = self->tiles->largest_magnitude;
     const int64_t depth = self->form.keys.depth;
-    if (b->query_sum < 0)
+    if (b->query_sum < 0) {
+        pack_queries(b);
         b->query_sum =
             (float)depth * largest(floats_at(b, room->queries_at), b->n_rows * room->query_pitch);
+    }
     if (b->reach < 0) {
         const double reach =
             self->form.gain * b->query_sum * largest(b->scoring.b, depth * room->key_pitch);
@@ -205,43 +219,69 @@ static go_running_softmax rows_of(const block *b, int64_t first, int64_t count)
     return (go_running_softmax){ count, floats_at(b, room->peak_at) + first * b->self->lanes,
                                  floats_at(b, room->total_at) + first * b->self->lanes,
                                  floats_at(b, room->sums_at) + first * room->value_pitch,
-                                 room->value_pitch };
+                                 room->value_pitch, !(b->begun >> first / GO_STRIP_QUERIES & 1) };
+}
+
+/* Sets the logits' bias to the tile's mask. */
+static void find_mask(const block *b, go_cpu_tile tile, go_logits *logits)
+{
+    const go_attention_form *form = &b->self->form;
+    if (form->stored_mask) {
+        const go_cpu_run down = go_cpu_run_at(&form->mask_rows, 0, tile.row);
+        if (down.length >= tile.n_rows) {
+            logits->bias = go_cpu_floats(b->worker, form->stored_mask) + (down.offset + b->key);
+            logits->bias_stride = down.stride;
+            return;
+        }
+    }
+    logits->bias = tile.out = floats_at(b, b->self->room.mask_at);
+    logits->bias_stride = tile.out_stride;
+    go_cpu_program_run(b->self->score[GO_MASK_PROGRAM], &tile, b->worker);
+}
+
+/* Keys are dropped from the end, so a glance there saves most surveys. */
+static bool may_hide(const go_logits *logits, int64_t n_rows)
+{
+    const float *last = logits->bias + logits->n_keys - 1;
+    return last[0] < faint_mask && last[(n_rows - 1) * logits->bias_stride] < faint_mask;
 }
 
 static void run_strip(block *b, int64_t first, int64_t count)
 {
     const attention *self = b->self;
-    const go_attention_room *room = &self->room;
-    const int64_t pitch = room->key_pitch;
+    const int64_t pitch = self->room.key_pitch;
     const go_running_softmax rows = rows_of(b, first, count);
-    float *mask = floats_at(b, room->mask_at);
-    go_logits logits = { b->scoring.c, mask, b->n_keys, pitch, self->form.scale };
-    go_cpu_tile tile = { b->row + first, count, b->key, b->n_keys, logits.scores, pitch, mask, pitch };
+    go_logits logits = { b->scoring.c, NULL, b->n_keys, pitch, .scale = self->form.scale };
+    go_cpu_tile tile = { b->row + first, count, b->key,        b->n_keys,
+                         logits.scores,  pitch, logits.scores, pitch };
     /* For a few queries, seeing that a tile is tame costs as much as using it. */
     const bool may_skip = self->score[GO_MASK_PROGRAM] && !b->again && !has_few(b);
     if (may_skip || self->form.is_added)
-        go_cpu_program_run(self->score[GO_MASK_PROGRAM], &tile, b->worker);
-    if (may_skip && mask[count * pitch - pitch + b->n_keys - 1] < faint_mask &&
-        isfinite(reach_of(b)))
+        find_mask(b, tile, &logits);
+    if (may_skip && may_hide(&logits, count) && isfinite(reach_of(b)))
         logits.n_keys = self->tiles->keys_in_sight(&rows, &logits, b->reach);
-    if (!logits.n_keys)
+    /* A strip that has seen nothing by the end takes in one key, which starts its sums. */
+    if (!logits.n_keys && !(rows.fresh && b->key + b->n_keys == self->form.n_keys))
         return;
+    logits.n_keys = go_max(logits.n_keys, 1);
+    b->begun |= 1U << first / GO_STRIP_QUERIES;
 
-    b->scoring.a = floats_at(b, room->queries_at) + first * room->query_pitch;
+    b->scoring.a = b->queries + first * b->query_stride;
     b->scoring.n_rows = b->weighing.n_rows = count;
     b->scoring.n_columns = has_few(b) ? logits.n_keys : go_round_up(logits.n_keys, self->lanes);
     (b->keys_are_rows ? self->tiles->multiply_transposed : self->tiles->multiply)(&b->scoring);
     tile.n_columns = b->weighing.depth = logits.n_keys;
-    tile.out = logits.scores;
     for (int i = 0; i < GO_MASK_PROGRAM; i++)
         if (self->score[i])
             go_cpu_program_run(self->score[i], &tile, b->worker);
-    logits.bias = self->form.is_added ? mask : NULL;
+    if (!self->form.is_added)
+        logits.bias = NULL;
     if (b->again)
         self->tiles->weigh_again(&rows, &logits, self->form.nan_is_zero);
     else
         self->tiles->weigh(&rows, &logits);
     b->weighing.c = rows.sums;
+    b->weighing.adds = !rows.fresh;
     self->tiles->multiply(&b->weighing);
 }
 
@@ -249,7 +289,7 @@ static void sweep(block *b)
 {
     const go_attention_room *room = &b->self->room;
     const int64_t n_keys = b->self->form.n_keys;
-    clear(floats_at(b, room->sums_at), b->n_rows * room->value_pitch);
+    b->begun = 0;
     for (b->key = 0; b->key < n_keys; b->key += b->n_keys) {
         b->n_keys = go_min(n_keys - b->key, room->tile_keys);
         b->reach = -1;
@@ -266,10 +306,7 @@ static void run_block(block *b)
 {
     const attention *self = b->self;
     const go_running_softmax rows = rows_of(b, 0, b->n_rows);
-    load_queries(b);
-    clear(rows.total, b->n_rows * self->lanes);
-    for (int64_t i = 0; i < b->n_rows * self->lanes; i += 4)
-        memcpy(rows.peak + i, (float[]){ -FLT_MAX, -FLT_MAX, -FLT_MAX, -FLT_MAX }, sizeof(float[4]));
+    find_queries(b);
     sweep(b);
     b->again = !self->tiles->normalise(&rows, self->form.nan_is_zero ? 0 : NAN);
     if (b->again)

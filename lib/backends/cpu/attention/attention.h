@@ -9,7 +9,7 @@
 enum {
     GO_FEW_QUERIES = 8, /* Up to so many read keys and values where they lie. */
     GO_STRIP_QUERIES = 24,
-    GO_BLOCK_QUERIES = 288,
+    GO_BLOCK_QUERIES = 24 * GO_STRIP_QUERIES,
     GO_TILE_KEYS = 128
 };
 

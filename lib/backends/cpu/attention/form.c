@@ -49,7 +49,7 @@ static bool broadcast(const go_stage *stage, int i, go_access *access)
     go_type type = stage->domain;
     memcpy(&type.dim[type.rank - 2], &own->dim[own->rank - 2], sizeof(go_dim[2]));
     *access = stage->operand[i].access;
-    return own->dtype == GO_F32 && go_access_view(access, GO_OP_EXPAND, go_dims_of(&type));
+    return own->dtype == GO_F32 && go_access_view(access, GO_OP_EXPAND, (go_attrs){ type.dim, type.rank });
 }
 
 static bool find_attended(const go_stage *stage, bool keys_last, go_attended *x)
@@ -134,6 +134,19 @@ static double gain_of(const go_attention_form *f, go_score_step step)
     return gain;
 }
 
+static void find_stored_mask(go_attention_form *f)
+{
+    const go_stage *stage = f->stage[f->mask.stage];
+    if (instr_at(f, f->mask)->op != GO_OP_INPUT)
+        return;
+    const go_operand *operand = &stage->operand[instr_at(f, f->mask)->arg[0]];
+    int64_t across;
+    f->mask_rows = go_cpu_matrix(&operand->access, columns_of(stage));
+    if (operand->type.dtype == GO_F32 && go_access_stride(&f->mask_rows, 1, 2, &across) &&
+        across == 1)
+        f->stored_mask = operand;
+}
+
 static void find_mask(go_attention_form *f)
 {
     const go_score_step logit = f->core;
@@ -141,6 +154,7 @@ static void find_mask(go_attention_form *f)
     const uint64_t scored = scored_in(f->stage[logit.stage]);
     f->mask.instr = f->scored = -1;
     f->is_added = false;
+    f->stored_mask = NULL;
     const bool picks = instr->op == GO_OP_WHERE;
     if (picks ? scored >> instr->arg[0] & 1 : instr->op != GO_OP_ADD)
         return;
@@ -153,6 +167,7 @@ static void find_mask(go_attention_form *f)
         f->mask = (go_score_step){ logit.stage, arg[!k] };
         f->is_added = true;
         f->core = inner;
+        find_stored_mask(f);
     } else if (isfinite(f->gain)) {
         f->mask = logit;
         f->scored = arg[k];

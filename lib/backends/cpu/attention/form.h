@@ -35,6 +35,8 @@ typedef struct go_attention_form {
      * unless it is -1. No logit is further from it than `gain` times its score. */
     go_score_step mask;
     int scored;
+    const go_operand *stored_mask; /* If it is just rows of this operand... */
+    go_access mask_rows;           /* ...which lie so. */
     bool is_added;
     double gain;
 } go_attention_form;

@@ -1,37 +1,48 @@
-/* What attention costs. No mask is known beforehand, so every tile is counted. */
+/* What attention costs. */
 #include "backends/cpu/attention/attention.h"
 #include "backends/cpu/program/program.h"
 #include "backends/cpu/program/strided.h"
 
-/* Vector instructions: for a vector of logits, for each query at each tile, and for a vector of
- * scores whose lanes are summed apart. */
-enum { LOGIT_INSTRUCTIONS = 16, ROW_INSTRUCTIONS = 24, DOT_INSTRUCTIONS = 4 };
+/* Vector instructions: for a vector of logits, and for a score whose lanes are summed apart. */
+enum { LOGIT_INSTRUCTIONS = 13, DOT_INSTRUCTIONS = 4 };
 
 typedef struct question {
     const go_attention_form *form;
     const go_cpu_machine *machine;
 } question;
 
+/* No mask is known beforehand. But one that is computed from an order is taken to be causal. */
+static double share_in_sight(const go_attention_form *f)
+{
+    if (f->mask.instr < 0 || f->group_rows <= GO_FEW_QUERIES)
+        return 1;
+    const go_instr *instr = f->stage[f->mask.stage]->instr;
+    const int64_t hiding_rows = go_min(f->keys.head_rows, f->n_keys) - GO_STRIP_QUERIES;
+    for (int i = 0; i < f->mask.instr && hiding_rows > 0; i++)
+        if (instr[i].op == GO_OP_LE || instr[i].op == GO_OP_LT)
+            return 1 - 0.5 * (double)hiding_rows / (double)f->n_keys;
+    return 1;
+}
+
 static void count_arithmetic(const question *q, int64_t tile_keys, go_cpu_work *work)
 {
     const go_attention_form *f = q->form;
     const int lanes = q->machine->lanes;
-    const double rows = (double)f->n_rows, keys = (double)f->n_keys;
-    const double logits = rows * (double)go_ceil_div(f->n_keys, lanes);
+    const double rows = (double)f->n_rows, share = share_in_sight(f), keys = share * (double)f->n_keys;
+    const double logits = share * rows * (double)go_ceil_div(f->n_keys, lanes);
     const double sums = rows * (double)go_ceil_div(f->values.depth, lanes);
-    const double tiles = (double)go_ceil_div(f->n_keys, tile_keys);
+    const double tiles = share * (double)go_ceil_div(f->n_keys, tile_keys);
     work->multiply_adds = logits * (double)f->keys.depth + sums * keys;
     work->count[GO_TERM_FMA] += work->multiply_adds;
     work->count[GO_TERM_TILE_SUM] += logits + sums * tiles;
-    work->count[GO_TERM_HEAVY] += LOGIT_INSTRUCTIONS * logits + ROW_INSTRUCTIONS * rows * tiles;
-    work->count[GO_TERM_LIGHT] += sums * (tiles + 1);
-    work->count[GO_TERM_FOLD] += rows;
+    work->count[GO_TERM_HEAVY] += LOGIT_INSTRUCTIONS * logits;
+    work->count[GO_TERM_LIGHT] += sums;
+    work->count[GO_TERM_FOLD] += 2 * rows;
     if (f->group_rows <= GO_FEW_QUERIES && f->keys.depth_stride == 1)
         work->count[GO_TERM_HEAVY] += DOT_INSTRUCTIONS * rows * keys;
-    go_cpu_count_move(work, lanes, GO_F32, rows * (double)f->keys.depth, f->keys.depth, 0, 1);
     for (int i = 0; i < GO_N_SCORE_PROGRAMS; i++) {
         go_score_program p;
-        if (go_score_program_of(f, i, &p))
+        if (!(i == GO_MASK_PROGRAM && f->stored_mask) && go_score_program_of(f, i, &p))
             go_cpu_count_program(work, q->machine, &p.stage, p.column_axes, p.start,
                                  go_min(f->group_rows, GO_STRIP_QUERIES), tile_keys);
     }

@@ -10,6 +10,9 @@ enum { MR = GO_ATTENTION_MR, VECTORS = VEC_REGISTERS / 8, NR = VECTORS * VEC_LAN
 /* So far under the largest, a logit has no weight in float32. */
 static const float out_of_sight = 105;
 
+/* Logits may pass a peak by so much before anything is rescaled, so that few tiles do that. */
+static const float most_rise = 4;
+
 VEC_INLINE vec lane_numbers(void)
 {
     static const float numbers[] = { 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15 };
@@ -157,36 +160,51 @@ VEC_INLINE vec exp_below(vec x, vec peak)
     return vec_two_to(vec_at_least((x - peak) * (float)M_LOG2E, vec_splat(-127)));
 }
 
-VEC_INLINE vec logits_at(const go_logits *l, int64_t at, bool biased)
+VEC_INLINE vec logits_at(const go_logits *l, int64_t row, int64_t key, bool biased)
 {
-    const vec scores = vec_load(l->scores + at), scale = vec_splat(l->scale);
-    return biased ? vec_fma(scores, scale, vec_load(l->bias + at)) : scores * scale;
+    return vec_fma(vec_load(l->scores + row * l->stride + key), vec_splat(l->scale),
+                   biased ? vec_load(l->bias + row * l->bias_stride + key) : vec_zero());
 }
 
-VEC_INLINE vec first_lanes(vec v, int64_t count, float otherwise)
+VEC_INLINE vec hidden_past(vec v, int64_t count)
 {
-    return vec_select(vec_lt(lane_numbers(), vec_splat((float)count)), v, vec_splat(otherwise));
+    return vec_select(vec_lt(lane_numbers(), vec_splat((float)count)), v, vec_splat(-INFINITY));
 }
 
-/* Peaks start at the lowest finite number, so a logit of -infinity always has no weight. */
+/* A row's last, which may not fill a vector. */
+VEC_INLINE vec last_logits(const go_logits *l, int64_t row, int64_t key, bool biased)
+{
+    const int64_t count = go_min(l->n_keys - key, VEC_LANES);
+    vec bias = vec_zero();
+    if (biased)
+        bias = vec_load_part(l->bias + row * l->bias_stride + key, count);
+    const vec scores = vec_load(l->scores + row * l->stride + key);
+    return hidden_past(vec_fma(scores, vec_splat(l->scale), bias), count);
+}
+
+/* A NaN may be lost. */
+VEC_INLINE vec largest_logits(const go_logits *l, int64_t row, bool biased)
+{
+    vec largest = vec_splat(-FLT_MAX); /* So a logit of -infinity always has no weight. */
+    int64_t key = 0;
+    for (; key + VEC_LANES <= l->n_keys; key += VEC_LANES)
+        largest = vec_at_least(largest, logits_at(l, row, key, biased));
+    if (key < l->n_keys)
+        largest = vec_at_least(largest, last_logits(l, row, key, biased));
+    return largest;
+}
+
 VEC_INLINE void raise_peaks(go_running_softmax rows, go_logits l, bool biased)
 {
+    vec rise = vec_zero();
+    for (int64_t i = 0; i < rows.n_rows; i++)
+        rise = vec_at_least(rise, largest_logits(&l, i, biased) -
+                                      vec_load(rows.peak + i * VEC_LANES));
+    if (largest_lane(rise)[0] <= most_rise)
+        return;
     for (int64_t i = 0; i < rows.n_rows; i++) {
         const vec before = vec_load(rows.peak + i * VEC_LANES);
-        vec peak = before;
-        const int64_t end = i * l.stride + l.n_keys;
-        int64_t at = i * l.stride;
-        for (; at + VEC_LANES <= end; at += VEC_LANES) {
-            const vec x = logits_at(&l, at, biased);
-            vec_store(l.scores + at, x);
-            peak = vec_at_least(peak, x);
-        }
-        if (at < end) {
-            const vec x = first_lanes(logits_at(&l, at, biased), end - at, -INFINITY);
-            vec_store(l.scores + at, x);
-            peak = vec_at_least(peak, x);
-        }
-        peak = largest_lane(peak);
+        const vec peak = vec_at_least(before, largest_lane(largest_logits(&l, i, biased)));
         vec_store(rows.peak + i * VEC_LANES, peak);
         const vec kept = exp_below(before, peak);
         float *total = rows.total + i * VEC_LANES, *sums = rows.sums + i * rows.sums_stride;
@@ -196,25 +214,39 @@ VEC_INLINE void raise_peaks(go_running_softmax rows, go_logits l, bool biased)
     }
 }
 
-static void weigh(const go_running_softmax *running, const go_logits *logits)
+VEC_INLINE void weigh_rows(go_running_softmax rows, go_logits l, bool biased)
 {
-    const go_running_softmax rows = *running;
-    const go_logits l = *logits;
-    if (l.bias)
-        raise_peaks(rows, l, true);
-    else
-        raise_peaks(rows, l, false);
+    for (int64_t i = 0; i < rows.n_rows && rows.fresh; i++)
+        vec_store(rows.peak + i * VEC_LANES, largest_lane(largest_logits(&l, i, biased)));
+    if (!rows.fresh)
+        raise_peaks(rows, l, biased);
     for (int64_t i = 0; i < rows.n_rows; i++) {
         const vec peak = vec_load(rows.peak + i * VEC_LANES);
-        float *x = l.scores + i * l.stride;
+        float *weights = l.scores + i * l.stride;
+        int64_t key = 0;
         vec total = vec_zero();
-        for (int64_t j = 0; j < l.n_keys; j += VEC_LANES) {
-            const vec weight = exp_below(vec_load(x + j), peak);
-            vec_store(x + j, weight);
+        for (; key + VEC_LANES <= l.n_keys; key += VEC_LANES) {
+            const vec weight = exp_below(logits_at(&l, i, key, biased), peak);
+            vec_store(weights + key, weight);
             total += weight;
         }
-        vec_store(rows.total + i * VEC_LANES, vec_load(rows.total + i * VEC_LANES) + total);
+        if (key < l.n_keys) {
+            const vec weight = exp_below(last_logits(&l, i, key, biased), peak);
+            vec_store(weights + key, weight);
+            total += weight;
+        }
+        if (!rows.fresh)
+            total += vec_load(rows.total + i * VEC_LANES);
+        vec_store(rows.total + i * VEC_LANES, total);
     }
+}
+
+static void weigh(const go_running_softmax *rows, const go_logits *logits)
+{
+    if (logits->bias)
+        weigh_rows(*rows, *logits, true);
+    else
+        weigh_rows(*rows, *logits, false);
 }
 
 static bool normalise(const go_running_softmax *running, float if_blind)
@@ -241,9 +273,9 @@ static void weigh_again(const go_running_softmax *rows, const go_logits *l, bool
     for (int64_t i = 0; i < rows->n_rows; i++) {
         const vec peak = vec_load(rows->peak + i * VEC_LANES);
         const float total = vec_sum(vec_load(rows->total + i * VEC_LANES));
-        for (int64_t at = i * l->stride; at < i * l->stride + l->n_keys; at += VEC_LANES) {
-            const vec p = exp_below(logits_at(l, at, l->bias != NULL), peak) / total;
-            vec_store(l->scores + at, nan_is_zero ? vec_select(vec_eq(p, p), p, vec_zero()) : p);
+        for (int64_t key = 0; key < l->n_keys; key += VEC_LANES) {
+            const vec p = exp_below(last_logits(l, i, key, l->bias != NULL), peak) / total;
+            vec_store(l->scores + i * l->stride + key, vec_select(vec_eq(p, p), p, vec_splat(nan_is_zero ? 0 : NAN)));
         }
     }
 }
@@ -252,16 +284,17 @@ static int64_t keys_in_sight(const go_running_softmax *rows, const go_logits *l,
 {
     int64_t seen = 0;
     for (int64_t i = rows->n_rows - 1; i >= 0 && seen < l->n_keys; i--) {
-        const float *bias = l->bias + i * l->stride, so_far = rows->peak[i * VEC_LANES];
+        const float *bias = l->bias + i * l->bias_stride;
+        const float so_far = rows->fresh ? -FLT_MAX : rows->peak[i * VEC_LANES];
         const float peak = bias[0] - reach > so_far ? bias[0] - reach : so_far;
         /* With room for rounding. Only -infinity is under the lowest number. */
         const float least = peak - fabsf(peak) * 1e-5F - reach - out_of_sight;
         const vec bar = vec_splat(least > -FLT_MAX ? least : -FLT_MAX);
         vec ends = vec_zero();
         for (int64_t j = seen; j < l->n_keys; j += VEC_LANES) {
-            vec x = vec_load(bias + j);
-            if (j + VEC_LANES > l->n_keys)
-                x = first_lanes(x, l->n_keys - j, -INFINITY);
+            const int64_t left = l->n_keys - j;
+            const vec x = left >= VEC_LANES ? vec_load(bias + j)
+                                            : hidden_past(vec_load_part(bias + j, left), left);
             ends = vec_select(vec_lt(x, bar), ends, vec_splat((float)(j + VEC_LANES)));
         }
         seen = go_max(seen, (int64_t)largest_lane(ends)[0]);

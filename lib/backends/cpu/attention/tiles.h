@@ -1,5 +1,5 @@
 /* The vector work of attention, on a strip of queries and a tile of keys. Whatever lies in scratch
- * has rows of whole vectors. Keys and values are read no further than they go. */
+ * has rows of whole vectors. Anything else is read no further than it goes. */
 #ifndef GO_CPU_ATTENTION_TILES_H
 #define GO_CPU_ATTENTION_TILES_H
 
@@ -7,7 +7,7 @@
 
 enum { GO_ATTENTION_MR = 6 };
 
-/* C = A B, or C += A B. A and C are in scratch, and each stride is from row to row. */
+/* C = A B, or C += A B. C is in scratch, and each stride is from row to row. */
 typedef struct go_small_product {
     int64_t n_rows, depth, n_columns;
     const float *a, *b;
@@ -17,25 +17,26 @@ typedef struct go_small_product {
 } go_small_product;
 
 /* What is known of some queries from the keys so far. For each, `peak` has a vector of copies of
- * the largest logit. The lanes of a vector of `total` add up to the sum of exp(logit - peak), and
+ * a logit near the largest. The lanes of a vector of `total` add up to the sum of exp(logit - peak), and
  * `sums` are the values, weighed so. */
 typedef struct go_running_softmax {
     int64_t n_rows;
     float *peak, *total, *sums;
     int64_t sums_stride;
+    bool fresh; /* They have taken in no key, and all three hold anything. */
 } go_running_softmax;
 
 /* Logits are scores * scale + bias. */
 typedef struct go_logits {
     float *scores;
     const float *bias; /* Or NULL. */
-    int64_t n_keys, stride;
+    int64_t n_keys, stride, bias_stride;
     float scale;
 } go_logits;
 
 typedef struct go_attention_tiles {
     void (*multiply)(const go_small_product *product);
-    /* The same where each row of `b` is a column of B, and A's rows end in zeros. It never adds. */
+    /* The same where each row of `b` is a column of B, and A's rows end in zeros, in scratch. It never adds. */
     void (*multiply_transposed)(const go_small_product *product);
     /* Takes in more logits, and leaves weights for their values in place of the scores. */
     void (*weigh)(const go_running_softmax *rows, const go_logits *logits);

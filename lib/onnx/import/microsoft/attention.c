@@ -68,7 +68,8 @@ static go_id score_bias(go_import *im, const attention *a, go_id scores)
         const go_id keys = go_iota(im, dim[3]);
         const go_id now = go_op2(im, GO_OP_ADD, go_positions(im, dim[2], keys, 0, 2),
                                  go_dims_const(im, &a->past, 1));
-        bias = go_accumulate(im, bias, go_bias_of(im, go_op2(im, GO_OP_LE, keys, now), scores));
+        const go_id allowed = go_order_places(im, GO_OP_LE, keys, now, dim[3]);
+        bias = go_accumulate(im, bias, go_bias_of(im, allowed, scores));
     }
     return a->bias == GO_NONE ? bias : go_accumulate(im, bias, a->bias);
 }
