@@ -57,11 +57,28 @@ static bool obeys(const go_space *space, const go_conditions *conditions, const 
     return true;
 }
 
-/* Memory has a price: a weight in a further form is charged one reading of it at each run. */
+/* Memory has a price, which is about that of reading it once more at each run. */
+static const double byte_ns = 0.05;
+
+/* A kernel may hold so much for nothing, in its result and its scratch. */
+static const double spare_bytes = 0x1p28;
+
+/* The rate would swamp the prices of a device, which has far faster memory than its host. */
+static double holding_ns(const go_space *space, const go_kernel *kernel)
+{
+    const go_operand *out = &kernel->stage[kernel->n_stages - 1]->out;
+    const double bytes =
+        (double)go_access_footprint(&out->access) * (double)go_dtype_bytes(out->type.dtype) +
+        (double)kernel->scratch_bytes;
+    return bytes > spare_bytes && !space->request.target->backend->run_on_stream
+               ? byte_ns * (bytes - spare_bytes)
+               : 0;
+}
+
+/* A weight in a further form is charged for all its bytes. */
 static double packing_ns(const go_space *space, const go_table *packed, const go_launch *launch,
                          const go_kernel *kernel)
 {
-    static const double byte_ns = 0.05;
     double total_ns = 0;
     for (int s = 0; packed && packed->count && s < kernel->n_stages; s++) {
         const go_stage *stage = kernel->stage[s];
@@ -85,10 +102,10 @@ const go_kernel *go_select_kernel(const go_space *space, const go_conditions *co
         return NULL;
     for (int i = 0; i < launch->body->offers.count; i++) {
         const go_kernel *kernel = &launch->body->offers.at[i];
-        const double cost =
-            conditions->price
-                ? conditions->price(conditions->user, kernel)
-                : kernel->price.cost_ns + packing_ns(space, conditions->packed, launch, kernel);
+        const double cost = conditions->price
+                                ? conditions->price(conditions->user, kernel)
+                                : kernel->price.cost_ns + holding_ns(space, kernel) +
+                                      packing_ns(space, conditions->packed, launch, kernel);
         if (cost < *cost_ns && go_space_allows(space, kernel, launch->work) &&
             (conditions->n_forced == 0 || obeys(space, conditions, launch, kernel))) {
             best = kernel;

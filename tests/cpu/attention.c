@@ -37,8 +37,8 @@ static float *data_of(const go_body *body, go_operand operand)
 static go_operand memory(go_body *body, shape s, int64_t depth, key_layout layout)
 {
     const int64_t step = layout == KEYS_APART ? 2 : 1;
-    const go_type *type =
-        layout == KEY_COLUMNS ? GO_SHAPE(2, 1, depth, s.keys) : GO_SHAPE(2, 1, s.keys, step * depth);
+    const go_type *type = layout == KEY_COLUMNS ? GO_SHAPE(2, 1, depth, s.keys)
+                                                : GO_SHAPE(2, 1, s.keys, step * depth);
     go_operand x = go_body_input(body, type, GO_ROW_MAJOR);
     x = layout == KEY_COLUMNS ? viewed(x, GO_OP_TRANSPOSE, GO_ATTRS(0, 1, 3, 2))
                               : viewed(x, GO_OP_SLICE, GO_ATTRS(3, 0, step, depth));
@@ -118,8 +118,8 @@ static void check(const go_body *body)
 }
 
 static const shape shapes[] = {
-    { 1, 1, 2, 1, 1 },      { 3, 1, 151, 64, 64 }, { 4, 2, 513, 19, 35 }, { 1, 5, 16, 16, 48 },
-    { 1, 9, 127, 8, 17 },   { 3, 25, 257, 5, 80 }, { 1, 47, 128, 33, 3 }, { 1, 580, 300, 2, 4 },
+    { 1, 1, 2, 1, 1 },    { 3, 1, 151, 64, 64 }, { 4, 2, 513, 19, 35 }, { 1, 5, 16, 16, 48 },
+    { 1, 9, 127, 8, 17 }, { 3, 25, 257, 5, 80 }, { 1, 47, 128, 33, 3 }, { 1, 580, 300, 2, 4 },
 };
 
 GO_TEST_EACH(attention_takes_any_size_and_layout, GO_COUNT(shapes) * N_KEY_LAYOUTS)

@@ -1,14 +1,17 @@
 lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/backend.c \
+	lib/backends/cpu/coordinates.c \
 	lib/backends/cpu/copy.c \
 	lib/backends/cpu/cpu.h \
 	lib/backends/cpu/devices.c \
 	lib/backends/cpu/general.c \
 	lib/backends/cpu/indexed.c \
+	lib/backends/cpu/integers.c \
 	lib/backends/cpu/lookup.c lib/backends/cpu/lookup.h \
-	lib/backends/cpu/target.c
+	lib/backends/cpu/target.c \
+	lib/backends/cpu/top_k.c
 
-check_PROGRAMS += tests/cpu/copies tests/cpu/threads
+check_PROGRAMS += tests/cpu/copies tests/cpu/indices tests/cpu/threads
 
 # These are compiled once for each instruction set.
 cpu_isa_sources =

@@ -19,6 +19,9 @@ extern const go_cpu_family go_cpu_winograd_1d_family;
 extern const go_cpu_family go_cpu_integer_winograd_family;
 extern const go_cpu_family go_cpu_recurrent_family;
 extern const go_cpu_family go_cpu_attention_family;
+extern const go_cpu_family go_cpu_integer_family;
+extern const go_cpu_family go_cpu_coordinates_family;
+extern const go_cpu_family go_cpu_top_k_family;
 
 /* New families go at the end. They are asked from last to first, so that the general one knows
  * whether it is needed. */
@@ -37,6 +40,9 @@ const go_cpu_family *const go_cpu_families[] = {
     &go_cpu_integer_winograd_family,
     &go_cpu_recurrent_family,
     &go_cpu_attention_family,
+    &go_cpu_integer_family,
+    &go_cpu_coordinates_family,
+    &go_cpu_top_k_family,
 };
 
 const int go_cpu_n_families = GO_COUNT(go_cpu_families);
@@ -60,6 +66,8 @@ static const char *const algorithms[] = {
     "int8-winograd",
     "rolled",
     "online-softmax",
+    "integer-map",
+    "heap-select",
     GO_MICROS(MICRO_NAMES) // NOLINT(bugprone-suspicious-missing-comma): it joins prefixes
     NULL
 };

@@ -42,7 +42,7 @@ static void run(const void *prepared, const go_cpu_worker *caller)
 static bool probe(go_body *body, int index)
 {
     if (index == 0) {
-        const go_type *domain = GO_TYPE(GO_I64, 4000);
+        const go_type *domain = GO_TYPE(GO_I16, 4000);
         go_body_domain(body, domain, 0);
         const int x = go_body_load(body, go_body_input(body, domain, GO_ROW_MAJOR));
         go_body_op(body, GO_OP_ADD, x, x);

@@ -79,7 +79,7 @@ GO_TEST_EACH(masks_of_any_type_fuse, GO_COUNT(mask_types))
     go_test_cpu_body(body, "vector-map", 0);
 }
 
-GO_TEST(large_integers_stay_exact_on_the_general_path)
+GO_TEST(large_integers_stay_exact)
 {
     go_body *body = go_body_new(arena);
     go_body_domain(body, GO_TYPE(GO_I64, 9), 0);
@@ -87,7 +87,7 @@ GO_TEST(large_integers_stay_exact_on_the_general_path)
     go_tensor_set_int(&body->data.at[0], 3, ((int64_t)1 << 60) + 1);
     go_body_op(body, GO_OP_ADD, x, x);
     go_body_store(body, GO_ROW_MAJOR);
-    go_test_cpu_body(body, "general", 0);
+    go_test_cpu_body(body, "integer-map", 0);
 }
 
 static int times(go_body *body, int x, double factor)

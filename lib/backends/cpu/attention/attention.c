@@ -69,8 +69,9 @@ go_attention_room go_attention_room_of(const go_attention_form *form, int lanes)
 go_cpu_space go_attention_space(const go_attention_form *form)
 {
     const int64_t rows = form->group_rows;
-    return (go_cpu_space){ { [GO_BATCH] = { form->n_rows / rows, 1 },
-                             [GO_ROWS] = { rows, rows > GO_FEW_QUERIES ? GO_FEW_QUERIES : rows } } };
+    return (
+        go_cpu_space){ { [GO_BATCH] = { form->n_rows / rows, 1 },
+                         [GO_ROWS] = { rows, rows > GO_FEW_QUERIES ? GO_FEW_QUERIES : rows } } };
 }
 
 const void *go_attention_prepare(go_cpu_setup *setup, const go_kernel *kernel)
@@ -132,7 +133,8 @@ static void find_queries(block *b)
 {
     const go_attention_form *form = &b->self->form;
     const go_cpu_run down = go_cpu_run_at(&form->queries, 0, b->row);
-    if (!has_few(b) && down.length >= b->n_rows && go_cpu_run_at(&form->queries, 1, 0).stride == 1) {
+    if (!has_few(b) && down.length >= b->n_rows &&
+        go_cpu_run_at(&form->queries, 1, 0).stride == 1) {
         b->queries = go_cpu_floats(b->worker, form->stage[GO_SCORING]->operand) + down.offset;
         b->query_stride = down.stride;
         return;
@@ -216,10 +218,12 @@ static float reach_of(block *b)
 static go_running_softmax rows_of(const block *b, int64_t first, int64_t count)
 {
     const go_attention_room *room = &b->self->room;
-    return (go_running_softmax){ count, floats_at(b, room->peak_at) + first * b->self->lanes,
+    return (go_running_softmax){ count,
+                                 floats_at(b, room->peak_at) + first * b->self->lanes,
                                  floats_at(b, room->total_at) + first * b->self->lanes,
                                  floats_at(b, room->sums_at) + first * room->value_pitch,
-                                 room->value_pitch, !(b->begun >> first / GO_STRIP_QUERIES & 1) };
+                                 room->value_pitch,
+                                 !(b->begun >> first / GO_STRIP_QUERIES & 1) };
 }
 
 /* Sets the logits' bias to the tile's mask. */

@@ -49,7 +49,8 @@ static bool broadcast(const go_stage *stage, int i, go_access *access)
     go_type type = stage->domain;
     memcpy(&type.dim[type.rank - 2], &own->dim[own->rank - 2], sizeof(go_dim[2]));
     *access = stage->operand[i].access;
-    return own->dtype == GO_F32 && go_access_view(access, GO_OP_EXPAND, (go_attrs){ type.dim, type.rank });
+    return own->dtype == GO_F32 &&
+           go_access_view(access, GO_OP_EXPAND, (go_attrs){ type.dim, type.rank });
 }
 
 static bool find_attended(const go_stage *stage, bool keys_last, go_attended *x)
@@ -217,10 +218,11 @@ bool go_attention_form_of(const go_kernel *kernel, go_attention_form *f)
 bool go_score_program_of(const go_attention_form *f, int which, go_score_program *program)
 {
     const go_score_step last = which == GO_MASK_PROGRAM ? f->mask
-                               : which < f->core.stage  ? step_at(f, which, f->stage[which]->n_instrs - 1)
-                                                        : f->core;
-    if (last.instr < 0 ||
-        (which != GO_MASK_PROGRAM && (last.stage != which || instr_at(f, last)->op == GO_OP_ANCHOR)))
+                               : which < f->core.stage
+                                   ? step_at(f, which, f->stage[which]->n_instrs - 1)
+                                   : f->core;
+    if (last.instr < 0 || (which != GO_MASK_PROGRAM &&
+                           (last.stage != which || instr_at(f, last)->op == GO_OP_ANCHOR)))
         return false;
     const go_stage *whole = f->stage[last.stage];
     program->stage = *whole;

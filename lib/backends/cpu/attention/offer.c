@@ -28,7 +28,8 @@ static void count_arithmetic(const question *q, int64_t tile_keys, go_cpu_work *
 {
     const go_attention_form *f = q->form;
     const int lanes = q->machine->lanes;
-    const double rows = (double)f->n_rows, share = share_in_sight(f), keys = share * (double)f->n_keys;
+    const double rows = (double)f->n_rows, share = share_in_sight(f),
+                 keys = share * (double)f->n_keys;
     const double logits = share * rows * (double)go_ceil_div(f->n_keys, lanes);
     const double sums = rows * (double)go_ceil_div(f->values.depth, lanes);
     const double tiles = share * (double)go_ceil_div(f->n_keys, tile_keys);
@@ -70,9 +71,10 @@ static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_wor
                           values->depth, values->key_stride, values->depth_stride);
     work->count[GO_TERM_PASS] += blocks;
     const double bytes = n_keys * (double)(keys->depth + values->depth) * sizeof(float);
-    const go_cpu_level level = 2 * bytes < q->machine->cache_bytes[GO_L2]
-                                   ? GO_L2
-                                   : go_cpu_shared_level(q->machine, bytes * grid->team, grid->team, 1);
+    const go_cpu_level level =
+        2 * bytes < q->machine->cache_bytes[GO_L2]
+            ? GO_L2
+            : go_cpu_shared_level(q->machine, bytes * grid->team, grid->team, 1);
     work->reread_bytes[level] += (blocks - groups) * bytes;
     return GO_FITS;
 }

@@ -198,8 +198,8 @@ VEC_INLINE void raise_peaks(go_running_softmax rows, go_logits l, bool biased)
 {
     vec rise = vec_zero();
     for (int64_t i = 0; i < rows.n_rows; i++)
-        rise = vec_at_least(rise, largest_logits(&l, i, biased) -
-                                      vec_load(rows.peak + i * VEC_LANES));
+        rise =
+            vec_at_least(rise, largest_logits(&l, i, biased) - vec_load(rows.peak + i * VEC_LANES));
     if (largest_lane(rise)[0] <= most_rise)
         return;
     for (int64_t i = 0; i < rows.n_rows; i++) {
@@ -275,7 +275,8 @@ static void weigh_again(const go_running_softmax *rows, const go_logits *l, bool
         const float total = vec_sum(vec_load(rows->total + i * VEC_LANES));
         for (int64_t key = 0; key < l->n_keys; key += VEC_LANES) {
             const vec p = exp_below(last_logits(l, i, key, l->bias != NULL), peak) / total;
-            vec_store(l->scores + i * l->stride + key, vec_select(vec_eq(p, p), p, vec_splat(nan_is_zero ? 0 : NAN)));
+            vec_store(l->scores + i * l->stride + key,
+                      vec_select(vec_eq(p, p), p, vec_splat(nan_is_zero ? 0 : NAN)));
         }
     }
 }

@@ -17,8 +17,8 @@ typedef struct go_small_product {
 } go_small_product;
 
 /* What is known of some queries from the keys so far. For each, `peak` has a vector of copies of
- * a logit near the largest. The lanes of a vector of `total` add up to the sum of exp(logit - peak), and
- * `sums` are the values, weighed so. */
+ * a logit near the largest. The lanes of a vector of `total` add up to the sum of exp(logit -
+ * peak), and `sums` are the values, weighed so. */
 typedef struct go_running_softmax {
     int64_t n_rows;
     float *peak, *total, *sums;
@@ -36,7 +36,8 @@ typedef struct go_logits {
 
 typedef struct go_attention_tiles {
     void (*multiply)(const go_small_product *product);
-    /* The same where each row of `b` is a column of B, and A's rows end in zeros, in scratch. It never adds. */
+    /* The same where each row of `b` is a column of B, and A's rows end in zeros, in scratch. It
+     * never adds. */
     void (*multiply_transposed)(const go_small_product *product);
     /* Takes in more logits, and leaves weights for their values in place of the scores. */
     void (*weigh)(const go_running_softmax *rows, const go_logits *logits);

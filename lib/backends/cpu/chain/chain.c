@@ -132,6 +132,9 @@ static double plan_links(const question *q, const go_cpu_grid *grid, go_kernel *
     const double threads = grid->team;
     int64_t needed[GO_MAX_STAGES];
     count_needs(c, grid, grid->axis[GO_ROWS].parts / 2, needed);
+    /* That task may be one of the smaller, so this many of its size would do all the work. */
+    const double like_tasks =
+        fmax((double)n_tasks, (double)c->link[c->last].units / (double)go_max(needed[c->last], 1));
     double buffer_bytes = 0, scratch_bytes = 0;
     for (int i = 0; i <= c->last; i++) {
         const go_cpu_link *link = &c->link[i];
@@ -143,9 +146,7 @@ static double plan_links(const question *q, const go_cpu_grid *grid, go_kernel *
         go_cpu_work own;
         scratch_bytes +=
             (double)go_cpu_link_plan(link, machine, link_cut, &kernel->algorithm[i], &own);
-        const double share = ((double)fresh * (double)n_tasks < (double)link->units
-                                  ? (double)(fresh * n_tasks) / (double)link->units
-                                  : 1) +
+        const double share = fmin((double)fresh * like_tasks / (double)link->units, 1) +
                              shared * (threads - 1) / (double)link->units;
         for (int term = 0; term < GO_N_TERMS; term++)
             work->count[term] += share * own.count[term];
