@@ -7,4 +7,5 @@ cpu_isa_sources += \
 	lib/backends/cpu/attention/tiles.c lib/backends/cpu/attention/tiles.h
 
 check_PROGRAMS += \
-	tests/cpu/attention
+	tests/cpu/attention \
+	tests/session/attention
