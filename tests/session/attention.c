@@ -20,14 +20,12 @@ static const char *text_of(go_arena *arena, const char *form, int length)
 GO_TEST_EACH(attention_stores_no_scores_and_no_mask, 2 * GO_COUNT(forms))
 {
     const int length = i % 2 ? 2048 : 32768;
-    const go_onnx_model *model = go_test_model(arena, text_of(arena, forms[i / 2], length));
+    const go_onnx_model *model = go_test_model(arena, "%s", text_of(arena, forms[i / 2], length));
     go_session *session =
         go_session_new(arena, go_engine_new(arena, model, go_test_target(arena), NULL), NULL);
     const go_plan *plan = go_session_prepare(session, go_test_feeds(arena, model, NULL), 3).plan;
-    size_t bytes = plan->arena_bytes + plan->weight_bytes;
-    for (int step = 0; step < plan->steps.count; step++)
-        bytes += plan->steps.at[step].kernel.scratch_bytes;
-    ck_assert_uint_lt(bytes, (size_t)length * 1024);
+    ck_assert_uint_lt(plan->arena_bytes + plan->weight_bytes + plan->scratch_bytes,
+                      (size_t)length * 1024);
 }
 
 GO_TEST_EACH(attention_with_computed_masks_is_right, GO_COUNT(forms))
