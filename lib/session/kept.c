@@ -5,7 +5,10 @@
 
 #include "base/number.h"
 
-enum { GRAIN_BYTES = 1 << 16 }; /* A multiple of any size of page. */
+enum {
+    GRAIN_BYTES = 1 << 16, /* A multiple of any size of page. */
+    HUGE_BYTES = 8 << 20,  /* From here on, a huge page that is half empty wastes little. */
+};
 
 /* Address space, of which only the pages that have been written take memory. */
 typedef struct stock {
@@ -45,6 +48,8 @@ static bool remap(stock *s, size_t size_bytes)
                                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED)
         go_fail(GRAPHOPT_ERR_NOMEM, "there is no memory for a state of %zu bytes", size_bytes);
+    if (size_bytes >= HUGE_BYTES)
+        madvise(data, size_bytes, MADV_HUGEPAGE); /* Only advice: small pages work too. */
     *s = (stock){ data, size_bytes };
     return true;
 #else

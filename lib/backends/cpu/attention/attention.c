@@ -273,7 +273,10 @@ static void run_strip(block *b, int64_t first, int64_t count)
     b->scoring.a = b->queries + first * b->query_stride;
     b->scoring.n_rows = b->weighing.n_rows = count;
     b->scoring.n_columns = has_few(b) ? logits.n_keys : go_round_up(logits.n_keys, self->lanes);
-    (b->keys_are_rows ? self->tiles->multiply_transposed : self->tiles->multiply)(&b->scoring);
+    if (b->keys_are_rows)
+        self->tiles->multiply_transposed(&b->scoring, &b->weighing);
+    else
+        self->tiles->multiply(&b->scoring);
     tile.n_columns = b->weighing.depth = logits.n_keys;
     for (int i = 0; i < GO_MASK_PROGRAM; i++)
         if (self->score[i])

@@ -132,12 +132,29 @@ VEC_INLINE vec dots(const float *a, const float *b, int64_t stride, int64_t dept
     return sum_each(sum);
 }
 
-static void multiply_transposed(const go_small_product *p)
+/* The rows of one head may lie far apart, where the hardware does not foresee them. */
+VEC_INLINE void fetch_rows(const float *b, int64_t stride, int64_t width, int64_t first,
+                           int64_t end)
 {
+    for (int64_t row = first; row < end; row++)
+        for (int64_t k = 0; k < width; k += GO_CACHE_LINE_BYTES / sizeof(float))
+            __builtin_prefetch(b + row * stride + k);
+}
+
+static void multiply_transposed(const go_small_product *p, const go_small_product *next)
+{
+    enum { LEAD_ROWS = 32 };
+    const int64_t share =
+        go_ceil_div(VEC_LANES, p->n_rows); /* Of the fetches, for each row of A. */
+    fetch_rows(p->b, p->b_stride, p->depth, 0, go_min(LEAD_ROWS, p->n_columns));
     for (int64_t column = 0; column < p->n_columns; column += VEC_LANES) {
         const float *b = p->b + column * p->b_stride;
         const int64_t left = p->n_columns - column;
         for (int64_t i = 0; i < p->n_rows; i++) {
+            const int64_t first = i * share, end = go_min(first + share, VEC_LANES);
+            fetch_rows(b, p->b_stride, p->depth, LEAD_ROWS + first, go_min(LEAD_ROWS + end, left));
+            fetch_rows(next->b, next->b_stride, next->n_columns, column + first,
+                       column + go_min(end, left));
             const float *a = p->a + i * p->a_stride;
             vec_store(p->c + i * p->c_stride + column,
                       left >= VEC_LANES ? dots(a, b, p->b_stride, p->depth, VEC_LANES)

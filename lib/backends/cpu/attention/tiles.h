@@ -37,8 +37,8 @@ typedef struct go_logits {
 typedef struct go_attention_tiles {
     void (*multiply)(const go_small_product *product);
     /* The same where each row of `b` is a column of B, and A's rows end in zeros, in scratch. It
-     * never adds. */
-    void (*multiply_transposed)(const go_small_product *product);
+     * never adds. Meanwhile it fetches the row of `next`'s B that goes with each of its own. */
+    void (*multiply_transposed)(const go_small_product *product, const go_small_product *next);
     /* Takes in more logits, and leaves weights for their values in place of the scores. */
     void (*weigh)(const go_running_softmax *rows, const go_logits *logits);
     /* Divides the sums by the totals. A query that saw nothing multiplies its own by `if_blind`.
