@@ -170,9 +170,14 @@ GO_TEST(values_near_the_largest_float_do_not_overflow)
     check(a.body);
 }
 
-GO_TEST(attention_is_right_on_any_grid)
+/* With few queries the keys are cut too, and some parts of them are all hidden. */
+GO_TEST_EACH(attention_is_right_on_any_grid, 4)
 {
-    const shape s = { 2, 30, 140, 8, 8 };
-    go_test_cpu_grids(attention_of(arena, s, ADDED, KEY_ROWS, -INFINITY, false).body,
-                      go_isa_chosen(), tolerance);
+    const shape s = i ? (shape){ 2, 3, 650, 8, 9 } : (shape){ 2, 30, 140, 8, 8 };
+    const attention a = attention_of(arena, s, ADDED, i % N_KEY_LAYOUTS, -INFINITY, i == 2);
+    if (i > 1) {
+        a.mask[s.keys / 2] = NAN;
+        a.values[0] = INFINITY;
+    }
+    go_test_cpu_grids(a.body, go_isa_chosen(), tolerance);
 }

@@ -13,6 +13,9 @@ static const float faint_mask = -100;
 /* Scores under this are far from overflowing. */
 static const double tame_score = 1e30;
 
+/* Where threads share the keys, what each part leaves for a query. */
+enum { PARTIAL_PEAK, PARTIAL_TOTAL, PARTIAL_SUMS };
+
 typedef struct attention {
     go_attention_form form;
     go_attention_room room;
@@ -27,7 +30,7 @@ typedef struct attention {
 typedef struct block {
     const attention *self;
     const go_cpu_worker *worker;
-    int64_t row, n_rows, key, n_keys;
+    int64_t row, n_rows, key, n_keys, end_key;
     bool again;      /* The softmax's peaks and totals are final. */
     float query_sum; /* No query's magnitudes add up to more. Negative until it is needed... */
     float reach;     /* ...as is this: how far a logit of the tile can be from its mask. */
@@ -68,10 +71,19 @@ go_attention_room go_attention_room_of(const go_attention_form *form, int lanes)
 
 go_cpu_space go_attention_space(const go_attention_form *form)
 {
-    const int64_t rows = form->group_rows;
-    return (
-        go_cpu_space){ { [GO_BATCH] = { form->n_rows / rows, 1 },
-                         [GO_ROWS] = { rows, rows > GO_FEW_QUERIES ? GO_FEW_QUERIES : rows } } };
+    go_cpu_space space = { { [GO_BATCH] = { form->n_rows / form->group_rows, 1 },
+                             [GO_ROWS] = { form->group_rows, GO_FEW_QUERIES } } };
+    if (form->group_rows <= GO_FEW_QUERIES)
+        space.axis[GO_DEPTH] = (go_cpu_axis_rule){ form->n_keys, GO_TILE_KEYS };
+    return space;
+}
+
+int64_t go_attention_shared_bytes(const go_attention_form *form, const go_cpu_grid *grid)
+{
+    const int64_t parts = grid->axis[GO_DEPTH].parts;
+    return parts > 1
+               ? parts * form->n_rows * (PARTIAL_SUMS + form->values.depth) * (int64_t)sizeof(float)
+               : 0;
 }
 
 const void *go_attention_prepare(go_cpu_setup *setup, const go_kernel *kernel)
@@ -98,6 +110,8 @@ const void *go_attention_prepare(go_cpu_setup *setup, const go_kernel *kernel)
     self->lanes = setup->lanes;
     if (setup->thread_bytes < self->room.bytes)
         setup->thread_bytes = self->room.bytes;
+    setup->shared_bytes =
+        (size_t)go_max((int64_t)setup->shared_bytes, go_attention_shared_bytes(form, &self->grid));
     return self;
 }
 
@@ -265,7 +279,7 @@ static void run_strip(block *b, int64_t first, int64_t count)
     if (may_skip && may_hide(&logits, count) && isfinite(reach_of(b)))
         logits.n_keys = self->tiles->keys_in_sight(&rows, &logits, b->reach);
     /* A strip that has seen nothing by the end takes in one key, which starts its sums. */
-    if (!logits.n_keys && !(rows.fresh && b->key + b->n_keys == self->form.n_keys))
+    if (!logits.n_keys && !(rows.fresh && b->key + b->n_keys == b->end_key))
         return;
     logits.n_keys = go_max(logits.n_keys, 1);
     b->begun |= 1U << first / GO_STRIP_QUERIES;
@@ -292,13 +306,13 @@ static void run_strip(block *b, int64_t first, int64_t count)
     self->tiles->multiply(&b->weighing);
 }
 
-static void sweep(block *b)
+static void sweep(block *b, go_interval keys)
 {
-    const go_attention_room *room = &b->self->room;
-    const int64_t n_keys = b->self->form.n_keys;
     b->begun = 0;
-    for (b->key = 0; b->key < n_keys; b->key += b->n_keys) {
-        b->n_keys = go_min(n_keys - b->key, room->tile_keys);
+    b->end_key = keys.end;
+    find_queries(b);
+    for (b->key = keys.first; b->key < keys.end; b->key += b->n_keys) {
+        b->n_keys = go_min(keys.end - b->key, b->self->room.tile_keys);
         b->reach = -1;
         find_keys(b);
         find_values(b);
@@ -309,18 +323,55 @@ static void sweep(block *b)
 
 /* A NaN, an infinity or an overflow may come out otherwise when it is rescaled on the way. So a
  * block that meets one goes through the keys again, with the weights that the reference has. */
-static void run_block(block *b)
+static void finish(block *b)
 {
     const attention *self = b->self;
     const go_running_softmax rows = rows_of(b, 0, b->n_rows);
-    find_queries(b);
-    sweep(b);
     b->again = !self->tiles->normalise(&rows, self->form.nan_is_zero ? 0 : NAN);
     if (b->again)
-        sweep(b);
+        sweep(b, (go_interval){ 0, self->form.n_keys });
     const go_cpu_tile tile = { b->row,    b->n_rows,       0, self->form.values.depth,
                                rows.sums, rows.sums_stride };
     go_cpu_program_run(self->epilogue, &tile, b->worker);
+}
+
+static float *partial_of(const block *b, int64_t row, int64_t part)
+{
+    const int64_t number = (b->row + row) * b->self->grid.axis[GO_DEPTH].parts + part;
+    return (float *)b->worker->shared + number * (PARTIAL_SUMS + b->self->form.values.depth);
+}
+
+static void leave_partials(const block *b, int64_t part)
+{
+    for (int64_t i = 0; i < b->n_rows; i++) {
+        const go_running_softmax row = rows_of(b, i, 1);
+        float *to = partial_of(b, i, part);
+        to[PARTIAL_PEAK] = row.peak[0];
+        to[PARTIAL_TOTAL] = 0;
+        for (int lane = 0; lane < b->self->lanes; lane++)
+            to[PARTIAL_TOTAL] += row.total[lane];
+        memcpy(to + PARTIAL_SUMS, row.sums, (size_t)b->self->form.values.depth * sizeof *to);
+    }
+}
+
+static void join_partials(const block *b, int64_t i)
+{
+    const int64_t parts = b->self->grid.axis[GO_DEPTH].parts;
+    const go_running_softmax row = rows_of(b, i, 1);
+    float peak = -INFINITY;
+    for (int64_t part = 0; part < parts; part++)
+        peak = fmaxf(peak, partial_of(b, i, part)[PARTIAL_PEAK]);
+    for (int lane = 0; lane < b->self->lanes; lane++) {
+        row.peak[lane] = peak;
+        row.total[lane] = 0;
+    }
+    memset(row.sums, 0, (size_t)row.sums_stride * sizeof *row.sums);
+    for (int64_t part = 0; part < parts; part++) {
+        const float *from = partial_of(b, i, part), kept = expf(from[PARTIAL_PEAK] - peak);
+        row.total[0] += kept * from[PARTIAL_TOTAL];
+        for (int64_t j = 0; j < b->self->form.values.depth; j++)
+            row.sums[j] += kept * from[PARTIAL_SUMS + j];
+    }
 }
 
 /* Whole vectors of a packed tile are read, past its end. */
@@ -339,7 +390,14 @@ static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu
         const int64_t left = rows.end - row;
         count = go_ceil_div(left, go_ceil_div(left, GO_BLOCK_QUERIES));
         count = go_min(go_round_up(count, GO_STRIP_QUERIES), left);
-        run_block(&(block){ self, worker, group + row, count, .query_sum = -1 });
+        block b = { self, worker, group + row, count, .query_sum = -1 };
+        if (self->grid.axis[GO_DEPTH].parts > 1) {
+            sweep(&b, cell->range[GO_DEPTH]);
+            leave_partials(&b, cell->part[GO_DEPTH]);
+        } else {
+            sweep(&b, (go_interval){ 0, self->form.n_keys });
+            finish(&b);
+        }
     }
 }
 
@@ -347,4 +405,14 @@ void go_attention_run(const void *prepared, const go_cpu_worker *caller)
 {
     const attention *self = prepared;
     go_cpu_run_grid(caller, &self->grid, begin, run_task, self);
+    if (self->grid.axis[GO_DEPTH].parts < 2)
+        return;
+    /* Keys are cut only where there are fewer groups than threads, so this is little work. */
+    begin(self, caller);
+    for (int64_t row = 0; row < self->form.n_rows; row += self->form.group_rows) {
+        block b = { self, caller, row, self->form.group_rows };
+        for (int64_t i = 0; i < b.n_rows; i++)
+            join_partials(&b, i);
+        finish(&b);
+    }
 }

@@ -22,8 +22,10 @@ typedef struct go_attention_room {
 
 go_attention_room go_attention_room_of(const go_attention_form *form, int lanes);
 
-/* The batch is the groups of queries that share keys and values. */
+/* The batch is the groups of queries that share keys and values. The depth is the keys, where the
+ * queries are few. */
 go_cpu_space go_attention_space(const go_attention_form *form);
+int64_t go_attention_shared_bytes(const go_attention_form *form, const go_cpu_grid *grid);
 
 const void *go_attention_prepare(go_cpu_setup *setup, const go_kernel *kernel);
 void go_attention_run(const void *prepared, const go_cpu_worker *caller);

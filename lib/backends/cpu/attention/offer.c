@@ -63,13 +63,19 @@ static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_wor
     const double blocks =
         groups * (double)(rows->parts * go_ceil_div(go_cpu_part_most(rows), GO_BLOCK_QUERIES));
     const bool few = f->group_rows <= GO_FEW_QUERIES;
-    if (!few || (keys->depth_stride != 1 && keys->key_stride != 1))
+    /* Keys that are transposed already lie in far rows, and are no quicker to fetch. */
+    const bool in_runs = keys->depth_stride == 1 || keys->key_stride == 1;
+    if (!few || !in_runs)
         go_cpu_count_move(work, q->machine->lanes, GO_F32, blocks * n_keys * (double)keys->depth,
-                          go_min(f->n_keys, GO_TILE_KEYS), keys->depth_stride, keys->key_stride);
+                          go_min(f->n_keys, GO_TILE_KEYS), in_runs, keys->depth + 1);
     if (!few || values->depth_stride != 1)
         go_cpu_count_move(work, q->machine->lanes, GO_F32, blocks * n_keys * (double)values->depth,
                           values->depth, values->key_stride, values->depth_stride);
-    work->count[GO_TERM_PASS] += blocks;
+    work->count[GO_TERM_PASS] += blocks * (double)grid->axis[GO_DEPTH].parts;
+    /* One thread joins the parts of the keys, while the others wait. */
+    const double partial_bytes = (double)go_attention_shared_bytes(f, grid);
+    work->count[GO_TERM_SCALAR] += grid->team * partial_bytes / sizeof(float);
+    work->exchanged_bytes += partial_bytes;
     const double bytes = n_keys * (double)(keys->depth + values->depth) * sizeof(float);
     const go_cpu_level level =
         2 * bytes < q->machine->cache_bytes[GO_L2]
@@ -92,8 +98,14 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     space.count = count;
     space.context = &q;
     go_kernel kernel = *body;
-    kernel.scratch_bytes = room.bytes * (size_t)query->machine->threads;
-    go_cpu_offer_space(query, &kernel, (go_algorithm){ "online-softmax" }, &space, &work);
+    for (int s = 0; s < body->n_stages; s++) {
+        go_cpu_count_stage(&work, body->stage[s]);
+        kernel.algorithm[s] = (go_algorithm){ "online-softmax" };
+    }
+    const go_cpu_partition best = go_cpu_partition_of(query, &space, &work);
+    kernel.scratch_bytes = room.bytes * (size_t)query->machine->threads +
+                           (size_t)go_attention_shared_bytes(&form, &best.grid);
+    go_cpu_accept_partition(query, &kernel, &best);
 }
 
 const go_cpu_family go_cpu_attention_family = { offer, go_attention_prepare, go_attention_run };
