@@ -385,7 +385,9 @@ static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu
 {
     const attention *self = argument;
     const int64_t group = cell->part[GO_BATCH] * self->form.group_rows;
-    const go_interval rows = cell->range[GO_ROWS];
+    /* From the end: under a causal mask the longest tasks then come first. */
+    const go_interval rows = { self->form.group_rows - cell->range[GO_ROWS].end,
+                               self->form.group_rows - cell->range[GO_ROWS].first };
     for (int64_t row = rows.first, count; row < rows.end; row += count) {
         const int64_t left = rows.end - row;
         count = go_ceil_div(left, go_ceil_div(left, GO_BLOCK_QUERIES));
@@ -407,7 +409,7 @@ void go_attention_run(const void *prepared, const go_cpu_worker *caller)
     go_cpu_run_grid(caller, &self->grid, begin, run_task, self);
     if (self->grid.axis[GO_DEPTH].parts < 2)
         return;
-    /* Keys are cut only where there are fewer groups than threads, so this is little work. */
+    /* Keys are cut only where there are few groups for each thread, so this is little work. */
     begin(self, caller);
     for (int64_t row = 0; row < self->form.n_rows; row += self->form.group_rows) {
         block b = { self, caller, row, self->form.group_rows };

@@ -6,6 +6,8 @@
 /* Vector instructions: for a vector of logits, and for a score whose lanes are summed apart. */
 enum { LOGIT_INSTRUCTIONS = 13, DOT_INSTRUCTIONS = 4 };
 
+enum { UNEVEN_WAVES = 4 };
+
 typedef struct question {
     const go_attention_form *form;
     const go_cpu_machine *machine;
@@ -82,7 +84,7 @@ static go_cpu_fit count(const void *context, const go_cpu_grid *grid, go_cpu_wor
             ? GO_L2
             : go_cpu_shared_level(q->machine, bytes * grid->team, grid->team, 1);
     work->reread_bytes[level] += (blocks - groups) * bytes;
-    return GO_FITS;
+    return GO_FITS_L1; /* Smaller blocks gain nothing but more tasks. */
 }
 
 static void offer(const go_cpu_query *query, const go_kernel *body)
@@ -95,6 +97,13 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     go_cpu_work work = { 0 };
     count_arithmetic(&q, room.tile_keys, &work);
     go_cpu_space space = go_attention_space(&form);
+    /* Where the mask makes blocks uneven, a thread needs several to even them out. */
+    const int threads = query->machine->threads;
+    const int64_t least_tasks =
+        threads > 1 && share_in_sight(&form) < 1 ? (int64_t)UNEVEN_WAVES * threads : 1;
+    space.axis[GO_ROWS].ladder.fewest_parts =
+        go_max(go_ceil_div(form.group_rows, GO_BLOCK_QUERIES),
+               go_ceil_div(least_tasks, space.axis[GO_BATCH].size));
     space.count = count;
     space.context = &q;
     go_kernel kernel = *body;
