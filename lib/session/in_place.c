@@ -109,12 +109,13 @@ static bool is_plain_scatter(const go_plan *plan, const go_stage *stage)
 go_scatters go_find_scatters(go_arena *arena, const go_plan *plan, const go_part *part)
 {
     go_scatters found = { 0 };
-    for (int i = 0; i < plan->steps.count && !part->rest; i++) {
+    for (int i = 0; i < plan->steps.count; i++) {
         const go_step *step = &plan->steps.at[i];
         if (!is_plain_scatter(plan, step->kernel.stage[0]))
             continue;
         const int write = state_rewritten(plan, part, step);
-        if (write != GO_NONE && !is_disturbed(plan, i))
+        if (write != GO_NONE && !is_disturbed(plan, i) &&
+            !go_is_read_later(part, part->writes.at[write].state - 1))
             GO_PUSH(arena, &found, (go_scatter){ i, write });
     }
     return found;

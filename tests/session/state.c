@@ -43,6 +43,13 @@ static const struct {
       "t = Transpose<perm=[1,0,2]>(x)  k1 = ScatterND(k, u, t)  o = ReduceMax<axes=[0], "
       "keepdims=0>(k1)",
       "float[48,2,8] {0}", true },
+/* A later part reads what came of the new value, or else the old one. */
+#define IN_PARTS(read)                                                                             \
+    "float[b,48,8] k) => (y, k1) { k1 = TensorScatter<axis=1>(k, x, at) "                          \
+    "r = ReduceSum(k1, ONE)  z = Sub(at, at)  K = int64[2] {1, 8}  d = Add(z, K) "                 \
+    "u = Expand(" read ", d)  o = Add(u, r)"
+    { IN_PARTS("r"), "float[2,48,8] {0}", true },
+    { IN_PARTS("k"), "float[2,48,8] {0}" },
     /* The old value is still wanted once the new one is there. */
     { "float[b,48,8] k) => (y, k1) { k1 = TensorScatter<axis=1>(k, x, at)  o = Sub(k1, k)",
       "float[2,48,8] {0}" },

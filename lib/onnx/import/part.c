@@ -144,6 +144,25 @@ bool go_rest_is_open(const go_rest *rest, const go_tensor *slots)
     return false;
 }
 
+static bool is_among(const go_ints *slots, int slot)
+{
+    for (int i = 0; i < slots->count; i++)
+        if (slots->at[i] == slot)
+            return true;
+    return false;
+}
+
+bool go_is_read_later(const go_part *part, int slot)
+{
+    for (int i = 0; i < part->calls.count; i++)
+        if (is_among(&part->calls.at[i].in, slot) || is_among(&part->calls.at[i].captured, slot))
+            return true;
+    for (int i = 0; part->rest && i < part->rest->slots.count; i++)
+        if (part->rest->slots.at[i].slot == slot)
+            return true;
+    return false;
+}
+
 static int add_write(go_part_builder *builder, go_id id, int output)
 {
     go_part *part = builder->part;

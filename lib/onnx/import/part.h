@@ -67,6 +67,9 @@ typedef struct go_part {
     const go_rest *rest;   /* NULL after the last part. */
 } go_part;
 
+/* Whether a call of the part, or a later part, reads this slot. */
+bool go_is_read_later(const go_part *part, int slot);
+
 const go_rest *go_rest_of_model(go_arena *arena, const go_onnx_model *model);
 
 /* The same for a model whose last `n_states` feeds and outputs are state. Slots hold each with its
