@@ -115,7 +115,8 @@ static bool refresh(go_arena *arena, const char *path, const float *weights)
 {
     go_profile *profile = go_profile_load(arena, path);
     if (profile->grade == GO_PROFILE_ESTIMATED)
-        profile = go_cpu_estimate_with(arena, go_cpu_machine_of(profile, 1).features, profile->threads);
+        profile =
+            go_cpu_estimate_with(arena, go_cpu_machine_of(profile, 1).features, profile->threads);
     if (is_usable(arena, profile))
         return predict_and_save(arena, profile, path, weights);
     printf("%s is removed; record it again on its machine: %s\n", path, go_last_error());
