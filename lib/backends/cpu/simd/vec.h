@@ -23,7 +23,12 @@
 #include <stdint.h>
 #include <string.h>
 
+/* A sanitizer would spend minutes compiling its checks into every variant of a kernel. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define VEC_INLINE static inline
+#else
 #define VEC_INLINE static inline __attribute__((always_inline))
+#endif
 
 /* Before a loop with a small constant count, which must vanish for arrays to stay in registers. */
 #ifdef __clang__
