@@ -112,15 +112,15 @@ VEC_INLINE int64_t lanes_of(const finishing *f, int v, int vectors)
 
 VEC_INLINE void clamp(int vectors, vec *t, go_settling s)
 {
-    EACH_VECTOR(v)
-    t[v] = vec_clamp(t[v], vec_splat(s.low), vec_splat(s.high));
+    EACH_VECTOR (v)
+        t[v] = vec_clamp(t[v], vec_splat(s.low), vec_splat(s.high));
 }
 
 VEC_INLINE void round_off(int vectors, vec *t, go_settling s)
 {
     if (s.rounds)
-        EACH_VECTOR(v)
-    t[v] = vec_round(t[v]) + s.zero;
+        EACH_VECTOR (v)
+            t[v] = vec_round(t[v]) + s.zero;
 }
 
 /* With a fused multiply-add, one correction of the product by the reciprocal gives the quotient
@@ -129,30 +129,27 @@ VEC_INLINE void divide(const finishing *f, int vectors, vec *t, vec reciprocal)
 {
     const vec divisor = vec_splat(f->form.divisor);
     if (f->divides_quickly)
-        EACH_VECTOR(v)
-        {
+        EACH_VECTOR (v) {
             const vec guess = t[v] * reciprocal;
             t[v] = vec_fma(vec_fma(guess, -divisor, t[v]), reciprocal, guess);
         }
     else if (f->form.divisor != 1)
-        EACH_VECTOR(v)
-    t[v] /= divisor;
+        EACH_VECTOR (v)
+            t[v] /= divisor;
 }
 
 VEC_INLINE void add_residual(const finishing *f, int vectors, vec *t, const char *residual)
 {
     const vec scale = vec_splat(f->form.residual_scale);
     if (f->residual == GO_F32) {
-        EACH_VECTOR(v)
-        {
+        EACH_VECTOR (v) {
             const vec x = (vec)ivec_load_part(residual + v * VEC_BYTES,
                                               lanes_of(f, v, vectors) * (int64_t)sizeof(float));
             t[v] = vec_fma(x - f->form.residual_zero, scale, t[v]);
         }
     } else if (f->residual) {
         const int flip = f->residual == GO_I8 ? 0x80 : 0, zero = (int)f->form.residual_zero + flip;
-        EACH_VECTOR(v)
-        {
+        EACH_VECTOR (v) {
             const ivec x =
                 ivec_load_bytes((const uint8_t *)residual + v * VEC_LANES, lanes_of(f, v, vectors));
             t[v] = vec_fma(vec_of_whole((x ^ flip) - zero), scale, t[v]);
@@ -162,11 +159,11 @@ VEC_INLINE void add_residual(const finishing *f, int vectors, vec *t, const char
 
 VEC_INLINE void store_words(const finishing *f, int vectors, const vec *t, char *out)
 {
-    EACH_VECTOR(v)
-    if (lanes_of(f, v, vectors) == VEC_LANES)
-        vec_store((float *)(void *)out + v * VEC_LANES, t[v]);
-    else
-        vec_store_part((float *)(void *)out + v * VEC_LANES, t[v], f->last_lanes);
+    EACH_VECTOR (v)
+        if (lanes_of(f, v, vectors) == VEC_LANES)
+            vec_store((float *)(void *)out + v * VEC_LANES, t[v]);
+        else
+            vec_store_part((float *)(void *)out + v * VEC_LANES, t[v], f->last_lanes);
 }
 
 /* The flags are constants in the usual cases, so that their loops have no branch. */
@@ -184,39 +181,38 @@ VEC_INLINE void finish_rows(finishing f, int vectors, bool goes_on, bool gives_b
     const char *const residual = r->residual;
     ivec offset[MOST_VECTORS];
     vec scale[MOST_VECTORS], bias[MOST_VECTORS];
-    EACH_VECTOR(v)
-    {
+    EACH_VECTOR (v) {
         offset[v] = ivec_load(r->offset + v * VEC_LANES);
         scale[v] = vec_load(r->scale + v * VEC_LANES);
         bias[v] = vec_load(r->bias + v * VEC_LANES);
     }
     for (const int64_t end = row + n_rows; row < end; row++, sums += vectors * VEC_LANES) {
         vec t[MOST_VECTORS];
-        EACH_VECTOR(v)
-        t[v] = (vec)(ivec_load(sums + v * VEC_LANES) + offset[v]);
+        EACH_VECTOR (v)
+            t[v] = (vec)(ivec_load(sums + v * VEC_LANES) + offset[v]);
         if (row_sums)
-            EACH_VECTOR(v)
-        t[v] = (vec)((ivec)t[v] - ivec_load(r->b_zero + v * VEC_LANES) * row_sums[row]);
+            EACH_VECTOR (v)
+                t[v] = (vec)((ivec)t[v] - ivec_load(r->b_zero + v * VEC_LANES) * row_sums[row]);
         if (gives_bytes || goes_on || f.out != GO_I32) {
-            EACH_VECTOR(v)
-            t[v] = vec_fma(vec_of_whole((ivec)t[v]), scale[v], bias[v]);
+            EACH_VECTOR (v)
+                t[v] = vec_fma(vec_of_whole((ivec)t[v]), scale[v], bias[v]);
             clamp(vectors, t, f.form.first);
         }
         if (goes_on) {
             round_off(vectors, t, f.form.first);
-            EACH_VECTOR(v)
-            t[v] *= f.form.factor;
+            EACH_VECTOR (v)
+                t[v] *= f.form.factor;
             add_residual(&f, vectors, t, residual ? residual + row * residual_bytes : NULL);
             if (f.form.addend != 0)
-                EACH_VECTOR(v)
-            t[v] += f.form.addend;
+                EACH_VECTOR (v)
+                    t[v] += f.form.addend;
             divide(&f, vectors, t, reciprocal);
             clamp(vectors, t, final);
         }
         if (gives_bytes) {
-            EACH_VECTOR(v)
-            ivec_store_bytes((uint8_t *)out + row * out_bytes + v * VEC_LANES,
-                             vec_nearest_whole(t[v]) + zero, lanes_of(&f, v, vectors));
+            EACH_VECTOR (v)
+                ivec_store_bytes((uint8_t *)out + row * out_bytes + v * VEC_LANES,
+                                 vec_nearest_whole(t[v]) + zero, lanes_of(&f, v, vectors));
             continue;
         }
         round_off(vectors, t, final);
