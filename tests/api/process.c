@@ -137,6 +137,36 @@ GO_TEST_EACH(a_run_that_reads_a_changed_file_names_it, 4)
                      i / 2 ? "plan' " HAS_CHANGED : "onnx' " HAS_CHANGED);
 }
 
+/* The guard keeps a huge input from Winograd's algorithm, and only then are the plain weights read.
+ * If that has happened before the file changes, they are not read again. */
+GO_TEST_EACH(weights_that_only_hostile_values_need_are_read_when_those_come, 2)
+{
+    const char *path = saved(arena, "(float[1,256,12,12] x) => (y) { W = float[232,256,3,3]"
+                                    " y = Conv<pads=[1,1,1,1]>(x, W) }");
+    graphopt_model *model = loaded(arena, NULL, path);
+    graphopt_session *session = go_test_api_session(arena, model);
+    graphopt_session *exact = go_test_plan_session(
+        arena, go_test_api_plan(arena, model, GO_OPTIONS("threads=1", "exact=1")));
+    const go_tensor x = go_test_tensor(arena, "float[1,256,12,12]");
+    const go_tensor hostile = go_test_tensor(arena, "float[1,256,12,12]");
+    ((float *)hostile.data)[0] = ((float *)hostile.data)[12 * 12 - 1] = 1e9F;
+    const go_tensor want = go_test_api_run(arena, exact, &x);
+    const go_tensor want_hostile = go_test_api_run(arena, exact, &hostile);
+
+    assert_gives(arena, session, &x, &want);
+    if (i)
+        assert_gives(arena, session, &hostile, &want_hostile);
+    spoil(path, true);
+    if (i) {
+        const go_tensor got = go_test_api_run(arena, session, &hostile);
+        for (int at = 2; at < 232 * 12 * 12; at += 12 * 12) /* Beside the huge input's reach. */
+            ck_assert_float_eq_tol(((float *)got.data)[at], ((float *)want_hostile.data)[at], 1e-2);
+    } else {
+        GO_ASSERT_STATUS(run(session, &hostile), GRAPHOPT_ERR_INVALID, "model.onnx' " HAS_CHANGED);
+    }
+    assert_gives(arena, session, &x, &want);
+}
+
 static bool cut_when_packing(void *path, const char *task, double fraction)
 {
     if (!strcmp(task, "packing weights") && fraction == 0)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "backends/cpu/gemm/coding.h"
+#include "backends/cpu/runtime/late.h"
 #include "backends/cpu/runtime/weights.h"
 
 enum { MOST_KEPT_B_BYTES = 8 << 20 };
@@ -32,6 +33,8 @@ struct go_contraction {
     go_surveyor *survey;
     go_cpu_packed b; /* Unless it is packed into slots. A guard may follow it. */
     go_cpu_packed annex;
+    bool is_late; /* Then `b` is only the guard, and the panels are in `late_b`. */
+    const go_cpu_late *late_b;
     const int64_t *offset;
     int64_t group_step;
     go_sum sum;
@@ -50,14 +53,16 @@ typedef struct memo {
 } memo;
 
 static layout lay_out(const go_stage *stage, const go_product *p, const go_gemm *gemm,
-                      go_tiling tiling, size_t *used)
+                      go_tiling tiling, bool is_late, size_t *used)
 {
     layout at = { .slot_bytes = gemm->column_bytes * go_panel_width(&gemm->panels, 0) };
     const int64_t panels = p->groups * gemm->panels.count;
     const bool splits = tiling.sum_parts > 1;
     const bool in_calls = !p->micro->whole_sum && gemm->k > gemm->kc && !splits;
     const int64_t open = in_calls ? go_min(tiling.chunk_panels, panels) : 1;
-    if (!go_packs_b_first(stage, p, tiling)) {
+    if (is_late) {
+        at.b_slots = open;
+    } else if (!go_packs_b_first(stage, p, tiling)) {
         const bool kept = p->batches * p->rows > p->n_b_forms * tiling.block_rows &&
                           panels * at.slot_bytes <= MOST_KEPT_B_BYTES;
         at.b_slots = kept && !splits ? panels : open;
@@ -89,7 +94,7 @@ size_t go_contraction_scratch_bytes(const go_stage *stage, const go_product *pro
 {
     const go_gemm gemm = go_gemm_of(product->micro, &product->shape, tiling.vectors, tiling.kc);
     size_t used = 0;
-    lay_out(stage, product, &gemm, tiling, &used);
+    lay_out(stage, product, &gemm, tiling, false, &used);
     return used;
 }
 
@@ -110,7 +115,8 @@ static int64_t guard_length(const go_contraction *c)
 
 static int64_t guard_at(const go_contraction *c)
 {
-    return go_round_up(c->product.n_b_forms * c->gemm.b_bytes, GO_CACHE_LINE_BYTES);
+    return c->is_late ? 0
+                      : go_round_up(c->product.n_b_forms * c->gemm.b_bytes, GO_CACHE_LINE_BYTES);
 }
 
 /* Where B number `form` starts. */
@@ -149,6 +155,13 @@ static void pack_panel(const go_cpu_pack_job *job, int64_t index)
                      place.column, place.n_columns, (char *)job->packed + at);
 }
 
+static void pack_late_panel(const go_cpu_pack_job *job, int64_t panel)
+{
+    const go_contraction *c = job->context;
+    c->product.micro->pack_b(&c->product.b, job->base, job->operand->access.offset,
+                             c->place[panel].column, c->place[panel].n_columns, job->packed);
+}
+
 static void make_annex(const go_cpu_pack_job *job, int64_t form)
 {
     const go_contraction *c = job->context;
@@ -157,14 +170,37 @@ static void make_annex(const go_cpu_pack_job *job, int64_t form)
     c->product.micro->annex(&c->gemm, &source, job->packed, job->scratch);
 }
 
+static void survey(const go_contraction *c, const void *b, go_guard *guard, void *scratch)
+{
+    const go_product *p = &c->product;
+    c->survey(&(go_surveyed){ &c->gemm, b, p->channels, go_product_channel_spread(p) },
+              guard_length(c), guard, scratch);
+}
+
+static int64_t surveyed_bytes(const go_contraction *c)
+{
+    return go_round_up(c->gemm.b_bytes, GO_CACHE_LINE_BYTES);
+}
+
+/* Packs B in the scratch, and keeps only its guard. */
+static void make_guard(const go_cpu_pack_job *job, int64_t index)
+{
+    (void)index;
+    const go_contraction *c = job->context;
+    go_cpu_pack_job passing = *job;
+    passing.packed = job->scratch;
+    for (int64_t panel = 0; panel < go_contraction_panels(c); panel++)
+        pack_panel(&passing, panel);
+    survey(c, job->scratch, job->packed, go_moved_bytes(job->scratch, surveyed_bytes(c)));
+}
+
 static void finish_form(const go_cpu_pack_job *job, int64_t form)
 {
     const go_contraction *c = job->context;
     const go_product *p = &c->product;
     char *b = (char *)job->packed + form * c->gemm.b_bytes;
     if (guard_length(c))
-        c->survey(&(go_surveyed){ &c->gemm, b, p->channels, go_product_channel_spread(p) },
-                  guard_length(c), go_moved_bytes(b, guard_at(c)), job->scratch);
+        survey(c, b, go_moved_bytes(b, guard_at(c)), job->scratch);
     if (p->micro->finish_b)
         p->micro->finish_b(&c->gemm, b, job->scratch);
 }
@@ -198,11 +234,9 @@ static go_cpu_packing annex_packing_of(const go_contraction *c)
     return packing;
 }
 
-static go_cpu_packing packing_of(const go_contraction *c)
+static go_cpu_packing own_packing_of(const go_contraction *c)
 {
     const go_product *p = &c->product;
-    if (p->micro->form)
-        return shared_packing_of(c);
     const int64_t length = guard_length(c);
     return (go_cpu_packing){
         .pack = pack_panel,
@@ -218,6 +252,25 @@ static go_cpu_packing packing_of(const go_contraction *c)
                            length ? go_survey_scratch_bytes(&c->gemm, p->channels) : 0),
         .context = c,
     };
+}
+
+static go_cpu_packing guard_packing_of(const go_contraction *c)
+{
+    go_cpu_packing packing = own_packing_of(c);
+    packing.pack = make_guard;
+    packing.n_packs = 1;
+    packing.n_finishes = 0;
+    packing.param[GO_CPU_PACKING_PARAMS - 1] = 1;
+    packing.size_bytes = go_guard_bytes(guard_length(c));
+    packing.scratch_bytes += (size_t)surveyed_bytes(c);
+    return packing;
+}
+
+static go_cpu_packing packing_of(const go_contraction *c)
+{
+    return c->product.micro->form ? shared_packing_of(c)
+           : c->is_late           ? guard_packing_of(c)
+                                  : own_packing_of(c);
 }
 
 /* A panel's width changes no bit of the result, and little of the time. So weights that the plan
@@ -249,6 +302,11 @@ static void load_operands(go_cpu_setup *setup, go_contraction *c)
     go_cpu_use_plain(setup, &c->stage->operand[0]);
     if (go_packs_b_first(c->stage, &c->product, c->tiling))
         c->b = go_cpu_pack(setup, b, &packing);
+    if (c->is_late) {
+        go_cpu_packing panels = own_packing_of(c);
+        panels.size_bytes = (size_t)c->gemm.b_bytes;
+        c->late_b = go_cpu_pack_late(setup, b, &panels, pack_late_panel);
+    }
     if (c->stage->operand[0].scale)
         go_cpu_use_plain(setup, &c->stage->operand[c->stage->operand[0].scale]);
     if (c->product.micro->annex) {
@@ -304,8 +362,10 @@ const go_contraction *go_contraction_new(go_cpu_setup *setup, const go_stage *st
     tiling.chunk_panels = (int)go_max(tiling.chunk_panels, 1);
     tiling.kc = (int)go_max(tiling.kc, c->product.micro->kr);
     c->tiling = tiling;
+    c->is_late = tiling.guard_pixels && c->product.micro_number == 0 && c->product.n_b_forms == 1 &&
+                 go_cpu_can_pack_late(setup, &stage->operand[1]);
     cut_panels(setup, c);
-    c->at = lay_out(stage, &c->product, &c->gemm, c->tiling, scratch_bytes);
+    c->at = lay_out(stage, &c->product, &c->gemm, c->tiling, c->is_late, scratch_bytes);
     c->survey = GO_ISA_PICK(setup->isa, go_guard_survey);
     c->epilogue = (c->product.micro->sums == GO_I32 ? go_epilogue_of_integers : go_epilogue_new)(
         setup, stage, c->product.column_axes);
@@ -324,6 +384,12 @@ const go_product *go_contraction_product(const go_contraction *contraction)
 const go_guard *go_contraction_guard(const go_contraction *c, const go_cpu_worker *worker)
 {
     return go_moved_bytes(go_cpu_packed_at(worker, c->b), guard_at(c));
+}
+
+void go_contraction_check(const go_contraction *c)
+{
+    if (c->is_late)
+        go_cpu_late_check(c->late_b);
 }
 
 const go_epilogue *go_contraction_epilogue(const go_contraction *contraction)
@@ -464,6 +530,9 @@ static const char *find_panel(const job *j, int64_t form, int64_t panel, const p
     const go_contraction *c = j->c;
     if (j->b)
         return j->b + form * c->gemm.b_bytes + place->packed_at;
+    const char *kept = c->is_late ? go_cpu_late_find(c->late_b, panel, place->packed_at) : NULL;
+    if (kept)
+        return kept;
     const int64_t slot = panel < c->at.b_slots ? panel : panel % c->at.b_slots,
                   tag = form * go_contraction_panels(c) + panel;
     char *packed = go_scratch_at(j->worker, c->at.b + (size_t)(slot * c->at.slot_bytes));
@@ -471,7 +540,12 @@ static const char *find_panel(const job *j, int64_t form, int64_t panel, const p
         return packed;
     if (!packing)
         return NULL;
-    pack_slot(j, &c->product.b, place, packed);
+    if (c->is_late)
+        kept = go_cpu_late_make(c->late_b, panel, place->packed_at, packed);
+    else
+        pack_slot(j, &c->product.b, place, packed);
+    if (kept && kept != packed)
+        return kept;
     j->memo->held[slot] = tag;
     return packed;
 }

@@ -88,6 +88,10 @@ const go_product *go_contraction_product(const go_contraction *contraction);
 const go_guard *go_contraction_guard(const go_contraction *contraction,
                                      const go_cpu_worker *worker);
 
+/* Such a tiling is seldom run, so large weights are packed late. After a launch that has run it,
+ * this fails if they could not be. */
+void go_contraction_check(const go_contraction *contraction);
+
 const go_epilogue *go_contraction_epilogue(const go_contraction *contraction);
 
 /* Panels are numbered on through the groups. */

@@ -3,6 +3,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/runtime/executor.c lib/backends/cpu/runtime/executor.h \
 	lib/backends/cpu/runtime/family.h \
 	lib/backends/cpu/runtime/grid.c lib/backends/cpu/runtime/grid.h \
+	lib/backends/cpu/runtime/late.c lib/backends/cpu/runtime/late.h \
 	lib/backends/cpu/runtime/memory.c lib/backends/cpu/runtime/memory.h \
 	lib/backends/cpu/runtime/packed_file.c lib/backends/cpu/runtime/packed_file.h \
 	lib/backends/cpu/runtime/packing.c lib/backends/cpu/runtime/packing.h \

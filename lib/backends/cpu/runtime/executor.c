@@ -239,6 +239,7 @@ void go_cpu_run_steps(go_runner *runner, const go_executable *executable, const 
 {
     go_cpu_region_reserve(&runner->region, executable->size_bytes);
     bind_memory(runner, executable, inputs, outputs);
+    runner->declined = 0; /* A launch that failed may have left some. */
     const go_float_mode callers_mode = go_float_mode_get();
     go_frame frame;
     GO_TRY (&frame, NULL) {

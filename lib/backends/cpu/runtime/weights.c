@@ -135,13 +135,15 @@ static go_id recipe_of(const go_cpu_loader *loader, int buffer)
     return loader->plan->buffers.at[buffer].index;
 }
 
-static form *find_form(go_cpu_loader *loader, const int64_t *key, int key_count, size_t size_bytes)
+static form *find_form(go_cpu_loader *loader, const int64_t *key, int key_count, size_t size_bytes,
+                       bool apart)
 {
     go_weights *weights = loader->weights;
     int *place = go_table_at(weights->arena, &weights->index, key, (size_t)key_count * sizeof *key);
     if (*place < 0) {
         form *fresh = GO_NEW(weights->arena, form, 1);
-        fresh->data = reserve(loader, size_bytes);
+        fresh->data =
+            apart ? go_alloc_data(weights->arena, size_bytes) : reserve(loader, size_bytes);
         GO_PUSH(weights->arena, &weights->forms, fresh);
         *place = weights->forms.count - 1;
     }
@@ -183,7 +185,7 @@ const void *go_cpu_load_plain(go_cpu_loader *loader, int buffer)
     }
 
     const int64_t key = (int64_t)node->fingerprint;
-    form *plain = find_form(loader, &key, 1, size_bytes);
+    form *plain = find_form(loader, &key, 1, size_bytes, false);
     if (!plain->ready && size_bytes) {
         go_arena *arena = go_arena_new();
         const char *from = elements_of(arena, loader->plan->constants, recipe);
@@ -247,6 +249,18 @@ bool go_cpu_holds_packed(const go_cpu_loader *loader, const go_operand *operand,
     return go_table_get(index, key.at, (size_t)key.count * sizeof *key.at) >= 0;
 }
 
+static void *order_form(go_cpu_loader *loader, const go_operand *operand,
+                        const go_cpu_packing *packing, const form_key *key, bool apart)
+{
+    form *packed = find_form(loader, key->at, key->count, packing->size_bytes, apart);
+    if (!packed->ready && !packed->ordered) {
+        GO_PUSH(loader->arena, &loader->orders, (order){ packed, *operand, *packing });
+        packed->ordered = true;
+        loader->ordered_bytes += packing->size_bytes;
+    }
+    return packed->data;
+}
+
 static const void *load_from_store(go_cpu_loader *loader, const go_operand *operand,
                                    const go_cpu_packing *packing, const form_key *key)
 {
@@ -262,18 +276,13 @@ static const void *load_from_store(go_cpu_loader *loader, const go_operand *oper
         return saved;
     }
 
-    form *packed = find_form(loader, key->at, key->count, packing->size_bytes);
-    if (!packed->ready && !packed->ordered) {
-        GO_PUSH(loader->arena, &loader->orders, (order){ packed, *operand, *packing });
-        packed->ordered = true;
-        loader->ordered_bytes += packing->size_bytes;
-    }
-    go_cpu_packed_file_note(loader->weights->packed_file, request, packed->data);
-    return packed->data;
+    const void *data = order_form(loader, operand, packing, key, false);
+    go_cpu_packed_file_note(loader->weights->packed_file, request, data);
+    return data;
 }
 
-const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
-                               const go_cpu_packing *packing)
+static const void *load(go_cpu_loader *loader, const go_operand *operand,
+                        const go_cpu_packing *packing, bool is_room)
 {
     const form_key key = key_of(loader, operand, packing);
     const size_t key_bytes = (size_t)key.count * sizeof *key.at;
@@ -282,13 +291,26 @@ const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
         loader->lacks |= place < 0;
         return place < 0 ? NULL : loader->offered->data.at[place];
     }
-    const void *data = load_from_store(loader, operand, packing, &key);
+    const void *data = is_room ? order_form(loader, operand, packing, &key, true)
+                               : load_from_store(loader, operand, packing, &key);
     go_cpu_forms *used = loader->used;
     if (used) {
         *go_table_at(used->arena, &used->index, key.at, key_bytes) = used->data.count;
         GO_PUSH(used->arena, &used->data, data);
     }
     return data;
+}
+
+const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
+                               const go_cpu_packing *packing)
+{
+    return load(loader, operand, packing, false);
+}
+
+void *go_cpu_load_room(go_cpu_loader *loader, const go_operand *operand,
+                       const go_cpu_packing *packing)
+{
+    return (void *)load(loader, operand, packing, true);
 }
 
 static bool shares_recipe_with_last(const go_cpu_loader *loader, int i)

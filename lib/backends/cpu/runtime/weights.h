@@ -34,6 +34,11 @@ const void *go_cpu_load_plain(go_cpu_loader *loader, int buffer);
 const void *go_cpu_load_packed(go_cpu_loader *loader, const go_operand *operand,
                                const go_cpu_packing *packing);
 
+/* The same for a form that runs go on to fill, and perhaps never do. It lies apart, in small pages,
+ * and in no file of packed weights. */
+void *go_cpu_load_room(go_cpu_loader *loader, const go_operand *operand,
+                       const go_cpu_packing *packing);
+
 /* Whether this form has been asked for already, by any plan. */
 bool go_cpu_holds_packed(const go_cpu_loader *loader, const go_operand *operand,
                          const go_cpu_packing *packing);

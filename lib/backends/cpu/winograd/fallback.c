@@ -62,3 +62,9 @@ void go_fallback_flush(go_fallback *f)
     }
     f->block.n_rows = 0;
 }
+
+void go_fallback_check(const go_contraction *direct, const go_cpu_worker *caller)
+{
+    if (*caller->declined)
+        go_contraction_check(direct);
+}

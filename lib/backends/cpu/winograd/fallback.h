@@ -31,6 +31,9 @@ go_fallback go_fallback_start(const go_contraction *direct, int64_t chunk, int64
 void go_fallback_add(go_fallback *fallback, int64_t row, int64_t n_rows);
 void go_fallback_flush(go_fallback *fallback);
 
+/* The caller's thread ends each launch with this, which may fail. */
+void go_fallback_check(const go_contraction *direct, const go_cpu_worker *caller);
+
 /* How many of `most` flags, at least one, are as the first is. */
 static inline int64_t go_count_alike(const bool *flag, int64_t most)
 {

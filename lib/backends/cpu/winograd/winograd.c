@@ -460,4 +460,5 @@ void go_winograd_run(const void *prepared, const go_cpu_worker *caller)
         go_winograd_run_shared(w, caller);
     else
         go_cpu_run_grid(caller, &w->grid, begin, run_task, w);
+    go_fallback_check(w->direct, caller);
 }

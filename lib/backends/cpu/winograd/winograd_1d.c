@@ -439,4 +439,5 @@ void go_winograd_1d_run(const void *prepared, const go_cpu_worker *caller)
 {
     const winograd *w = prepared;
     go_cpu_run_grid(caller, &w->grid, NULL, run_task, w);
+    go_fallback_check(w->direct, caller);
 }
