@@ -85,7 +85,7 @@ go_engine *go_engine_new(go_arena *arena, const go_onnx_model *model, const go_t
     engine->model = model;
     engine->options = given;
     engine->has_ranges = go_allows_ranges(target, &given);
-    engine->lowering = (go_part_options){ &engine->options, is_hosted };
+    engine->lowering = (go_part_options){ &engine->options, is_hosted, .hoists = target != NULL };
     if (given.n_states) {
         engine->states = go_states_of(arena, model, given.states, given.n_states);
         engine->model = model = engine->states->model;

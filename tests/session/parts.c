@@ -78,6 +78,16 @@ static const go_test_case cases[] = {
       "body = (a, b) => (c) { c = Add(a, b) }>(s, x) }",
       { "float {2}", "float[40] {1}" },
       { "float {42}" } },
+    /* What is hoisted from a loop is not done for turns that it does not take. */
+    { "(int64[40] x, bool c) => (y) { N = int64 {40} Z = int64 {0} y = Loop<body = (i, d, s) => "
+      "(d, next) { e = Gather(x, i) q = Div(e, e) next = Add(s, q) }>(N, c, Z) }",
+      { "int64[40] {0}", "bool {0}" },
+      { "int64 {0}" } },
+    { "(int64[40] x) => (y) { N = int64 {40} Z = int64 {0} C = bool {1} F = bool {0} "
+      "y = Loop<body = (i, d, s) => (go, next) { go = Identity(F) e = Gather(x, i) "
+      "next = Add(s, e) }>(N, C, Z) }",
+      { "int64[40] {3}" },
+      { "int64 {3}" } },
     /* Two questions in one node, the second of which depends on the first. */
     { "(float[4] x) => (y) { y = mine.F(x) } mine.F (a) => (c) { b = NonZero(a) c = NonZero(b) }",
       { "float[4] {1,0,1,1}" },

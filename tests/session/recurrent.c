@@ -24,7 +24,41 @@ static const char *const layers[] = {
     QUANTISED,
 };
 
+#define SCAN(constants, nodes)                                                                     \
+    "H = float[2,4] W = float[4,4] R = float[4,4] B = float[4] " constants                         \
+    " h, y = Scan<num_scan_inputs=1, body = (s, e) => (u, v) { " nodes " }>(H, x)"
+
+#define LOOP(constants, condition, nodes)                                                          \
+    "H = float[2,4] W = float[4,4] R = float[4,4] B = float[4] Z = int64 {0} C = bool {1} "        \
+    "d = Shape(x) m = Gather(d, Z) " constants " h, y = Loop<body = (int64 k, bool c, s) => "      \
+    "(g, u, v) { " nodes " }>(m, " condition ", H)"
+
+#define CELL "p = Gemm<transB=1>(e, W, B) q = MatMul(s, R) a = Add(p, q) u = Tanh(a) v = Neg(u)"
+
+/* The first two have a product to hoist, and one to keep. */
 static const char *const loops[] = {
+    SCAN("", CELL),
+    LOOP("", "C", "g = Identity(c) e = Gather(x, k) " CELL),
+    /* Views, reductions, and operands of lower rank. */
+    SCAN("A = int64[1] {1} E = int64[1] {2} ",
+         "f = Transpose(e) r = Slice(f, A, E) l = ReduceMax<keepdims=0>(r) o = Softmax<axis=0>(e) "
+         "v = Mul(o, l) a = Add(s, v) u = Tanh(a)"),
+    /* Products with a column, of two things that vary, and a convolution. */
+    SCAN("K = float[2,2,1] S = int64[3] {1,2,4} ",
+         "r = ReduceMin<keepdims=0, axes=[0]>(e) p = MatMul(W, r) f = Transpose(e) "
+         "v = MatMul(f, e) b = Reshape(e, S) o = Conv(b, K) z = Squeeze(o) a = Sum(s, p, z) "
+         "u = Tanh(a)"),
+    /* A lookup, and work that is the same in each turn. */
+    SCAN("", "l = Less(e, B) j = Cast<to=7>(l) v = Gather(W, j) f = Cast<to=1>(n) "
+             "r = ReduceMax(f) b = Sigmoid(r) a = Mul(s, b) u = Add(a, b)"),
+    /* A state that grows, and is read for its shape. */
+    SCAN("", "u = Concat<axis=0>(s, e) z = Size(s) f = Cast<to=1>(z) v = Mul(e, f)"),
+    /* It stops before the turn that would divide by zero. */
+    LOOP("T = int64 {2} O = int64 {1} I = int64[2] {1,1} ", "C",
+         "g = Less(k, O) e = Gather(x, k) j = Sub(T, k) v = Div(I, j) u = Add(s, e)"),
+    /* A walk along another axis, over only its start. */
+    LOOP("L = float[4,64,2] ", "",
+         "g = Identity(c) f = Gather<axis=1>(L, k) e = Transpose(f) " CELL),
     "H = float[2,4] h, y = Scan<num_scan_inputs=1, body = (s, e) => (u, v) "
     "{ a = Add(s, e) u = Tanh(a) v = Neg(u) }>(H, x)",
     "H = float[2,4] Z = int64 {0} d = Shape(x) m = Gather(d, Z) "
@@ -97,6 +131,23 @@ GO_TEST_EACH(new_lengths_need_no_search, GO_COUNT(layers) + GO_COUNT(loops))
     }
     assert_right(arena, session, model, 1);
     assert_right(arena, session, model, 0);
+}
+
+static void count_products(void *user, const go_plan *plan, const double *step_ns)
+{
+    (void)step_ns;
+    for (const go_step *step = plan->steps.at; step < plan->steps.at + plan->steps.count; step++)
+        for (int i = 0; i < step->kernel.n_stages; i++)
+            *(int *)user += step->kernel.stage[i]->anchor == GO_OP_MATMUL;
+}
+
+GO_TEST_EACH(one_product_serves_the_inputs_of_all_turns, 2)
+{
+    go_session *session = session_of(arena, model_of(arena, loops[i]), go_test_target(arena));
+    int count = 0;
+    go_session_run(session, feeds_of(arena, 50), 2,
+                   &(go_run_options){ &count, .timed = count_products });
+    ck_assert_int_eq(count, 50 + 1);
 }
 
 GO_TEST(weights_may_be_inputs_of_open_sizes)

@@ -5,6 +5,7 @@ lib_libinternal_la_SOURCES += \
 	lib/onnx/import/control.c \
 	lib/onnx/import/driver.c lib/onnx/import/driver.h \
 	lib/onnx/import/elementwise.c \
+	lib/onnx/import/hoist.c lib/onnx/import/hoist.h \
 	lib/onnx/import/index.c \
 	lib/onnx/import/lower.c lib/onnx/import/lower.h \
 	lib/onnx/import/node.c lib/onnx/import/import.h \

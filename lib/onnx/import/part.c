@@ -5,6 +5,7 @@
 #include "graph/sizes.h"
 #include "graph/symbolic.h"
 #include "onnx/import/driver.h"
+#include "onnx/import/hoist.h"
 #include "onnx/import/refusal.h"
 #include "onnx/import/state.h"
 
@@ -337,24 +338,33 @@ const go_dim *go_part_sizes(go_driver *driver, int number, go_id value)
     return read->sizes;
 }
 
-static const go_rest *body_of(go_import *im, go_call *call)
+static go_body body_for(go_import *im, const go_call *call, go_ints in)
+{
+    go_driver *driver = im->state->driver;
+    go_body body = { call->graph, in, call->node->captures };
+    for (int i = 0; i < body.captures.count; i++) {
+        const go_value value = go_look_up(driver, im->state->scope, body.captures.at[i]);
+        GO_PUSH(im->arena, &body.captured, value);
+    }
+    if (driver->options->hoists)
+        go_hoist(im, driver->builder->arena, call, &body);
+    return body;
+}
+
+static const go_rest *rest_of_body(go_import *im, const go_body *body, go_ints *captured)
 {
     go_driver *driver = im->state->driver;
     go_arena *arena = driver->builder->arena;
-    go_rest *body = rest_of_graph(arena, driver->model, call->graph, im->state->scope->context,
+    go_rest *rest = rest_of_graph(arena, driver->model, body->graph, im->state->scope->context,
                                   im->graph->sources.at[0]);
-    const go_onnx_names *captures = &call->node->captures;
-    go_value *values = GO_NEW(im->arena, go_value, captures->count);
-    for (int i = 0; i < captures->count; i++)
-        values[i] = go_look_up(driver, im->state->scope, captures->at[i]);
-    mover m = mover_new(driver, &body->store, &driver->store);
-    m.to_rest = body;
-    m.captured = &call->captured;
-    for (int i = 0; i < captures->count; i++) {
-        const binding captured = { captures->at[i], move(&m, values[i]) };
-        GO_PUSH(arena, &body->bindings, captured);
+    mover m = mover_new(driver, &rest->store, &driver->store);
+    m.to_rest = rest;
+    m.captured = captured;
+    for (int i = 0; i < body->captures.count; i++) {
+        const binding bound = { body->captures.at[i], move(&m, body->captured.at[i]) };
+        GO_PUSH(arena, &rest->bindings, bound);
     }
-    return body;
+    return rest;
 }
 
 go_ints go_part_call(go_import *im, go_call call, const go_id *in, int n_in, int n_out)
@@ -370,12 +380,17 @@ go_ints go_part_call(go_import *im, go_call call, const go_id *in, int n_in, int
     go_onnx_node *node = GO_COPY(arena, im->state->node, 1);
     node->attrs.at = GO_COPY(arena, node->attrs.at, node->attrs.count);
     call.node = node;
-    for (int i = 0; i < n_in; i++) {
-        const int slot = in[i] == GO_NONE ? GO_NONE : slot_for(driver, in[i]);
+    go_ints given = { GO_COPY(im->arena, in, n_in), n_in, n_in };
+    if (call.graph) {
+        const go_body body = body_for(im, &call, given);
+        given = body.in;
+        call.graph = body.graph;
+        call.body = rest_of_body(im, &body, &call.captured);
+    }
+    for (int i = 0; i < given.count; i++) {
+        const int slot = given.at[i] == GO_NONE ? GO_NONE : slot_for(driver, given.at[i]);
         GO_PUSH(arena, &call.in, slot);
     }
-    if (call.graph)
-        call.body = body_of(im, &call);
     /* Until the next part, each result is a node that nothing reads, which names its slot. */
     go_id *results = GO_NEW(im->arena, go_id, n_out);
     for (int i = 0; i < n_out; i++) {

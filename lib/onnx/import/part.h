@@ -12,6 +12,7 @@ typedef struct go_part_options {
     const void *user;
     bool (*hosted)(const void *user, const go_onnx_node *node); /* The host has a kernel for it. */
     bool fixed_seeds; /* A random operator with no seed draws the same numbers in every run. */
+    bool hoists;      /* Work that needs no state leaves the bodies of loops. */
 } go_part_options;
 
 /* What remains to be lowered of a graph. It never changes, and needs nothing but the model. */
@@ -38,7 +39,7 @@ typedef struct go_write {
 typedef enum go_call_kind {
     GO_CALL_HOST, /* The host's kernel for `node`. A slot of GO_NONE is an input that is left out.
                    */
-    GO_CALL_LOOP, /* In: an int64 count, a bool, the state. The body is that of a Loop. */
+    GO_CALL_LOOP, /* In: an int64 count, a bool, and then as for a scan. The body is a Loop's. */
     GO_CALL_SCAN  /* In: the state, and tensors to walk along axis 0. The body is that of a Scan. */
 } go_call_kind;
 
