@@ -48,6 +48,9 @@ void *go_level_make(go_level *level, int slot, const go_type *type, size_t kept_
 /* Runs all the parts of a graph whose feeds are in the first slots, and fills `outputs`. */
 void go_level_run(go_level *level, go_origin origin, const go_rest *rest, int n_outputs);
 
+/* The same again, with new feeds, and without the engine's lock. False if it needs other parts. */
+bool go_level_repeat(go_level *level);
+
 /* call.c */
 void go_level_call(go_level *level, const go_call *call, go_origin origin);
 

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "graph/evaluate.h"
 #include "session/level.h"
+#include "session/ranges.h"
 
 static void release_parts(go_level *level)
 {
@@ -223,6 +224,16 @@ void go_level_run(go_level *level, go_origin origin, const go_rest *rest, int n_
         origin = origin_in(compiled, GO_NONE);
         rest = compiled->part.rest;
     } while (rest);
+}
+
+/* A part that is bound from a range must be found again, so that its sizes can settle. */
+bool go_level_repeat(go_level *level)
+{
+    const go_compiled *last = level->held.at[0];
+    if (last->range || last->part.rest || !go_part_matches(&last->part, level->slots.at, NULL))
+        return false;
+    execute(level, last);
+    return true;
 }
 
 static void take_feeds(go_session *session, const go_tensor *feeds, int n_feeds, bool with_data)
