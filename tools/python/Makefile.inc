@@ -37,7 +37,7 @@ EXTRA_DIST += pyproject.toml \
 	tools/python/tests/test_gpu.py \
 	tools/python/tests/test_interrupts.py \
 	tools/python/tests/test_onnx.py \
-	tools/python/tests/test_operators.py \
+	tools/python/tests/test_microsoft.py tools/python/tests/test_operators.py \
 	tools/python/tests/test_race.py \
 	tools/python/tests/test_session.py \
 	tools/python/wheel_hook.py
