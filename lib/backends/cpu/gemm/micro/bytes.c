@@ -88,18 +88,9 @@ VEC_INLINE void tiles(bool wide, int rows, int vectors, const go_micro_call *s, 
 #endif
 // clang-format on
 
-#define DEFINE_KIND(wide, rows, vectors)                                                           \
-    static void tiles_##wide##_##rows##x##vectors(                                                 \
-        const go_micro_call *s, int64_t row, int64_t end, uint32_t *sums, go_fetcher *fetcher)     \
-    {                                                                                              \
-        tiles(wide, rows, vectors, s, row, end, sums, fetcher);                                    \
-    }
-#define DEFINE_TILES(rows, vectors) DEFINE_KIND(0, rows, vectors) DEFINE_KIND(1, rows, vectors)
-TILES(DEFINE_TILES)
+TILES(GO_DEFINE_BYTE_TILES)
 
-#define LIST_TILES(rows, vectors)                                                                  \
-    [(vectors)-1][(rows)-1] = { tiles_0_##rows##x##vectors, tiles_1_##rows##x##vectors },
-static go_byte_tiles *const runners[MOST_VECTORS][NARROW_MR][2] = { TILES(LIST_TILES) };
+static go_byte_tiles *const runners[MOST_VECTORS][NARROW_MR][2] = { TILES(GO_LIST_BYTE_TILES) };
 
 /* The type of A, as it is multiplied. */
 static go_dtype multiplied_as(const go_gemm *gemm)

@@ -63,6 +63,18 @@ struct go_fetcher;
 typedef void go_byte_tiles(const go_micro_call *call, int64_t row, int64_t end, uint32_t *sums,
                            struct go_fetcher *fetcher);
 
+/* Both kinds of a go_byte_tiles, from the file's own tiles(), and their entry in a table. */
+#define GO_DEFINE_BYTE_TILES_OF(kind, height, vectors)                                             \
+    static void tiles_##kind##_##height##x##vectors(                                               \
+        const go_micro_call *s, int64_t row, int64_t end, uint32_t *sums, go_fetcher *fetcher)     \
+    {                                                                                              \
+        tiles(kind, height, vectors, s, row, end, sums, fetcher);                                  \
+    }
+#define GO_DEFINE_BYTE_TILES(height, vectors)                                                      \
+    GO_DEFINE_BYTE_TILES_OF(0, height, vectors) GO_DEFINE_BYTE_TILES_OF(1, height, vectors)
+#define GO_LIST_BYTE_TILES(height, vectors)                                                        \
+    [(vectors)-1][(height)-1] = { tiles_0_##height##x##vectors, tiles_1_##height##x##vectors },
+
 /* Those of matrix.c, for NEON alone. `rows` is even, and the last tile may lack one. */
 go_byte_tiles *go_matrix_tiles(bool a_is_signed, int64_t rows, int64_t vectors);
 

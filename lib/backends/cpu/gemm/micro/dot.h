@@ -1,7 +1,7 @@
 /* Dot products of small integers, within each 32-bit lane. None saturates, so sums are exact.
  *
  * The instructions extend the set that the file is compiled for, so they are written in assembly.
- * Only a kernel that needs DOT_FEATURE may call go_dot_bytes(). */
+ * Only a kernel that needs GO_DOT_FEATURE() may call go_dot_bytes(). */
 #ifndef GO_CPU_GEMM_MICRO_DOT_H
 #define GO_CPU_GEMM_MICRO_DOT_H
 

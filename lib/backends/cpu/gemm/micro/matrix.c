@@ -74,21 +74,12 @@ VEC_INLINE void tiles(bool is_signed, int pairs, int vectors, const go_micro_cal
 #define UP_TO_4(X, vectors) UP_TO_3(X, vectors) X(4, vectors)
 #define TILES(X) UP_TO_4(X, 1) UP_TO_4(X, 2) UP_TO_4(X, 3) UP_TO_3(X, 4)
 
-#define DEFINE_KIND(is_signed, pairs, vectors)                                                     \
-    static void tiles_##is_signed##_##pairs##x##vectors(                                           \
-        const go_micro_call *s, int64_t row, int64_t end, uint32_t *sums, go_fetcher *fetcher)     \
-    {                                                                                              \
-        tiles(is_signed, pairs, vectors, s, row, end, sums, fetcher);                              \
-    }
-#define DEFINE_TILES(pairs, vectors) DEFINE_KIND(0, pairs, vectors) DEFINE_KIND(1, pairs, vectors)
-TILES(DEFINE_TILES)
-
-#define LIST_TILES(pairs, vectors)                                                                 \
-    [(vectors)-1][(pairs)-1] = { tiles_0_##pairs##x##vectors, tiles_1_##pairs##x##vectors },
+TILES(GO_DEFINE_BYTE_TILES)
 
 go_byte_tiles *go_matrix_tiles(bool a_is_signed, int64_t rows, int64_t vectors)
 {
-    static go_byte_tiles *const runners[MOST_VECTORS][MOST_PAIRS][2] = { TILES(LIST_TILES) };
+    static go_byte_tiles *const runners[MOST_VECTORS][MOST_PAIRS][2] = { TILES(
+        GO_LIST_BYTE_TILES) };
     return runners[vectors - 1][rows / 2 - 1][a_is_signed];
 }
 #endif
