@@ -171,6 +171,23 @@ GO_TEST_EACH(device_tensors_are_copied_only_if_misaligned_and_nothing_waits, 4)
     stop_calling(c);
 }
 
+GO_TEST(a_new_stream_with_the_handle_of_a_destroyed_one_waits_for_the_last_run)
+{
+    const go_double_state *state = go_test_load_doubles();
+    caller c = start_calling(arena, CHAIN);
+    const call first = upload(c, "float[2,8]", 0, SLOT_BYTES, c.stream);
+    GO_ASSERT_OK(enqueue(c, first));
+    OK(cuStreamDestroy, c.stream);
+    OK(cuStreamCreate, &c.stream, CU_STREAM_NON_BLOCKING);
+    ck_assert(c.stream == first.stream && state->launches == 0);
+    const call second =
+        upload(c, "float[2,8] {-1}", 2 * (size_t)SLOT_BYTES, 3 * (size_t)SLOT_BYTES, c.stream);
+    GO_ASSERT_OK(enqueue(c, second));
+    assert_right(c, second);
+    assert_right(c, first);
+    stop_calling(c);
+}
+
 GO_TEST(only_the_nodes_whose_tensors_have_moved_are_changed)
 {
     const go_double_state *state = go_test_load_doubles();
@@ -186,8 +203,8 @@ GO_TEST(only_the_nodes_whose_tensors_have_moved_are_changed)
         const go_double_state before = *state;
         GO_ASSERT_OK(enqueue(c, run));
         ck_assert_int_eq(state->node_updates - before.node_updates, turns[t].updates);
-        if (t > 0) /* In, ask about capture, launch, record and out. */
-            ck_assert_int_le(state->calls - before.calls, 5 + turns[t].updates);
+        if (t > 0) /* In, ask about capture, follow the last run, launch, record and out. */
+            ck_assert_int_le(state->calls - before.calls, 6 + turns[t].updates);
         assert_right(c, run);
     }
     ck_assert_int_eq(state->instantiations, 1);

@@ -42,7 +42,8 @@ void leave(const CUresult *unused);
     if (!(condition))                                                                              \
     return go_double_misuse("%s: not so that %s", __func__, #condition), error
 
-/* A handle is a serial number, so that a stale one never names something new. */
+/* A handle is a serial number, so that a stale one never names something new. Only the handle of a
+ * stream that is destroyed with work queued is used again, as a real driver may do. */
 typedef enum kind { MEMORY, PINNED, STREAM, EVENT, GRAPH, GRAPH_EXEC, MODULE, HANDLE } kind;
 
 typedef struct object {

@@ -7,6 +7,7 @@
 
 typedef struct stream {
     object object;
+    CUstream name; /* The caller's handle. NULL once it is destroyed, while its work goes on. */
     bool blocking; /* It and the legacy stream wait for each other. */
     tasks queued;
     uint64_t n_queued, n_done;
@@ -30,6 +31,9 @@ typedef struct event {
 } event;
 
 tasks *diverted;
+
+/* The handle of a stream that was destroyed with work queued. The next new stream is given it. */
+static CUstream vacant_name;
 
 void append_task(tasks *list, go_double_work *work, const void *data, size_t size_bytes)
 {
@@ -58,8 +62,12 @@ static void clear_stream(object *dead)
 
 static stream *find_stream(CUstream handle)
 {
-    return find_object(STREAM,
-                       handle && handle != CU_STREAM_LEGACY ? handle : current_context()->legacy);
+    CUstream name = handle && handle != CU_STREAM_LEGACY ? handle : current_context()->legacy;
+    for (object *each = objects; each; each = each->next)
+        if (each->kind == STREAM && each->context == current_context() &&
+            ((stream *)each)->name == name)
+            return (stream *)each;
+    return NULL;
 }
 
 static point end_of(const stream *s)
@@ -133,9 +141,15 @@ static void drain(const stream *s)
 
 void drain_context(void)
 {
-    for (const object *each = objects; each; each = each->next)
-        if (each->kind == STREAM)
-            drain((const stream *)each);
+    for (object *each = objects, *next; each; each = next) {
+        next = each->next;
+        if (each->kind != STREAM)
+            continue;
+        const stream *s = (const stream *)each;
+        drain(s);
+        if (!s->name && !s->queued.first)
+            free_object(each);
+    }
 }
 
 bool is_capturing(CUstream handle)
@@ -191,33 +205,37 @@ CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureSta
     return CUDA_SUCCESS;
 }
 
-static CUstream new_stream(bool blocking)
+static CUstream new_stream(bool blocking, CUstream name)
 {
     stream *s = new_object(STREAM, sizeof *s, clear_stream);
     s->blocking = blocking;
-    return s->object.handle;
+    return s->name = name ? name : s->object.handle;
 }
 
 CUstream new_legacy_stream(void)
 {
-    return new_stream(true);
+    return new_stream(true, NULL);
 }
 
 CUresult cuStreamCreate(CUstream *phStream, unsigned Flags)
 {
     CALL(IN_CONTEXT | FALLIBLE);
     REQUIRE(Flags <= CU_STREAM_NON_BLOCKING, CUDA_ERROR_INVALID_VALUE);
-    *phStream = new_stream(Flags == CU_STREAM_DEFAULT);
+    *phStream = new_stream(Flags == CU_STREAM_DEFAULT, vacant_name);
+    vacant_name = NULL;
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy(CUstream hStream)
 {
     CALL(IN_CONTEXT);
-    stream *s = find_object(STREAM, hStream);
-    REQUIRE(s && !s->capture, CUDA_ERROR_INVALID_HANDLE);
-    drain(s);
-    free_object(s);
+    stream *s = find_stream(hStream);
+    REQUIRE(s && !is_legacy(s) && !s->capture, CUDA_ERROR_INVALID_HANDLE);
+    s->name = NULL;
+    if (s->queued.first)
+        vacant_name = hStream;
+    else
+        free_object(s);
     return CUDA_SUCCESS;
 }
 
@@ -296,7 +314,8 @@ CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags)
     const event *e = find_object(EVENT, hEvent);
     stream *s = find_stream(hStream);
     REQUIRE(e && s && Flags == 0, CUDA_ERROR_INVALID_HANDLE);
-    if (!e->recorded.stream || (e->captured && e->recorded.stream == hStream && s->capture))
+    if (!e->recorded.stream ||
+        (e->captured && e->recorded.stream == s->object.handle && s->capture))
         return CUDA_SUCCESS;
     REQUIRE(!spoils(s) && !e->captured, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
     return submit(s, reach, &e->recorded, sizeof e->recorded);

@@ -59,8 +59,7 @@ struct go_runner {
     go_arena *arena;
     const go_cuda_device *device;
     CUstream stream;
-    bool busy; /* The last run was not waited for. It is on `last_stream`, before `done`. */
-    CUstream last_stream;
+    bool busy; /* The last run was not waited for. It ends at `done`. */
     CUevent done;
     CUevent checked; /* After the last step that may fault. */
     growing on_device, on_host;
@@ -378,17 +377,18 @@ static void run_on_device(const run *job)
     copy_misaligned(job, false);
     GO_CU(cuEventRecord, runner->done, job->stream);
     runner->busy = true;
-    runner->last_stream = job->stream;
     if (!n_checked)
         return;
     GO_CU(cuStreamWaitEvent, runner->stream, runner->checked, 0);
     await_steps(job, runner->stream);
 }
 
-/* The handle of the per-thread stream means another stream in each thread. */
+/* An equal handle need not be the last run's stream. The driver gives a destroyed stream's handle
+ * to a new one while its work goes on, and that of the per-thread stream is the same in all
+ * threads. */
 static void follow_last_run(const go_runner *runner, CUstream stream)
 {
-    if (runner->busy && (stream != runner->last_stream || stream == CU_STREAM_PER_THREAD))
+    if (runner->busy)
         GO_CU(cuStreamWaitEvent, stream, runner->done, 0);
 }
 
