@@ -106,27 +106,30 @@ tests_cuda_check_models_LDADD = $(cuda_test_libs)
 tests_cuda_check_sessions_SOURCES = tests/cuda/sessions.c
 tests_cuda_check_sessions_LDADD = $(cuda_test_libs)
 
-# The kit takes along every library that its programs link, but for the C library's own.
-gpu-kit: tools/graphopt$(EXEEXT) $(cuda_kit_programs) tests/cuda/kit/run tests/cuda/kit/race.py
-	rm -rf gpu-kit && $(MKDIR_P) gpu-kit/lib && cp $^ $(srcdir)/LICENSE gpu-kit
-	ldd $(filter-out %/run %.py,$^) | awk '$$2 == "=>" { print $$3 }' | sort -u | \
+# The kit takes along every library that its programs link, but for the C library's own. In its
+# Python package, an empty library stands where a wheel has graphopt's, and leads to those.
+cuda_kit_binaries = tools/graphopt$(EXEEXT) $(cuda_kit_programs)
+cuda_kit_package = gpu-kit/python/graphopt
+gpu-kit: $(cuda_kit_binaries) lib/libgraphopt.la
+	rm -rf gpu-kit && $(MKDIR_P) gpu-kit/lib gpu-kit/python
+	cp $(cuda_kit_binaries) $(srcdir)/LICENSE $(srcdir)/tests/cuda/kit/run \
+	    $(srcdir)/tests/cuda/kit/*.py gpu-kit
+	cp -R $(srcdir)/tools/python/graphopt gpu-kit/python && chmod -R u+w gpu-kit
+	$(CC) -O2 -shared -fPIC -o $(cuda_kit_package)/torch/openmp.so $(srcdir)/tools/python/openmp.c
+	$(MKDIR_P) $(cuda_kit_package)/compiled
+	$(CC) -shared -o $(cuda_kit_package)/compiled/libgraphopt.so -Llib/.libs \
+	    -Wl,--no-as-needed,--disable-new-dtags,-rpath,'$$ORIGIN/../../../lib' -lgraphopt
+	LD_LIBRARY_PATH=lib/.libs$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} \
+	    ldd $(cuda_kit_binaries) $(cuda_kit_package)/compiled/libgraphopt.so | \
+	    awk '$$2 == "=>" { print $$3 }' | sort -u | \
 	    grep -Ev '/(lib(c|m|dl|rt|pthread)\.so|ld-linux)' | xargs cp -L -t gpu-kit/lib
-	$(MAKE) $(AM_MAKEFLAGS) gpu-kit-python
+	if command -v python3 >/dev/null; then \
+	    GRAPHOPT_LIBRARY= python3 -c '$(cuda_kit_probe)' $(cuda_kit_package)/_paths.py; fi
 	@echo "Copy $(abs_builddir)/gpu-kit to a machine with a GPU, and start gpu-kit/run there."
 
-# The race, and the package as a wheel lays it out: each library after those that it needs.
-cuda_kit_package = gpu-kit/python/graphopt
-gpu-kit-python: lib/libgraphopt.la
-	rm -rf gpu-kit/python && $(MKDIR_P) gpu-kit/python
-	cp -f $(srcdir)/tests/cuda/kit/*.py gpu-kit
-	cp -R $(srcdir)/tools/python/graphopt gpu-kit/python && chmod -R u+w gpu-kit/python
-	$(CC) -O2 -shared -fPIC -o $(cuda_kit_package)/torch/openmp.so $(srcdir)/tools/python/openmp.c
-	$(MKDIR_P) $(cuda_kit_package)/libraries && place=10 && \
-	for path in $$(ldd lib/.libs/libgraphopt.so | awk '$$2 == "=>" { print $$3 }' | \
-	    grep -Ev '/(lib(c|m|dl|rt|pthread)\.so|ld-linux)' | tac) lib/.libs/libgraphopt.so; do \
-	    cp -L $$path $(cuda_kit_package)/libraries/$$place-$${path##*/} || exit; \
-	    place=$$((place + 1)); \
-	done
+# Fails unless the library loads from where the package looks for it.
+cuda_kit_probe = import ctypes, runpy, sys; \
+	ctypes.CDLL(str(runpy.run_path(sys.argv[1])["library"]())).graphopt_last_error
 else
 check_PROGRAMS += tests/cuda/skipped
 UNLINTED += tests/cuda
@@ -138,4 +141,4 @@ endif
 clean-local:
 	rm -rf tests/cuda/compiled gpu-kit
 
-.PHONY: check-cuda gpu-kit gpu-kit-python
+.PHONY: check-cuda gpu-kit
