@@ -190,6 +190,8 @@ static bool run_body(const go_target *target, const char *name, const go_body *b
 {
     go_arena *arena = body->arena;
     offers list = { arena };
+    if (body->data.at->type.dtype == GO_U8)
+        go_ordinary_bytes(body->data.at->data, go_type_count(&body->data.at->type));
     const size_t weight_bytes =
         (size_t)fmin(COLD_BYTES, (double)body->plan.weight_bytes * MOST_COPIES);
     const go_request request = { target, .weight_bytes = weight_bytes, .accept = accept,

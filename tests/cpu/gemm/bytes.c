@@ -95,22 +95,66 @@ GO_TEST_EACH(sums_are_exact_with_either_sign_and_any_zero_points, GO_COUNT(shape
     }
 }
 
-/* All activations are 255, and the weights of every third step add up to just what 16 bits can
- * take of that, or to more. */
-static const int8_t pairs[][2] = { { 64, 64 },     { -64, -64 }, { 127, 1 },   { -128, 0 },
-                                   { 64, 65 },     { -65, -64 }, { -128, -1 }, { 127, 127 },
-                                   { -128, -128 }, { -128, 127 } };
-
-GO_TEST_EACH(no_sum_of_two_products_saturates, GO_COUNT(pairs))
+/* Bytes near `middle`, of which one in `rarity` is anything. */
+static void make_bell(go_tensor *tensor, int middle, uint32_t width, uint32_t rarity)
 {
-    const product p = { GO_U8,     GO_I8,          GO_I32,       .constant = true,
-                        .side = 9, .channels = 70, .columns = 85 };
+    const int least = tensor->type.dtype == GO_U8 ? 0 : INT8_MIN;
+    for (int64_t i = 0; i < go_type_count(&tensor->type); i++) {
+        const int near = middle + (int)(next_random() % width) - (int)(next_random() % width);
+        const int64_t value = next_random() % rarity ? go_within(near, 0, UINT8_MAX)
+                                                     : next_random() % (UINT8_MAX + 1);
+        go_tensor_set_real(tensor, i, (double)(least + value));
+    }
+}
+
+/* These reach each length of block in int8-shorts, its outliers, and its giving up. */
+GO_TEST_EACH(sums_are_exact_however_bytes_are_spread, GO_COUNT(shapes))
+{
+    static const struct {
+        int middle;
+        uint32_t width, rarity;
+    } spreads[] = { { 128, 8, 1000 }, { 0, 90, 1000 }, { 250, 20, 30 },
+                    { 100, 45, 200 }, { 128, 70, 15 }, { 30, 3, 4 } };
+    for (int k = 0; k < 2 * GO_COUNT(spreads); k++) {
+        product p = shapes[i];
+        p.a = (k + i) % 3 ? GO_U8 : GO_I8;
+        p.b = (k + i) % 4 ? GO_I8 : GO_U8;
+        p.sums = GO_I32;
+        p.a_zero = k % 5;
+        p.b_zero = (k + i) % 8 < 2;
+        p.constant = k != i;
+        go_body *body = start(arena, &p);
+        const int a = k / 2, b = k % 2 ? 4 : (a + i) % GO_COUNT(spreads);
+        make_bell(&body->data.at[0], spreads[a].middle, spreads[a].width, spreads[a].rarity);
+        make_bell(&body->data.at[1], spreads[b].middle, spreads[b].width, spreads[b].rarity);
+        store(body, &p);
+        go_test_cpu_body(body, "int8", 0);
+    }
+}
+
+/* Rows of A are multiples of a column of B, for which Cauchy-Schwarz is tight. They grow by ones,
+ * with either sign, through what 16 bits hold for 2, 8, 16 and 32 products. Each comes often enough
+ * to fill a tile, and most of A is still, so that it is not widened. */
+static const int8_t largest_weights[] = { 127, -128, 64, -64, 32, 2 };
+
+GO_TEST_EACH(no_sum_in_16_bits_overflows, 2 * GO_COUNT(largest_weights))
+{
+    enum { STILL_ROWS = 12, REPEATS = 12, GROUP = 6 * REPEATS, SIZES = 256, CHANNELS = 80 };
+    const product p = { GO_U8,
+                        GO_I8,
+                        GO_I32,
+                        .constant = true,
+                        .side = STILL_ROWS + SIZES * GROUP,
+                        .channels = CHANNELS,
+                        .columns = 2 };
     go_body *body = start(arena, &p);
-    memset(body->data.at[0].data, UINT8_MAX, (size_t)(p.side * p.channels));
-    int8_t *w = body->data.at[1].data;
-    for (int64_t k = 0; k < p.channels; k++)
-        for (int64_t j = 0; j < p.columns; j++, w++)
-            *w = k / 4 % 3 || (j + k / 2) % 29 ? (int8_t)(*w / 2) : pairs[i][k % 2];
+    uint8_t *x = memset(body->data.at[0].data, 0x80, (size_t)(p.side * CHANNELS));
+    const int64_t used = i % 2 ? 2 : CHANNELS;
+    for (int64_t size = 0; size < SIZES; size++)
+        for (int64_t row = 0; row < REPEATS; row++)
+            memset(x + (STILL_ROWS + size * GROUP + row) * CHANNELS, (int)size, (size_t)used);
+    int8_t *w = memset(body->data.at[1].data, 0, (size_t)(CHANNELS * p.columns));
+    memset(w, largest_weights[i / 2], (size_t)(used * p.columns));
     store(body, &p);
     go_test_cpu_body(body, "int8", 0);
 }

@@ -73,6 +73,8 @@ static go_profile *calibrate(go_arena *arena, int threads, const effort *e, cons
     rig.flood_bytes =
         go_min(go_max(go_round_up(2 * cached, 4 << 20), LEAST_FLOOD_BYTES), e->most_flood_bytes);
     rig.flood = ordinary_floats(&rig, rig.flood_bytes);
+    rig.bytes = GO_NEW(rig.arena, float, GO_STRESS_PATTERN_FLOATS);
+    go_ordinary_bytes(rig.bytes, sizeof(float[GO_STRESS_PATTERN_FLOATS]));
     rig.activations = ordinary_floats(&rig, GO_RIG_ACTIVATION_BYTES);
 
     const double peak_per_ns = go_rig_measure_hardware(&rig);

@@ -17,6 +17,7 @@ typedef struct sweep {
     const go_rig *rig;
     float *at;
     int64_t floats_each, times;
+    const float *pattern; /* What to write, if `times` is 0. */
     int team, shift; /* Each thread takes the part that lies so many on from its own. */
 } sweep;
 
@@ -26,7 +27,7 @@ static void sweep_task(const void *argument, int64_t index, const go_cpu_worker 
     const sweep *s = argument;
     float *at = s->at + (index + s->shift) % s->team * s->floats_each;
     if (!s->times)
-        s->rig->stress->fill(at, s->floats_each, s->rig->flood);
+        s->rig->stress->fill(at, s->floats_each, s->pattern);
     for (int64_t i = 0; i < s->times; i++)
         s->rig->stress->read(at, s->floats_each);
 }
@@ -70,12 +71,20 @@ static int64_t floats_each(int team, int64_t size_bytes)
 static double sweep_by(const go_rig *rig, int team, float *at, int64_t size_bytes, int64_t times)
 {
     return time_tasks(rig, team, sweep_task,
-                      &(sweep){ rig, at, floats_each(team, size_bytes), times, team });
+                      &(sweep){ rig, at, floats_each(team, size_bytes), times, rig->flood, team });
 }
 
-double go_rig_sweep(const go_rig *rig, float *at, int64_t size_bytes, int64_t times)
+void go_rig_flood(const go_rig *rig)
 {
-    return sweep_by(rig, rig->target.threads, at, size_bytes, times);
+    sweep_by(rig, rig->target.threads, rig->flood, rig->flood_bytes, 1);
+}
+
+void go_rig_fill(const go_rig *rig, const go_tensor *tensor)
+{
+    const int team = rig->target.threads;
+    time_tasks(rig, team, sweep_task,
+               &(sweep){ rig, tensor->data, floats_each(team, (int64_t)go_type_bytes(&tensor->type)),
+                         .pattern = tensor->type.dtype == GO_U8 ? rig->bytes : rig->flood, team });
 }
 
 /* What one thread takes for a byte, while a team is going round `size_bytes` between them. */
@@ -138,7 +147,7 @@ static double write_byte_ns(const go_rig *rig, int shift)
     const int64_t size_bytes =
         go_min((int64_t)(3 * rig->machine->cache_bytes[GO_L2]) * team, GO_RIG_ACTIVATION_BYTES);
     float *at = (float *)rig->activations;
-    const sweep reading = { rig, at, floats_each(team, size_bytes), 1, team, shift };
+    const sweep reading = { rig, at, floats_each(team, size_bytes), 1, NULL, team, shift };
     double ns[MOST_REPEATS];
     for (int i = 0; i < MOST_REPEATS; i++) {
         time_tasks(rig, team, sweep_task, &reading);

@@ -32,6 +32,7 @@ typedef struct go_rig {
     const go_cpu_stress *stress;
     float *flood; /* Reading all of it empties the caches. */
     int64_t flood_bytes;
+    void *bytes; /* A pattern for quantised activations, as `flood` is for the others. */
     char *activations; /* GO_RIG_ACTIVATION_BYTES, for the inputs and outputs of one trial. */
     GO_VEC(go_trial) trials;
     double round_ns;     /* What the trials are expected to take together. */
@@ -69,9 +70,11 @@ static inline double go_rig_paired_ratio(const go_rig *rig)
     return 0.78 * go_rig_best_adders(rig);
 }
 
-/* The threads share out `size_bytes` and read them `times` over; or, with 0 times, fill them with
- * noise, as a kernel would have. Returns how long a thread was at work. */
-double go_rig_sweep(const go_rig *rig, float *at, int64_t size_bytes, int64_t times);
+/* The threads empty their caches. */
+void go_rig_flood(const go_rig *rig);
+
+/* The threads share out a tensor and fill it with noise, as a kernel would have. */
+void go_rig_fill(const go_rig *rig, const go_tensor *tensor);
 
 /* Measures the caches and the barrier into the machine, and scales its terms to the clock. Returns
  * the peak, in operations per ns. */

@@ -40,11 +40,9 @@ typedef struct fitting {
  * noise again, since what other probes left there would not pass the fast algorithms' guard. */
 static void write_activations(const go_rig *rig, const go_body *body)
 {
-    for (int i = body->plan.buffers.count; i-- > 0;) {
-        const go_buffer *buffer = &body->plan.buffers.at[i];
-        if (buffer->kind != GO_BUFFER_CONSTANT)
-            go_rig_sweep(rig, body->data.at[i].data, (int64_t)buffer->size_bytes, 0);
-    }
+    for (int i = body->plan.buffers.count; i-- > 0;)
+        if (body->plan.buffers.at[i].kind != GO_BUFFER_CONSTANT)
+            go_rig_fill(rig, &body->data.at[i]);
 }
 
 /* Returns whether the run was undisturbed. Its times then follow those that the trial has kept. */
@@ -82,7 +80,7 @@ static tally run_rounds(go_rig *rig)
     tally all = { 0 };
     for (int round = 0; round <= MOST_ROUNDS; round++) {
         all.adders[all.rounds++] = go_rig_gauge_adders(rig);
-        go_rig_sweep(rig, rig->flood, rig->flood_bytes, 1);
+        go_rig_flood(rig);
         for (go_trial *t = rig->trials.at; t < rig->trials.at + rig->trials.count; t++) {
             if (!go_rig_has_time(rig, ends_by) &&
                 !(go_rig_has_time(rig, overtime_ends_by) && was_shared(rig, all)))

@@ -10,6 +10,17 @@ go_body *go_body_new(go_arena *arena)
     return body;
 }
 
+void go_ordinary_bytes(uint8_t *bytes, int64_t count)
+{
+    enum { TERMS = 4, MOST = 31 };
+    for (int64_t i = 0; i < count; i++) {
+        const uint64_t bits = go_hash(0, &i, sizeof i);
+        bytes[i] = UINT8_MAX / 2 - TERMS * MOST / 2;
+        for (int term = 0; term < TERMS; term++)
+            bytes[i] += bits >> 8 * term & MOST;
+    }
+}
+
 static go_operand add_buffer(go_body *body, go_buffer_kind kind, const go_type *type,
                              go_order order)
 {

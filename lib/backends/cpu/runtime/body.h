@@ -86,4 +86,8 @@ typedef struct go_body_launch {
 
 go_body_launch *go_body_launch_new(go_arena *arena, const go_body *body, const go_kernel *kernel);
 
+/* Spread as a network's quantised activations are. A body's own bytes are uniform, which some
+ * kernels take longer over. */
+void go_ordinary_bytes(uint8_t *bytes, int64_t count);
+
 #endif

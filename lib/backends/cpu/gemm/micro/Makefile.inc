@@ -24,7 +24,8 @@ cpu_isa_sources += \
 	lib/backends/cpu/gemm/micro/plain.c lib/backends/cpu/gemm/micro/plain.h \
 	lib/backends/cpu/gemm/micro/plain_avx2.h \
 	lib/backends/cpu/gemm/micro/scaling.h \
-	lib/backends/cpu/gemm/micro/shorts.c \
+	lib/backends/cpu/gemm/micro/shorts.c lib/backends/cpu/gemm/micro/shorts.h \
+	lib/backends/cpu/gemm/micro/shorts_pack.c \
 	lib/backends/cpu/gemm/micro/strassen.c lib/backends/cpu/gemm/micro/strassen.h \
 	lib/backends/cpu/gemm/micro/strassen_pack.c \
 	lib/backends/cpu/gemm/micro/strips.h \

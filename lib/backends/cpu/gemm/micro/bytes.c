@@ -2,14 +2,11 @@
  *
  * `bytes` reads A where it lies. `packed_bytes` copies it first, so it also takes the other sign,
  * ragged runs, and weights with zero points. `widened_bytes` needs no dot product of bytes. The
- * two with `matrix` in their names are the first two with the tiles of matrix.c, and
- * `short_bytes` is the second with those of shorts.c. */
+ * two with `matrix` in their names are the first two with the tiles of matrix.c. */
 #include "backends/cpu/gemm/micro/bytes.h"
 
 #include "backends/cpu/gemm/micro/dot.h"
 #include "backends/cpu/gemm/micro/tile.h"
-
-GO_ISA_DECLARE(go_micro_runner, go_bytes_run);
 
 enum {
     MR = GO_BYTE_ROWS,
@@ -87,28 +84,44 @@ static go_dtype multiplied_as(const go_gemm *gemm)
     return gemm->micro->pack_a ? DOT_A : gemm->shape.a;
 }
 
-static go_byte_tiles *runner_for(const go_gemm *gemm, uint32_t height, uint32_t vectors)
+static go_byte_tiles *tiles_for(const go_micro_call *call, int64_t height, int64_t vectors)
 {
+    const go_gemm *gemm = call->gemm;
 #ifdef GO_FOR_NEON
     if (gemm->micro->kr == GO_MATRIX_BYTES)
         return go_matrix_tiles(multiplied_as(gemm) == GO_I8, height, vectors);
-#elif !defined(GO_FOR_C)
-    if (go_sums_shorts(gemm->micro))
-        return GO_ISA_NAME(go_short_tiles)(height, vectors);
 #endif
     return runners[vectors - 1][height - 1][go_widens_bytes(gemm->micro)];
 }
 
-static void run_tiles(uint32_t height, uint32_t vectors, const go_micro_call *call, int64_t row,
-                      int64_t end, const uint32_t *row_sums, go_fetcher *fetcher)
+static void run_tiles(go_byte_tiles *runner, uint32_t height, const go_micro_call *call,
+                      int64_t row, int64_t end, const uint32_t *row_sums, go_fetcher *fetcher)
 {
-    go_byte_tiles *const runner = runner_for(call->gemm, height, vectors);
     _Alignas(GO_CACHE_LINE_BYTES) uint32_t sums[HELD_ROWS * MOST_VECTORS * VEC_LANES];
     for (const int64_t held = HELD_ROWS - HELD_ROWS % height; row < end; row += held) {
         const int64_t count = go_min(held, end - row);
         runner(call, row, row + count, sums, fetcher);
         GO_ISA_NAME(go_requantise)(call->requantising, row, count, sums, row_sums);
     }
+}
+
+void GO_ISA_NAME(go_run_byte_tiles)(const go_micro_call *call, go_tiles_finder *find,
+                                    const uint32_t *row_sums, go_ahead *ahead)
+{
+    const bool in_pairs = call->gemm->micro->kr == GO_MATRIX_BYTES; /* Of rows. */
+    const uint32_t vectors = (uint32_t)(call->n_columns + VEC_LANES - 1) / VEC_LANES;
+    const uint32_t n_rows = (uint32_t)call->n_rows, unit = 1 + in_pairs,
+                   most_rows = vectors == MOST_VECTORS ? MR : NARROW_MR;
+    const uint32_t n_tiles = (n_rows + most_rows - 1) / most_rows,
+                   n_units = (n_rows + in_pairs) >> in_pairs;
+    const uint32_t low = n_units / n_tiles * unit, tall = low + unit,
+                   tall_rows = n_units % n_tiles * tall;
+    go_fetcher fetcher =
+        go_fetcher_start(ahead, call->taps * call->depth / GO_WORD_BYTES >> in_pairs, n_tiles);
+    if (tall_rows)
+        run_tiles(find(call, tall, vectors), tall, call, 0, tall_rows, row_sums, &fetcher);
+    run_tiles(find(call, low, vectors), low, call, tall_rows, n_rows, row_sums, &fetcher);
+    go_fetcher_stop(&fetcher);
 }
 
 /* A's zero point goes with the sums of B's columns, unless packing has taken it off. */
@@ -127,8 +140,7 @@ void GO_ISA_NAME(go_bytes_run)(const go_micro_call *given, go_ahead *ahead)
 {
     static const int64_t no_offset = 0;
     const go_gemm *gemm = given->gemm;
-    const bool in_pairs = gemm->micro->kr == GO_MATRIX_BYTES; /* Of rows. */
-    const int64_t step_bytes = in_pairs ? GO_MATRIX_BYTES : GO_WORD_BYTES;
+    const int64_t step_bytes = go_byte_step(gemm->micro);
     const uint32_t vectors = (uint32_t)(given->n_columns + VEC_LANES - 1) / VEC_LANES;
     const uint32_t *row_sums = NULL;
     go_micro_call call = *given;
@@ -146,19 +158,7 @@ void GO_ISA_NAME(go_bytes_run)(const go_micro_call *given, go_ahead *ahead)
     if (!go_widens_bytes(gemm->micro))
         subtract_a_zero(&call, vectors);
     call.b = go_moved_bytes(call.b, vectors * VEC_BYTES);
-
-    const uint32_t n_rows = (uint32_t)call.n_rows, unit = 1 + in_pairs,
-                   most_rows = vectors == MOST_VECTORS ? MR : NARROW_MR;
-    const uint32_t n_tiles = (n_rows + most_rows - 1) / most_rows,
-                   n_units = (n_rows + in_pairs) >> in_pairs;
-    const uint32_t short_rows = n_units / n_tiles * unit,
-                   tall_rows = n_units % n_tiles * (short_rows + unit);
-    go_fetcher fetcher =
-        go_fetcher_start(ahead, call.taps * call.depth / GO_WORD_BYTES >> in_pairs, n_tiles);
-    if (tall_rows)
-        run_tiles(short_rows + unit, vectors, &call, 0, tall_rows, row_sums, &fetcher);
-    run_tiles(short_rows, vectors, &call, tall_rows, n_rows, row_sums, &fetcher);
-    go_fetcher_stop(&fetcher);
+    GO_ISA_NAME(go_run_byte_tiles)(&call, tiles_for, row_sums, ahead);
 }
 
 #ifdef GO_FOR_C
@@ -168,7 +168,7 @@ static bool fits_in_place(const go_micro *micro, const go_gemm_shape *shape)
            (shape->depth % micro->kr == 0 || shape->a_has_slack);
 }
 
-static int whole_sum(const go_cpu_machine *machine, int64_t k, int64_t panel_columns)
+int go_whole_sum(const go_cpu_machine *machine, int64_t k, int64_t panel_columns)
 {
     (void)machine, (void)panel_columns;
     return (int)go_min(k, INT32_MAX);
@@ -179,20 +179,8 @@ static int64_t packed_a_bytes(const go_gemm *gemm, int64_t n_rows)
     return go_packed_bytes_at(gemm, n_rows, NULL).size_bytes;
 }
 
-static bool fits_a_list(const go_micro *micro, const go_gemm_shape *shape)
-{
-    return go_byte_steps(shape, micro->kr) <= UINT16_MAX;
-}
-
-/* Eight columns or more share the list, which has two bytes for each step and for its length. */
-static int64_t column_with_list_bytes(const go_gemm_shape *shape)
-{
-    const int64_t steps = go_byte_steps(shape, GO_WORD_BYTES);
-    return (steps + go_ceil_div(steps + 1, 16)) * GO_WORD_BYTES;
-}
-
-static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gemm *gemm,
-                  double rows, double blocks, double users)
+void go_count_byte_tiles(go_cpu_work *work, const go_cpu_machine *machine, const go_gemm *gemm,
+                         go_cpu_term term, double rows, double blocks, double users)
 {
     const go_micro *micro = gemm->micro;
     const go_gemm_shape *shape = &gemm->shape;
@@ -212,26 +200,23 @@ static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gem
         seen.shape.depth = shape->taps * go_round_up(shape->depth, micro->kr);
         seen.shape.taps = 1;
     }
-    const go_cpu_term term = go_widens_bytes(micro) || go_sums_shorts(micro) ? GO_TERM_WIDE_DOT
-                             : micro->kr == GO_WORD_BYTES                    ? GO_TERM_DOT
-                                                                             : GO_TERM_MATRIX_DOT;
-    /* It has three instructions for two. Large weights have half their steps taken twice. */
-    if (go_sums_shorts(micro))
-        work->count[term] += (shape->b_is_large ? 1.25 : 0.55) * blocks * rows *
-                             (double)(shape->groups * gemm->panels.vectors) *
-                             (double)go_byte_steps(shape, micro->kr);
     go_count_tiles(work, term, &seen, term == GO_TERM_MATRIX_DOT ? 2 * ceil(rows / 2) : rows,
                    blocks);
 }
 
+static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gemm *gemm,
+                  double rows, double blocks, double users)
+{
+    const go_cpu_term term = go_widens_bytes(gemm->micro)       ? GO_TERM_WIDE_DOT
+                             : gemm->micro->kr == GO_WORD_BYTES ? GO_TERM_DOT
+                                                                : GO_TERM_MATRIX_DOT;
+    go_count_byte_tiles(work, machine, gemm, term, rows, blocks, users);
+}
+
 // clang-format off
-#define TILED(isa, floats, registers, steps)                                                       \
-    .a = GO_DOT_A(isa), .b = GO_I8, .sums = GO_I32, .lanes = (floats),                             \
-    .mr = MR, .nr = GO_BYTE_VECTORS(registers) * (floats), .narrow_mr = NARROW_MR,                 \
-    .kr = (steps), .kr_bytes = (steps), .header_bytes = GO_WORD_BYTES, .whole_sum = true,          \
-    .kc = whole_sum, .count = count, .run = GO_ISA_PICK(isa, go_bytes_run)
 #define COMMON(isa, floats, registers, steps)                                                      \
-    TILED(isa, floats, registers, steps), .finish_b = GO_ISA_PICK(isa, go_sum_byte_columns)
+    GO_BYTE_MICRO(isa, floats, registers, steps), .count = count,                                  \
+    .run = GO_ISA_PICK(isa, go_bytes_run), .finish_b = GO_ISA_PICK(isa, go_sum_byte_columns)
 #define PACKS(isa) .packed_a_bytes = packed_a_bytes, .pack_a = GO_ISA_PICK(isa, go_pack_byte_rows)
 
 #define IN_PLACE(isa, name, feature, floats, registers) [isa] = {                                  \
@@ -243,10 +228,6 @@ static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gem
 #define WIDENED(isa, name, feature, floats, registers) [isa] = {                                   \
     .needs = (feature), COMMON(isa, floats, registers, 2),                                         \
     PACKS(isa), .pack_b = go_pack_byte_pairs },
-#define SHORTS(isa, feature, floats, registers) [isa] = {                                          \
-    .needs = (feature), TILED(isa, floats, registers, 4), PACKS(isa), .fits = fits_a_list,         \
-    .column_bytes = column_with_list_bytes, .pack_b = go_pack_byte_quads,                          \
-    .finish_b = GO_ISA_PICK(isa, go_list_byte_steps) }
 #define MATRIX                                                                                     \
     .needs = GO_NEON | GO_DOTPROD | GO_I8MM, COMMON(GO_ISA_NEON, 4, 32, GO_MATRIX_BYTES),          \
     .pack_b = go_pack_byte_octets
@@ -255,8 +236,6 @@ static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gem
 const go_micro go_micro_bytes[GO_N_ISAS] = { GO_ISAS(IN_PLACE) };
 const go_micro go_micro_packed_bytes[GO_N_ISAS] = { GO_ISAS(PACKED) };
 const go_micro go_micro_widened_bytes[GO_N_ISAS] = { GO_ISAS(WIDENED) };
-const go_micro go_micro_short_bytes[GO_N_ISAS] = { SHORTS(GO_ISA_AVX2, GO_AVX2, 8, 16),
-                                                   SHORTS(GO_ISA_AVX512, GO_AVX512, 16, 32) };
 const go_micro go_micro_matrix_bytes[GO_N_ISAS] = { [GO_ISA_NEON] = { MATRIX,
                                                                       .fits = fits_in_place } };
 const go_micro go_micro_packed_matrix_bytes[GO_N_ISAS] = { [GO_ISA_NEON] = { MATRIX,

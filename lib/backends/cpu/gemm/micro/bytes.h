@@ -27,12 +27,6 @@ static inline int64_t go_byte_steps(const go_gemm_shape *shape, int64_t kr)
     return shape->taps * go_ceil_div(shape->depth, kr);
 }
 
-/* Those are the tiles of shorts.c, whose panels alone hold more than their steps. */
-static inline bool go_sums_shorts(const go_micro *micro)
-{
-    return micro->column_bytes != NULL;
-}
-
 static inline bool go_widens_bytes(const go_micro *micro)
 {
     return micro->kr < GO_WORD_BYTES;
@@ -44,7 +38,16 @@ static inline int64_t go_byte_step(const go_micro *micro)
     return go_max(micro->kr, GO_WORD_BYTES);
 }
 
-/* A packed A has, for each group and row: an address, a sum, and its words. */
+/* Long rows take an odd number of lines, so that they do not fight over one set of a cache. */
+static inline int64_t go_byte_pitch(int64_t row_bytes)
+{
+    return row_bytes < 8L * GO_CACHE_LINE_BYTES
+               ? row_bytes
+               : (go_ceil_div(row_bytes, GO_CACHE_LINE_BYTES) | 1) * GO_CACHE_LINE_BYTES;
+}
+
+/* A packed A has, for each group and row: an address, a sum, and its words. Runs are filled up
+ * with the zero point. */
 typedef struct go_packed_bytes {
     const void **rows;
     uint32_t *sums; /* Of the elements, each less the zero point. */
@@ -60,12 +63,7 @@ static inline go_packed_bytes go_packed_bytes_at(const go_gemm *gemm, int64_t n_
         go_byte_steps(&gemm->shape, gemm->micro->kr) * go_byte_step(gemm->micro) / GO_WORD_BYTES;
     const int64_t sums_at = count * (int64_t)sizeof(void *);
     const int64_t words_at = go_round_up(sums_at + count * GO_WORD_BYTES, GO_CACHE_LINE_BYTES);
-    /* Long rows take an odd number of lines, so that they do not fight over one set of a cache. */
-    const int64_t row_bytes = n_words * GO_WORD_BYTES;
-    const int64_t pitch =
-        row_bytes < 8L * GO_CACHE_LINE_BYTES
-            ? row_bytes
-            : (go_ceil_div(row_bytes, GO_CACHE_LINE_BYTES) | 1) * GO_CACHE_LINE_BYTES;
+    const int64_t pitch = go_byte_pitch(n_words * GO_WORD_BYTES);
     return (go_packed_bytes){ base,
                               go_moved_bytes(base, sums_at),
                               go_moved_bytes(base, words_at),
@@ -101,10 +99,24 @@ typedef void go_byte_tiles(const go_micro_call *call, int64_t row, int64_t end, 
 /* Those of matrix.c, for NEON alone. `rows` is even, and the last tile may lack one. */
 go_byte_tiles *go_matrix_tiles(bool a_is_signed, int64_t rows, int64_t vectors);
 
-/* Those of shorts.c, for x86 alone; and go_sum_byte_columns() with their lists. */
-typedef go_byte_tiles *go_tiles_finder(int64_t rows, int64_t vectors);
-GO_ISA_DECLARE(go_tiles_finder, go_short_tiles);
-GO_ISA_DECLARE(go_micro_b_finisher, go_list_byte_steps);
+/* Runs the tiles that `find` gives over all the rows of such a call, and requantises their sums. */
+typedef go_byte_tiles *go_tiles_finder(const go_micro_call *call, int64_t rows, int64_t vectors);
+typedef void go_tiles_runner(const go_micro_call *call, go_tiles_finder *find,
+                             const uint32_t *row_sums, go_ahead *ahead);
+GO_ISA_DECLARE(go_tiles_runner, go_run_byte_tiles);
+GO_ISA_DECLARE(go_micro_runner, go_bytes_run);
+
+/* A micro-kernel's count(), for a copy of A if it has pack_a(), and one `term` for each step. */
+void go_count_byte_tiles(go_cpu_work *work, const go_cpu_machine *machine, const go_gemm *gemm,
+                         go_cpu_term term, double rows, double blocks, double users);
+
+int go_whole_sum(const go_cpu_machine *machine, int64_t k, int64_t panel_columns);
+
+/* What the rows of these kernels have in common. */
+#define GO_BYTE_MICRO(isa, floats, registers, steps)                                               \
+    .a = GO_DOT_A(isa), .b = GO_I8, .sums = GO_I32, .lanes = (floats), .mr = GO_BYTE_ROWS,         \
+    .nr = GO_BYTE_VECTORS(registers) * (floats), .narrow_mr = GO_NARROW_BYTE_ROWS, .kr = (steps),  \
+    .kr_bytes = (steps), .header_bytes = GO_WORD_BYTES, .whole_sum = true, .kc = go_whole_sum
 
 go_panel_packer go_pack_byte_octets, go_pack_byte_quads, go_pack_byte_pairs;
 GO_ISA_DECLARE(go_micro_b_finisher, go_sum_byte_columns);

@@ -121,7 +121,8 @@ VEC_INLINE void pack_summing(const go_micro_call *given, recoding how, bool summ
      * overlaps the one before it, if there is one. */
     const int64_t last = go_max(call.depth - each, 0);
     const ivec fresh = byte_mask(whole ? (each - tail) * item : 0, tail * item);
-    const ivec padding = load_recoded(how, (const uint8_t[sizeof(ivec)]){ 0 }, each);
+    const ivec zeros = ivec_splat(call.a_zero * 0x01010101U),
+               padding = load_recoded(how, (const uint8_t *)&zeros, each);
     const uint32_t excess = (uint32_t)(call.gemm->k * recoded(how, call.a_zero));
     for (int64_t group = 0, i = 0; group < groups; group++)
         for (int64_t row = 0; row < call.n_rows; row++, i++) {
@@ -142,7 +143,7 @@ VEC_INLINE void pack_summing(const go_micro_call *given, recoding how, bool summ
                 if (whole)
                     ivec_store(to + call.depth * item, padding);
                 const ivec words = load_recoded(how, from + last, whole ? each : tail);
-                ivec_store(to + last * item, words);
+                ivec_store(to + last * item, whole ? words : (words & fresh) | (padding & ~fresh));
                 if (summed)
                     sum += sums_of(how.wide, words & fresh);
             }

@@ -59,6 +59,19 @@ VEC_INLINE ivec go_dot_pairs(ivec a, ivec b)
     __asm__("vpmaddubsw %2, %1, %0" : "=v"(pairs) : "v"(a), "v"(b));
     return pairs;
 }
+
+/* The first or the second two bytes of each lane, widened. */
+VEC_INLINE vec_shorts go_unsigned_pair(ivec words, int half)
+{
+    enum { STEP = 0x00040004, ZEROS = 0x8000 };
+    ivec order;
+    VEC_UNROLL
+    for (uint32_t i = 0; i < VEC_LANES; i++)
+        order[i] = ZEROS * 0x00010001U + i % 4 * STEP + (half ? 0x00030002 : 0x00010000);
+    vec_shorts pair;
+    __asm__("vpshufb %2, %1, %0" : "=v"(pair) : "v"(words), "vm"(order));
+    return pair;
+}
 #endif
 
 /* go_dot_bytes(), where all lanes of `a` are the same. NEON then needs only the first. */

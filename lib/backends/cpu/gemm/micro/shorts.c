@@ -1,134 +1,238 @@
-/* Tiles of bytes for x86 without VNNI, which first add two products in 16 bits.
- *
- * That saturates only where two neighbouring weights add up to more than 128 in size, as 7-bit ones
- * never do. A step with such a pair is taken twice, with one of each pair
- * masked out, so sums are exact for any values. A list after a panel's rows has the other steps
- * first. */
-#include "backends/cpu/gemm/micro/bytes.h"
+/* The micro-kernel that shorts.h describes. */
+#include "backends/cpu/gemm/micro/shorts.h"
+
 #include "backends/cpu/gemm/micro/dot.h"
 #include "backends/cpu/gemm/micro/tile.h"
 
-enum { MOST_VECTORS = GO_BYTE_VECTORS(VEC_REGISTERS), MOST_PAIR = INT16_MAX / UINT8_MAX };
-
-typedef struct step_list {
-    uint16_t n_safe, step[];
-} step_list;
-
-static bool is_safe(const char *step, int64_t vectors)
-{
-    vec_shorts beyond = { 0 };
-    for (int64_t v = 0; v < vectors; v++) {
-        const ivec words = ivec_load(step + v * VEC_BYTES);
-        const vec_shorts pairs = ((vec_shorts)words >> 8) + ((vec_shorts)(words << 8) >> 8);
-        beyond |= (pairs > MOST_PAIR) | (pairs < -MOST_PAIR);
-    }
-    uint32_t any = 0;
-    for (int i = 0; i < VEC_LANES; i++)
-        any |= ((ivec)beyond)[i];
-    return !any;
-}
-
-void GO_ISA_NAME(go_list_byte_steps)(const go_gemm *gemm, void *b, void *scratch)
-{
-    GO_ISA_NAME(go_sum_byte_columns)(gemm, b, scratch);
-    const int64_t steps = go_byte_steps(&gemm->shape, GO_WORD_BYTES), count = gemm->panels.count;
-    for (int64_t i = 0; i < gemm->shape.groups * count; i++) {
-        const int64_t vectors = go_panel_width(&gemm->panels, i % count) / VEC_LANES;
-        char *rows = go_moved_bytes(b, go_gemm_rows_at(gemm, i / count, i % count));
-        step_list *list = go_moved_bytes(rows, steps * vectors * VEC_BYTES);
-        list->n_safe = 0;
-        for (int64_t step = 0, end = steps; step < steps; step++)
-            list->step[is_safe(rows + step * vectors * VEC_BYTES, vectors) ? list->n_safe++
-                                                                           : --end] =
-                (uint16_t)step;
-    }
-}
+GO_ISA_DECLARE(go_micro_runner, go_shorts_run);
 
 #if defined(GO_FOR_AVX2) || defined(GO_FOR_AVX512)
+enum { MOST_VECTORS = GO_BYTE_VECTORS(VEC_REGISTERS), MIDDLE = 0x80 };
+
 typedef ivec tile_sums[GO_NARROW_BYTE_ROWS][MOST_VECTORS];
 
-/* AVX2 has no register to spare for the ones. */
-#ifdef GO_FOR_AVX2
-enum { TWO_ONES = 0x00010001 };
-static const ivec ones = { TWO_ONES, TWO_ONES, TWO_ONES, TWO_ONES,
-                           TWO_ONES, TWO_ONES, TWO_ONES, TWO_ONES };
-#define ONES "m"(ones)
-#else
-#define ONES "v"(ivec_splat(0x00010001))
-#endif
+/* The tiles find the rest from the call. */
+typedef struct short_call {
+    go_micro_call call;
+    go_packed_shorts a;
+    vec_shorts centre;
+} short_call;
 
-VEC_INLINE void add_products(ivec *sum, ivec a, ivec b)
+VEC_INLINE ivec word_at(const void *at)
 {
-    ivec products;
-    __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-                     : "+v"(*sum), "=&v"(products)
-                     : "v"(a), "v"(b), ONES);
+    uint32_t word;
+    memcpy(&word, at, sizeof word);
+    return ivec_splat(word);
 }
 
-/* Safe steps have a `fetch`, and the others a `mask`. */
-VEC_INLINE void take_steps(int rows, int vectors, tile_sums sum, const char *const *a,
-                           const char *b, const uint16_t *step, const uint16_t *end,
-                           const ivec *mask, go_fetch *fetch)
+VEC_INLINE void add_pairs(ivec *sum, ivec a, ivec b)
 {
-    for (; step != end; step++) {
-        const int64_t k = *step;
-        const char *weights = b + k * vectors * VEC_BYTES;
-        __asm__("" : "+r"(weights)); /* Or it is worked out for each vector. */
-        ivec weight[MOST_VECTORS];
+    ivec pairs;
+    __asm__ volatile("vpmaddubsw %2, %3, %1\n\tvpaddw %1, %0, %0"
+                     : "+v"(*sum), "=&v"(pairs)
+                     : "v"(a), "v"(b));
+}
+
+VEC_INLINE void add_halves(ivec *total, ivec halves, ivec ones)
+{
+    __asm__ volatile("vpmaddwd %2, %0, %0\n\tvpaddd %1, %0, %0\n\tvmovaps %0, %1"
+                     : "+v"(halves), "+m"(*total)
+                     : "v"(ones));
+}
+
+VEC_INLINE ivec widened(const short_call *s, const char *b, int half)
+{
+    return (ivec)(go_unsigned_pair(ivec_load(b), half) - s->centre);
+}
+
+/* Starts the sums of some rows from their outliers. A row's total so far stays in registers, since
+ * adding to it in memory would take twice as long. */
+VEC_INLINE void start_rows(int vectors, const short_call *s, int64_t row, int64_t end, ivec *sums)
+{
+    memset(sums, 0, (size_t)((end - row) * vectors) * sizeof *sums);
+    const char *const weights = s->call.b;
+    const go_outlier *const stop = s->a.outliers + s->a.first_outlier[end];
+    ivec total[MOST_VECTORS] = { 0 };
+    for (const go_outlier *o = s->a.outliers + s->a.first_outlier[row]; o != stop; o++) {
+        const char *b = weights + o->step * (vectors * VEC_BYTES);
+        const ivec first = word_at(o->value), second = word_at(o->value + 2),
+                   follows = ivec_splat(o->follows);
+        ivec *to = sums + (int64_t)(uint16_t)(o->row - row) * vectors;
         VEC_EACH (v, vectors) {
-            weight[v] = ivec_load(weights + v * VEC_BYTES);
-            if (!fetch)
-                weight[v] &= *(const volatile ivec *)mask;
-        }
-        if (fetch)
-            go_fetch_next(fetch);
-        VEC_EACH (r, rows) {
-            uint32_t word;
-            memcpy(&word, a[r] + k * GO_WORD_BYTES, sizeof word);
-            VEC_EACH (v, vectors)
-                add_products(&sum[r][v], ivec_splat(word), weight[v]);
+            total[v] &= follows;
+            go_dot_shorts(&total[v], first, widened(s, b + v * VEC_BYTES, 0));
+            go_dot_shorts(&total[v], second, widened(s, b + v * VEC_BYTES, 1));
+            to[v] = total[v];
         }
     }
 }
 
-VEC_INLINE void tiles(bool kind, int rows, int vectors, const go_micro_call *s, int64_t row,
-                      int64_t end, uint32_t *sums, go_fetcher *fetcher)
+VEC_INLINE void narrow_tile(int rows, int vectors, const short_call *s, int64_t row, ivec *sums,
+                            go_fetch fetch)
 {
-    const ivec masks[] = { ivec_splat(0x00ff00ff), ivec_splat(0xff00ff00) };
-    (void)kind;
-    for (; row < end; row += rows) {
-        s = go_afresh(s);
-        go_fetch fetch = go_fetcher_take(fetcher);
+    const char *a[GO_NARROW_BYTE_ROWS];
+    uint8_t level = GO_BLOCK_LEVELS - 1;
+    VEC_EACH (r, rows) {
+        a[r] = s->a.rows + (row + r) * s->a.pitch_bytes;
+        __asm__("" : "+r"(a[r]));
+        level = s->a.level[row + r] < level ? s->a.level[row + r] : level;
+    }
+    const char *b = s->call.b;
+    const int64_t block_bytes = GO_LEAST_BLOCK * GO_WORD_BYTES << level, end = s->call.depth;
+    int64_t k = 0, start = s->a.starts_at[level];
+    do {
         tile_sums sum;
-        const char *a[GO_NARROW_BYTE_ROWS];
-        VEC_EACH (r, rows) {
-            a[r] = s->a[row + r];
-            VEC_EACH (v, vectors)
-                sum[r][v] = ivec_splat(0);
-        }
-        const int64_t steps = s->depth / GO_WORD_BYTES;
-        const step_list *list = go_moved_bytes(s->b, steps * vectors * VEC_BYTES);
-        const uint16_t *unsafe = list->step + list->n_safe;
-        take_steps(rows, vectors, sum, a, s->b, list->step, unsafe, NULL, &fetch);
-        for (const ivec *mask = masks; mask != masks + GO_COUNT(masks); mask++) {
-            __asm__("" : "+r"(mask)); /* Or this is unrolled. */
-            take_steps(rows, vectors, sum, a, s->b, unsafe, list->step + steps, mask, NULL);
-        }
         VEC_EACH (r, rows)
             VEC_EACH (v, vectors)
-                ivec_store(sums + (r * vectors + v) * VEC_LANES, sum[r][v]);
-        sums += rows * vectors * VEC_LANES;
-    }
+                sum[r][v] = word_at(a[r] + start);
+        start += GO_WORD_BYTES;
+        const int64_t stop = go_min(k + block_bytes, end);
+        do {
+            __asm__("" : "+r"(k)); /* One index for all rows. */
+            go_fetch_next(&fetch);
+            ivec weight[MOST_VECTORS];
+            VEC_EACH (v, vectors)
+                weight[v] = ivec_load(b + v * VEC_BYTES);
+            b += vectors * VEC_BYTES;
+            VEC_EACH (r, rows) {
+                const ivec word = word_at(a[r] + k);
+                VEC_EACH (v, vectors)
+                    add_pairs(&sum[r][v], word, weight[v]);
+            }
+        } while ((k += GO_WORD_BYTES) != stop);
+        static const uint32_t two_ones = 0x00010001;
+        const ivec ones = word_at(go_afresh(&two_ones)); /* No register is free to keep them. */
+        __asm__("" : "+r"(sums));                         /* Nor for each sum's address. */
+        VEC_EACH (r, rows)
+            VEC_EACH (v, vectors)
+                add_halves(&sums[r * vectors + v], sum[r][v], ones);
+    } while (k != end);
 }
 
-#define DEFINE_TILES(height, vectors) GO_DEFINE_BYTE_TILES_OF(0, height, vectors)
-#define LIST_TILES(height, vectors) [(vectors)-1][(height)-1] = tiles_0_##height##x##vectors,
-GO_BYTE_TILES(DEFINE_TILES)
-
-go_byte_tiles *GO_ISA_NAME(go_short_tiles)(int64_t rows, int64_t vectors)
+VEC_INLINE void wide_tile(int rows, int vectors, const short_call *s, int64_t row, ivec *sums,
+                          go_fetch fetch)
 {
-    static go_byte_tiles *const all[MOST_VECTORS][GO_NARROW_BYTE_ROWS] = { GO_BYTE_TILES(
-        LIST_TILES) };
-    return all[vectors - 1][rows - 1];
+    tile_sums sum;
+    const char *a[GO_NARROW_BYTE_ROWS];
+    VEC_EACH (r, rows) {
+        a[r] = s->a.rows + (row + r) * s->a.wide_pitch_bytes;
+        __asm__("" : "+r"(a[r]));
+        VEC_EACH (v, vectors)
+            sum[r][v] = ivec_splat(0);
+    }
+    const char *b = s->call.b;
+    for (int64_t k = 0, end = 2 * s->call.depth; k != end; k += 2L * GO_WORD_BYTES) {
+        go_fetch_next(&fetch);
+        VEC_EACH (half, 2) {
+            __asm__("" : "+r"(k), "+r"(b), "+r"(s)); /* Nor is one free for B or its centre. */
+            ivec weight[MOST_VECTORS];
+            VEC_EACH (v, vectors)
+                weight[v] = widened(s, b + v * VEC_BYTES, half);
+            VEC_EACH (r, rows) {
+                const ivec word = word_at(a[r] + k + (int64_t)half * GO_WORD_BYTES);
+                VEC_EACH (v, vectors)
+                    go_dot_shorts(&sum[r][v], word, weight[v]);
+            }
+        }
+        b += vectors * VEC_BYTES;
+    }
+    VEC_EACH (r, rows)
+        VEC_EACH (v, vectors)
+            sums[r * vectors + v] = sum[r][v];
 }
+
+VEC_INLINE void tiles(bool wide, int rows, int vectors, const go_micro_call *call, int64_t row,
+                      int64_t end, uint32_t *words, go_fetcher *fetcher)
+{
+    ivec *sums = (void *)words;
+    if (!wide)
+        start_rows(vectors, (const short_call *)call, row, end, sums);
+    for (; row < end; row += rows, sums += (int64_t)rows * vectors)
+        (wide ? wide_tile : narrow_tile)(rows, vectors, go_afresh(call), row, sums,
+                                         go_fetcher_take(fetcher));
+}
+
+GO_BYTE_TILES(GO_DEFINE_BYTE_TILES)
+
+static go_byte_tiles *tiles_for(const go_micro_call *call, int64_t rows, int64_t vectors)
+{
+    static go_byte_tiles *const all[MOST_VECTORS][GO_NARROW_BYTE_ROWS][2] = { GO_BYTE_TILES(
+        GO_LIST_BYTE_TILES) };
+    return all[vectors - 1][rows - 1][((const short_call *)call)->a.summary->wide];
+}
+
+/* The tiles leave the sums of (a - zero - mean) * (b - centre), for an unsigned b. */
+void GO_ISA_NAME(go_shorts_run)(const go_micro_call *given, go_ahead *ahead)
+{
+    short_call s = { *given, go_packed_shorts_at(given->gemm, given->n_rows, given->packed_a) };
+    s.centre += (int16_t)s.a.summary->centre;
+    s.call.taps = 1;
+    s.call.depth = s.a.steps * GO_WORD_BYTES;
+    const uint32_t mean = (uint32_t)s.a.summary->mean, shift = s.a.summary->centre - MIDDLE;
+    go_requantising *r = given->requantising;
+    for (int64_t j = 0; j < given->n_columns; j += VEC_LANES) {
+        const ivec column_sums = ivec_load(s.call.b);
+        s.call.b = go_moved_bytes(s.call.b, VEC_BYTES);
+        ivec_store(r->offset + j, ivec_load(r->offset + j) +
+                                      mean * (column_sums - shift * (uint32_t)s.call.depth));
+        if (shift)
+            ivec_store(r->b_zero + j, ivec_load(r->b_zero + j) - shift);
+    }
+    GO_ISA_NAME(go_run_byte_tiles)
+    (&s.call, tiles_for, go_needs_row_sums(&given->gemm->shape) ? s.a.sums : NULL, ahead);
+}
+#endif
+
+#ifdef GO_FOR_C
+static bool fits(const go_micro *micro, const go_gemm_shape *shape)
+{
+    return shape->groups == 1 && go_byte_steps(shape, micro->kr) <= UINT16_MAX;
+}
+
+static void lay_out(go_gemm *gemm)
+{
+    gemm->preface_bytes = GO_CACHE_LINE_BYTES;
+    gemm->b_bytes += gemm->preface_bytes;
+    gemm->scratch_bytes = go_packed_bytes_at(gemm, GO_SURVEYED_ROWS, NULL).size_bytes;
+}
+
+static int64_t packed_a_bytes(const go_gemm *gemm, int64_t n_rows)
+{
+    return go_packed_shorts_at(gemm, n_rows, NULL).size_bytes;
+}
+
+/* A step takes as long as a widened one, which has half the products. The ends of blocks and the
+ * outliers are as many as trained networks have: more where weights fill their bytes. */
+static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gemm *gemm,
+                  double rows, double blocks, double users)
+{
+    enum { SURVEY_DOTS = 12, ROW_DOTS = 24 };
+    const int64_t steps = go_byte_steps(&gemm->shape, GO_WORD_BYTES);
+    const double more_steps = 0.5 + (gemm->shape.b_is_large ? 0.3 : 0.12) * (double)steps;
+    go_count_byte_tiles(work, machine, gemm, GO_TERM_WIDE_DOT, rows, blocks, users);
+    work->count[GO_TERM_WIDE_DOT] +=
+        blocks * rows *
+        ((double)gemm->panels.vectors * more_steps +
+         users * (double)(ROW_DOTS + SURVEY_DOTS * go_ceil_div(steps, GO_SURVEYED_STEPS)));
+}
+
+/* Other processors plan with these rows, and never run them. */
+#ifdef __x86_64__
+#define ON_X86(isa, name, stand_in) GO_ISA_PICK(isa, name)
+#else
+#define ON_X86(isa, name, stand_in) GO_ISA_PICK(isa, stand_in)
+#endif
+
+// clang-format off
+#define SHORTS(isa, feature, floats, registers) [isa] = {                                          \
+    .needs = (feature), GO_BYTE_MICRO(isa, floats, registers, GO_WORD_BYTES), .fits = fits,        \
+    .lay_out = lay_out, .packed_a_bytes = packed_a_bytes, .count = count,                          \
+    .pack_b = go_pack_byte_quads,                                                                  \
+    .finish_b = ON_X86(GO_ISA_AVX2, go_bound_byte_columns, go_sum_byte_columns),                   \
+    .pack_a = ON_X86(GO_ISA_AVX2, go_pack_short_rows, go_pack_byte_rows),                          \
+    .run = ON_X86(isa, go_shorts_run, go_bytes_run) }
+// clang-format on
+
+const go_micro go_micro_short_bytes[GO_N_ISAS] = { SHORTS(GO_ISA_AVX2, GO_AVX2, 8, 16),
+                                                   SHORTS(GO_ISA_AVX512, GO_AVX512, 16, 32) };
 #endif
