@@ -284,6 +284,29 @@ GO_TEST_EACH(winograd_gives_the_direct_sums, GO_COUNT(tiled))
         go_test_cpu_grids(body, go_isa_chosen(), 0);
 }
 
+GO_TEST_EACH(winograd_takes_off_the_weights_zero_points, GO_COUNT(tiled))
+{
+    product p = three_by_three(tiled[i], i % 2 ? GO_I8 : GO_U8);
+    p.channels += p.channels % 2;
+    p.b = i % 3 ? GO_U8 : GO_I8;
+    p.b_zero = i != 1;
+    go_body *body = start(arena, &p);
+    store(body, &p);
+    go_test_cpu_body(body, "int8-winograd", 0);
+}
+
+GO_TEST(winograd_is_exact_with_weights_as_far_as_can_be_from_their_zero_points)
+{
+    product p = three_by_three((product){ .side = 5, .channels = 224, .columns = 3 }, GO_U8);
+    p.b = GO_U8;
+    p.a_zero = false;
+    go_body *body = start(arena, &p);
+    for (int k = 0; k < 2; k++)
+        memset(body->data.at[k].data, k * UINT8_MAX, go_type_bytes(&body->data.at[k].type));
+    store(body, &p);
+    go_test_cpu_body(body, "int8-winograd", 0);
+}
+
 static void keep_winograd(const go_request *request, const go_kernel *kernel)
 {
     if (strcmp(kernel->algorithm[0].name, "int8-winograd") == 0)

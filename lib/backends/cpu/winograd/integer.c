@@ -12,7 +12,10 @@ bool go_integer_shape_of(const go_stage *stage, go_features features, go_integer
 {
     go_product *p = &s->product;
     if (stage->domain.rank != 4 || !go_has_tiles(stage, features, p) || go_is_dilated(p) ||
-        !go_product_use(p, GO_MICRO_widened_bytes) || go_needs_row_sums(&p->shape))
+        !go_product_use(p, GO_MICRO_widened_bytes))
+        return false;
+    const bool has_zeros = go_needs_row_sums(&p->shape);
+    if (has_zeros && p->channels % 2) /* The weights that fill up a pair would not be 0. */
         return false;
     go_gemm_shape shape = p->shape;
     shape.taps = 9;
@@ -23,7 +26,7 @@ bool go_integer_shape_of(const go_stage *stage, go_features features, go_integer
     s->vector_bytes = (int64_t)p->micro->lanes * GO_WORD_BYTES;
     const int64_t each = 2L * p->micro->lanes;
     s->channel_vectors = go_ceil_div(p->channels, each);
-    s->passes = go_ceil_div(s->channel_vectors, GO_WHOLE_CHANNELS / each);
+    s->passes = go_ceil_div(s->channel_vectors, GO_WHOLE_CHANNELS / (1 + has_zeros) / each);
     s->fused = features & (go_isa_of(features) == GO_ISA_AVX512 ? GO_AVX512_VNNI : GO_AVX_VNNI);
     return true;
 }
@@ -205,7 +208,7 @@ static void aim(const job *j)
     }
 }
 
-static void multiply(const job *j, int64_t panel, int64_t pass)
+static void multiply(const job *j, int64_t panel, const int8_t *zeros, int64_t pass)
 {
     const prepared *w = j->w;
     const go_integer_shape *s = &w->shape;
@@ -226,7 +229,7 @@ static void multiply(const job *j, int64_t panel, int64_t pass)
                          .products = go_scratch_at(j->worker, w->products_at),
                          .fused = s->fused };
     for (int64_t y = 0; y < SIDE; y++) {
-        w->steps->weights(y, bytes, go_round_up(s->product.channels, 2) * width, row.pairs,
+        w->steps->weights(y, bytes, zeros, go_round_up(s->product.channels, 2) * width, row.pairs,
                           width / gemm->panels.lanes, weights, row.weight_bytes);
         j->ahead->span[GO_AHEAD_B] =
             go_span_of_bytes(packed, start + (pass * SIDE + y) * share, share);
@@ -248,7 +251,17 @@ static void start_requantising(const job *j, int64_t panel, go_cpu_tile *tile, g
         go_moved_bytes(go_cpu_packed_at(j->worker, w->bytes), go_gemm_panel_at(gemm, 0, panel));
     const uint32_t excess = 128U - (go_zero_byte(w->stage, j->worker) ^ flip_of(w));
     for (int64_t i = 0; i < tile->n_columns; i++)
-        r->offset[i] += excess * column_sums[i];
+        r->offset[i] += excess * (column_sums[i] - r->b_zero[i] * (uint32_t)gemm->k);
+}
+
+/* The weights' zero points, as a step of the panel. */
+static void find_zeros(const job *j, int64_t panel, int8_t *zeros)
+{
+    go_cpu_tile tile = { 0 };
+    go_requantising r;
+    start_requantising(j, panel, &tile, &r);
+    for (int64_t i = 0; i < 2 * tile.n_columns; i++)
+        zeros[i] = (int8_t)r.b_zero[i / 2];
 }
 
 /* Finishes some rows in a run. Without a program, `r` is for all rows. */
@@ -324,11 +337,15 @@ static void run_task(const void *argument, const go_cpu_cell *cell, const go_cpu
         aim(&j);
     }
     const go_interval panels = cell->range[GO_COLUMNS];
-    for (int64_t panel = panels.first; panel < panels.end; panel++)
+    int8_t zeros[2 * GO_WHOLE_VECTORS * GO_MAX_LANES] = { 0 };
+    for (int64_t panel = panels.first; panel < panels.end; panel++) {
+        if (go_needs_row_sums(&w->shape.gemm.shape))
+            find_zeros(&j, panel, zeros);
         for (int64_t pass = 0; pass < w->shape.passes; pass++) {
-            multiply(&j, panel, pass);
+            multiply(&j, panel, zeros, pass);
             transform_outputs(&j, panel, pass);
         }
+    }
 }
 
 void go_integer_winograd_run(const void *argument, const go_cpu_worker *caller)

@@ -19,7 +19,7 @@ typedef struct go_integer_shape {
     bool fused;
 } go_integer_shape;
 
-/* False unless the algorithm can run the stage. It takes no weights with zero points. */
+/* False unless the algorithm can run the stage. */
 bool go_integer_shape_of(const go_stage *stage, go_features features, go_integer_shape *shape);
 
 /* The rows are tiles, and the columns are panels. */

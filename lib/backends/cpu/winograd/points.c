@@ -100,17 +100,22 @@ VEC_INLINE void weights_line(const shorts *g, shorts *u)
     u[5] = g[2];
 }
 
-VEC_INLINE void weights_row(int row, const char *bytes, int64_t tap_bytes, int64_t count,
+VEC_INLINE void weights_row(int row, const char *bytes, const shorts *zeros, int64_t tap_bytes, int64_t count,
                             int64_t step_bytes, char *to, int64_t point_bytes)
 {
-    for (; count > 0; count--, bytes += VEC_BYTES / 2, to += step_bytes) {
+    shorts excess[VECTORS][SIDE];
+    VEC_EACH (v, VECTORS)
+        weights_line((const shorts[]){ zeros[v], zeros[v], zeros[v] }, excess[v]);
+    shorts here = excess[0][row];
+    const shorts other = here ^ excess[1][row];
+    for (; count > 0; count--, here ^= other, bytes += VEC_BYTES / 2, to += step_bytes) {
         shorts in[3], across[3], out[SIDE];
         const char *top = moved(bytes, 0);
         VEC_EACH (x, 3) {
             VEC_EACH (y, 3)
                 in[y] = (shorts)go_load_byte_pairs(top + 3 * y * tap_bytes);
             weights_line(in, out);
-            across[x] = out[row];
+            across[x] = out[row] - here;
             top = moved(top, tap_bytes);
         }
         weights_line(across, out);
@@ -120,13 +125,17 @@ VEC_INLINE void weights_row(int row, const char *bytes, int64_t tap_bytes, int64
     }
 }
 
-static void weights(int64_t row, const char *bytes, int64_t tap_bytes, int64_t pairs,
+static void weights(int64_t row, const char *bytes, const int8_t *zeros, int64_t tap_bytes, int64_t pairs,
                     int64_t vectors, char *to, int64_t point_bytes)
 {
     const int64_t step_bytes = vectors == VECTORS ? VEC_BYTES : PANEL_BYTES;
+    const shorts wide_zeros[VECTORS] = {
+        (shorts)go_load_byte_pairs(zeros),
+        (shorts)go_load_byte_pairs(zeros + (vectors - 1) * VEC_BYTES / 2)
+    };
     VEC_EACH (y, SIDE)
         if (row == y)
-            weights_row(y, bytes, tap_bytes, pairs * vectors, step_bytes, to, point_bytes);
+            weights_row(y, bytes, wide_zeros, tap_bytes, pairs * vectors, step_bytes, to, point_bytes);
 }
 
 VEC_INLINE void multiply_rows(bool fused, int rows, const char *a, const char *b, int64_t pairs,

@@ -13,7 +13,7 @@ enum {
     GO_WHOLE_SIDE = GO_WHOLE_SIZE + 2,
     GO_WHOLE_POINTS = GO_WHOLE_SIDE * GO_WHOLE_SIDE,
     GO_WHOLE_VECTORS = 2,    /* Across a panel. */
-    GO_WHOLE_CHANNELS = 224, /* The most in one sum. */
+    GO_WHOLE_CHANNELS = 224, /* The most in one sum; half as many if weights have zero points. */
 };
 
 _Static_assert(9L * GO_WHOLE_CHANNELS * INT8_MIN * INT8_MIN < 1L << 25,
@@ -52,8 +52,8 @@ typedef struct go_whole_steps {
     void (*input)(const void *const *pixel, int64_t first, int64_t channels, uint8_t flip,
                   char *inputs, int64_t vector_bytes, int64_t point_bytes);
     /* Makes one row of points from `pairs` steps of each tap of a panel of `vectors`, as
-     * go_pack_byte_pairs() leaves it. */
-    void (*weights)(int64_t row, const char *bytes, int64_t tap_bytes, int64_t pairs,
+     * go_pack_byte_pairs() leaves it. `zeros` is one more such step, and is taken off each. */
+    void (*weights)(int64_t row, const char *bytes, const int8_t *zeros, int64_t tap_bytes, int64_t pairs,
                     int64_t vectors, char *weights, int64_t point_bytes);
     void (*multiply)(const go_point_row *row, go_ahead *ahead);
     /* From a tile's products to the sums of its 4 x 4 pixels, each of `vectors`, in lines that lie

@@ -19,7 +19,7 @@ enum { GO_LEAST_BLOCK = 4, GO_BLOCK_LEVELS = 3 };
 
 enum {
     GO_SURVEYED_STEPS = 8,  /* Packing takes so many at a time. */
-    GO_SURVEYED_ROWS = 12,  /* It first copies so many rows, into the scratch. */
+    GO_SURVEYED_ROWS = 12,  /* It fetches so many at a time, and takes the mean of the first. */
     GO_WORDS_AN_OUTLIER = 5 /* With more outliers than that, widening is faster. */
 };
 
@@ -81,6 +81,12 @@ static inline go_packed_shorts go_packed_shorts_at(const go_gemm *gemm, int64_t 
     p.size_bytes = go_max(outliers_at + (p.most_outliers + words) * (int64_t)sizeof(go_outlier),
                           rows_at + n_rows * p.wide_pitch_bytes);
     return p;
+}
+
+/* Whether packing first makes each row one run of whole words, or finds its sum. */
+static inline bool go_copies_short_rows(const go_gemm_shape *shape)
+{
+    return shape->taps > 1 || shape->depth % GO_WORD_BYTES || go_needs_row_sums(shape);
 }
 
 /* AVX2's serve AVX-512 too. */

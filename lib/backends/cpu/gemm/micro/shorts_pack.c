@@ -5,11 +5,6 @@
 #ifdef GO_FOR_AVX2
 enum { MOST_PAIR = INT16_MAX / UINT8_MAX, MIDDLE = 0x80 };
 
-VEC_INLINE __m256i load(const void *from)
-{
-    return _mm256_loadu_si256(from);
-}
-
 static uint8_t mean_of_columns(const go_gemm *gemm, const void *b)
 {
     int64_t total = 0;
@@ -77,9 +72,29 @@ void GO_ISA_NAME(go_bound_byte_columns)(const go_gemm *gemm, void *b, void *scra
 typedef struct packer {
     go_packed_shorts packed;
     go_short_bounds bounds;
-    uint8_t mean;
+    bool copies;        /* Or rows are read where they lie. */
+    uint8_t flip, mean; /* The first makes what is read unsigned. */
     __m256i last_words; /* The mask of a row's last vector. */
 } packer;
+
+/* Some rows, each of which is one run of whole words. */
+typedef struct some_rows {
+    const void *const *at;
+    int64_t offset, count;
+} some_rows;
+
+VEC_INLINE bool is_last(const packer *p, int64_t step)
+{
+    return step + GO_SURVEYED_STEPS > p->packed.steps;
+}
+
+/* A vector of a row's bytes, made unsigned. Those past its end mean nothing. */
+VEC_INLINE __m256i load_steps(const packer *p, const uint8_t *row, int64_t step)
+{
+    const void *at = row + step * GO_WORD_BYTES;
+    return _mm256_set1_epi8((char)p->flip) ^
+           (is_last(p, step) ? _mm256_maskload_epi32(at, p->last_words) : _mm256_loadu_si256(at));
+}
 
 /* Gives each word the sums, by halves, of its block of the lowest level. */
 VEC_INLINE __m256i block_sums(__m256i x)
@@ -102,59 +117,72 @@ VEC_INLINE __m256i energies(__m256i x)
         _mm256_add_epi16(_mm256_maddubs_epi16(size, size), _mm256_set1_epi16(3)), 2);
 }
 
-/* Lists the words of `*x` in which `marks` has any bit, and clears them. */
-VEC_INLINE go_outlier *take_out(const packer *p, __m256i *x, __m256i marks, const uint8_t *row,
-                                int64_t step, go_outlier *next)
+/* Clears the words of `*x` in which `marks` has any bit, and returns a bit for each. */
+VEC_INLINE uint64_t take_out(__m256i *x, __m256i marks)
 {
     const __m256i kept = _mm256_cmpeq_epi32(marks, _mm256_setzero_si256());
     *x &= kept;
-    for (uint32_t left = UINT8_MAX ^ (uint32_t)_mm256_movemask_ps((__m256)kept); left;
-         left &= left - 1, next++) {
-        const int64_t at = step + __builtin_ctz(left);
-        const __m128i values = _mm_cvtepu8_epi16(_mm_loadu_si32(row + at * GO_WORD_BYTES));
-        _mm_storeu_si64(next->value, _mm_sub_epi16(values, _mm_set1_epi16(p->mean)));
+    return UINT8_MAX ^ (uint32_t)_mm256_movemask_ps((__m256)kept);
+}
+
+/* Lists the words that have a bit in `taken`, which counts from `step`. */
+VEC_INLINE go_outlier *list_outliers(const packer *p, const uint8_t *from, int64_t row, int64_t step,
+                                     uint64_t taken, go_outlier *next)
+{
+    for (; taken; taken &= taken - 1, next++) {
+        const int64_t at = step + __builtin_ctzll(taken);
+        const __m128i bytes = _mm_loadu_si32(from + at * GO_WORD_BYTES) ^ _mm_set1_epi8((char)p->flip);
+        _mm_storeu_si64(next->value, _mm_sub_epi16(_mm_cvtepu8_epi16(bytes), _mm_set1_epi16(p->mean)));
+        next->follows = UINT32_MAX;
         next->step = (uint16_t)at;
+        next->row = (uint16_t)row;
     }
     return next;
 }
 
 /* Returns the end of the row's outliers. */
-VEC_INLINE go_outlier *pack_row(const packer *p, const uint8_t *from, char *to, uint8_t *level,
-                                go_outlier *next)
+VEC_INLINE go_outlier *pack_row(const packer *p, const uint8_t *from, int64_t row, go_outlier *next)
 {
-    const __m256i ones = _mm256_set1_epi8(1), mean = _mm256_set1_epi8((char)(p->mean ^ MIDDLE));
-    const __m256i most = _mm256_set1_epi16((int16_t)p->bounds.most_energy[0]);
+    enum { LISTED_STEPS = 64 };
+    char *const to = p->packed.rows + row * p->packed.pitch_bytes;
+    const __m256i ones = _mm256_set1_epi8(1),
+                  lowest = _mm256_set1_epi8((char)go_max(p->mean - INT8_MAX, 0)),
+                  highest = _mm256_set1_epi8((char)go_min(p->mean + INT8_MAX, UINT8_MAX)),
+                  most = _mm256_set1_epi16((int16_t)p->bounds.most_energy[0]);
     uint32_t *starts[GO_BLOCK_LEVELS];
     for (int i = 0; i < GO_BLOCK_LEVELS; i++)
         starts[i] = go_moved_bytes(to, p->packed.starts_at[i]);
     __m128i largest[GO_BLOCK_LEVELS] = { 0 }, long_energy = { 0 }, long_start = { 0 };
+    uint64_t taken = 0;
     for (int64_t step = 0, i = 0; step < p->packed.steps; step += GO_SURVEYED_STEPS, i++) {
-        const __m256i bytes = load(from + step * GO_WORD_BYTES) ^ _mm256_set1_epi8(INT8_MIN);
-        __m256i x = _mm256_max_epi8(_mm256_subs_epi8(bytes, mean), _mm256_set1_epi8(-INT8_MAX));
-        __m256i clipped = x ^ _mm256_sub_epi8(bytes, mean);
-        if (step + GO_SURVEYED_STEPS > p->packed.steps) {
+        const __m256i bytes = load_steps(p, from, step);
+        __m256i x = _mm256_sub_epi8(bytes, _mm256_set1_epi8((char)p->mean));
+        __m256i marks = _mm256_subs_epu8(bytes, highest) | _mm256_subs_epu8(lowest, bytes);
+        if (is_last(p, step)) {
             x &= p->last_words;
-            clipped &= p->last_words;
+            marks &= p->last_words;
         }
-        __m256i pairs = _mm256_maddubs_epi16(ones, x), energy = block_sums(energies(x));
-        __m256i marks =
-            clipped | _mm256_cmpgt_epi16(_mm256_abs_epi16(pairs), _mm256_set1_epi16(MOST_PAIR));
-        while (__builtin_expect(_mm256_movemask_epi8(_mm256_cmpeq_epi8(
-                                    marks | _mm256_cmpgt_epi16(energy, most),
-                                    _mm256_setzero_si256())) != -1,
-                                0)) {
-            if (_mm256_testz_si256(marks, marks))
-                marks = _mm256_cmpgt_epi16(energy, most) &
-                        _mm256_cmpeq_epi16(energies(x), block_maxima(energies(x)));
-            next = take_out(p, &x, marks, from, step, next);
-            pairs = _mm256_maddubs_epi16(ones, x);
-            energy = block_sums(energies(x));
-            marks = _mm256_setzero_si256();
+        marks |= _mm256_subs_epu16(_mm256_abs_epi16(_mm256_maddubs_epi16(ones, x)),
+                                   _mm256_set1_epi16(MOST_PAIR));
+        __m256i energy;
+        for (;;) {
+            taken |= take_out(&x, marks) << step % LISTED_STEPS;
+            const __m256i each = energies(x);
+            energy = block_sums(each);
+            marks = _mm256_cmpgt_epi16(energy, most);
+            if (__builtin_expect(!_mm256_movemask_epi8(marks), 1))
+                break;
+            marks &= _mm256_cmpeq_epi16(each, block_maxima(each));
+        }
+        if ((step + GO_SURVEYED_STEPS) % LISTED_STEPS == 0 ||
+            step + GO_SURVEYED_STEPS >= p->packed.steps) {
+            next = list_outliers(p, from, row, step & -LISTED_STEPS, taken, next);
+            taken = 0;
         }
         ivec_store(to + step * GO_WORD_BYTES, (ivec)x);
 
-        const __m256i start =
-            _mm256_mullo_epi16(block_sums(pairs), _mm256_set1_epi16((int16_t)-p->bounds.centre));
+        const __m256i start = _mm256_mullo_epi16(block_sums(_mm256_maddubs_epi16(ones, x)),
+                                                 _mm256_set1_epi16((int16_t)-p->bounds.centre));
         const __m128i first = _mm256_castsi256_si128(start),
                       second = _mm256_extracti128_si256(start, 1),
                       both = _mm_add_epi16(first, second);
@@ -169,54 +197,64 @@ VEC_INLINE go_outlier *pack_row(const packer *p, const uint8_t *from, char *to, 
         largest[2] = _mm_max_epu16(largest[2], long_energy);
     }
     bool fits = true;
-    *level = 0;
+    uint8_t level = 0;
     for (int i = 1; i < GO_BLOCK_LEVELS; i++) {
         const uint32_t halves = (uint32_t)_mm_cvtsi128_si32(largest[i]);
         fits &= go_max(halves >> 16, halves & UINT16_MAX) <= p->bounds.most_energy[i];
-        *level += fits;
+        level += fits;
     }
+    p->packed.level[row] = level;
     return next;
 }
 
-static void widen_row(const packer *p, const uint8_t *from, char *to)
+static void widen_row(const packer *p, const uint8_t *from, int64_t row)
 {
-    for (int64_t k = 0; k < p->packed.steps * GO_WORD_BYTES; k += VEC_BYTES / 2) {
-        const __m256i values = _mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)(from + k)));
-        ivec_store(to + 2 * k, (ivec)((vec_shorts)values - (int16_t)p->mean));
+    char *to = p->packed.rows + row * p->packed.wide_pitch_bytes;
+    for (int64_t step = 0; step < p->packed.steps; step += GO_SURVEYED_STEPS) {
+        const __m256i bytes = load_steps(p, from, step);
+        const __m128i half[] = { _mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1) };
+        for (int i = 0; i < 2; i++, to += VEC_BYTES)
+            ivec_store(to, (ivec)((vec_shorts)_mm256_cvtepu8_epi16(half[i]) - (int16_t)p->mean));
     }
 }
 
-/* Some rows from `row` on, as unsigned bytes with no gaps between their runs. */
-static go_packed_bytes copy_rows(const go_micro_call *call, const packer *p, int64_t row,
-                                 void *scratch)
+static some_rows rows_from(const go_micro_call *call, const packer *p, int64_t row, void *scratch)
 {
+    const int64_t count = go_min(GO_SURVEYED_ROWS, call->n_rows - row);
+    if (!p->copies)
+        return (some_rows){ call->a + row, call->offset[0], count };
     go_micro_call some = *call;
     some.a += row;
-    some.n_rows = go_min(GO_SURVEYED_ROWS, call->n_rows - row);
+    some.n_rows = count;
     some.packed_a = scratch;
     GO_ISA_NAME(go_pack_byte_rows)(&some, NULL, NULL);
-    const go_packed_bytes copy = go_packed_bytes_at(call->gemm, some.n_rows, scratch);
+    const go_packed_bytes copy = go_packed_bytes_at(call->gemm, count, scratch);
     if (go_needs_row_sums(&call->gemm->shape))
-        memcpy(p->packed.sums + row, copy.sums, (size_t)some.n_rows * sizeof *copy.sums);
-    return copy;
+        memcpy(p->packed.sums + row, copy.sums, (size_t)count * sizeof *copy.sums);
+    return (some_rows){ copy.rows, 0, count };
 }
 
-static uint8_t mean_of_rows(const packer *p, const go_packed_bytes *copy, int64_t n_rows)
+VEC_INLINE const uint8_t *row_at(some_rows rows, int64_t i)
+{
+    return go_moved_bytes(rows.at[i], rows.offset);
+}
+
+static uint8_t mean_of_rows(const packer *p, some_rows rows)
 {
     __m256i total = { 0 };
-    for (int64_t row = 0; row < n_rows; row++)
-        for (int64_t step = 0; step < copy->n_words; step += GO_SURVEYED_STEPS) {
-            __m256i bytes = load(go_moved_bytes(copy->rows[row], step * GO_WORD_BYTES));
-            if (step + GO_SURVEYED_STEPS > copy->n_words)
+    for (int64_t i = 0; i < rows.count; i++)
+        for (int64_t step = 0; step < p->packed.steps; step += GO_SURVEYED_STEPS) {
+            __m256i bytes = load_steps(p, row_at(rows, i), step);
+            if (is_last(p, step))
                 bytes &= p->last_words;
             total += _mm256_sad_epu8(bytes, _mm256_setzero_si256());
         }
     return (uint8_t)((total[0] + total[1] + total[2] + total[3]) /
-                     (n_rows * copy->n_words * GO_WORD_BYTES));
+                     (rows.count * p->packed.steps * GO_WORD_BYTES));
 }
 
 /* Returns false, as soon as that is likely, if there are too many outliers. */
-static bool pack_narrow(const go_micro_call *call, const packer *given, go_packed_bytes copy,
+static bool pack_narrow(const go_micro_call *call, const packer *given, some_rows rows,
                         void *scratch)
 {
     const packer p = *given;
@@ -224,19 +262,15 @@ static bool pack_narrow(const go_micro_call *call, const packer *given, go_packe
     go_outlier *end = p.packed.outliers;
     p.packed.first_outlier[0] = 0;
     for (int64_t row = 0, i = 0; row < n_rows; row++, i++) {
-        if (i == GO_SURVEYED_ROWS) {
-            if (end - p.packed.outliers > 2 * row * p.packed.steps / GO_WORDS_AN_OUTLIER)
+        if (i == rows.count) {
+            if (end - p.packed.outliers > (row + i / 2) * p.packed.steps / GO_WORDS_AN_OUTLIER)
                 return false;
-            copy = copy_rows(call, given, row, scratch);
+            rows = rows_from(call, given, row, scratch);
             i = 0;
         }
         go_outlier *const first = end;
-        end = pack_row(&p, copy.rows[i], p.packed.rows + row * p.packed.pitch_bytes,
-                       &p.packed.level[row], end);
-        for (go_outlier *outlier = first; outlier != end; outlier++) {
-            outlier->follows = outlier == first ? 0 : UINT32_MAX;
-            outlier->row = (uint16_t)row;
-        }
+        end = pack_row(&p, row_at(rows, i), row, end);
+        first->follows = 0; /* If the row has none, the next one's first goes there. */
         if (end - p.packed.outliers > p.packed.most_outliers)
             return false;
         p.packed.first_outlier[row + 1] = (uint32_t)(end - p.packed.outliers);
@@ -246,20 +280,20 @@ static bool pack_narrow(const go_micro_call *call, const packer *given, go_packe
 
 void GO_ISA_NAME(go_pack_short_rows)(const go_micro_call *call, const void *b, void *scratch)
 {
+    const uint8_t flip = call->gemm->shape.a == GO_U8 ? 0 : MIDDLE;
     packer p = { go_packed_shorts_at(call->gemm, call->n_rows, call->packed_a),
-                 *(const go_short_bounds *)b };
+                 *(const go_short_bounds *)b, go_copies_short_rows(&call->gemm->shape) };
+    p.flip = p.copies ? 0 : flip;
     p.last_words = _mm256_cmpgt_epi32(_mm256_set1_epi32((int)(p.packed.steps % GO_SURVEYED_STEPS)),
                                       _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-    go_packed_bytes copy = copy_rows(call, &p, 0, scratch);
-    p.mean = mean_of_rows(&p, &copy, go_min(GO_SURVEYED_ROWS, call->n_rows));
-    const uint8_t zero = call->a_zero ^ (call->gemm->shape.a == GO_U8 ? 0 : MIDDLE);
-    *p.packed.summary =
-        (go_short_summary){ !pack_narrow(call, &p, copy, scratch), p.mean - zero, p.bounds.centre };
-    for (int64_t row = 0; row < call->n_rows && p.packed.summary->wide; row++) {
-        if (row % GO_SURVEYED_ROWS == 0)
-            copy = copy_rows(call, &p, row, scratch);
-        widen_row(&p, copy.rows[row % GO_SURVEYED_ROWS],
-                  p.packed.rows + row * p.packed.wide_pitch_bytes);
+    some_rows rows = rows_from(call, &p, 0, scratch);
+    p.mean = mean_of_rows(&p, rows);
+    const bool wide = !pack_narrow(call, &p, rows, scratch);
+    *p.packed.summary = (go_short_summary){ wide, p.mean - (call->a_zero ^ flip), p.bounds.centre };
+    for (int64_t row = 0; row < call->n_rows && wide; row += rows.count) {
+        rows = rows_from(call, &p, row, scratch);
+        for (int64_t i = 0; i < rows.count; i++)
+            widen_row(&p, row_at(rows, i), row + i);
     }
 }
 #endif
