@@ -166,6 +166,19 @@ VEC_INLINE void store_words(const finishing *f, int vectors, const vec *t, char 
             vec_store_part((float *)(void *)out + v * VEC_LANES, t[v], f->last_lanes);
 }
 
+VEC_INLINE void store_bytes(const finishing *f, int vectors, const vec *t, int zero, uint8_t *out)
+{
+    EACH_VECTOR (v) {
+        const int second = v | 1;
+        if (second >= vectors || lanes_of(f, second, vectors) < VEC_LANES)
+            ivec_store_bytes(out + v * VEC_LANES, vec_nearest_whole(t[v]) + zero,
+                             lanes_of(f, v, vectors));
+        else if (v != second)
+            ivec_store_two_bytes(out + v * VEC_LANES, vec_nearest_whole(t[v]),
+                                 vec_nearest_whole(t[second]), zero);
+    }
+}
+
 /* The flags are constants in the usual cases, so that their loops have no branch. */
 VEC_INLINE void finish_rows(finishing f, int vectors, bool goes_on, bool gives_bytes, int64_t row,
                             int64_t n_rows, const uint32_t *sums, const uint32_t *row_sums)
@@ -210,9 +223,7 @@ VEC_INLINE void finish_rows(finishing f, int vectors, bool goes_on, bool gives_b
             clamp(vectors, t, final);
         }
         if (gives_bytes) {
-            EACH_VECTOR (v)
-                ivec_store_bytes((uint8_t *)out + row * out_bytes + v * VEC_LANES,
-                                 vec_nearest_whole(t[v]) + zero, lanes_of(&f, v, vectors));
+            store_bytes(&f, vectors, t, zero, (uint8_t *)out + row * out_bytes);
             continue;
         }
         round_off(vectors, t, final);

@@ -283,7 +283,11 @@ static void floats_to_bytes(go_cpu_block to, go_cpu_block from, int64_t n_rows, 
                 out[i * to.column_stride] = (uint8_t)(int)in[i * from.column_stride];
             continue;
         }
-        for (int64_t i = 0; i < whole; i += VEC_LANES)
+        int64_t i = 0;
+        for (; i + 2L * VEC_LANES <= whole; i += 2L * VEC_LANES)
+            ivec_store_two_bytes(out + i, vec_nearest_whole(vec_load(in + i)),
+                                 vec_nearest_whole(vec_load(in + i + VEC_LANES)), 0);
+        if (i < whole)
             ivec_store_bytes(out + i, vec_nearest_whole(vec_load(in + i)), VEC_LANES);
         if (tail)
             ivec_store_bytes(out + whole, vec_nearest_whole(vec_load_part(in + whole, tail)), tail);

@@ -116,4 +116,20 @@ VEC_INLINE void ivec_store_bytes(uint8_t *to, ivec v, int64_t count)
 #endif
 }
 
+/* The lowest bytes of two whole vectors, each plus `zero`. */
+VEC_INLINE void ivec_store_two_bytes(uint8_t *to, ivec first, ivec second, int zero)
+{
+#if defined(GO_FOR_AVX2)
+    const __m256i lowest = _mm256_set1_epi32(0x0c080400);
+    const __m256i halves = _mm256_blend_epi32(_mm256_shuffle_epi8((__m256i)first, lowest),
+                                              _mm256_shuffle_epi8((__m256i)second, lowest), 0x22);
+    const __m128i bytes =
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
+    _mm_storeu_si128((void *)to, _mm_add_epi8(bytes, _mm_set1_epi8((char)zero)));
+#else
+    ivec_store_bytes(to, first + zero, VEC_LANES);
+    ivec_store_bytes(to + VEC_LANES, second + zero, VEC_LANES);
+#endif
+}
+
 #endif
