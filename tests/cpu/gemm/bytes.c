@@ -71,6 +71,8 @@ static const product shapes[] = {
     { .side = 13, .channels = 1, .columns = 1 },
     { .side = 53, .channels = 131, .columns = 48 },
     { .side = 7, .channels = 2052, .columns = 33 },
+    { .side = 150, .channels = 300, .columns = 26 },
+    { .side = 9, .channels = 22, .columns = 20, 3, 1, 1, GO_CHANNELS_LAST },
     { .side = 5, .channels = 16, .columns = 64, 3, 1, 1, GO_CHANNELS_LAST },
     { .side = 6, .channels = 10, .columns = 19, 3, 2, 1, GO_CHANNELS_LAST },
     { .side = 9, .channels = 3, .columns = 32, 7, 2, 1, GO_ROW_MAJOR },
@@ -132,31 +134,26 @@ GO_TEST_EACH(sums_are_exact_however_bytes_are_spread, GO_COUNT(shapes))
     }
 }
 
-/* Rows of A are multiples of a column of B, for which Cauchy-Schwarz is tight. They grow by ones,
- * with either sign, through what 16 bits hold for 2, 8, 16 and 32 products. Each comes often enough
- * to fill a tile, and most of A is still, so that it is not widened. */
-static const int8_t largest_weights[] = { 127, -128, 64, -64, 32, 2 };
+/* One row of A is a multiple of B's columns, for which Cauchy-Schwarz is tight, and the others hold
+ * the mean still. It grows by ones through what 16 bits hold of 2, 8, 16 and 32 products. */
+static const int8_t equal_weights[] = { 127, -128, 64, -64, 32, 2 };
 
-GO_TEST_EACH(no_sum_in_16_bits_overflows, 2 * GO_COUNT(largest_weights))
+GO_TEST_EACH(no_sum_in_16_bits_overflows, 2 * GO_COUNT(equal_weights))
 {
-    enum { STILL_ROWS = 12, REPEATS = 12, GROUP = 6 * REPEATS, SIZES = 256, CHANNELS = 80 };
-    const product p = { GO_U8,
-                        GO_I8,
-                        GO_I32,
-                        .constant = true,
-                        .side = STILL_ROWS + SIZES * GROUP,
-                        .channels = CHANNELS,
-                        .columns = 2 };
+    const go_isa isa = go_isa_chosen();
+    if (!go_micro_at(GO_MICRO_short_bytes, go_isas[isa].feature))
+        go_test_skip("the kernel is for x86");
+    const product p = { GO_U8, GO_I8, GO_I32, .constant = true, 12, 80, 2 };
+    const int64_t used = i % 2 ? 2 : p.channels;
     go_body *body = start(arena, &p);
-    uint8_t *x = memset(body->data.at[0].data, 0x80, (size_t)(p.side * CHANNELS));
-    const int64_t used = i % 2 ? 2 : CHANNELS;
-    for (int64_t size = 0; size < SIZES; size++)
-        for (int64_t row = 0; row < REPEATS; row++)
-            memset(x + (STILL_ROWS + size * GROUP + row) * CHANNELS, (int)size, (size_t)used);
-    int8_t *w = memset(body->data.at[1].data, 0, (size_t)(CHANNELS * p.columns));
-    memset(w, largest_weights[i / 2], (size_t)(used * p.columns));
     store(body, &p);
-    go_test_cpu_body(body, "int8", 0);
+    uint8_t *x = memset(body->data.at[0].data, 0x80, (size_t)(p.side * p.channels));
+    memset(body->data.at[1].data, 0, (size_t)(p.channels * p.columns));
+    memset(body->data.at[1].data, equal_weights[i / 2], (size_t)(used * p.columns));
+    for (int value = 0; value <= UINT8_MAX; value++) {
+        memset(x + (p.side - 1) * p.channels, value, (size_t)used);
+        ck_assert_int_gt(go_test_cpu_micro(body, GO_MICRO_short_bytes, isa, 0), 0);
+    }
 }
 
 typedef enum ending {

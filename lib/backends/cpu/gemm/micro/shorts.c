@@ -154,11 +154,22 @@ VEC_INLINE void tiles(bool wide, int rows, int vectors, const go_micro_call *cal
 
 GO_BYTE_TILES(GO_DEFINE_BYTE_TILES)
 
+static go_byte_tiles *const runners[MOST_VECTORS][GO_NARROW_BYTE_ROWS][2] = { GO_BYTE_TILES(
+    GO_LIST_BYTE_TILES) };
+
 static go_byte_tiles *tiles_for(const go_micro_call *call, int64_t rows, int64_t vectors)
 {
-    static go_byte_tiles *const all[MOST_VECTORS][GO_NARROW_BYTE_ROWS][2] = { GO_BYTE_TILES(
-        GO_LIST_BYTE_TILES) };
-    return all[vectors - 1][rows - 1][((const short_call *)call)->a.summary->wide];
+    return runners[vectors - 1][rows - 1][((const short_call *)call)->a.summary->wide];
+}
+
+static void multiply_means(short_call *s, int64_t vectors, ivec *sums)
+{
+    char *const rows = s->a.rows;
+    go_ahead nothing = { 0 };
+    go_fetcher fetcher = go_fetcher_start(&nothing, 1, 1);
+    s->a.rows = s->a.wide_means;
+    runners[vectors - 1][0][true](&s->call, 0, 1, (void *)sums, &fetcher);
+    s->a.rows = rows;
 }
 
 /* The tiles leave the sums of (a - zero - mean) * (b - centre), for an unsigned b. */
@@ -170,13 +181,16 @@ void GO_ISA_NAME(go_shorts_run)(const go_micro_call *given, go_ahead *ahead)
     s.call.depth = s.a.steps * GO_WORD_BYTES;
     const uint32_t mean = (uint32_t)s.a.summary->mean, shift = s.a.summary->centre - MIDDLE;
     go_requantising *r = given->requantising;
-    for (int64_t j = 0; j < given->n_columns; j += VEC_LANES) {
-        const ivec column_sums = ivec_load(s.call.b);
-        s.call.b = go_moved_bytes(s.call.b, VEC_BYTES);
-        ivec_store(r->offset + j, ivec_load(r->offset + j) +
-                                      mean * (column_sums - shift * (uint32_t)s.call.depth));
-        if (shift)
-            ivec_store(r->b_zero + j, ivec_load(r->b_zero + j) - shift);
+    const int64_t vectors = go_ceil_div(given->n_columns, VEC_LANES);
+    s.call.b = go_moved_bytes(given->b, vectors * VEC_BYTES);
+    ivec of_means[MOST_VECTORS] = { 0 };
+    if (s.a.summary->has_means)
+        multiply_means(&s, vectors, of_means);
+    for (int64_t v = 0, j = 0; v < vectors; v++, j += VEC_LANES) {
+        const ivec column_sums =
+            ivec_load(go_moved_bytes(given->b, v * VEC_BYTES)) - shift * (uint32_t)s.call.depth;
+        ivec_store(r->offset + j, ivec_load(r->offset + j) + of_means[v] + mean * column_sums);
+        ivec_store(r->b_zero + j, ivec_load(r->b_zero + j) - shift);
     }
     GO_ISA_NAME(go_run_byte_tiles)
     (&s.call, tiles_for, go_needs_row_sums(&given->gemm->shape) ? s.a.sums : NULL, ahead);
@@ -211,7 +225,7 @@ static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gem
     const double more_steps = 0.5 + (gemm->shape.b_is_large ? 0.3 : 0.12) * (double)steps;
     go_count_byte_tiles(work, machine, gemm, GO_TERM_WIDE_DOT, rows, blocks, users);
     work->count[GO_TERM_WIDE_DOT] +=
-        blocks * rows *
+        blocks * (rows + 2 * (rows >= GO_ROWS_FOR_MEANS)) *
         ((double)gemm->panels.vectors * more_steps +
          users * (double)(ROW_DOTS + SURVEY_DOTS * go_ceil_div(steps, GO_SURVEYED_STEPS)));
 }

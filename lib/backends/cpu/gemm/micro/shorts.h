@@ -1,7 +1,7 @@
 /* Products of bytes for x86 without VNNI, which keep their sums in 16 bits for as long as those
  * provably fit. Four products then take one multiplication and one addition.
  *
- * B is the unsigned operand. A is signed, and is packed less its mean. Each half of a 32-bit lane
+ * B is the unsigned operand. A is signed, and is packed less its means. Each half of a 32-bit lane
  * adds up two products a step, and may wrap. It starts from -centre * (the sum of its values of A),
  * so after a block of steps it holds the sum of a * (b - centre), modulo 2^16. By Cauchy-Schwarz
  * that is the sum itself if |a| |b - centre| < 2^15, where the norms are those of the block.
@@ -19,7 +19,8 @@ enum { GO_LEAST_BLOCK = 4, GO_BLOCK_LEVELS = 3 };
 
 enum {
     GO_SURVEYED_STEPS = 8,  /* Packing takes so many at a time. */
-    GO_SURVEYED_ROWS = 12,  /* It fetches so many at a time, and takes the mean of the first. */
+    GO_SURVEYED_ROWS = 16,  /* It fetches so many at a time, and samples as many. */
+    GO_ROWS_FOR_MEANS = 48, /* Fewer would not pay for the product of a row of means. */
     GO_WORDS_AN_OUTLIER = 5 /* With more outliers than that, widening is faster. */
 };
 
@@ -37,8 +38,9 @@ typedef struct go_outlier {
 
 typedef struct go_short_summary {
     bool wide;
-    int32_t mean;   /* What was taken off A, less its zero point. */
+    bool has_means; /* One for each place of the sum. Otherwise `mean` was taken off all of A. */
     uint8_t centre; /* B's. */
+    int32_t mean;   /* Less the zero point. */
 } go_short_summary;
 
 /* A packed A. A row has its words, and then for each level the start of each block. Or, if the
@@ -48,6 +50,8 @@ typedef struct go_packed_shorts {
     uint32_t *sums;          /* Of each row's elements, each less the zero point. */
     uint32_t *first_outlier; /* Of each row, and one more for the end. */
     uint8_t *level;          /* The highest that each row may have. */
+    uint8_t *means;
+    char *wide_means;        /* The same as a wide row: less the zero point. */
     char *rows;
     go_outlier *outliers;
     int64_t steps, most_outliers;
@@ -70,11 +74,14 @@ static inline go_packed_shorts go_packed_shorts_at(const go_gemm *gemm, int64_t 
 
     const int64_t first_at = (int64_t)sizeof(go_short_summary) + n_rows * GO_WORD_BYTES,
                   level_at = first_at + (n_rows + 1) * GO_WORD_BYTES,
-                  rows_at = go_round_up(level_at + n_rows, GO_CACHE_LINE_BYTES),
+                  means_at = go_round_up(level_at + n_rows, GO_CACHE_LINE_BYTES),
+                  rows_at = go_round_up(means_at + 3 * words * GO_WORD_BYTES, GO_CACHE_LINE_BYTES),
                   outliers_at = rows_at + n_rows * p.pitch_bytes;
     p.sums = go_moved_bytes(base, sizeof(go_short_summary));
     p.first_outlier = go_moved_bytes(base, first_at);
     p.level = go_moved_bytes(base, level_at);
+    p.means = go_moved_bytes(base, means_at);
+    p.wide_means = go_moved_bytes(p.means, words * GO_WORD_BYTES);
     p.rows = go_moved_bytes(base, rows_at);
     p.outliers = go_moved_bytes(base, outliers_at);
     /* Packing counts them after each row. */

@@ -73,7 +73,7 @@ typedef struct packer {
     go_packed_shorts packed;
     go_short_bounds bounds;
     bool copies;        /* Or rows are read where they lie. */
-    uint8_t flip, mean; /* The first makes what is read unsigned. */
+    uint8_t flip, zero; /* The first makes what is read unsigned, as the second is. */
     __m256i last_words; /* The mask of a row's last vector. */
 } packer;
 
@@ -132,7 +132,7 @@ VEC_INLINE go_outlier *list_outliers(const packer *p, const uint8_t *from, int64
     for (; taken; taken &= taken - 1, next++) {
         const int64_t at = step + __builtin_ctzll(taken);
         const __m128i bytes = _mm_loadu_si32(from + at * GO_WORD_BYTES) ^ _mm_set1_epi8((char)p->flip);
-        _mm_storeu_si64(next->value, _mm_sub_epi16(_mm_cvtepu8_epi16(bytes), _mm_set1_epi16(p->mean)));
+        _mm_storeu_si64(next->value, _mm_sub_epi16(_mm_cvtepu8_epi16(bytes), _mm_cvtepu8_epi16(_mm_loadu_si32(p->packed.means + at * GO_WORD_BYTES))));
         next->follows = UINT32_MAX;
         next->step = (uint16_t)at;
         next->row = (uint16_t)row;
@@ -146,8 +146,7 @@ VEC_INLINE go_outlier *pack_row(const packer *p, const uint8_t *from, int64_t ro
     enum { LISTED_STEPS = 64 };
     char *const to = p->packed.rows + row * p->packed.pitch_bytes;
     const __m256i ones = _mm256_set1_epi8(1),
-                  lowest = _mm256_set1_epi8((char)go_max(p->mean - INT8_MAX, 0)),
-                  highest = _mm256_set1_epi8((char)go_min(p->mean + INT8_MAX, UINT8_MAX)),
+                  furthest = _mm256_set1_epi8(INT8_MAX),
                   most = _mm256_set1_epi16((int16_t)p->bounds.most_energy[0]);
     uint32_t *starts[GO_BLOCK_LEVELS];
     for (int i = 0; i < GO_BLOCK_LEVELS; i++)
@@ -156,8 +155,10 @@ VEC_INLINE go_outlier *pack_row(const packer *p, const uint8_t *from, int64_t ro
     uint64_t taken = 0;
     for (int64_t step = 0, i = 0; step < p->packed.steps; step += GO_SURVEYED_STEPS, i++) {
         const __m256i bytes = load_steps(p, from, step);
-        __m256i x = _mm256_sub_epi8(bytes, _mm256_set1_epi8((char)p->mean));
-        __m256i marks = _mm256_subs_epu8(bytes, highest) | _mm256_subs_epu8(lowest, bytes);
+        const __m256i means = (__m256i)ivec_load(p->packed.means + step * GO_WORD_BYTES);
+        __m256i x = _mm256_sub_epi8(bytes, means);
+        __m256i marks = _mm256_subs_epu8(
+            _mm256_subs_epu8(bytes, means) | _mm256_subs_epu8(means, bytes), furthest);
         if (is_last(p, step)) {
             x &= p->last_words;
             marks &= p->last_words;
@@ -207,20 +208,25 @@ VEC_INLINE go_outlier *pack_row(const packer *p, const uint8_t *from, int64_t ro
     return next;
 }
 
-static void widen_row(const packer *p, const uint8_t *from, int64_t row)
+VEC_INLINE vec_shorts widened(__m256i bytes, int half)
 {
-    char *to = p->packed.rows + row * p->packed.wide_pitch_bytes;
+    return (vec_shorts)_mm256_cvtepu8_epi16(half ? _mm256_extracti128_si256(bytes, 1)
+                                                 : _mm256_castsi256_si128(bytes));
+}
+
+static void widen_row(const packer *p, const uint8_t *from, char *to)
+{
     for (int64_t step = 0; step < p->packed.steps; step += GO_SURVEYED_STEPS) {
         const __m256i bytes = load_steps(p, from, step);
-        const __m128i half[] = { _mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1) };
-        for (int i = 0; i < 2; i++, to += VEC_BYTES)
-            ivec_store(to, (ivec)((vec_shorts)_mm256_cvtepu8_epi16(half[i]) - (int16_t)p->mean));
+        for (int half = 0; half < 2; half++, to += VEC_BYTES)
+            ivec_store(to, (ivec)(widened(bytes, half) - (int16_t)p->zero));
     }
 }
 
-static some_rows rows_from(const go_micro_call *call, const packer *p, int64_t row, void *scratch)
+static some_rows rows_from(const go_micro_call *call, const packer *p, int64_t row, int64_t most,
+                           void *scratch)
 {
-    const int64_t count = go_min(GO_SURVEYED_ROWS, call->n_rows - row);
+    const int64_t count = go_min(most, call->n_rows - row);
     if (!p->copies)
         return (some_rows){ call->a + row, call->offset[0], count };
     go_micro_call some = *call;
@@ -239,8 +245,11 @@ VEC_INLINE const uint8_t *row_at(some_rows rows, int64_t i)
     return go_moved_bytes(rows.at[i], rows.offset);
 }
 
-static uint8_t mean_of_rows(const packer *p, some_rows rows)
+/* One mean for all, from the first rows. Returns it, less the zero point. */
+static int32_t find_mean(const go_micro_call *call, const packer *p, void *scratch)
 {
+    const some_rows rows = rows_from(call, p, 0, GO_SURVEYED_ROWS / 4, scratch);
+    const int64_t depth = p->packed.steps * GO_WORD_BYTES;
     __m256i total = { 0 };
     for (int64_t i = 0; i < rows.count; i++)
         for (int64_t step = 0; step < p->packed.steps; step += GO_SURVEYED_STEPS) {
@@ -249,14 +258,38 @@ static uint8_t mean_of_rows(const packer *p, some_rows rows)
                 bytes &= p->last_words;
             total += _mm256_sad_epu8(bytes, _mm256_setzero_si256());
         }
-    return (uint8_t)((total[0] + total[1] + total[2] + total[3]) /
-                     (rows.count * p->packed.steps * GO_WORD_BYTES));
+    const int mean = (int)((total[0] + total[1] + total[2] + total[3]) / (rows.count * depth));
+    memset(p->packed.means, mean, (size_t)go_round_up(depth, VEC_BYTES));
+    return mean - p->zero;
+}
+
+/* A mean for each place of the sum, from rows all over A. */
+static void find_means(const go_micro_call *call, const packer *p, void *scratch)
+{
+    vec_shorts *const totals = (void *)p->packed.wide_means;
+    const int64_t vectors = go_ceil_div(p->packed.steps, GO_SURVEYED_STEPS);
+    memset(totals, 0, 2 * (size_t)vectors * sizeof *totals);
+    for (int64_t i = 0; i < GO_SURVEYED_ROWS; i++) {
+        const int64_t row = (2 * i + 1) * call->n_rows / (2L * GO_SURVEYED_ROWS);
+        const uint8_t *from = row_at(rows_from(call, p, row, 1, scratch), 0);
+        for (int64_t v = 0; v < vectors; v++) {
+            const __m256i bytes = load_steps(p, from, v * GO_SURVEYED_STEPS);
+            totals[2 * v] += widened(bytes, 0);
+            totals[2 * v + 1] += widened(bytes, 1);
+        }
+    }
+    for (int64_t i = 0; i < 2 * vectors; i++) {
+        const vec_shorts means = (totals[i] + GO_SURVEYED_ROWS / 2) / GO_SURVEYED_ROWS;
+        const vec_short_bytes bytes = __builtin_convertvector(means, vec_short_bytes);
+        memcpy(p->packed.means + (size_t)i * sizeof bytes, &bytes, sizeof bytes);
+        totals[i] = means - (int16_t)p->zero;
+    }
 }
 
 /* Returns false, as soon as that is likely, if there are too many outliers. */
-static bool pack_narrow(const go_micro_call *call, const packer *given, some_rows rows,
-                        void *scratch)
+static bool pack_narrow(const go_micro_call *call, const packer *given, void *scratch)
 {
+    some_rows rows = { 0 };
     const packer p = *given;
     const int64_t n_rows = call->n_rows;
     go_outlier *end = p.packed.outliers;
@@ -265,7 +298,7 @@ static bool pack_narrow(const go_micro_call *call, const packer *given, some_row
         if (i == rows.count) {
             if (end - p.packed.outliers > (row + i / 2) * p.packed.steps / GO_WORDS_AN_OUTLIER)
                 return false;
-            rows = rows_from(call, given, row, scratch);
+            rows = rows_from(call, given, row, GO_SURVEYED_ROWS, scratch);
             i = 0;
         }
         go_outlier *const first = end;
@@ -284,16 +317,23 @@ void GO_ISA_NAME(go_pack_short_rows)(const go_micro_call *call, const void *b, v
     packer p = { go_packed_shorts_at(call->gemm, call->n_rows, call->packed_a),
                  *(const go_short_bounds *)b, go_copies_short_rows(&call->gemm->shape) };
     p.flip = p.copies ? 0 : flip;
+    p.zero = call->a_zero ^ flip;
     p.last_words = _mm256_cmpgt_epi32(_mm256_set1_epi32((int)(p.packed.steps % GO_SURVEYED_STEPS)),
                                       _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-    some_rows rows = rows_from(call, &p, 0, scratch);
-    p.mean = mean_of_rows(&p, rows);
-    const bool wide = !pack_narrow(call, &p, rows, scratch);
-    *p.packed.summary = (go_short_summary){ wide, p.mean - (call->a_zero ^ flip), p.bounds.centre };
-    for (int64_t row = 0; row < call->n_rows && wide; row += rows.count) {
-        rows = rows_from(call, &p, row, scratch);
-        for (int64_t i = 0; i < rows.count; i++)
-            widen_row(&p, row_at(rows, i), row + i);
+    go_short_summary summary = { .has_means = call->n_rows >= GO_ROWS_FOR_MEANS, .centre = p.bounds.centre };
+    if (summary.has_means)
+        find_means(call, &p, scratch);
+    else
+        summary.mean = find_mean(call, &p, scratch);
+    if (pack_narrow(call, &p, scratch)) {
+        *p.packed.summary = summary;
+        return;
+    }
+    *p.packed.summary = (go_short_summary){ .wide = true, .centre = p.bounds.centre };
+    for (int64_t row = 0; row < call->n_rows;) {
+        const some_rows rows = rows_from(call, &p, row, GO_SURVEYED_ROWS, scratch);
+        for (int64_t i = 0; i < rows.count; i++, row++)
+            widen_row(&p, row_at(rows, i), p.packed.rows + row * p.packed.wide_pitch_bytes);
     }
 }
 #endif
