@@ -136,6 +136,12 @@ static inline int go_stage_anchor_arity(const go_stage *stage)
                : stage->n_anchor_operands;
 }
 
+/* Whether a contraction's operand `k` is its weights, or their zero points or scales. */
+static inline bool go_is_of_weights(const go_stage *stage, int k)
+{
+    return k == 1 || (k > 1 && (k == stage->operand[1].zero || k == stage->operand[1].scale));
+}
+
 /* The axis of a matmul's operand `i` that is summed over. */
 static inline int go_sum_axis(const go_type *type, int i)
 {

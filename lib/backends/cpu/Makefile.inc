@@ -1,5 +1,6 @@
 lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/backend.c \
+	lib/backends/cpu/by_group.c \
 	lib/backends/cpu/coordinates.c \
 	lib/backends/cpu/copy.c \
 	lib/backends/cpu/cpu.h \

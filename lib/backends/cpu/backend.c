@@ -10,17 +10,15 @@
 #include "backends/cpu/runtime/packed_file.h"
 #include "backends/cpu/runtime/phase.h"
 #include "backends/cpu/runtime/weights.h"
+#include "backends/cpu/winograd/families.h"
 
 extern const go_cpu_family go_cpu_general_family;
 extern const go_cpu_family go_cpu_copy_family;
 extern const go_cpu_family go_cpu_map_family;
 extern const go_cpu_family go_cpu_window_family;
 extern const go_cpu_family go_cpu_indexed_family;
-extern const go_cpu_family go_cpu_winograd_family;
 extern const go_cpu_family go_cpu_transposed_family;
 extern const go_cpu_family go_cpu_chain_family;
-extern const go_cpu_family go_cpu_winograd_1d_family;
-extern const go_cpu_family go_cpu_integer_winograd_family;
 extern const go_cpu_family go_cpu_recurrent_family;
 extern const go_cpu_family go_cpu_attention_family;
 extern const go_cpu_family go_cpu_integer_family;
@@ -29,6 +27,7 @@ extern const go_cpu_family go_cpu_top_k_family;
 extern const go_cpu_family go_cpu_window_phases_family;
 extern const go_cpu_family go_cpu_outer_family;
 extern const go_cpu_family go_cpu_joint_family;
+extern const go_cpu_family go_cpu_by_group_family;
 
 /* New families go at the end. They are asked from last to first, so that the general one knows
  * whether it is needed. */
@@ -53,6 +52,7 @@ const go_cpu_family *const go_cpu_families[] = {
     &go_cpu_window_phases_family,
     &go_cpu_outer_family,
     &go_cpu_joint_family,
+    &go_cpu_by_group_family,
 };
 
 const int go_cpu_n_families = GO_COUNT(go_cpu_families);

@@ -78,6 +78,7 @@ static const product shapes[] = {
     { .side = 9, .channels = 3, .columns = 32, 7, 2, 1, GO_ROW_MAJOR },
     { .side = 8, .channels = 3, .columns = 24, 3, 2, 1, GO_CHANNELS_LAST },
     { .side = 4, .channels = 24, .columns = 51, 3, 1, 3, GO_CHANNELS_LAST },
+    { .side = 4, .channels = 36, .columns = 34, 3, 1, 2, GO_CHANNELS_LAST },
     { .side = 5, .channels = 6, .columns = 20, 1, 1, 1, GO_ROW_MAJOR },
 };
 
@@ -300,6 +301,16 @@ GO_TEST(winograd_is_exact_with_weights_as_far_as_can_be_from_their_zero_points)
     go_body *body = start(arena, &p);
     for (int k = 0; k < 2; k++)
         memset(body->data.at[k].data, k * UINT8_MAX, go_type_bytes(&body->data.at[k].type));
+    store(body, &p);
+    go_test_cpu_body(body, "int8-winograd", 0);
+}
+
+GO_TEST(winograd_takes_a_group_at_a_time)
+{
+    product p = three_by_three((product){ .side = 6, .channels = 54, .columns = 51 }, GO_U8);
+    p.groups = 3;
+    p.b_zero = true;
+    go_body *body = start(arena, &p);
     store(body, &p);
     go_test_cpu_body(body, "int8-winograd", 0);
 }

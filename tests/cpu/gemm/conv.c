@@ -114,6 +114,11 @@ static const shape convolutions[] = {
     { "winograd-1d", 2, 12, 17, 1, { 11, 3, 7 }, 3, 1, 1, 1, 1, .flat_axes = 6 },
     { "winograd-1d", 2, 12, 17, 1, { 2, 13, 4 }, 3, 1, 1, 1, 1, .flat_axes = 5 },
     { "winograd-1d", 2, 3, 18, 1, { 4, 9, 39 }, 7, 2, 1, 3, 3, true, .flat_axes = 1 },
+    /* A group at a time. */
+    { "winograd-4x4", 2, 34, 38, 2, { 7, 9 }, 3, 1, 1, 1, 1 },
+    { "winograd-2x2", 1, 48, 51, 3, { 3, 5, 4 }, 3, 1, 2, 2, 1, false, true },
+    { "winograd-1d", 1, 64, 64, 4, { 150 }, 7, 1, 1, 3, 3, true },
+    { "paired", 1, 128, 90, 2, { 5, 6 }, 1, 1, 1, 0, 0 },
     /* Mostly padding, which is skipped. */
     { "direct", 2, 64, 18, 1, { 7, 11 }, 3, 1, 5, 5, 5 },
     { "direct", 1, 600, 5, 1, { 3, 4 }, 3, 2, 6, 6, 6 },

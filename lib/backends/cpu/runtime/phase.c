@@ -26,12 +26,6 @@ static bool swap_channels(go_operand *w, int64_t groups)
            go_access_view(&w->access, GO_OP_RESHAPE, (go_attrs){ w->type.dim, rank });
 }
 
-/* The weights, and their zero points and scales, which have their shape. */
-static bool is_of_weights(const go_stage *stage, int k)
-{
-    return k == 1 || (k > 1 && (k == stage->operand[1].zero || k == stage->operand[1].scale));
-}
-
 /* Keeps the outputs `remainder`, `remainder` + stride, ... of spatial axis `i`. */
 static bool narrow_outputs(go_phase *p, int i, int64_t remainder)
 {
@@ -69,7 +63,7 @@ static go_phase_kind narrow_taps(go_phase *p, int i, int64_t remainder)
 
     const go_slice taps = { axis, tap, -spacing, window->kernel[i] };
     for (int k = 0; k < p->stage.n_anchor_operands; k++)
-        if (is_of_weights(&p->stage, k) && !slice(&p->operand[k], taps))
+        if (go_is_of_weights(&p->stage, k) && !slice(&p->operand[k], taps))
             return GO_PHASE_UNFIT;
     return GO_PHASE_SUMS;
 }
@@ -105,7 +99,7 @@ go_phase_kind go_phase_of(const go_stage *whole, int64_t number, go_phase *p)
             return kind == GO_PHASE_EMPTY && number ? GO_PHASE_TAKEN_IN : kind;
     }
     for (int k = 0; k < p->stage.n_anchor_operands; k++)
-        if (is_of_weights(whole, k) && !swap_channels(&p->operand[k], p->window.groups))
+        if (go_is_of_weights(whole, k) && !swap_channels(&p->operand[k], p->window.groups))
             return GO_PHASE_UNFIT;
     return GO_PHASE_SUMS;
 }

@@ -3,6 +3,7 @@ lib_libinternal_la_SOURCES += \
 	lib/backends/cpu/winograd/driver.h \
 	lib/backends/cpu/winograd/driver_1d.h \
 	lib/backends/cpu/winograd/fallback.c lib/backends/cpu/winograd/fallback.h \
+	lib/backends/cpu/winograd/families.h \
 	lib/backends/cpu/winograd/integer.c lib/backends/cpu/winograd/integer.h \
 	lib/backends/cpu/winograd/offer.c \
 	lib/backends/cpu/winograd/offer_1d.c \
