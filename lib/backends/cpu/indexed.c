@@ -78,14 +78,24 @@ static void move_to(const indexed *self, go_cpu_row *row, int64_t number)
         }
 }
 
+/* Takes as many of `most` rows as are neighbours along `down`. */
+static void take_rows(const indexed *self, go_cpu_row *row, int64_t most)
+{
+    const int down = row->lookup->down;
+    row->n_rows = down < 0 ? 1 : go_min(most, self->last->domain.dim[down] - row->coordinate[down]);
+}
+
+/* Past the rows that were taken. */
 static void move_on(const indexed *self, go_cpu_row *row)
 {
     const go_type *domain = &self->last->domain;
-    for (int axis = domain->rank - 1; axis >= 0; axis--)
+    int64_t by = row->n_rows;
+    for (int axis = row->lookup->down; axis >= 0; axis--)
         if (axis != self->across) {
-            if (++row->coordinate[axis] < domain->dim[axis])
+            if ((row->coordinate[axis] += by) < domain->dim[axis])
                 return;
             row->coordinate[axis] = 0;
+            by = 1;
         }
 }
 
@@ -94,8 +104,11 @@ static void make_in_place(const indexed *self, const go_cpu_worker *worker, int6
 {
     go_cpu_row row = { self->lookup, worker };
     move_to(self, &row, first);
-    for (int64_t number = first; number < end; number++, move_on(self, &row)) {
-        const int64_t offset = self->out.offset + go_cpu_run_at(&self->out, 0, number).offset;
+    for (int64_t number = first; number < end; number += row.n_rows, move_on(self, &row)) {
+        const go_cpu_run rows = go_cpu_run_at(&self->out, 0, number);
+        const int64_t offset = self->out.offset + rows.offset;
+        take_rows(self, &row, go_min(rows.length, end - number));
+        row.to_row_stride = rows.stride;
         for (row.column = 0; row.column < self->n_columns; row.column += row.n_columns) {
             const go_cpu_run run = go_cpu_run_at(&self->out, 1, row.column);
             row.n_columns = go_min(run.length, self->n_columns - row.column);
@@ -113,9 +126,10 @@ static void make_tile(const indexed *self, const go_cpu_worker *worker, go_cpu_t
     for (int s = 0; s < self->n_stages; s++) {
         float *own = (float *)worker->scratch + (s & 1 ? TILE_FLOATS : 0);
         go_cpu_row row = { &self->lookup[s], worker, .column = tile.column,
-                           .n_columns = tile.n_columns, .to_stride = 1 };
+                           .n_columns = tile.n_columns, .to_stride = 1, .to_row_stride = tile.n_columns };
         move_to(self, &row, tile.row);
-        for (int64_t i = 0; i < tile.n_rows; i++, move_on(self, &row)) {
+        for (int64_t i = 0; i < tile.n_rows; i += row.n_rows, move_on(self, &row)) {
+            take_rows(self, &row, tile.n_rows - i);
             row.to = (char *)(own + i * tile.n_columns);
             go_cpu_look_up(&row);
         }

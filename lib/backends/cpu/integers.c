@@ -206,11 +206,16 @@ static void offer(const go_cpu_query *query, const go_kernel *body)
     if (body->n_stages > 1 || !fits(stage))
         return;
     const go_access out = go_cpu_matrix(&stage->out.access, column_axes(stage));
+    int64_t run = go_min(go_cpu_innermost(&out, 1).size, BLOCK);
+    for (int i = 0; i < stage->n_operands; i++) {
+        const go_access in = go_cpu_matrix(&stage->operand[i].access, column_axes(stage));
+        run = go_min(run, go_cpu_innermost(&in, 1).size);
+    }
     const double steps = (double)go_type_count(&stage->domain) * (stage->n_instrs + 1);
     go_cpu_work work = { 0 };
     go_cpu_count_stage(&work, stage);
     work.count[GO_TERM_SCALAR] = steps / 2;
-    work.count[GO_TERM_STEP] = steps / (double)go_min(go_cpu_innermost(&out, 1).size, BLOCK);
+    work.count[GO_TERM_STEP] = steps / (double)run;
     go_kernel kernel = *body;
     kernel.algorithm[0] = (go_algorithm){ "integer-map" };
     kernel.scratch_bytes = (size_t)stage->n_instrs * sizeof(int64_t[BLOCK]);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/cpu/gemm/micro/ahead.h"
 #include "backends/cpu/program/lower.h"
 
 bool go_cpu_looks_up(const go_stage *stage)
@@ -13,15 +14,30 @@ bool go_cpu_looks_up(const go_stage *stage)
 
 go_cpu_lookup go_cpu_lookup_of(const go_stage *stage, int across)
 {
-    return (go_cpu_lookup){ stage, across, (int64_t)go_dtype_bytes(stage->domain.dtype),
+    int down = stage->domain.rank - 1;
+    while (down >= 0 && (down == across || stage->domain.dim[down] == 1))
+        down--;
+    return (go_cpu_lookup){ stage, across, down, (int64_t)go_dtype_bytes(stage->domain.dtype),
                             .axis = stage->anchor == GO_OP_PAD ? 0 : (int)stage->attrs.at[0],
                             .n_index_axes =
                                 stage->anchor == GO_OP_GATHER ? stage->operand[1].type.rank : 0 };
 }
 
+static bool is_index_axis(const go_cpu_lookup *self, int axis)
+{
+    return axis >= self->axis && axis < self->axis + self->n_index_axes;
+}
+
 static bool runs_along_indices(const go_cpu_lookup *self)
 {
-    return self->across >= self->axis && self->across < self->axis + self->n_index_axes;
+    return is_index_axis(self, self->across);
+}
+
+/* Which axis of a gather's indices, or else of its operand, one of the domain's is. */
+static int own_axis(const go_cpu_lookup *self, int axis)
+{
+    return is_index_axis(self, axis) ? axis - self->axis
+                                     : axis + (axis < self->axis ? 0 : 1 - self->n_index_axes);
 }
 
 static const char *element(const go_cpu_row *row, int operand, int64_t offset, int64_t item_bytes)
@@ -101,24 +117,70 @@ static void pick_floats(const go_cpu_row *row, int64_t offset, int64_t drift, in
     }
 }
 
+/* Where a gather's row starts in its operand, but for the gathered axis. Sets the same for its
+ * indices. */
+static int64_t offset_of_row(const go_cpu_row *row, int64_t *index_offset)
+{
+    const go_cpu_lookup *self = row->lookup;
+    int64_t offset[2] = { 0 };
+    for (int axis = 0; axis < self->stage->domain.rank; axis++) {
+        const bool picks = is_index_axis(self, axis);
+        if (axis != self->across)
+            offset[picks] += go_cpu_run_at(&self->stage->operand[picks].access,
+                                           own_axis(self, axis), row->coordinate[axis]).offset;
+    }
+    *index_offset = offset[1];
+    return offset[0];
+}
+
+/* Whether a gather's rows are runs, which lie at even steps or have indices that do. */
+static bool gathers_runs(const go_cpu_lookup *self)
+{
+    const go_operand *x = self->stage->operand;
+    return self->stage->anchor == GO_OP_GATHER && self->down >= 0 && !runs_along_indices(self) &&
+           is_even(&x->access, own_axis(self, self->across)) && is_even(&x->access, self->axis) &&
+           is_even(&x[is_index_axis(self, self->down)].access, own_axis(self, self->down));
+}
+
+static void gather_runs(const go_cpu_row *first)
+{
+    const go_cpu_lookup *self = first->lookup;
+    const go_operand *x = self->stage->operand;
+    const bool picks = is_index_axis(self, self->down);
+    const int64_t item_bytes = self->item_bytes, count = first->n_columns,
+                  stride = go_cpu_innermost(&x->access, own_axis(self, self->across)).stride,
+                  step = go_cpu_innermost(&x[picks].access, own_axis(self, self->down)).stride;
+    int64_t index_offset;
+    const char *from =
+        element(first, 0, offset_of_row(first, &index_offset) + first->column * stride, item_bytes);
+    go_cpu_block to = { first->to, first->to_row_stride, first->to_stride };
+    if (!picks) {
+        from += picked_offset(first, index_offset) * item_bytes;
+        self->mover->copy(&to, &(go_cpu_block){ (char *)from, step, stride }, first->n_rows, count,
+                          (size_t)item_bytes);
+        return;
+    }
+    const int64_t size = x->type.dim[self->axis],
+                  picked_bytes = go_cpu_innermost(&x->access, self->axis).stride * item_bytes;
+    const int64_t *index = (const int64_t *)element(first, 1, index_offset, sizeof *index);
+    for (int64_t i = 0, n_rows = first->n_rows; i < n_rows; i++) {
+        const int64_t at = index[i * step];
+        char *run = (char *)from + (at < 0 ? at + size : at) * picked_bytes;
+        if (stride == 1 && to.column_stride == 1)
+            memcpy(to.at, run, (size_t)(count * item_bytes));
+        else
+            self->mover->copy(&to, &(go_cpu_block){ run, 0, stride }, 1, count, (size_t)item_bytes);
+        to.at = go_moved_bytes(to.at, to.row_stride * item_bytes);
+    }
+}
+
 static void gather_row(const go_cpu_row *row)
 {
     const go_cpu_lookup *self = row->lookup;
-    const go_access *x = &self->stage->operand[0].access,
-                    *indices = &self->stage->operand[1].access;
-    int64_t offset = 0, index_offset = 0;
-    int along = 0;
-    for (int axis = 0; axis < self->stage->domain.rank; axis++) {
-        const bool picks = axis >= self->axis && axis < self->axis + self->n_index_axes;
-        const int own =
-            picks ? axis - self->axis : axis + (axis < self->axis ? 0 : 1 - self->n_index_axes);
-        if (axis == self->across)
-            along = own;
-        else if (picks)
-            index_offset += go_cpu_run_at(indices, own, row->coordinate[axis]).offset;
-        else
-            offset += go_cpu_run_at(x, own, row->coordinate[axis]).offset;
-    }
+    const go_access *indices = &self->stage->operand[1].access;
+    const int along = own_axis(self, self->across);
+    int64_t index_offset;
+    const int64_t offset = offset_of_row(row, &index_offset);
     if (!runs_along_indices(self)) {
         put_along(row, row->column, row->n_columns, offset + picked_offset(row, index_offset),
                   along, row->column);
@@ -212,12 +274,22 @@ static void pad_row(const go_cpu_row *row)
     }
 }
 
-void go_cpu_look_up(const go_cpu_row *row)
+void go_cpu_look_up(const go_cpu_row *first)
 {
-    const go_op anchor = row->lookup->stage->anchor;
-    (anchor == GO_OP_GATHER ? gather_row
-     : anchor == GO_OP_PAD  ? pad_row
-                            : gather_elements_row)(row);
+    const go_cpu_lookup *self = first->lookup;
+    if (gathers_runs(self)) {
+        gather_runs(first);
+        return;
+    }
+    const go_op anchor = self->stage->anchor;
+    for (go_cpu_row row = *first;; row.coordinate[self->down]++) {
+        (anchor == GO_OP_GATHER ? gather_row
+         : anchor == GO_OP_PAD  ? pad_row
+                                : gather_elements_row)(&row);
+        if (!--row.n_rows)
+            return;
+        row.to += row.to_row_stride * self->item_bytes;
+    }
 }
 
 void go_cpu_check_indices(const go_cpu_lookup *lookup, const go_cpu_worker *caller)
@@ -247,16 +319,16 @@ void go_cpu_count_lookup(go_cpu_work *work, const go_cpu_machine *machine,
     const go_stage *stage = lookup->stage;
     const double count = (double)go_type_count(&stage->domain);
     const int across = lookup->across;
-    const bool is_after = stage->anchor == GO_OP_GATHER && across >= lookup->axis;
-    work->count[GO_TERM_INDEXED_ROW] += (double)go_cpu_extent(&stage->domain, ~(1U << across));
+    const double rows = (double)go_cpu_extent(&stage->domain, ~(1U << across));
+    work->count[GO_TERM_INDEXED_ROW] +=
+        gathers_runs(lookup) && count > 0 ? rows / (double)stage->domain.dim[lookup->down] : rows;
     if (stage->anchor == GO_OP_GATHER_ELEMENTS || runs_along_indices(lookup))
         work->count[GO_TERM_SCALAR] += (picks_floats(lookup) ? 1.25 : 8) * count;
     else if (count > 0)
         go_cpu_count_move(work, machine->lanes, stage->domain.dtype, count,
                           stage->domain.dim[across], 0,
                           go_cpu_innermost(&stage->operand[0].access,
-                                           across + (is_after ? 1 - lookup->n_index_axes : 0))
-                              .stride);
+                                           stage->anchor == GO_OP_PAD ? across : own_axis(lookup, across)).stride);
     /* The indices are checked on one thread, while the others wait. */
     if (stage->anchor != GO_OP_PAD)
         work->count[GO_TERM_SCALAR] +=

@@ -1,6 +1,7 @@
 /* Primitives that go through an axis in order: running totals, and selections by rank. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "graph/ops/family.h"
 
@@ -158,6 +159,39 @@ static bool overlaps(const box *a, const box *b, float threshold)
     return shared / (area(a) + area(b) - shared) > threshold;
 }
 
+enum { SIDE_BY_SIDE = 4 };
+typedef float edges __attribute__((vector_size(SIDE_BY_SIDE * sizeof(float))));
+
+typedef struct some_boxes {
+    edges low[2], high[2];
+} some_boxes;
+
+static void keep(some_boxes *kept, int64_t index, const box *b)
+{
+    for (int i = 0; i < 2; i++) {
+        kept[index / SIDE_BY_SIDE].low[i][index % SIDE_BY_SIDE] = b->low[i];
+        kept[index / SIDE_BY_SIDE].high[i][index % SIDE_BY_SIDE] = b->high[i];
+    }
+}
+
+/* Most pairs do not even touch, which is seen for several at once. */
+static bool overlaps_any(const some_boxes *kept, int64_t count, const box *b, float threshold)
+{
+    for (; count > 0; count -= SIDE_BY_SIDE, kept++) {
+        const __auto_type touch = (kept->high[0] > b->low[0]) & (kept->low[0] < b->high[0]) &
+                                  (kept->high[1] > b->low[1]) & (kept->low[1] < b->high[1]);
+        uint64_t halves[2];
+        memcpy(halves, &touch, sizeof halves);
+        for (int k = 0; (halves[0] | halves[1]) && k < go_min(count, SIDE_BY_SIDE); k++) {
+            const box a = { { kept->low[0][k], kept->low[1][k] },
+                            { kept->high[0][k], kept->high[1][k] } };
+            if (touch[k] && overlaps(&a, b, threshold))
+                return true;
+        }
+    }
+    return false;
+}
+
 GO_REFERENCE(suppress)
 {
     const int64_t classes = in[1].type.dim[1], n = in[1].type.dim[2];
@@ -165,7 +199,7 @@ GO_REFERENCE(suppress)
     const double least = go_tensor_real(&in[3], 0);
     go_arena *arena = go_arena_new();
     ranked *order = GO_NEW(arena, ranked, n);
-    box *kept = GO_NEW(arena, box, n);
+    some_boxes *kept = GO_NEW(arena, some_boxes, go_ceil_div(n, SIDE_BY_SIDE));
     int64_t(*rows)[3] = out->data, n_rows = 0;
     for (int64_t list = 0; list < in[1].type.dim[0] * classes; list++) {
         int64_t count = 0, n_kept = 0;
@@ -174,13 +208,10 @@ GO_REFERENCE(suppress)
                 order[count++] = (ranked){ ~key_of(&in[1], list * n + i), i };
         qsort(order, (size_t)count, sizeof *order, compare_ranked);
         for (int64_t i = 0; i < count && n_kept < attrs.at[0]; i++) {
-            kept[n_kept] = box_at(&in[0], list / classes * n + order[i].index);
-            int64_t clear = 0;
-            while (clear < n_kept && !overlaps(&kept[clear], &kept[n_kept], overlap))
-                clear++;
-            if (clear < n_kept)
+            const box b = box_at(&in[0], list / classes * n + order[i].index);
+            if (overlaps_any(kept, n_kept, &b, overlap))
                 continue;
-            n_kept++;
+            keep(kept, n_kept++, &b);
             rows[n_rows][0] = list / classes;
             rows[n_rows][1] = list % classes;
             rows[n_rows++][2] = order[i].index;
