@@ -12,6 +12,7 @@ import pytest
 import torch
 from support import FORCED, assert_agree, assert_all_ran_in_graphopt, compiled, rows
 from torch import nn
+from torch.autograd import forward_ad
 
 import graphopt
 from graphopt.torch._executor import Executor
@@ -278,6 +279,20 @@ def test_changed_weights_are_noticed(change, executors):
     assert len(executors) == 2
 
 
+@pytest.mark.parametrize("gradients", [False, True])
+@pytest.mark.parametrize(
+    "change", [torch.Tensor.bfloat16, torch.Tensor.double, torch.t, lambda data: data[:, :2]]
+)
+def test_a_weight_may_change_its_type_shape_or_strides(change, gradients):
+    model, tokens = nn.Embedding(4, 4), torch.tensor([1, 3])
+    fast = compiled(model)
+    with torch.set_grad_enabled(gradients):
+        fast(tokens), fast(tokens)
+        model.weight.data = change(model.weight.data)
+        assert_agree(fast(tokens), model(tokens))
+    assert_all_ran_in_graphopt()
+
+
 def test_weights_made_in_inference_mode():
     with torch.inference_mode():
         model, x = network(), images()
@@ -464,6 +479,18 @@ def test_a_graph_that_cannot_be_taken(make, gradients, cause):
         assert found == [("pytorch", True)] * (2 if gradients else 1)
         with pytest.raises(graphopt.UnsupportedError, match=cause):
             compiled(lambda x: model(x), {"strict": True})(x)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_call_with_dual_tensors_runs_in_pytorch(gradients):
+    x, tangent = torch.randn(3, requires_grad=gradients), torch.randn(3)
+    fast = compiled(lambda x: x.sin() * 2, {"check": False})
+    with torch.set_grad_enabled(gradients), forward_ad.dual_level():
+        with pytest.warns(graphopt.FallbackWarning, match="forward-mode"):
+            y = fast(forward_ad.make_dual(x, tangent))
+        assert_agree(forward_ad.unpack_dual(y).tangent, x.cos() * 2 * tangent)
+        assert_agree(fast(x), x.sin() * 2)
+    assert {row.executor for row in rows() if row.calls} == {"graphopt", "pytorch"}
 
 
 def test_a_refusal_leaves_the_modes_as_they_were():

@@ -368,6 +368,38 @@ def test_a_checkpoint_around_a_compiled_block(times):
     assert_all_ran_in_graphopt()
 
 
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.filterwarnings("ignore::graphopt.FallbackWarning")
+def test_a_checkpoint_frees_the_inputs_of_a_graph_within_it(create_graph):
+    def inner(read, unread):
+        return read.sin() + unread
+
+    def block(x, call):
+        made = x * 2, x * 3
+        inputs[:] = (weakref.ref(each.untyped_storage()) for each in made)
+        return call(*made)
+
+    x, inputs, gradients = torch.randn(5, requires_grad=True), [], []
+    for call in (inner, compiled(inner, {"check": False})):
+        checkpoint(block, x, call, use_reentrant=False)  # Dynamo may keep its examples.
+        y = checkpoint(block, x, call, use_reentrant=False)
+        assert [each() for each in inputs] == [None, None]
+        (slope,) = torch.autograd.grad(y.sum(), x, create_graph=create_graph)
+        gradients.append(torch.autograd.grad(slope.sum(), x) if create_graph else slope)
+    assert_agree(*gradients)
+
+
+def test_the_backward_pass_reads_what_a_hook_unpacks():
+    def loop(call, _):
+        x = torch.randn(2, 3)
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda copy: copy):
+            y = call(x)
+        x.zero_()
+        y.square().sum().backward()
+
+    assert_loops_agree(loop, lambda: nn.Linear(3, 4))
+
+
 @pytest.mark.filterwarnings("ignore::graphopt.FallbackWarning")
 def test_a_reentrant_checkpoint_keeps_its_mask_wherever_each_run_is(times, monkeypatch):
     def check(trial, timed):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch.fx import GraphModule
 
 from graphopt.torch._checkpoint import take_checkpoints
@@ -41,6 +42,9 @@ def backend(
     strict, check = bool(library.pop("strict", False)), bool(library.pop("check", True))
     folder = library.pop("save", None)
     settings = Settings(strict, check, None if folder is None else Path(str(folder)), library)
+    # Dynamo makes this graph's guards next. By default they pass over a module's tensors, and so
+    # miss `model.half()` and any other new `p.data` of another type, shape or strides.
+    torch._dynamo.config.skip_tensor_guards_with_matching_dict_tags = False
     take_checkpoints(module)
     module, held = lift_tensors(module)
     kind = TrainingGraph if needs_gradients(module) else InferenceGraph

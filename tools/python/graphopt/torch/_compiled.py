@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch._dynamo.exc import RestartAnalysis
+from torch.autograd import forward_ad
 from torch.fx import GraphModule
 
 from graphopt._errors import FallbackWarning, UnsupportedError
@@ -26,6 +27,7 @@ from graphopt.torch._subject import Subject
 
 MOST_SHAPES = 1024  # That are remembered. The library says which range any others are in.
 ONLY_VIEWS = "it has only views, and nothing to compute"
+DUAL = "it is given a dual tensor, for forward-mode differentiation"
 
 Shapes = tuple[tuple[int, ...], ...]
 T = TypeVar("T")
@@ -47,6 +49,10 @@ def _caller_level() -> int:
     return level
 
 
+def _is_dual(argument: object) -> bool:
+    return isinstance(argument, Tensor) and forward_ad.unpack_dual(argument).tangent is not None
+
+
 class CompiledGraph(abc.ABC):
     def __init__(
         self, number: int, module: GraphModule, examples: Sequence[object], settings: Settings
@@ -65,8 +71,22 @@ class CompiledGraph(abc.ABC):
         self._precision = Precision(torch.device(self._device), [], settings.library)
         self._unreported_s = 0.0
 
+    def __call__(self, *arguments: Any) -> Sequence[Any]:
+        if forward_ad._current_level < 0 or not any(map(_is_dual, arguments)):
+            return self._call(arguments)
+        with self._lock:  # Dynamo has no guard for a tangent, and a plan would drop it.
+            row = next((each for each in self.rows if each.reason == DUAL), None)
+            row = row or Row(self.number, self._shapes(arguments), self._device)
+            self._keep_eager(row, "dual", DUAL)
+            self._list(row)
+            row.calls += 1
+        return self._eager(*arguments)
+
+    def _shapes(self, arguments: Sequence[Any]) -> Shapes:
+        return tuple([tuple(arguments[i].shape) for i in self._shown])
+
     @abc.abstractmethod
-    def __call__(self, *arguments: Any) -> Sequence[Any]: ...
+    def _call(self, arguments: tuple[Any, ...]) -> Sequence[Any]: ...
 
     @abc.abstractmethod
     def refresh(self) -> None: ...

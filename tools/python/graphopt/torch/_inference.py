@@ -87,8 +87,8 @@ class InferenceGraph(CompiledGraph):
         self._latest: Key = ()
         self._likely: weakref.ref[_Packed] | None = None  # That of the last two calls.
 
-    def __call__(self, *arguments: Any) -> Sequence[Any]:
-        shapes = tuple([tuple(arguments[i].shape) for i in self._shown])
+    def _call(self, arguments: tuple[Any, ...]) -> Sequence[Any]:
+        shapes = self._shapes(arguments)
         if self._waits and self._goes_on_waiting(arguments, shapes):
             return self._eager(*arguments)
         tf32 = self._precision.tf32()

@@ -4,11 +4,12 @@ All weights are read at each run, frozen ones too: a packed copy would cost memo
 not spend.
 """
 
+import copy
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -49,11 +50,20 @@ class _Tape:
     range: _Range
     call: Call  # With copies of the arguments that are overwritten.
     is_trial: bool
-    versions: list[int] = field(default_factory=list)
+    versions: list[tuple[Tensor, int]] = field(default_factory=list)  # Of the other arguments.
 
-    def version_of_each(self) -> list[int]:
-        writes, given = self.passes.forward.writes, enumerate(self.call.arguments)
-        return [x._version for i, x in given if i not in writes and _has_version(x)]
+    def holding(self, tensors: Iterable[tuple[int, Tensor]]) -> "_Tape":
+        """A copy that has these for the arguments at their places."""
+        call, others = copy.copy(self.call), dict(tensors)
+        call.arguments = [others.get(i, each) for i, each in enumerate(call.arguments)]
+        return replace(self, call=call)
+
+
+def _hollow(tensor: Tensor) -> Tensor:
+    """It follows the tensor's version, and holds none of its memory."""
+    hollow = tensor.detach()
+    hollow.data = tensor.new_empty(0)
+    return hollow
 
 
 def _has_version(argument: object) -> bool:
@@ -81,12 +91,21 @@ class _Step(torch.autograd.Function):
         passes, arguments = tape.passes, tape.call.arguments
         outputs = tape.graph.run_forward(tape)
         seen = outputs[: len(outputs) - passes.n_saved]
-        # Autograd fails the backward pass if one of these is written to before it.
-        read = (arguments[i] for i in passes.backward.inputs if i < len(arguments))
-        ctx.save_for_backward(*outputs[len(seen) :], *filter(_has_version, read))
+        # Autograd fails the backward pass if a saved argument is written to before it. Hooks, such
+        # as a checkpoint's, turn that off and decide what stays in memory, so they are given all.
+        is_hooked = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+        places = range(len(arguments)) if is_hooked else passes.backward.inputs
+        saved = {
+            i: arguments[i] for i in places if i < len(arguments) and _has_version(arguments[i])
+        }
+        ctx.save_for_backward(*outputs[len(seen) :], *saved.values())
         ctx.mark_non_differentiable(*(x for i, x in enumerate(seen) if i not in passes.tracked))
         ctx.set_materialize_grads(False)
-        ctx.tape, tape.versions = tape, tape.version_of_each()
+        if is_hooked:
+            tape = tape.holding((i, _hollow(x)) for i, x in saved.items())
+        kept = (x for i, x in enumerate(tape.call.arguments) if i not in passes.forward.writes)
+        tape.versions = [(x, x._version) for x in kept if _has_version(x)]
+        ctx.tape, ctx.packed = tape, list(saved) if is_hooked else []
         return tuple(seen)
 
     @staticmethod
@@ -96,7 +115,10 @@ class _Step(torch.autograd.Function):
         saved, tape = ctx.saved_tensors, ctx.tape
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.tape = None
-        return None, *tape.graph.backward(tape, saved[: tape.passes.n_saved], tangents)
+        n_saved = tape.passes.n_saved
+        if ctx.packed:
+            tape = tape.holding(zip(ctx.packed, saved[n_saved:], strict=True))
+        return None, *tape.graph.backward(tape, saved[:n_saved], tangents)
 
 
 class TrainingGraph(CompiledGraph):
@@ -119,8 +141,8 @@ class TrainingGraph(CompiledGraph):
     def refresh(self) -> None:
         self._pool.release()
 
-    def __call__(self, *arguments: Any) -> Sequence[Any]:
-        key = tuple([tuple(arguments[i].shape) for i in self._shown]), self._precision.tf32()
+    def _call(self, arguments: tuple[Any, ...]) -> Sequence[Any]:
+        key = self._shapes(arguments), self._precision.tf32()
         found = self._ranges.get(key) or self._admit(key, arguments)
         found.forward.calls += 1
         if found.forward.executor != "graphopt":
@@ -289,7 +311,7 @@ class TrainingGraph(CompiledGraph):
         self, tape: _Tape, tangents: Sequence[Tensor | None]
     ) -> Sequence[Tensor | None]:
         """It runs the forward pass again, with the same draws, and changes no buffer."""
-        if tape.versions != tape.version_of_each():
+        if any(tensor._version != version for tensor, version in tape.versions):
             raise UnsupportedError(
                 f"graph {self.number} must run its forward pass again in PyTorch, and one of its "
                 "inputs has since been written to"
