@@ -1,6 +1,7 @@
 import copy
 import ctypes
 import gc
+import math
 import os
 import subprocess
 import sys
@@ -112,6 +113,34 @@ def test_sizes_and_numbers_that_change():
     assert_all_ran_in_graphopt()
 
 
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_float_that_changes_in_arithmetic_is_an_input(gradients):
+    def f(x, beta):
+        loss = beta * x.mean() + (1 - beta) ** 2 * x.amax() - math.sqrt(beta)
+        return loss, (x / beta).mul_(-beta), x.bfloat16() * beta, x.double() + beta, x.long() * beta
+
+    fast, x = compiled(f), torch.randn(4, 3, requires_grad=gradients)
+    with torch.set_grad_enabled(gradients):
+        for step in range(1, 12):
+            ours, eager = fast(x, step / 13), f(x, step / 13)
+            assert_agree(ours, eager)
+            if gradients:
+                assert_agree(*(torch.autograd.grad(each[0], x) for each in (ours, eager)))
+    assert len({row.graph for row in rows()}) == 2
+    assert_all_ran_in_graphopt()
+
+
+def test_a_float_that_changes_elsewhere_is_a_constant():
+    def f(x, beta):
+        y = x * beta if beta > 1 else x - beta
+        return y.clamp(max=beta), x.half().sum() * beta, x.long().half() * beta
+
+    fast, x = compiled(f), torch.arange(4.0)
+    for beta in (0.25, 0.5, 0.75, 1.5, 0.5):
+        assert_agree(fast(x, beta), f(x, beta))
+    assert_all_ran_in_graphopt()
+
+
 def test_graph_breaks_and_several_outputs():
     def f(x):
         y = x.exp()
@@ -144,8 +173,18 @@ def test_a_graph_that_enters_modes():
     assert_agree(compiled(f)(x), f(x))
 
 
-def test_a_random_number_that_is_not_used():
-    assert compiled(lambda x: (torch.rand([]), x + 1)[1])(torch.ones(())) == 2
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_random_number_that_is_not_used_is_still_drawn(gradients):
+    def f(x):
+        torch.rand([]), torch.empty(2).normal_()
+        return x + torch.rand(3)
+
+    results = []
+    for call in (compiled(f), f):
+        torch.manual_seed(1)
+        with torch.set_grad_enabled(gradients):
+            results.append((call(torch.ones(3, requires_grad=gradients)), torch.rand(())))
+    assert_agree(*results)
     assert_all_ran_in_graphopt()
 
 

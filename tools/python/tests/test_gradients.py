@@ -185,3 +185,16 @@ def test_sizes_that_change():
     torch._dynamo.mark_static(w)
     for shape in ((2, 4, 9, 11), (5, 4, 13, 15), (3, 4, 12, 14)):
         assert_gradients_agree(f, [*leaves(shape), w], fast)
+
+
+def test_scatters_and_angles():
+    def f(x, source):
+        index = torch.tensor([[0, 2, 2, 0, 2]]).expand(4, -1)
+        kinds = ("sum", "mean", "amax")
+        return (
+            *(x.scatter_reduce(1, index, source, kind, include_self=False) for kind in kinds),
+            x.masked_scatter(x[0] > 0, source),
+            *(torch.atan2(x, source), torch.fmax(x, source), torch.copysign(x, source)),
+        )
+
+    assert_gradients_agree(f, leaves((4, 5), (4, 5)))

@@ -19,6 +19,7 @@ def arithmetic(x):
         *(n / 4, n // 4, n % -4, n.fmod(4), x // 0.7, x % -0.7, n.div(4, rounding_mode="trunc")),
         *(x.clamp(min=0.1), n.clamp(-1.5, 2), torch.maximum(x, n), x.half() * 2, x.double() + n),
         *(n > 0.5, n != 0, (x > 0) & (n < 3) | ~(x < -1), (x > 0) + (n < 0), n & 6, ~n),
+        *(n << 3, n >> 2, n.int() << n.abs(), n >> n * 5, n.byte() >> 4, torch.fmax(n, -n)),
         *(torch.where(x > 0, n, 0.5), x.masked_fill(n == 0, -math.inf), x.log().isnan()),
         *(x.log().nan_to_num(), torch.lerp(x, x * x, 0.25), torch.addcmul(x, x, x, value=3)),
     )
@@ -65,6 +66,17 @@ def indexing(x):
     )
 
 
+def scattering(x):
+    n = (x[:, :, :4].abs() * 9).long() % 5
+    kinds = ("sum", "prod", "mean", "amax", "amin")
+    return (
+        *(x.scatter_reduce(2, n, -x, kind, include_self=False) for kind in kinds),
+        *(n.scatter_reduce(3, n, n - 3, kind, include_self=False) for kind in kinds),
+        x.scatter_reduce(2, n, x * x, "mean"),
+        *(x.masked_scatter(x[0, 0] > 0, x * 2), x.mT.masked_scatter(x.mT > 99, x[:0])),
+    )
+
+
 def reductions(x):
     return (
         *(x.sum(), x.mean((1, -1), True), (x > 0).sum(1), x.amax(2), x.min(), *x.max(1)),
@@ -72,7 +84,7 @@ def reductions(x):
         *(x.var(1), x.std((2, 3), correction=0), *torch.var_mean(x, 1), x.logsumexp(1)),
         *(x.norm(dim=1), x.norm(1), x.norm(3, 2), x.norm(math.inf), F.normalize(x)),
         *(x.softmax(1), x.log_softmax(-1), F.cosine_similarity(x, x.flip(0))),
-        (x * 50).logcumsumexp(2),
+        *((x * 50).logcumsumexp(2), x.cumprod(1), (x > -1).cumprod(3)),
     )
 
 
@@ -139,7 +151,7 @@ def writes(x):
 @pytest.mark.parametrize(
     "case",
     [
-        *(arithmetic, activations, shapes, indexing, reductions),
+        *(arithmetic, activations, shapes, indexing, scattering, reductions),
         *(products, norms, attention, windows, writes),
     ],
 )
@@ -160,9 +172,12 @@ def test_doubles_are_as_accurate_as_in_eager(case):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_small_and_special_numbers(dtype):
     def f(x):
-        return x.log1p(), x.expm1(), x[:, None] // x, x[:, None] % x
+        pairs = (torch.floor_divide, torch.remainder, torch.atan2, torch.copysign)
+        pairs += (torch.fmax, torch.fmin)
+        single = x.log1p(), x.expm1(), x.sign(), x.signbit(), x**0.5, x**-0.5
+        return *single, *(each(x[:, None], x) for each in pairs)
 
-    x = [0, 1e-20, -1e-15, 1e-7, 0.1, -0.6, 1, -1, 5, math.inf, -math.inf, math.nan]
+    x = [0, -0.0, 1e-20, -1e-15, 1e-7, 0.1, -0.6, 1, -1, 5, math.inf, -math.inf, math.nan]
     x = torch.tensor(x, dtype=dtype)
     within = 8 * torch.finfo(dtype).eps
     torch.testing.assert_close(compiled(f)(x), f(x), rtol=within, atol=0, equal_nan=True)
@@ -185,3 +200,23 @@ def test_a_transformer_of_any_batch_and_length(norm_first, activation):
         x = torch.randn(shape)
         assert_agree(fast(x), model(x))
     assert_all_ran_in_graphopt()
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_operators_whose_shape_functions_give_other_strides_than_eager(gradients):
+    def f(x):
+        rows, images, volumes = x[0].mT, x.permute(0, 3, 1, 2), x[None].permute(0, 4, 1, 2, 3)
+        statistics = torch.zeros(7), torch.ones(7)
+        return (
+            *(F.batch_norm(rows, *statistics, training=training) for training in (False, True)),
+            *(F.pad(images, (1, 2, 1, 0), mode) for mode in ("reflect", "replicate", "circular")),
+            *(F.pad(volumes, (1,) * 6, "reflect"), F.pad(images, (1,) * 6, "replicate")),
+            *(F.interpolate(each, scale_factor=2) for each in (rows, images, volumes)),
+            F.channel_shuffle(images[:, :6], 2),
+        )
+
+    x = torch.randn(2, 4, 6, 7, requires_grad=gradients)
+    with torch.set_grad_enabled(gradients):
+        ours, eager = compiled(f, fullgraph=True)(x), f(x)
+    assert_agree(ours, eager)
+    assert [each.stride() for each in ours] == [each.stride() for each in eager]

@@ -300,6 +300,23 @@ def test_other_random_numbers_are_eagers():
         assert_all_ran_in_graphopt()
 
 
+def test_samples_are_eagers():
+    def f(x):
+        noises = torch.empty(3).cauchy_(), torch.empty(3).log_normal_(), x.clone().geometric_(0.2)
+        return *noises, x.multinomial(1), x.multinomial(3), x[0].multinomial(1, replacement=True)
+
+    fast, x, results = compiled(f, {"check": False}), torch.rand(8, 5), []
+    for call in (fast, f):
+        torch.manual_seed(1)
+        results.append((call(x), torch.rand(())))
+    assert_agree(*results)
+    assert_all_ran_in_graphopt()
+    for wrong in (-x, x * 0, x / 0, x * torch.nan):
+        with pytest.raises(RuntimeError, match="probability|multinomial"):
+            fast(wrong)
+    assert_all_ran_in_graphopt()
+
+
 def test_the_check_leaves_no_trace(times):
     checked = network(0.5)
     results, hooked = [], []

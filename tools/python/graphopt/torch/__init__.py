@@ -12,6 +12,7 @@ from torch.fx import GraphModule
 
 from graphopt.torch._checkpoint import take_checkpoints
 from graphopt.torch._compiled import CompiledGraph, Settings
+from graphopt.torch._floats import feed_floats
 from graphopt.torch._inference import InferenceGraph
 from graphopt.torch._report import Report, Row
 from graphopt.torch._trace import lift_tensors, needs_gradients
@@ -46,6 +47,7 @@ def backend(
     # miss `model.half()` and any other new `p.data` of another type, shape or strides.
     torch._dynamo.config.skip_tensor_guards_with_matching_dict_tags = False
     take_checkpoints(module)
+    feed_floats(module)
     module, held = lift_tensors(module)
     kind = TrainingGraph if needs_gradients(module) else InferenceGraph
     graph = kind(next(_numbers), module, [*examples, *held], settings)

@@ -16,7 +16,8 @@ from graphopt.torch._ops import noise
 _DRAWN = {
     f"aten::{name}"
     for name in "rand randn randint randperm rand_like randn_like randint_like normal_ "
-    "normal_functional uniform_ uniform exponential_ exponential random_ random".split()
+    "normal_functional uniform_ uniform exponential_ exponential random_ random "
+    "cauchy_ cauchy geometric_ geometric log_normal_ log_normal".split()
 }
 
 

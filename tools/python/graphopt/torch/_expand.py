@@ -22,6 +22,7 @@ from torch.utils._pytree import tree_leaves
 
 from graphopt._errors import UnsupportedError
 from graphopt.torch._draws import is_draw
+from graphopt.torch._layouts import as_in_eager
 from graphopt.torch._ops import EXPANSIONS, binding_of, own_operator
 
 aten = torch.ops.aten
@@ -30,6 +31,10 @@ _QUESTIONS = {"size", "stride", "dim", "numel", "storage_offset", "is_contiguous
 _AUTOCAST = {"cpu": DispatchKey.AutocastCPU, "cuda": DispatchKey.AutocastCUDA}
 
 ORIGINALS: dict[OpOverload, OpOverload] = {}  # Of each twin.
+
+# AOTAutograd would drop a draw that is not used, and so change every number that is drawn later.
+_KEEP = own_operator("keep(Tensor x) -> Tensor", lambda x: x.new_empty(()))
+torch.fx.has_side_effect(_KEEP)
 
 
 class MissingOperator(UnsupportedError):
@@ -109,7 +114,9 @@ class _Expander(TorchDispatchMode):
         if name in ("item", "_local_scalar_dense"):
             return _known_number(op(*args))
         if is_draw(op, kwargs):
-            return op(*args, **kwargs)
+            drawn = op(*args, **kwargs)
+            _KEEP(drawn)
+            return drawn
         if name.startswith("_foreach_"):
             with self:  # That kernel calls the plain operator for each tensor.
                 return op._op_dk(DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
@@ -119,7 +126,7 @@ class _Expander(TorchDispatchMode):
         try:
             if "out" in kwargs:
                 return self._into(op, args, dict(kwargs))
-            return self._pure(op, args, kwargs)
+            return as_in_eager(op, args, self._pure(op, args, kwargs))
         except MissingOperator:
             raise MissingOperator(op) from None  # The one that the user wrote, not a part of it.
 

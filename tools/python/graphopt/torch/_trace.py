@@ -193,7 +193,7 @@ def _bases(values: dict[Node, Any], returned: Sequence[Node]) -> dict[Node, Node
 
 
 def _fix_floats(values: dict[Node, Any], mode: FakeTensorMode) -> dict[Node, float]:
-    """A float that Dynamo passes as a tensor becomes a constant, and a new value compiles again."""
+    """A float that is still read out of a tensor becomes a constant, and a new value compiles again."""
     for symbol in mode.shape_env.var_to_range if mode.shape_env else ():
         if symbol_is_type(symbol, SymT.FLOAT):
             TensorifyState.specialize(str(symbol))  # Or AOTAutograd has Dynamo start again.

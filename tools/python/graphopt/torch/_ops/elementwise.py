@@ -6,7 +6,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from graphopt.torch._graph import Graph, Operand, Scalar, Shaped, Type, Value, real, widened
+from graphopt.torch._graph import (
+    Graph,
+    Operand,
+    Scalar,
+    Shaped,
+    Type,
+    Value,
+    dtype_number,
+    real,
+    widened,
+)
 from graphopt.torch._ops.table import not_for_doubles, translates
 
 
@@ -25,6 +35,21 @@ def _binary(names: str, op: str, on_bools: str | None = None) -> None:
     @translates(names)
     def translate(g: Graph, out: Type, x: Operand, other: Operand) -> Value:
         return _operand(g, out, x).apply(out.dtype == torch.bool and on_bools or op, other)
+
+
+def _ignoring_nan(name: str, op: str, on_bools: str) -> None:
+    @translates(name)
+    def translate(g: Graph, out: Type, x: Shaped, other: Shaped) -> Value:
+        a, b = x.to(out.dtype), other.to(out.dtype)
+        if out.dtype.is_floating_point:
+            a, b = (p.compare("IsNaN").where(q, p, out.dtype) for p, q in ((a, b), (b, a)))
+        return a.apply(on_bools if out.dtype == torch.bool else op, b)
+
+
+def _shift(names: str, direction: str) -> None:
+    @translates(names)
+    def translate(g: Graph, out: Type, x: Operand, other: Operand) -> Value:
+        return g.cast(x, out.dtype).apply("BitShift", other, direction=direction)
 
 
 def _as_torch(value: Operand) -> Tensor | int | float:
@@ -50,15 +75,22 @@ def _truncate(x: Value) -> Value:
     return x.compare("Less", 0).where(x.apply("Ceil"), x.apply("Floor"), x.dtype)
 
 
+def _sign(x: Value) -> Value:
+    """PyTorch gives 0 for a NaN, and ONNX a NaN."""
+    sign = x.apply("Sign")
+    return x.compare("IsNaN").where(0, sign, x.dtype) if x.dtype.is_floating_point else sign
+
+
 not_for_doubles("celu elu hardsigmoid hardswish leaky_relu selu")
 for _op in (
     "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 HardSwish Log Log1p Mish Neg "
-    "Reciprocal Relu Selu Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
+    "Reciprocal Relu Selu Sigmoid Sin Sinh Sqrt Tan Tanh"
 ).split():
     _unary(_op.lower(), _node(_op))
 for _op in ("Ceil", "Floor", "Round"):
     _unary(_op.lower(), _node(_op), on_integers=False)
 _unary("trunc", _truncate, on_integers=False)
+_unary("sign", _sign)
 _unary("logical_not", _node("Not"))
 _unary("bitwise_not", lambda x: x.apply("Not" if x.dtype == torch.bool else "BitwiseNot"))
 _unary("rsqrt", lambda x: x.apply("Sqrt").apply("Reciprocal"))
@@ -76,6 +108,11 @@ _binary("maximum", "Max", "Or")
 _binary("minimum", "Min", "And")
 for _op in ("And", "Or", "Xor"):
     _binary(f"logical_{_op.lower()} bitwise_{_op.lower()}", f"Bitwise{_op}", _op)
+
+_ignoring_nan("fmax", "Max", "Or")
+_ignoring_nan("fmin", "Min", "And")
+_shift("__lshift__ bitwise_left_shift", "LEFT")
+_shift("__rshift__ bitwise_right_shift", "RIGHT")
 
 _comparison("eq", "Equal")
 _comparison("ne", "Equal", negated=True)
@@ -147,6 +184,8 @@ def power(g: Graph, out: Type, x: Operand, exponent: Operand) -> Value:
     base = _operand(g, out, x)
     if isinstance(exponent, int | float) and exponent in (2, 3):
         return base * base if exponent == 2 else base * base * base
+    if isinstance(exponent, float) and abs(exponent) == 0.5:  # Eager's root of -inf is NaN too.
+        return base.apply("Sqrt") if exponent > 0 else base.apply("Sqrt").apply("Reciprocal")
     return base.apply("Pow", exponent)
 
 
@@ -181,6 +220,32 @@ def isnan(g: Graph, out: Type, x: Shaped) -> Value:
 @translates("isinf")
 def isinf(g: Graph, out: Type, x: Shaped) -> Value:
     return (x if x.dtype.is_floating_point else x.to(torch.float32)).compare("IsInf")
+
+
+@translates("signbit")
+def signbit(g: Graph, out: Type, x: Value) -> Value:
+    if x.dtype.is_floating_point:
+        bits = torch.int64 if x.dtype == torch.float64 else torch.int32
+        x = g.node("BitCast", x.to(widened(x.dtype)), dtype=bits, to=dtype_number(bits))
+    return x.to(torch.int64 if x.dtype == torch.bool else x.dtype).compare("Less", 0)
+
+
+@translates("copysign")
+def copysign(g: Graph, out: Type, x: Value, other: Operand) -> Value:
+    size = x.to(out.dtype).apply("Abs")
+    sign = other if isinstance(other, Value) else g.cast(other, torch.float64)
+    return signbit(g, out, sign).where(size.apply("Neg"), size, out.dtype)
+
+
+@translates("atan2")
+def atan2(g: Graph, out: Type, x: Shaped, other: Shaped) -> Value:
+    rise, run = (each.to(widened(out.dtype)) for each in (x, other))
+    tall, wide = rise.apply("Abs"), run.apply("Abs")
+    # Two zeros and two infinities have an angle, but no quotient.
+    slope = tall.compare("Equal", wide).where(tall.apply("Sign"), tall / wide, tall.dtype)
+    angle = slope.apply("Atan")
+    angle = signbit(g, out, run).where(angle.apply("Neg") + math.pi, angle, angle.dtype)
+    return signbit(g, out, rise).where(angle.apply("Neg"), angle, angle.dtype)
 
 
 @translates("gelu")

@@ -1,6 +1,7 @@
 """Picking and placing elements by the values of a tensor."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -96,10 +97,51 @@ def scatter_add(g: Graph, out: Type, x: Shaped, dim: int, index: Shaped, src: Sh
 def scatter_reduce(
     g: Graph, out: Type, x: Shaped, dim: int, index: Shaped, src: Shaped, reduce: str
 ) -> Value:
-    reduction = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}.get(reduce)
-    if reduction is None:
-        raise UnsupportedError(f"graphopt does not have scatter_reduce with '{reduce}'")
+    reduction = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}[reduce]
     return _scatter(x, dim, index, src, reduction)
+
+
+def _neutral(reduce: str, dtype: torch.dtype) -> float:
+    if reduce not in ("amax", "amin"):
+        return int(reduce == "prod")
+    if dtype == torch.bool:
+        return reduce == "amin"
+    if dtype.is_floating_point:
+        return math.inf if reduce == "amin" else -math.inf
+    return torch.iinfo(dtype).max if reduce == "amin" else torch.iinfo(dtype).min
+
+
+@expands("scatter_reduce")
+def scatter_reduce_in_steps(
+    x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, include_self: bool = True
+) -> Any:
+    """ONNX has no mean, and always counts the old element in."""
+    if include_self and reduce != "mean":
+        return NotImplemented
+    start = x if include_self else x.scatter(dim, index, _neutral(reduce, x.dtype))
+    if reduce != "mean":
+        return start.scatter_reduce(dim, index, src, reduce)
+    counts = torch.full_like(x, int(include_self)).scatter_add(dim, index, torch.ones_like(src))
+    rounding = None if x.is_floating_point() else "floor"
+    return start.scatter_add(dim, index, src).div(counts.clamp(min=1), rounding_mode=rounding)
+
+
+@expands("masked_scatter")
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A source that is too short gives an index out of range."""
+    x, mask = torch.broadcast_tensors(x, mask)
+    chosen = mask.reshape(-1)
+    padded = torch.cat([source.new_zeros(1), source.reshape(-1)])
+    picked = padded.index_select(0, chosen.cumsum(0))
+    return torch.where(chosen, picked, x.reshape(-1)).view(x.shape)
+
+
+@expands("masked_scatter_backward")
+def masked_scatter_backward(dy: Tensor, mask: Tensor, shape: Sequence[Any]) -> Tensor:
+    """What is not chosen lands in a first element, which is cut off."""
+    chosen = mask.expand(dy.shape).reshape(-1)
+    padded = dy.new_zeros(math.prod(shape) + 1)
+    return padded.scatter(0, chosen.cumsum(0) * chosen, dy.reshape(-1))[1:].view(shape)
 
 
 class _Indexing:
@@ -156,6 +198,17 @@ def index_put(
         x.permute(how.data_order), how.coordinates, updates.permute(inverse(how.result_order))
     )
     return updated.permute(inverse(how.data_order))
+
+
+@expands("multinomial")
+def multinomial(x: Tensor, count: int, replacement: bool = False, generator: object = None) -> Any:
+    """As eager draws them. Weights that it refuses give an index out of range."""
+    if generator is not None or (replacement and count > 1):
+        return NotImplemented
+    keys = x / torch.empty_like(x).exponential_()
+    picks = keys.argmax(-1, keepdim=True) if count == 1 else keys.topk(count).indices
+    is_valid = ((x >= 0) & (x < math.inf)).all() & (x > 0).any(-1, keepdim=True)
+    return _checked(torch.where(is_valid, picks, -1), x.shape[-1])
 
 
 @translates("topk")

@@ -122,6 +122,11 @@ def cumsum(g: Graph, out: Type, x: Shaped, dim: int) -> Value:
     return g.node("CumSum", x.to(out.dtype), g.cast(dim, torch.int64)) if x.rank else x
 
 
+@translates("cumprod")
+def cumprod(g: Graph, out: Type, x: Shaped, dim: int) -> Value:
+    return g.node("CumProd", x.to(out.dtype), g.cast(dim, torch.int64)) if x.rank else x
+
+
 @translates("logcumsumexp")
 def logcumsumexp(g: Graph, out: Type, x: Shaped, dim: int) -> Value:
     return x.apply("LogCumSumExp", axis=dim) if x.rank else x
