@@ -263,6 +263,55 @@ def test_a_view_of_an_expanded_input_is_refused():
         compiled(lambda x: (x[0], x.sin()))(torch.ones(4).expand(3, 4).requires_grad_())
 
 
+def test_a_detached_view_with_a_history_of_its_own_is_refused():
+    def f(x, w):
+        y = x * 2
+        return y, y.detach().mul_(w)
+
+    with pytest.raises(graphopt.UnsupportedError, match="detached view"):
+        compiled(f)(*(torch.ones(3, requires_grad=True) for _ in range(2)))
+
+
+def assert_writes_agree(f, view):
+    results, x = [], torch.randn(4, 6, requires_grad=True)
+    for call in (compiled(f, fullgraph=True), f):
+        base = x * 1
+        y = call(view(base))
+        results.append((y, base, torch.autograd.grad(y.square().sum() + base.sum(), x)))
+    assert_agree(*results)
+    assert_all_ran_in_graphopt()
+
+
+@pytest.mark.parametrize(
+    "idle",
+    [
+        nn.Dropout(0),
+        nn.Dropout().eval(),
+        nn.Dropout1d(0),
+        F.alpha_dropout,
+        lambda x: torch.dropout(x, 0.5, False),
+    ],
+)
+def test_an_idle_dropout_returns_its_very_argument(idle):
+    assert_writes_agree(lambda x: idle(x).add_(1) * x.clone(), lambda base: base)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda base: base[1:, 2:], lambda base: base[:, ::2], lambda base: base[0].expand(2, 6)],
+)
+def test_an_input_that_is_not_dense_is_copied_where_eager_copies_it(view):
+    assert_writes_agree(lambda x: x.contiguous().add_(1).sum() + x.flatten().mul_(2), view)
+
+
+def test_a_diagonal_is_filled():
+    def f(x):
+        x.T.fill_diagonal_(3)
+        return (x @ x.T).fill_diagonal_(-9).log_softmax(1) / 100
+
+    assert_writes_agree(f, lambda base: base)
+
+
 def test_a_coin_is_fair_by_default():
     def f(x):
         return F.dropout2d(x), torch.zeros_like(x).bernoulli_()

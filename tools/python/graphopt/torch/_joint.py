@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from graphopt._errors import UnsupportedError
 from graphopt.torch._draws import visible_attention
@@ -18,8 +17,12 @@ from graphopt.torch._expand import expanding
 from graphopt.torch._ops import own_operator
 
 RESHAPES_INPUT = "it changes the shape or the strides of an input"
-STAND_IN = "graphopt_stand_in"  # Marks the copies of the arguments, which eager does not make.
 
+# A copy of an argument. Unlike a clone it keeps gaps and repeats, which decide what is a view.
+_STAND_IN = own_operator(
+    "stand_in(Tensor x) -> Tensor", lambda x: x.new_empty_strided(x.shape, x.stride())
+)
+torch.library.register_autograd(_STAND_IN, lambda _, gradient: gradient)
 _TANGENT = own_operator("tangent(Tensor x, int number) -> Tensor", lambda x, _: torch.empty_like(x))
 _ENDS = own_operator(
     "ends(Tensor[] results, Tensor[] written, Tensor[] gradients, Tensor[] tangents) -> Tensor",
@@ -49,13 +52,10 @@ class Joint:
         arguments, leaves = list(given), {}
         with torch.enable_grad():
             for i, example in self._tensors.items():
-                arguments[i] = given[i].detach().clone()
+                arguments[i] = _STAND_IN(given[i].detach())
                 if example.requires_grad:
                     leaves[i] = arguments[i].requires_grad_()
-                    arguments[i] = leaves[i] if example.is_leaf else leaves[i].clone()
-        if recorder := get_proxy_mode():
-            for node in recorder.tracer.graph.nodes:
-                node.meta[STAND_IN] = True
+                    arguments[i] = leaves[i] if example.is_leaf else _STAND_IN(leaves[i])
         device = next((each.device for each in self._tensors.values()), torch.device("cpu"))
         with torch.set_grad_enabled(self._autograd), visible_attention(device):
             results = self._forward(*arguments)

@@ -17,10 +17,9 @@ from torch.fx import Node
 from graphopt.torch._checkpoint import regions
 from graphopt.torch._expand import ORIGINALS
 from graphopt.torch._graph import hint
-from graphopt.torch._joint import STAND_IN
 from graphopt.torch._ops.window_gradients import KEPT
 
-_VIEWS = {"_unsafe_view", "clone", "lift_fresh_copy"}
+_VIEWS = {"_unsafe_view", "clone", "lift_fresh_copy", "stand_in"}
 _MAPS = set(
     "_to_copy arange copy empty empty_like empty_strided fill full full_like masked_fill new_empty "
     "new_full new_ones new_zeros noise ones ones_like scalar_tensor zeros zeros_like".split()
@@ -107,7 +106,7 @@ def _residuals(forward: Sequence[Node], given: Collection[Node]) -> set[Node]:
 def _is_read(node: Node, forward: Collection[Node], backward: Collection[Node]) -> bool:
     """By the backward pass itself, as autograd wrote it."""
     for user in node.users:
-        is_same = _is_view(user) and (_name(user) != "clone" or STAND_IN in user.meta)
+        is_same = _is_view(user) and _name(user) != "clone"
         if user in backward and node in _operands(user):
             if user not in forward or (is_same and _is_read(user, forward, backward)):
                 return True

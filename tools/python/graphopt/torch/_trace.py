@@ -32,12 +32,14 @@ from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from graphopt._errors import UnsupportedError
 from graphopt.torch._checkpoint import checkpoints_in_line
+from graphopt.torch._early import EarlyExpander
 from graphopt.torch._expand import MissingOperator, expanding
 from graphopt.torch._graph import hint, real
 from graphopt.torch._joint import RESHAPES_INPUT, Joint, is_written
 from graphopt.torch._partition import ancestors
 
 SHARED_WRITE = "it writes to an input whose memory another input shares"
+_DETACHES = ("detach", torch.detach, torch._C._autograd._get_data_attr)
 
 
 @dataclass
@@ -146,6 +148,7 @@ def _run(
     with (
         torch.set_grad_enabled(torch.is_grad_enabled()),
         checkpoints_in_line(),
+        EarlyExpander(),
         expanding(autograd, written),
     ):  # Undoes its changes.
         try:
@@ -162,9 +165,12 @@ def _run(
 def _root(values: dict[Node, Any], node: Node) -> Node:
     """The first tensor in the chain of views that leads to a node."""
     memory, root = _memories(values[node]), node
+    is_tracked = _is_tracked(node.meta.get("example_value"))
     while parents := [each for each in node.all_input_nodes if memory & _memories(values[each])]:
         if node.target is autograd_function_apply:
             raise UnsupportedError("it returns a view that has a backward function of its own")
+        if is_tracked and node.target in _DETACHES:
+            raise UnsupportedError("it returns a detached view that has gained a gradient")
         node = parents[0]
         root = node if isinstance(values[node], Tensor) else root
     return root

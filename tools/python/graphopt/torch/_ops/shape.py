@@ -14,7 +14,7 @@ from graphopt.torch._ops.table import expands, translates
 END = 2**63 - 1
 
 
-@translates("alias clone detach lift_fresh lift_fresh_copy _to_copy")
+@translates("alias clone detach lift_fresh lift_fresh_copy _to_copy graphopt::stand_in")
 def same(g: Graph, out: Type, x: Shaped, **_: object) -> Value:
     return x.to(out.dtype)
 
