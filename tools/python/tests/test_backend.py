@@ -251,6 +251,20 @@ def test_strides_and_sharing_are_those_of_eager(f, dynamic):
     assert_all_ran_in_graphopt()
 
 
+@pytest.mark.parametrize("groups", [1, 4])
+def test_an_operator_that_moves_nothing_still_copies(groups):
+    x = torch.zeros(1, 4, 2)
+    assert compiled(lambda x: nn.functional.channel_shuffle(x, groups).add_(1))(x).all()
+    assert not x.any()
+
+
+def test_a_write_to_an_expanded_tensor_runs_in_pytorch():
+    x = torch.ones(3)
+    with pytest.warns(graphopt.FallbackWarning, match="writes to an expanded tensor"):
+        compiled(lambda x: x.expand(2, 3).fill_(5) * 2, {"check": False})(x)
+    assert x.tolist() == [5] * 3
+
+
 def test_views_of_inputs_that_shared_memory_only_at_first():
     def f(a, b):
         return a[1:], b[1:], a + b

@@ -81,6 +81,16 @@ def _declared_writes(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> list[
     return tree_leaves([given.get(each.name) for each in schema if each.is_write])
 
 
+def _apart(op: OpOverload, result: Any, args: Any) -> Any:
+    """A definition for tracing may give a view where the kernel makes a copy."""
+    if not isinstance(result, Tensor) or op._can_decompose() or op._schema.returns[0].alias_info:
+        return result
+    tensors = (each for each in tree_leaves(args) if isinstance(each, Tensor))
+    return (
+        result.clone() if any(torch._C._is_alias_of(result, each) for each in tensors) else result
+    )
+
+
 class _Expander(TorchDispatchMode):
     def __init__(self, written: list[Any]) -> None:
         super().__init__()
@@ -143,7 +153,7 @@ class _Expander(TorchDispatchMode):
             with _autocast_within(op):
                 result = op.decompose(*args, **kwargs)
             if result is NotImplemented and op in decomposition_table:
-                result = decomposition_table[op](*args, **kwargs)
+                result = _apart(op, decomposition_table[op](*args, **kwargs), args)
         if result is NotImplemented:
             raise MissingOperator(op)
         return result

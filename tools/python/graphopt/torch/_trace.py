@@ -74,7 +74,7 @@ def _is_plain(tensor: Tensor) -> bool:
 
 
 def _repeats(tensor: Tensor) -> bool:
-    """The gradient of as_strided would be shared out among the repeats."""
+    """A write to it, or the gradient of as_strided, would be spread over the repeats."""
     axes = zip(tensor.shape, tensor.stride(), strict=True)
     return any(hint(size) > 1 and not hint(stride) for size, stride in axes)
 
@@ -303,6 +303,8 @@ def trace(module: GraphModule, examples: Sequence[object], training: bool) -> Tr
     for node, tensor in promised.items():
         if isinstance(tensor, Tensor) and tensor.dtype != values[node].dtype:
             raise UnsupportedError(f"graphopt would not give '{node.name}' in {tensor.dtype}")
+    if any(isinstance(each, Tensor) and _repeats(each) for each in written):
+        raise UnsupportedError("it writes to an expanded tensor")
     bases = _bases(values, output.all_input_nodes)
     owners = [node for node in dict.fromkeys(bases.values()) if node.op != "placeholder"]
     known, made = _fix_floats(values, mode), [values[node] for node in owners]
