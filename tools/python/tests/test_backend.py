@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support import FORCED, assert_agree, assert_all_ran_in_graphopt, compiled, rows
 from torch import nn
 from torch.autograd import forward_ad
@@ -254,7 +255,7 @@ def test_strides_and_sharing_are_those_of_eager(f, dynamic):
 @pytest.mark.parametrize("groups", [1, 4])
 def test_an_operator_that_moves_nothing_still_copies(groups):
     x = torch.zeros(1, 4, 2)
-    assert compiled(lambda x: nn.functional.channel_shuffle(x, groups).add_(1))(x).all()
+    assert compiled(lambda x: F.channel_shuffle(x, groups).add_(1))(x).all()
     assert not x.any()
 
 
@@ -512,6 +513,7 @@ class Gamma(nn.Module):
     [
         (lambda: torch.lgamma, False, "operator 'aten.lgamma.default'"),
         (lambda: lambda x: torch.poisson(x.abs()), False, "operator 'aten.poisson.default'"),
+        (lambda: lambda x: F.interpolate(x.abs().byte(), 5, mode="bilinear"), False, "fixed point"),
         (lambda: lambda x: x.cfloat() * 2, False, "complex64"),
         (lambda: lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), False, "'cond'"),
         (lambda: nn.Sequential(network(), Gamma()), True, "operator 'aten.lgamma.default'"),

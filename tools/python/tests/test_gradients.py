@@ -198,3 +198,16 @@ def test_scatters_and_angles():
         )
 
     assert_gradients_agree(f, leaves((4, 5), (4, 5)))
+
+
+def test_group_norms_and_resizes_of_changing_shapes():
+    def f(x, w):
+        return (
+            *(F.group_norm(x, 2, w, -w), F.instance_norm(x, weight=w)),
+            *(F.interpolate(x, scale_factor=2, mode=mode) for mode in ("nearest", "bilinear")),
+            *(F.interpolate(x, (9, 4), mode=mode) for mode in ("nearest-exact", "bicubic")),
+        )
+
+    fast = compiled(f, dynamic=True, fullgraph=True)
+    for shape in ((2, 4, 5, 6), (3, 4, 7, 10)):
+        assert_gradients_agree(f, leaves(shape, (4,)), fast)

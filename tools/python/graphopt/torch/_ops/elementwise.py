@@ -164,7 +164,7 @@ def _floor_quotient(a: Value, b: Value) -> Value:
     return b.compare("Equal", 0).where(a / b, floor, a.dtype)
 
 
-@translates("div")
+@translates("div true_divide")
 def div(g: Graph, out: Type, x: Operand, other: Operand, rounding_mode: str | None = None) -> Value:
     dividend, is_float = _operand(g, out, x), out.dtype.is_floating_point
     if rounding_mode == "floor" and is_float:

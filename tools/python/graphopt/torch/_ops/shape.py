@@ -19,6 +19,12 @@ def same(g: Graph, out: Type, x: Shaped, **_: object) -> Value:
     return x.to(out.dtype)
 
 
+@translates("prims::convert_element_type")
+def convert(g: Graph, out: Type, a: Shaped) -> Value:
+    """AOTAutograd adds it, where it makes a tensor of a float that sizes give."""
+    return a.to(out.dtype)
+
+
 @translates("_reshape_alias _unsafe_view squeeze unsqueeze")
 def reshape(g: Graph, out: Type, x: Shaped, **_: object) -> Value:
     return x.reshape(out.shape)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from graphopt._errors import UnsupportedError
 from graphopt.torch._graph import Graph, Shaped, Size, Type, Value
 from graphopt.torch._ops.table import not_for_doubles, translates
 
@@ -150,6 +151,8 @@ def _resampling(names: str, **how: str) -> None:
         scale_factors: Sequence[float] | None = None,
         align_corners: bool = False,
     ) -> Value:
+        if "mode" in how and not x.dtype.is_floating_point:
+            raise UnsupportedError("it interpolates integers, which PyTorch does in fixed point")
         attributes: dict[str, Any] = {"coordinate_transformation_mode": "half_pixel"} | how
         if align_corners:
             attributes["coordinate_transformation_mode"] = "align_corners"
