@@ -8,6 +8,7 @@ import sys
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -480,6 +481,20 @@ def test_a_write_to_inputs_that_overlap_runs_in_pytorch(apart_at_first):
         fast(torch.zeros(3), torch.zeros(3))
     with pytest.warns(graphopt.FallbackWarning, match="memory another input shares"):
         assert_agree(fast(x[:3], x[1:]), f(y[:3], y[1:]))
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_inputs_may_overlap_through_numpy(step):
+    def f(written, read):
+        written.add_(1)
+        return read * 2
+
+    results = []
+    for call in (compiled(f, {}), f):
+        array = torch.arange(12.0).numpy()
+        with pytest.warns(match="another input shares") if call is not f else nullcontext():
+            results.append(call(*map(torch.from_numpy, (array[2::step], array[:-2:step]))))
+    assert_agree(*results)
 
 
 def test_it_runs_on_pytorchs_threads():

@@ -24,10 +24,9 @@ def _fill_diagonal(x: Tensor, fill_value: float, wrap: bool = False) -> Any:
     return x.masked_fill_(rows[:, None] == columns, fill_value)
 
 
-_DEFINITIONS: dict[object, Callable[..., Any]] = {
-    Tensor.fill_diagonal_: _fill_diagonal,
-    **dict.fromkeys((F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, torch.dropout), _dropout),
-}
+_DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, torch.dropout)
+_DEFINITIONS: dict[object, Callable[..., Any]] = dict.fromkeys(_DROPOUTS, _dropout)
+_DEFINITIONS[Tensor.fill_diagonal_] = _fill_diagonal
 
 
 class EarlyExpander(TorchFunctionMode):

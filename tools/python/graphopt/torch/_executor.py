@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -89,10 +88,21 @@ class Call:
         """The program was traced as if its arguments were apart, and Dynamo does not check it."""
         if not self.program.writes:
             return False
-        used = [self.arguments[i] for i in {*self.program.inputs, *self.program.writes}]
-        sharers = Counter(memory_of(each) for each in used if isinstance(each, Tensor))
-        written = (memory_of(self.arguments[i]) for i in self.program.writes)
-        return any(start and sharers[start] > 1 for start in written)
+        writes = self.program.writes
+        used = ((self.arguments[i], i in writes) for i in {*self.program.inputs, *writes})
+        # Two storages may overlap, as those of a NumPy array's slices do.
+        spans = sorted(
+            (memory_of(each), each.untyped_storage().nbytes(), is_written)
+            for each, is_written in used
+            if isinstance(each, Tensor) and each.numel()
+        )
+        used_end = written_end = 0
+        for start, size_bytes, is_written in spans:
+            if start < (used_end if is_written else written_end):
+                return True
+            used_end = max(used_end, start + size_bytes)
+            written_end = start + size_bytes if is_written else written_end
+        return False
 
     def finish(self, outputs: Sequence[Tensor]) -> list[Any]:
         """Makes the graph's changes to its arguments, and returns its results."""

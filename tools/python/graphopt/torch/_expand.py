@@ -86,9 +86,8 @@ def _apart(op: OpOverload, result: Any, args: Any) -> Any:
     if not isinstance(result, Tensor) or op._can_decompose() or op._schema.returns[0].alias_info:
         return result
     tensors = (each for each in tree_leaves(args) if isinstance(each, Tensor))
-    return (
-        result.clone() if any(torch._C._is_alias_of(result, each) for each in tensors) else result
-    )
+    is_view = any(torch._C._is_alias_of(result, each) for each in tensors)  # type: ignore[attr-defined]
+    return result.clone() if is_view else result
 
 
 class _Expander(TorchDispatchMode):

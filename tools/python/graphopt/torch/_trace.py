@@ -39,7 +39,7 @@ from graphopt.torch._joint import RESHAPES_INPUT, Joint, is_written
 from graphopt.torch._partition import ancestors
 
 SHARED_WRITE = "it writes to an input whose memory another input shares"
-_DETACHES = ("detach", torch.detach, torch._C._autograd._get_data_attr)
+_DETACHES = ("detach", torch.detach, torch._C._autograd._get_data_attr)  # type: ignore[attr-defined]
 
 
 @dataclass
@@ -199,7 +199,7 @@ def _bases(values: dict[Node, Any], returned: Sequence[Node]) -> dict[Node, Node
 
 
 def _fix_floats(values: dict[Node, Any], mode: FakeTensorMode) -> dict[Node, float]:
-    """A float that is still read out of a tensor becomes a constant, and a new value compiles again."""
+    """A float that is read out of a tensor becomes a constant, and a new value compiles again."""
     for symbol in mode.shape_env.var_to_range if mode.shape_env else ():
         if symbol_is_type(symbol, SymT.FLOAT):
             TensorifyState.specialize(str(symbol))  # Or AOTAutograd has Dynamo start again.
