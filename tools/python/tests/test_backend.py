@@ -563,6 +563,13 @@ def test_a_call_with_dual_tensors_runs_in_pytorch(gradients):
     assert {row.executor for row in rows() if row.calls} == {"graphopt", "pytorch"}
 
 
+@pytest.mark.parametrize("product", [F.linear, torch.matmul, lambda x, w: torch.addmm(w[0], x, w)])
+@pytest.mark.filterwarnings("ignore::graphopt.FallbackWarning")
+def test_a_product_of_two_types_is_eagers_error(product):
+    with pytest.raises(RuntimeError, match="same dtype"):
+        compiled(product, {"check": False})(torch.ones(2, 3), torch.ones(3, 3).bfloat16())
+
+
 def test_a_refusal_leaves_the_modes_as_they_were():
     def f(x):
         with torch.inference_mode(), torch.autocast("cpu"):
