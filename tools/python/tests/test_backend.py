@@ -1,17 +1,21 @@
 import copy
 import ctypes
 import gc
+import math
 import os
 import subprocess
 import sys
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support import FORCED, assert_agree, assert_all_ran_in_graphopt, compiled, rows
 from torch import nn
+from torch.autograd import forward_ad
 
 import graphopt
 from graphopt.torch._executor import Executor
@@ -111,6 +115,34 @@ def test_sizes_and_numbers_that_change():
     assert_all_ran_in_graphopt()
 
 
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_float_that_changes_in_arithmetic_is_an_input(gradients):
+    def f(x, beta):
+        loss = beta * x.mean() + (1 - beta) ** 2 * x.amax() - math.sqrt(beta)
+        return loss, (x / beta).mul_(-beta), x.bfloat16() * beta, x.double() + beta, x.long() * beta
+
+    fast, x = compiled(f), torch.randn(4, 3, requires_grad=gradients)
+    with torch.set_grad_enabled(gradients):
+        for step in range(1, 12):
+            ours, eager = fast(x, step / 13), f(x, step / 13)
+            assert_agree(ours, eager)
+            if gradients:
+                assert_agree(*(torch.autograd.grad(each[0], x) for each in (ours, eager)))
+    assert len({row.graph for row in rows()}) == 2
+    assert_all_ran_in_graphopt()
+
+
+def test_a_float_that_changes_elsewhere_is_a_constant():
+    def f(x, beta):
+        y = x * beta if beta > 1 else x - beta
+        return y.clamp(max=beta), x.half().sum() * beta, x.long().half() * beta
+
+    fast, x = compiled(f), torch.arange(4.0)
+    for beta in (0.25, 0.5, 0.75, 1.5, 0.5):
+        assert_agree(fast(x, beta), f(x, beta))
+    assert_all_ran_in_graphopt()
+
+
 def test_graph_breaks_and_several_outputs():
     def f(x):
         y = x.exp()
@@ -143,8 +175,18 @@ def test_a_graph_that_enters_modes():
     assert_agree(compiled(f)(x), f(x))
 
 
-def test_a_random_number_that_is_not_used():
-    assert compiled(lambda x: (torch.rand([]), x + 1)[1])(torch.ones(())) == 2
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_random_number_that_is_not_used_is_still_drawn(gradients):
+    def f(x):
+        torch.rand([]), torch.empty(2).normal_()
+        return x + torch.rand(3)
+
+    results = []
+    for call in (compiled(f), f):
+        torch.manual_seed(1)
+        with torch.set_grad_enabled(gradients):
+            results.append((call(torch.ones(3, requires_grad=gradients)), torch.rand(())))
+    assert_agree(*results)
     assert_all_ran_in_graphopt()
 
 
@@ -209,6 +251,20 @@ def test_strides_and_sharing_are_those_of_eager(f, dynamic):
     assert_agree(ours, eager)
     assert layout(ours) == layout(eager)
     assert_all_ran_in_graphopt()
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_an_operator_that_moves_nothing_still_copies(groups):
+    x = torch.zeros(1, 4, 2)
+    assert compiled(lambda x: F.channel_shuffle(x, groups).add_(1))(x).all()
+    assert not x.any()
+
+
+def test_a_write_to_an_expanded_tensor_runs_in_pytorch():
+    x = torch.ones(3)
+    with pytest.warns(graphopt.FallbackWarning, match="writes to an expanded tensor"):
+        compiled(lambda x: x.expand(2, 3).fill_(5) * 2, {"check": False})(x)
+    assert x.tolist() == [5] * 3
 
 
 def test_views_of_inputs_that_shared_memory_only_at_first():
@@ -276,6 +332,20 @@ def test_changed_weights_are_noticed(change, executors):
     for _ in range(2):
         assert_agree(fast(x), model(x))
     assert len(executors) == 2
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+@pytest.mark.parametrize(
+    "change", [torch.Tensor.bfloat16, torch.Tensor.double, torch.t, lambda data: data[:, :2]]
+)
+def test_a_weight_may_change_its_type_shape_or_strides(change, gradients):
+    model, tokens = nn.Embedding(4, 4), torch.tensor([1, 3])
+    fast = compiled(model)
+    with torch.set_grad_enabled(gradients):
+        fast(tokens), fast(tokens)
+        model.weight.data = change(model.weight.data)
+        assert_agree(fast(tokens), model(tokens))
+    assert_all_ran_in_graphopt()
 
 
 def test_weights_made_in_inference_mode():
@@ -413,6 +483,20 @@ def test_a_write_to_inputs_that_overlap_runs_in_pytorch(apart_at_first):
         assert_agree(fast(x[:3], x[1:]), f(y[:3], y[1:]))
 
 
+@pytest.mark.parametrize("step", [1, 2])
+def test_inputs_may_overlap_through_numpy(step):
+    def f(written, read):
+        written.add_(1)
+        return read * 2
+
+    results = []
+    for call in (compiled(f, {}), f):
+        array = torch.arange(12.0).numpy()
+        with pytest.warns(match="another input shares") if call is not f else nullcontext():
+            results.append(call(*map(torch.from_numpy, (array[2::step], array[:-2:step]))))
+    assert_agree(*results)
+
+
 def test_it_runs_on_pytorchs_threads():
     model, x = network(), images(4, 64)
     expected = model(x)  # By now PyTorch has started its threads.
@@ -444,6 +528,7 @@ class Gamma(nn.Module):
     [
         (lambda: torch.lgamma, False, "operator 'aten.lgamma.default'"),
         (lambda: lambda x: torch.poisson(x.abs()), False, "operator 'aten.poisson.default'"),
+        (lambda: lambda x: F.interpolate(x.abs().byte(), 5, mode="bilinear"), False, "fixed point"),
         (lambda: lambda x: x.cfloat() * 2, False, "complex64"),
         (lambda: lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), False, "'cond'"),
         (lambda: nn.Sequential(network(), Gamma()), True, "operator 'aten.lgamma.default'"),
@@ -464,6 +549,25 @@ def test_a_graph_that_cannot_be_taken(make, gradients, cause):
         assert found == [("pytorch", True)] * (2 if gradients else 1)
         with pytest.raises(graphopt.UnsupportedError, match=cause):
             compiled(lambda x: model(x), {"strict": True})(x)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_call_with_dual_tensors_runs_in_pytorch(gradients):
+    x, tangent = torch.randn(3, requires_grad=gradients), torch.randn(3)
+    fast = compiled(lambda x: x.sin() * 2, {"check": False})
+    with torch.set_grad_enabled(gradients), forward_ad.dual_level():
+        with pytest.warns(graphopt.FallbackWarning, match="forward-mode"):
+            y = fast(forward_ad.make_dual(x, tangent))
+        assert_agree(forward_ad.unpack_dual(y).tangent, x.cos() * 2 * tangent)
+        assert_agree(fast(x), x.sin() * 2)
+    assert {row.executor for row in rows() if row.calls} == {"graphopt", "pytorch"}
+
+
+@pytest.mark.parametrize("product", [F.linear, torch.matmul, lambda x, w: torch.addmm(w[0], x, w)])
+@pytest.mark.filterwarnings("ignore::graphopt.FallbackWarning")
+def test_a_product_of_two_types_is_eagers_error(product):
+    with pytest.raises(RuntimeError, match="same dtype"):
+        compiled(product, {"check": False})(torch.ones(2, 3), torch.ones(3, 3).bfloat16())
 
 
 def test_a_refusal_leaves_the_modes_as_they_were():

@@ -263,6 +263,55 @@ def test_a_view_of_an_expanded_input_is_refused():
         compiled(lambda x: (x[0], x.sin()))(torch.ones(4).expand(3, 4).requires_grad_())
 
 
+def test_a_detached_view_with_a_history_of_its_own_is_refused():
+    def f(x, w):
+        y = x * 2
+        return y, y.detach().mul_(w)
+
+    with pytest.raises(graphopt.UnsupportedError, match="detached view"):
+        compiled(f)(*(torch.ones(3, requires_grad=True) for _ in range(2)))
+
+
+def assert_writes_agree(f, view):
+    results, x = [], torch.randn(4, 6, requires_grad=True)
+    for call in (compiled(f, fullgraph=True), f):
+        base = x * 1
+        y = call(view(base))
+        results.append((y, base, torch.autograd.grad(y.square().sum() + base.sum(), x)))
+    assert_agree(*results)
+    assert_all_ran_in_graphopt()
+
+
+@pytest.mark.parametrize(
+    "idle",
+    [
+        nn.Dropout(0),
+        nn.Dropout().eval(),
+        nn.Dropout1d(0),
+        F.alpha_dropout,
+        lambda x: torch.dropout(x, 0.5, False),
+    ],
+)
+def test_an_idle_dropout_returns_its_very_argument(idle):
+    assert_writes_agree(lambda x: idle(x).add_(1) * x.clone(), lambda base: base)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda base: base[1:, 2:], lambda base: base[:, ::2], lambda base: base[0].expand(2, 6)],
+)
+def test_an_input_that_is_not_dense_is_copied_where_eager_copies_it(view):
+    assert_writes_agree(lambda x: x.contiguous().add_(1).sum() + x.flatten().mul_(2), view)
+
+
+def test_a_diagonal_is_filled():
+    def f(x):
+        x.T.fill_diagonal_(3)
+        return (x @ x.T).fill_diagonal_(-9).log_softmax(1) / 100
+
+    assert_writes_agree(f, lambda base: base)
+
+
 def test_a_coin_is_fair_by_default():
     def f(x):
         return F.dropout2d(x), torch.zeros_like(x).bernoulli_()
@@ -298,6 +347,23 @@ def test_other_random_numbers_are_eagers():
             results.append((call(x), torch.rand(())))
         assert_agree(*results)
         assert_all_ran_in_graphopt()
+
+
+def test_samples_are_eagers():
+    def f(x):
+        noises = torch.empty(3).cauchy_(), torch.empty(3).log_normal_(), x.clone().geometric_(0.2)
+        return *noises, x.multinomial(1), x.multinomial(3), x[0].multinomial(1, replacement=True)
+
+    fast, x, results = compiled(f, {"check": False}), torch.rand(8, 5), []
+    for call in (fast, f):
+        torch.manual_seed(1)
+        results.append((call(x), torch.rand(())))
+    assert_agree(*results)
+    assert_all_ran_in_graphopt()
+    for wrong in (-x, x * 0, x / 0, x * torch.nan):
+        with pytest.raises(RuntimeError, match="probability|multinomial"):
+            fast(wrong)
+    assert_all_ran_in_graphopt()
 
 
 def test_the_check_leaves_no_trace(times):
@@ -366,6 +432,38 @@ def test_a_checkpoint_around_a_compiled_block(times):
 
     assert_loops_agree(loop, lambda: network()[::2][:2], options={"strict": True})
     assert_all_ran_in_graphopt()
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.filterwarnings("ignore::graphopt.FallbackWarning")
+def test_a_checkpoint_frees_the_inputs_of_a_graph_within_it(create_graph):
+    def inner(read, unread):
+        return read.sin() + unread
+
+    def block(x, call):
+        made = x * 2, x * 3
+        inputs[:] = (weakref.ref(each.untyped_storage()) for each in made)
+        return call(*made)
+
+    x, inputs, gradients = torch.randn(5, requires_grad=True), [], []
+    for call in (inner, compiled(inner, {"check": False})):
+        checkpoint(block, x, call, use_reentrant=False)  # Dynamo may keep its examples.
+        y = checkpoint(block, x, call, use_reentrant=False)
+        assert [each() for each in inputs] == [None, None]
+        (slope,) = torch.autograd.grad(y.sum(), x, create_graph=create_graph)
+        gradients.append(torch.autograd.grad(slope.sum(), x) if create_graph else slope)
+    assert_agree(*gradients)
+
+
+def test_the_backward_pass_reads_what_a_hook_unpacks():
+    def loop(call, _):
+        x = torch.randn(2, 3)
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda copy: copy):
+            y = call(x)
+        x.zero_()
+        y.square().sum().backward()
+
+    assert_loops_agree(loop, lambda: nn.Linear(3, 4))
 
 
 @pytest.mark.filterwarnings("ignore::graphopt.FallbackWarning")

@@ -32,12 +32,14 @@ from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from graphopt._errors import UnsupportedError
 from graphopt.torch._checkpoint import checkpoints_in_line
+from graphopt.torch._early import EarlyExpander
 from graphopt.torch._expand import MissingOperator, expanding
 from graphopt.torch._graph import hint, real
 from graphopt.torch._joint import RESHAPES_INPUT, Joint, is_written
 from graphopt.torch._partition import ancestors
 
 SHARED_WRITE = "it writes to an input whose memory another input shares"
+_DETACHES = ("detach", torch.detach, torch._C._autograd._get_data_attr)  # type: ignore[attr-defined]
 
 
 @dataclass
@@ -72,7 +74,7 @@ def _is_plain(tensor: Tensor) -> bool:
 
 
 def _repeats(tensor: Tensor) -> bool:
-    """The gradient of as_strided would be shared out among the repeats."""
+    """A write to it, or the gradient of as_strided, would be spread over the repeats."""
     axes = zip(tensor.shape, tensor.stride(), strict=True)
     return any(hint(size) > 1 and not hint(stride) for size, stride in axes)
 
@@ -146,6 +148,7 @@ def _run(
     with (
         torch.set_grad_enabled(torch.is_grad_enabled()),
         checkpoints_in_line(),
+        EarlyExpander(),
         expanding(autograd, written),
     ):  # Undoes its changes.
         try:
@@ -162,9 +165,12 @@ def _run(
 def _root(values: dict[Node, Any], node: Node) -> Node:
     """The first tensor in the chain of views that leads to a node."""
     memory, root = _memories(values[node]), node
+    is_tracked = _is_tracked(node.meta.get("example_value"))
     while parents := [each for each in node.all_input_nodes if memory & _memories(values[each])]:
         if node.target is autograd_function_apply:
             raise UnsupportedError("it returns a view that has a backward function of its own")
+        if is_tracked and node.target in _DETACHES:
+            raise UnsupportedError("it returns a detached view that has gained a gradient")
         node = parents[0]
         root = node if isinstance(values[node], Tensor) else root
     return root
@@ -193,7 +199,7 @@ def _bases(values: dict[Node, Any], returned: Sequence[Node]) -> dict[Node, Node
 
 
 def _fix_floats(values: dict[Node, Any], mode: FakeTensorMode) -> dict[Node, float]:
-    """A float that Dynamo passes as a tensor becomes a constant, and a new value compiles again."""
+    """A float that is read out of a tensor becomes a constant, and a new value compiles again."""
     for symbol in mode.shape_env.var_to_range if mode.shape_env else ():
         if symbol_is_type(symbol, SymT.FLOAT):
             TensorifyState.specialize(str(symbol))  # Or AOTAutograd has Dynamo start again.
@@ -297,6 +303,8 @@ def trace(module: GraphModule, examples: Sequence[object], training: bool) -> Tr
     for node, tensor in promised.items():
         if isinstance(tensor, Tensor) and tensor.dtype != values[node].dtype:
             raise UnsupportedError(f"graphopt would not give '{node.name}' in {tensor.dtype}")
+    if any(isinstance(each, Tensor) and _repeats(each) for each in written):
+        raise UnsupportedError("it writes to an expanded tensor")
     bases = _bases(values, output.all_input_nodes)
     owners = [node for node in dict.fromkeys(bases.values()) if node.op != "placeholder"]
     known, made = _fix_floats(values, mode), [values[node] for node in owners]

@@ -14,9 +14,15 @@ from graphopt.torch._ops.table import expands, translates
 END = 2**63 - 1
 
 
-@translates("alias clone detach lift_fresh lift_fresh_copy _to_copy")
+@translates("alias clone detach lift_fresh lift_fresh_copy _to_copy graphopt::stand_in")
 def same(g: Graph, out: Type, x: Shaped, **_: object) -> Value:
     return x.to(out.dtype)
+
+
+@translates("prims::convert_element_type")
+def convert(g: Graph, out: Type, a: Shaped) -> Value:
+    """AOTAutograd adds it, where it makes a tensor of a float that sizes give."""
+    return a.to(out.dtype)
 
 
 @translates("_reshape_alias _unsafe_view squeeze unsqueeze")
