@@ -159,41 +159,72 @@ VEC_INLINE void settle(ivec *sum)
 #endif
 }
 
+/* Where a tile is in its sum. */
+typedef struct cursor {
+    const char *a[MOST_ROWS], *b;
+    int64_t at, strip_step;
+    go_fetch fetch;
+} cursor;
+
+VEC_INLINE void add_rounds(product p, int rows, int strips, tile_sums sum, const tile *t, cursor *c,
+                           int64_t stop)
+{
+    const int64_t round_bytes = has_nibbles(p) ? VEC_BYTES : 2 * VEC_BYTES;
+    do {
+        __asm__("" : "+r"(c->at)); /* One index for all rows. */
+        if (strips == 1)
+            go_fetch_strip(c->b, round_bytes);
+        else
+            VEC_EACH (i, FETCHES)
+                go_fetch_next(&c->fetch);
+        int64_t halves[] = { c->at, c->at + t->pitch_bytes / 2 };
+        if (p == WIDE_BYTES) {
+            __asm__("" : "+r"(halves[1]));
+            add_widened_round(rows, strips, sum, c->a, halves, c->b, c->strip_step);
+        } else {
+            add_round(p, rows, strips, sum, c->a, c->at, c->b, c->strip_step);
+        }
+        c->b += round_bytes;
+    } while ((c->at += ROUND_BYTES) != stop);
+}
+
+/* As many rounds at a time as partial sums can take. */
+VEC_INLINE void add_partly(int rows, int strips, tile_sums sum, const tile *t, cursor *c,
+                           int64_t stop)
+{
+    do {
+        tile_sums partial;
+        EACH_SUM (r, v)
+            partial[r][v] = ivec_splat(0);
+        add_rounds(WIDE_NIBBLES, rows, strips, partial, t, c,
+                   go_min(c->at + 2L * GO_NIBBLES_IN_A_SHORT, stop));
+        EACH_SUM (r, v) {
+            settle(&partial[r][v]);
+            go_add_partial(&sum[r][v], partial[r][v]);
+        }
+    } while (c->at != stop);
+}
+
 VEC_INLINE void run_tile(product p, int rows, const tile *t)
 {
     const int strips = rows > FEW_ROWS ? 2 : 1;
-    const int64_t round_bytes = has_nibbles(p) ? VEC_BYTES : 2 * VEC_BYTES;
-    const int64_t strip_step = t->strip_step;
-    const char *a[MOST_ROWS], *b = t->strip + VEC_BYTES;
+    cursor c = { .b = t->strip + VEC_BYTES, .strip_step = t->strip_step, .fetch = t->fetch };
     VEC_EACH (r, rows)
-        a[r] = t->a + r * t->pitch_bytes;
-    go_fetch fetch = t->fetch;
-    const go_block_note *notes = t->notes;
-    for (int64_t at = 0; at != t->row_bytes; notes += t->notes_step) {
-        const char *block = b;
-        b += go_block_header_bytes(&t->coding) * VEC_LANES;
+        c.a[r] = t->a + r * t->pitch_bytes;
+    for (const go_block_note *notes = t->notes; c.at != t->row_bytes; notes += t->notes_step) {
+        const char *block = c.b;
+        c.b += go_block_header_bytes(&t->coding) * VEC_LANES;
         tile_sums sum;
         start_block(p, rows, strips, sum, t, notes, block);
-        const int64_t stop = go_min(at + t->block_bytes, t->row_bytes);
-        do {
-            __asm__("" : "+r"(at)); /* One index for all rows. */
-            if (strips == 1)
-                go_fetch_strip(b, round_bytes);
-            else
-                VEC_EACH (i, FETCHES)
-                    go_fetch_next(&fetch);
-            int64_t halves[] = { at, at + t->pitch_bytes / 2 };
-            if (p == WIDE_BYTES) {
-                __asm__("" : "+r"(halves[1]));
-                add_widened_round(rows, strips, sum, a, halves, b, strip_step);
-            } else {
-                add_round(p, rows, strips, sum, a, at, b, strip_step);
-            }
-            b += round_bytes;
-        } while ((at += ROUND_BYTES) != stop);
-        VEC_EACH (r, rows)
-            VEC_EACH (v, 2)
-                settle(&sum[r][v]);
+        const int64_t stop = go_min(c.at + t->block_bytes, t->row_bytes);
+        if (p == WIDE_NIBBLES) {
+            add_partly(rows, strips, sum, t, &c, stop);
+        } else {
+            add_rounds(p, rows, strips, sum, t, &c, stop);
+            VEC_EACH (r, rows)
+                VEC_EACH (v, 2)
+                    settle(&sum[r][v]);
+        }
         end_block(p, rows, strips, sum, t, notes, block);
     }
 }
@@ -310,7 +341,7 @@ static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gem
     } costs[N_PRODUCTS] = {
         [NIBBLES] = { GO_TERM_DOT, 2, 2 },
         [BYTES] = { GO_TERM_DOT, 2, 1 },
-        [WIDE_NIBBLES] = { GO_TERM_WIDE_DOT, 2.5, 2 },
+        [WIDE_NIBBLES] = { GO_TERM_WIDE_DOT, 2.1, 2 },
         [WIDE_BYTES] = { GO_TERM_WIDE_DOT, 4, 2 },
         [BF16] = { GO_TERM_BF16_DOT, 4, 1 },
     };

@@ -7,30 +7,37 @@
 #define GO_BF16_FEATURE(isa)                                                                       \
     ((isa) == GO_ISA_AVX512 ? GO_AVX512_BF16 : (isa) == GO_ISA_NEON ? GO_NEON_BF16 : 0)
 
-#if defined(GO_FOR_AVX512)
-#define X86(name, a, b) ((vec_shorts)_mm512_##name((__m512i)(a), (__m512i)(b)))
-#elif defined(GO_FOR_AVX2)
-#define X86(name, a, b) ((vec_shorts)_mm256_##name((__m256i)(a), (__m256i)(b)))
-#endif
+/* So many products of a nibble and a signed byte fit each half of a lane. */
+enum { GO_NIBBLES_IN_A_SHORT = 16 };
 
-/* go_dot_bytes() twice, for nibbles that have a byte each, with no dot product of bytes. Four such
- * products fit 16 bits. */
-VEC_INLINE void go_dot_nibbles_widely(ivec *sum, const ivec *nibbles, const ivec *a)
+/* go_dot_bytes() twice, for nibbles that have a byte each, with no dot product of bytes. What it
+ * leaves in `partial` is a sum only once go_add_partial() has had it. */
+VEC_INLINE void go_dot_nibbles_widely(ivec *partial, const ivec *nibbles, const ivec *a)
 {
-#if defined(X86)
-    const vec_shorts fours =
-        X86(maddubs_epi16, nibbles[0], a[0]) + X86(maddubs_epi16, nibbles[1], a[1]);
-    go_dot_shorts(sum, ivec_splat(0x00010001), (ivec)fours);
+#if defined(GO_FOR_AVX512) || defined(GO_FOR_AVX2)
+    go_add_pairs(partial, nibbles[0], a[0]);
+    go_add_pairs(partial, nibbles[1], a[1]);
 #elif defined(GO_FOR_NEON)
     const int8x16_t w0 = (int8x16_t)nibbles[0], w1 = (int8x16_t)nibbles[1];
     const int8x16_t a0 = (int8x16_t)a[0], a1 = (int8x16_t)a[1];
     const int16x8_t low =
         vmlal_s8(vmull_s8(vget_low_s8(w0), vget_low_s8(a0)), vget_low_s8(w1), vget_low_s8(a1));
     const int16x8_t high = vmlal_high_s8(vmull_high_s8(w0, a0), w1, a1);
-    *sum = (ivec)vpadalq_s16((int32x4_t)*sum, vpaddq_s16(low, high));
+    *partial = (ivec)vpadalq_s16((int32x4_t)*partial, vpaddq_s16(low, high));
 #else
-    go_dot_bytes(sum, nibbles[0], a[0]);
-    go_dot_bytes(sum, nibbles[1], a[1]);
+    go_dot_bytes(partial, nibbles[0], a[0]);
+    go_dot_bytes(partial, nibbles[1], a[1]);
+#endif
+}
+
+VEC_INLINE void go_add_partial(ivec *sum, ivec partial)
+{
+#if defined(GO_FOR_AVX512)
+    *sum += (ivec)_mm512_madd_epi16((__m512i)partial, _mm512_set1_epi16(1));
+#elif defined(GO_FOR_AVX2)
+    *sum += (ivec)_mm256_madd_epi16((__m256i)partial, _mm256_set1_epi16(1));
+#else
+    *sum += partial;
 #endif
 }
 

@@ -60,6 +60,15 @@ VEC_INLINE ivec go_dot_pairs(ivec a, ivec b)
     return pairs;
 }
 
+/* Adds them to each 16 bits of `sum`, which wrap. */
+VEC_INLINE void go_add_pairs(ivec *sum, ivec a, ivec b)
+{
+    ivec pairs;
+    __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+                     : "+v"(*sum), "=&v"(pairs)
+                     : "v"(a), "v"(b));
+}
+
 /* The first or the second two bytes of each lane, widened. */
 VEC_INLINE vec_shorts go_unsigned_pair(ivec words, int half)
 {

@@ -25,14 +25,6 @@ VEC_INLINE ivec word_at(const void *at)
     return ivec_splat(word);
 }
 
-VEC_INLINE void add_pairs(ivec *sum, ivec a, ivec b)
-{
-    ivec pairs;
-    __asm__ volatile("vpmaddubsw %2, %3, %1\n\tvpaddw %1, %0, %0"
-                     : "+v"(*sum), "=&v"(pairs)
-                     : "v"(a), "v"(b));
-}
-
 VEC_INLINE void add_halves(ivec *total, ivec halves, ivec ones)
 {
     __asm__ volatile("vpmaddwd %2, %0, %0\n\tvpaddd %1, %0, %0\n\tvmovaps %0, %1"
@@ -97,7 +89,7 @@ VEC_INLINE void narrow_tile(int rows, int vectors, const short_call *s, int64_t 
             VEC_EACH (r, rows) {
                 const ivec word = word_at(a[r] + k);
                 VEC_EACH (v, vectors)
-                    add_pairs(&sum[r][v], word, weight[v]);
+                    go_add_pairs(&sum[r][v], weight[v], word);
             }
         } while ((k += GO_WORD_BYTES) != stop);
         static const uint32_t two_ones = 0x00010001;
