@@ -27,6 +27,7 @@ from graphopt._model import Source, read_model
 from graphopt._plan import Plan
 
 Feeds = Mapping[str, ArrayLike] | Sequence[ArrayLike]
+MOST_BINDINGS = 64
 
 
 @dataclass(frozen=True)
@@ -77,18 +78,17 @@ def tensor_of(name: str | None, array: NDArray[Any]) -> Tensor:
     return Tensor(None if name is None else encode(name), dtype, array.shape, array.ctypes.data)
 
 
-def _empty(output: CTensor) -> NDArray[Any]:
+def _dtype_of(output: CTensor) -> np.dtype[Any]:
     try:
-        dtype = np.dtype(DTYPE_NAMES[output.dtype])
+        return np.dtype(DTYPE_NAMES[output.dtype])
     except TypeError:
         raise UnsupportedError(
             f"output '{decode(output.name)}' is bfloat16, which NumPy lacks; import ml_dtypes"
         ) from None
-    return np.empty(output.shape[: output.rank], dtype)
 
 
 def _copy(output: CTensor) -> NDArray[Any]:
-    array = _empty(output)
+    array = np.empty(output.shape[: output.rank], _dtype_of(output))
     ctypes.memmove(array.ctypes.data, output.data, array.nbytes)
     return array
 
@@ -96,6 +96,30 @@ def _copy(output: CTensor) -> NDArray[Any]:
 def _run_and_copy(session: Handle, inputs: "ctypes.Array[CTensor]") -> list[NDArray[Any]]:
     c.graphopt_session_run(session, inputs, len(inputs), None, 0)
     return [_copy(each) for each in tensors_of(c.graphopt_session_output, session)]
+
+
+class _Binding:
+    """The library's tensors for inputs of one set of names, types and shapes. Describing them takes
+    longer than a small model does, so only their addresses change from run to run."""
+
+    def __init__(self, session: Handle, arrays: Sequence[tuple[str | None, NDArray[Any]]]) -> None:
+        self._inputs = c_tensors([tensor_of(*each) for each in arrays])
+        c.graphopt_session_prepare(session, self._inputs, len(arrays))
+        expected = tensors_of(c.graphopt_session_output, session)
+        self._knows_shapes = all(each.rank >= 0 for each in expected)  # Or they depend on the data.
+        expected = expected if self._knows_shapes else []
+        self._results = [(each.shape[: each.rank], _dtype_of(each)) for each in expected]
+        self._outputs = c_tensors([Tensor(None, x.dtype, x.shape[: x.rank]) for x in expected])
+        self._tensors = [*self._inputs, *self._outputs]
+
+    def run(self, session: Handle, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        results = [np.empty(*each) for each in self._results]
+        for tensor, array in zip(self._tensors, arrays + results, strict=True):
+            tensor.data = array.ctypes.data
+        if not self._knows_shapes:
+            return _run_and_copy(session, self._inputs)
+        c.graphopt_session_run(session, self._inputs, len(arrays), self._outputs, len(results))
+        return results
 
 
 class Session:
@@ -131,6 +155,7 @@ class Session:
         self.outputs = [each for each in map(_declaration, outputs) if each.name not in kept]
         self._conversation = self._engine.borrow(None) if state else None
         self._turn = threading.Lock()
+        self._bindings: dict[object, _Binding] = {}  # A run takes its own out while it lasts.
 
     def reset(self) -> None:
         """Starts the state again: empty along its axis of length, or as zeros if it has none."""
@@ -141,16 +166,18 @@ class Session:
     def run(self, feeds: Feeds) -> list[NDArray[Any]]:
         """Takes the inputs by name or in order, and returns new arrays, in the model's order."""
         arrays = named_arrays(feeds)
-        inputs = c_tensors([tensor_of(*each) for each in arrays])
         if self._conversation:
+            inputs = c_tensors([tensor_of(*each) for each in arrays])
             with self._turn:
                 return _run_and_copy(self._conversation, inputs)
-        with self._engine.session() as session:
-            c.graphopt_session_prepare(session, inputs, len(inputs))
-            expected = tensors_of(c.graphopt_session_output, session)
-            if any(output.rank < 0 for output in expected):  # Its shape depends on the data.
-                return _run_and_copy(session, inputs)
-            results = [_empty(output) for output in expected]
-            outputs = c_tensors([tensor_of(None, result) for result in results])
-            c.graphopt_session_run(session, inputs, len(inputs), outputs, len(outputs))
-            return results
+        key = tuple([(name, array.dtype, array.shape) for name, array in arrays])
+        session = self._engine.borrow(None)
+        try:
+            binding = self._bindings.pop(key, None) or _Binding(session, arrays)
+            results = binding.run(session, [array for _, array in arrays])
+        finally:
+            self._engine.give_back(session, None)
+        if len(self._bindings) >= MOST_BINDINGS:
+            self._bindings.clear()
+        self._bindings[key] = binding
+        return results

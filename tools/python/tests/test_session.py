@@ -45,6 +45,18 @@ def test_a_session_follows_the_batch_size():
         assert_runs_layer(session, batch(rows))
 
 
+def test_runs_at_one_shape_each_read_their_own_inputs():
+    session = graphopt.Session(
+        model_bytes("m (float[n] a, float[n] b) => (float[n] y) { y = Sub(a, b) }")
+    )
+    for i in range(200):
+        a, b = np.full((2, 1 + i % 2 * i), [[i], [3]], np.float32)
+        feeds = [{"a": a, "b": b}, {"b": b, "a": a}, [a, b]][i % 3]
+        np.testing.assert_array_equal(session.run(feeds)[0], a - b)
+    with pytest.raises(graphopt.Error):
+        session.run([np.ones(1), np.ones(1)])
+
+
 def test_a_model_comes_from_a_path_or_any_bytes(tmp_path):
     path = tmp_path / "modèle.onnx"
     path.write_bytes(LAYER)
