@@ -32,29 +32,34 @@ VEC_INLINE void add_halves(ivec *total, ivec halves, ivec ones)
                      : "v"(ones));
 }
 
+VEC_INLINE void store_halves(ivec *total, ivec halves, ivec ones)
+{
+    __asm__ volatile("vpmaddwd %2, %0, %0\n\tvmovaps %0, %1" : "+v"(halves), "=m"(*total) : "v"(ones));
+}
+
 VEC_INLINE ivec widened(const short_call *s, const char *b, int half)
 {
     return (ivec)(go_unsigned_pair(ivec_load(b), half) - s->centre);
 }
 
-/* Starts the sums of some rows from their outliers. A row's total so far stays in registers, since
- * adding to it in memory would take twice as long. */
-VEC_INLINE void start_rows(int vectors, const short_call *s, int64_t row, int64_t end, ivec *sums)
+/* A row's total so far stays in registers, since adding to it in memory would take twice as long. */
+VEC_INLINE void add_outliers(int vectors, const short_call *s, int64_t row, int64_t end, ivec *sums)
 {
-    memset(sums, 0, (size_t)((end - row) * vectors) * sizeof *sums);
+    static const ivec nothing[MOST_VECTORS];
     const char *const weights = s->call.b;
     const go_outlier *const stop = s->a.outliers + s->a.first_outlier[end];
     ivec total[MOST_VECTORS] = { 0 };
     for (const go_outlier *o = s->a.outliers + s->a.first_outlier[row]; o != stop; o++) {
         const char *b = weights + o->step * (vectors * VEC_BYTES);
         const ivec first = word_at(o->value), second = word_at(o->value + 2),
-                   follows = ivec_splat(o->follows);
+                   follows = word_at(&o->follows);
         ivec *to = sums + (int64_t)(uint16_t)(o->row - row) * vectors;
+        const ivec *const starts[] = { to, nothing }, *start = starts[o->follows & 1];
         VEC_EACH (v, vectors) {
-            total[v] &= follows;
-            go_dot_shorts(&total[v], first, widened(s, b + v * VEC_BYTES, 0));
-            go_dot_shorts(&total[v], second, widened(s, b + v * VEC_BYTES, 1));
-            to[v] = total[v];
+            ivec more = start[v];
+            go_dot_shorts(&more, first, widened(s, b + v * VEC_BYTES, 0));
+            go_dot_shorts(&more, second, widened(s, b + v * VEC_BYTES, 1));
+            to[v] = total[v] = (total[v] & follows) + more;
         }
     }
 }
@@ -95,9 +100,12 @@ VEC_INLINE void narrow_tile(int rows, int vectors, const short_call *s, int64_t 
         static const uint32_t two_ones = 0x00010001;
         const ivec ones = word_at(go_afresh(&two_ones)); /* No register is free to keep them. */
         __asm__("" : "+r"(sums));                         /* Nor for each sum's address. */
-        VEC_EACH (r, rows)
-            VEC_EACH (v, vectors)
-                add_halves(&sums[r * vectors + v], sum[r][v], ones);
+        if (k <= block_bytes)
+            VEC_EACH (i, rows * vectors)
+                store_halves(&sums[i], sum[i / vectors][i % vectors], ones);
+        else
+            VEC_EACH (i, rows * vectors)
+                add_halves(&sums[i], sum[i / vectors][i % vectors], ones);
     } while (k != end);
 }
 
@@ -137,11 +145,11 @@ VEC_INLINE void tiles(bool wide, int rows, int vectors, const go_micro_call *cal
                       int64_t end, uint32_t *words, go_fetcher *fetcher)
 {
     ivec *sums = (void *)words;
-    if (!wide)
-        start_rows(vectors, (const short_call *)call, row, end, sums);
-    for (; row < end; row += rows, sums += (int64_t)rows * vectors)
-        (wide ? wide_tile : narrow_tile)(rows, vectors, go_afresh(call), row, sums,
+    for (int64_t at = row; at < end; at += rows, sums += (int64_t)rows * vectors)
+        (wide ? wide_tile : narrow_tile)(rows, vectors, go_afresh(call), at, sums,
                                          go_fetcher_take(fetcher));
+    if (!wide)
+        add_outliers(vectors, go_afresh(call), row, end, (void *)words);
 }
 
 GO_BYTE_TILES(GO_DEFINE_BYTE_TILES)
