@@ -22,6 +22,7 @@ typedef struct sampler {
     int rank;      /* Of an image. */
     int64_t size[GO_MAX_SPATIAL];
     go_id pixels; /* [images * pixels, channels] */
+    go_dtype counting; /* What their numbers are worked out in: floats, where those are exact. */
     taps taps[GO_MAX_SPATIAL];
 } sampler;
 
@@ -39,6 +40,7 @@ static sampler sampler_of(go_import *im, go_id x)
     const go_dim count =
         go_dim_mul(im->dims, type->dim[0], go_dim_product(im, type, 2, type->rank));
     s.pixels = GO_RESHAPE(im, go_move_axis(im, x, 1, -1), count, type->dim[1]);
+    s.counting = go_dim_known(count) && count <= 1 << 24 ? type->dtype : GO_I64;
     return s;
 }
 
@@ -88,7 +90,7 @@ static void locate(sampler *s, int axis, go_id x)
         const go_id at = go_op_by(im, GO_OP_ADD, base, offset), folded = fold_in(s, at, axis);
         const go_id distance = go_op1(im, GO_OP_ABS, go_op_by(im, GO_OP_SUB, fraction, offset));
         const go_id number = go_mask(im, go_op2(im, GO_OP_EQ, folded, folded), folded, 0);
-        t->index[i] = go_cast(im->graph, number, GO_I64);
+        t->index[i] = go_cast(im->graph, number, s->counting);
         t->weight[i] = filter(s, distance, offset == 0 || offset == 1);
         t->inside[i] = s->padding == ZEROS ? go_op2(im, GO_OP_EQ, at, folded) : GO_NONE;
     }
@@ -109,7 +111,7 @@ static go_id weigh_neighbours(const sampler *s, int axis, go_id index, go_id wei
 {
     go_import *im = s->im;
     if (axis == s->rank) {
-        go_id y = go_gather(im, s->pixels, index, 0);
+        go_id y = go_gather(im, s->pixels, go_cast(im->graph, index, GO_I64), 0);
         y = s->mode == NEAREST ? y : go_op2(im, GO_OP_MUL, y, with_last_axis(im, weight));
         return inside == GO_NONE ? y : go_mask(im, with_last_axis(im, inside), y, 0);
     }
@@ -128,7 +130,7 @@ static go_id weigh_neighbours(const sampler *s, int axis, go_id index, go_id wei
 /* [points..., channels]. `image` says which image each point is in. */
 static go_id sample(const sampler *s, go_id image)
 {
-    return weigh_neighbours(s, 0, go_cast(s->im->graph, image, GO_I64), GO_NONE, GO_NONE);
+    return weigh_neighbours(s, 0, go_cast(s->im->graph, image, s->counting), GO_NONE, GO_NONE);
 }
 
 static void import_grid_sample(go_import *im)
