@@ -20,7 +20,7 @@ typedef struct go_operand {
     bool constant; /* A weight: the backend may keep it in any form that it likes. */
     go_type type;  /* As the stage sees it, after views and broadcasting. */
     go_access access;
-    /* A contraction's weights that would gain nothing from a fast algorithm: floats that look
+    /* A contraction's weights that would gain less from a fast algorithm: floats that look
      * sparse, whole or of one sign, or bytes that look large. Only a hint from the search: no plan
      * file holds it. */
     bool patterned;

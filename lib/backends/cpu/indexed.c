@@ -125,8 +125,9 @@ static void make_tile(const indexed *self, const go_cpu_worker *worker, go_cpu_t
 {
     for (int s = 0; s < self->n_stages; s++) {
         float *own = (float *)worker->scratch + (s & 1 ? TILE_FLOATS : 0);
-        go_cpu_row row = { &self->lookup[s], worker, .column = tile.column,
-                           .n_columns = tile.n_columns, .to_stride = 1, .to_row_stride = tile.n_columns };
+        go_cpu_row row = { &self->lookup[s],      worker,
+                           .column = tile.column, .n_columns = tile.n_columns,
+                           .to_stride = 1,        .to_row_stride = tile.n_columns };
         move_to(self, &row, tile.row);
         for (int64_t i = 0; i < tile.n_rows; i += row.n_rows, move_on(self, &row)) {
             take_rows(self, &row, tile.n_rows - i);

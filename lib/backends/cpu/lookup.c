@@ -17,7 +17,10 @@ go_cpu_lookup go_cpu_lookup_of(const go_stage *stage, int across)
     int down = stage->domain.rank - 1;
     while (down >= 0 && (down == across || stage->domain.dim[down] == 1))
         down--;
-    return (go_cpu_lookup){ stage, across, down, (int64_t)go_dtype_bytes(stage->domain.dtype),
+    return (go_cpu_lookup){ stage,
+                            across,
+                            down,
+                            (int64_t)go_dtype_bytes(stage->domain.dtype),
                             .axis = stage->anchor == GO_OP_PAD ? 0 : (int)stage->attrs.at[0],
                             .n_index_axes =
                                 stage->anchor == GO_OP_GATHER ? stage->operand[1].type.rank : 0 };
@@ -127,7 +130,8 @@ static int64_t offset_of_row(const go_cpu_row *row, int64_t *index_offset)
         const bool picks = is_index_axis(self, axis);
         if (axis != self->across)
             offset[picks] += go_cpu_run_at(&self->stage->operand[picks].access,
-                                           own_axis(self, axis), row->coordinate[axis]).offset;
+                                           own_axis(self, axis), row->coordinate[axis])
+                                 .offset;
     }
     *index_offset = offset[1];
     return offset[0];
@@ -325,10 +329,11 @@ void go_cpu_count_lookup(go_cpu_work *work, const go_cpu_machine *machine,
     if (stage->anchor == GO_OP_GATHER_ELEMENTS || runs_along_indices(lookup))
         work->count[GO_TERM_SCALAR] += (picks_floats(lookup) ? 1.25 : 8) * count;
     else if (count > 0)
-        go_cpu_count_move(work, machine->lanes, stage->domain.dtype, count,
-                          stage->domain.dim[across], 0,
-                          go_cpu_innermost(&stage->operand[0].access,
-                                           stage->anchor == GO_OP_PAD ? across : own_axis(lookup, across)).stride);
+        go_cpu_count_move(
+            work, machine->lanes, stage->domain.dtype, count, stage->domain.dim[across], 0,
+            go_cpu_innermost(&stage->operand[0].access,
+                             stage->anchor == GO_OP_PAD ? across : own_axis(lookup, across))
+                .stride);
     /* The indices are checked on one thread, while the others wait. */
     if (stage->anchor != GO_OP_PAD)
         work->count[GO_TERM_SCALAR] +=

@@ -21,7 +21,7 @@ typedef struct sampler {
     go_op combine; /* What joins the weighted neighbours. */
     int rank;      /* Of an image. */
     int64_t size[GO_MAX_SPATIAL];
-    go_id pixels; /* [images * pixels, channels] */
+    go_id pixels;      /* [images * pixels, channels] */
     go_dtype counting; /* What their numbers are worked out in: floats, where those are exact. */
     taps taps[GO_MAX_SPATIAL];
 } sampler;

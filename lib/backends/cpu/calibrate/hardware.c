@@ -18,7 +18,7 @@ typedef struct sweep {
     float *at;
     int64_t floats_each, times;
     const float *pattern; /* What to write, if `times` is 0. */
-    int team, shift; /* Each thread takes the part that lies so many on from its own. */
+    int team, shift;      /* Each thread takes the part that lies so many on from its own. */
 } sweep;
 
 static void sweep_task(const void *argument, int64_t index, const go_cpu_worker *worker)
@@ -83,7 +83,8 @@ void go_rig_fill(const go_rig *rig, const go_tensor *tensor)
 {
     const int team = rig->target.threads;
     time_tasks(rig, team, sweep_task,
-               &(sweep){ rig, tensor->data, floats_each(team, (int64_t)go_type_bytes(&tensor->type)),
+               &(sweep){ rig, tensor->data,
+                         floats_each(team, (int64_t)go_type_bytes(&tensor->type)),
                          .pattern = tensor->type.dtype == GO_U8 ? rig->bytes : rig->flood, team });
 }
 

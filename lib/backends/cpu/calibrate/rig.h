@@ -32,7 +32,7 @@ typedef struct go_rig {
     const go_cpu_stress *stress;
     float *flood; /* Reading all of it empties the caches. */
     int64_t flood_bytes;
-    void *bytes; /* A pattern for quantised activations, as `flood` is for the others. */
+    void *bytes;       /* A pattern for quantised activations, as `flood` is for the others. */
     char *activations; /* GO_RIG_ACTIVATION_BYTES, for the inputs and outputs of one trial. */
     GO_VEC(go_trial) trials;
     double round_ns;     /* What the trials are expected to take together. */

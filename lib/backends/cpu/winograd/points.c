@@ -100,8 +100,8 @@ VEC_INLINE void weights_line(const shorts *g, shorts *u)
     u[5] = g[2];
 }
 
-VEC_INLINE void weights_row(int row, const char *bytes, const shorts *zeros, int64_t tap_bytes, int64_t count,
-                            int64_t step_bytes, char *to, int64_t point_bytes)
+VEC_INLINE void weights_row(int row, const char *bytes, const shorts *zeros, int64_t tap_bytes,
+                            int64_t count, int64_t step_bytes, char *to, int64_t point_bytes)
 {
     shorts excess[VECTORS][SIDE];
     VEC_EACH (v, VECTORS)
@@ -125,17 +125,17 @@ VEC_INLINE void weights_row(int row, const char *bytes, const shorts *zeros, int
     }
 }
 
-static void weights(int64_t row, const char *bytes, const int8_t *zeros, int64_t tap_bytes, int64_t pairs,
-                    int64_t vectors, char *to, int64_t point_bytes)
+static void weights(int64_t row, const char *bytes, const int8_t *zeros, int64_t tap_bytes,
+                    int64_t pairs, int64_t vectors, char *to, int64_t point_bytes)
 {
     const int64_t step_bytes = vectors == VECTORS ? VEC_BYTES : PANEL_BYTES;
-    const shorts wide_zeros[VECTORS] = {
-        (shorts)go_load_byte_pairs(zeros),
-        (shorts)go_load_byte_pairs(zeros + (vectors - 1) * VEC_BYTES / 2)
-    };
+    const shorts wide_zeros[VECTORS] = { (shorts)go_load_byte_pairs(zeros),
+                                         (shorts)go_load_byte_pairs(zeros + (vectors - 1) *
+                                                                                VEC_BYTES / 2) };
     VEC_EACH (y, SIDE)
         if (row == y)
-            weights_row(y, bytes, wide_zeros, tap_bytes, pairs * vectors, step_bytes, to, point_bytes);
+            weights_row(y, bytes, wide_zeros, tap_bytes, pairs * vectors, step_bytes, to,
+                        point_bytes);
 }
 
 VEC_INLINE void multiply_rows(bool fused, int rows, const char *a, const char *b, int64_t pairs,

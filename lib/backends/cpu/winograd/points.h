@@ -53,8 +53,8 @@ typedef struct go_whole_steps {
                   char *inputs, int64_t vector_bytes, int64_t point_bytes);
     /* Makes one row of points from `pairs` steps of each tap of a panel of `vectors`, as
      * go_pack_byte_pairs() leaves it. `zeros` is one more such step, and is taken off each. */
-    void (*weights)(int64_t row, const char *bytes, const int8_t *zeros, int64_t tap_bytes, int64_t pairs,
-                    int64_t vectors, char *weights, int64_t point_bytes);
+    void (*weights)(int64_t row, const char *bytes, const int8_t *zeros, int64_t tap_bytes,
+                    int64_t pairs, int64_t vectors, char *weights, int64_t point_bytes);
     void (*multiply)(const go_point_row *row, go_ahead *ahead);
     /* From a tile's products to the sums of its 4 x 4 pixels, each of `vectors`, in lines that lie
      * `line_bytes` apart. They may be added to what is there. */

@@ -34,7 +34,9 @@ VEC_INLINE void add_halves(ivec *total, ivec halves, ivec ones)
 
 VEC_INLINE void store_halves(ivec *total, ivec halves, ivec ones)
 {
-    __asm__ volatile("vpmaddwd %2, %0, %0\n\tvmovaps %0, %1" : "+v"(halves), "=m"(*total) : "v"(ones));
+    __asm__ volatile("vpmaddwd %2, %0, %0\n\tvmovaps %0, %1"
+                     : "+v"(halves), "=m"(*total)
+                     : "v"(ones));
 }
 
 VEC_INLINE ivec widened(const short_call *s, const char *b, int half)
@@ -42,7 +44,8 @@ VEC_INLINE ivec widened(const short_call *s, const char *b, int half)
     return (ivec)(go_unsigned_pair(ivec_load(b), half) - s->centre);
 }
 
-/* A row's total so far stays in registers, since adding to it in memory would take twice as long. */
+/* A row's total so far stays in registers, since adding to it in memory would take twice as long.
+ */
 VEC_INLINE void add_outliers(int vectors, const short_call *s, int64_t row, int64_t end, ivec *sums)
 {
     static const ivec nothing[MOST_VECTORS];
@@ -99,7 +102,7 @@ VEC_INLINE void narrow_tile(int rows, int vectors, const short_call *s, int64_t 
         } while ((k += GO_WORD_BYTES) != stop);
         static const uint32_t two_ones = 0x00010001;
         const ivec ones = word_at(go_afresh(&two_ones)); /* No register is free to keep them. */
-        __asm__("" : "+r"(sums));                         /* Nor for each sum's address. */
+        __asm__("" : "+r"(sums));                        /* Nor for each sum's address. */
         if (k <= block_bytes)
             VEC_EACH (i, rows * vectors)
                 store_halves(&sums[i], sum[i / vectors][i % vectors], ones);

@@ -27,12 +27,13 @@ enum {
 /* The preface of a packed B. */
 typedef struct go_short_bounds {
     uint8_t centre;
-    uint16_t most_energy[GO_BLOCK_LEVELS]; /* A quarter of the largest |a|^2 that a block may have. */
+    uint16_t
+        most_energy[GO_BLOCK_LEVELS]; /* A quarter of the largest |a|^2 that a block may have. */
 } go_short_bounds;
 
 typedef struct go_outlier {
     int16_t value[GO_WORD_BYTES];
-    uint32_t follows; /* All ones if the outlier before it is in the same row. */
+    uint32_t follows;   /* All ones if the outlier before it is in the same row. */
     uint16_t step, row; /* The latter wraps. */
 } go_outlier;
 
@@ -51,7 +52,7 @@ typedef struct go_packed_shorts {
     uint32_t *first_outlier; /* Of each row, and one more for the end. */
     uint8_t *level;          /* The highest that each row may have. */
     uint8_t *means;
-    char *wide_means;        /* The same as a wide row: less the zero point. */
+    char *wide_means; /* The same as a wide row: less the zero point. */
     char *rows;
     go_outlier *outliers;
     int64_t steps, most_outliers;
@@ -68,7 +69,8 @@ static inline go_packed_shorts go_packed_shorts_at(const go_gemm *gemm, int64_t 
         p.starts_at[level] = row_bytes;
         row_bytes += go_ceil_div(words, GO_LEAST_BLOCK << level) * GO_WORD_BYTES;
     }
-    p.pitch_bytes = go_byte_pitch(go_round_up(row_bytes, (int64_t)GO_SURVEYED_STEPS * GO_WORD_BYTES));
+    p.pitch_bytes =
+        go_byte_pitch(go_round_up(row_bytes, (int64_t)GO_SURVEYED_STEPS * GO_WORD_BYTES));
     p.wide_pitch_bytes = go_byte_pitch(2 * words * GO_WORD_BYTES);
     p.most_outliers = n_rows * p.steps / GO_WORDS_AN_OUTLIER;
 

@@ -126,13 +126,17 @@ VEC_INLINE uint64_t take_out(__m256i *x, __m256i marks)
 }
 
 /* Lists the words that have a bit in `taken`, which counts from `step`. */
-VEC_INLINE go_outlier *list_outliers(const packer *p, const uint8_t *from, int64_t row, int64_t step,
-                                     uint64_t taken, go_outlier *next)
+VEC_INLINE go_outlier *list_outliers(const packer *p, const uint8_t *from, int64_t row,
+                                     int64_t step, uint64_t taken, go_outlier *next)
 {
     for (; taken; taken &= taken - 1, next++) {
         const int64_t at = step + __builtin_ctzll(taken);
-        const __m128i bytes = _mm_loadu_si32(from + at * GO_WORD_BYTES) ^ _mm_set1_epi8((char)p->flip);
-        _mm_storeu_si64(next->value, _mm_sub_epi16(_mm_cvtepu8_epi16(bytes), _mm_cvtepu8_epi16(_mm_loadu_si32(p->packed.means + at * GO_WORD_BYTES))));
+        const __m128i bytes =
+            _mm_loadu_si32(from + at * GO_WORD_BYTES) ^ _mm_set1_epi8((char)p->flip);
+        _mm_storeu_si64(
+            next->value,
+            _mm_sub_epi16(_mm_cvtepu8_epi16(bytes),
+                          _mm_cvtepu8_epi16(_mm_loadu_si32(p->packed.means + at * GO_WORD_BYTES))));
         next->follows = UINT32_MAX;
         next->step = (uint16_t)at;
         next->row = (uint16_t)row;
@@ -145,8 +149,7 @@ VEC_INLINE go_outlier *pack_row(const packer *p, const uint8_t *from, int64_t ro
 {
     enum { LISTED_STEPS = 64 };
     char *const to = p->packed.rows + row * p->packed.pitch_bytes;
-    const __m256i ones = _mm256_set1_epi8(1),
-                  furthest = _mm256_set1_epi8(INT8_MAX),
+    const __m256i ones = _mm256_set1_epi8(1), furthest = _mm256_set1_epi8(INT8_MAX),
                   most = _mm256_set1_epi16((int16_t)p->bounds.most_energy[0]);
     uint32_t *starts[GO_BLOCK_LEVELS];
     for (int i = 0; i < GO_BLOCK_LEVELS; i++)
@@ -320,7 +323,8 @@ void GO_ISA_NAME(go_pack_short_rows)(const go_micro_call *call, const void *b, v
     p.zero = call->a_zero ^ flip;
     p.last_words = _mm256_cmpgt_epi32(_mm256_set1_epi32((int)(p.packed.steps % GO_SURVEYED_STEPS)),
                                       _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-    go_short_summary summary = { .has_means = call->n_rows >= GO_ROWS_FOR_MEANS, .centre = p.bounds.centre };
+    go_short_summary summary = { .has_means = call->n_rows >= GO_ROWS_FOR_MEANS,
+                                 .centre = p.bounds.centre };
     if (summary.has_means)
         find_means(call, &p, scratch);
     else
