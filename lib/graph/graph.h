@@ -48,6 +48,7 @@ typedef struct go_node {
     go_dtype encoding;
     /* Private to the graph. */
     bool borrowed;
+    uint8_t exact_halves[2]; /* Of all of it, and of a sample. See graph/halves.h. */
     unsigned looks; /* See graph/sample.h. */
     const go_tensor *value;
     go_ints room_for_sources;

@@ -185,7 +185,7 @@ static const go_stage *get_stage(reader *in, go_algorithm *hint)
     for (int i = 0; i < go_stage_anchor_arity(stage) && has_decodings; i++) {
         operands[i].zero = (uint8_t)get_int(in, 0, GO_MAX_OPERANDS, "a zero point's operand");
         operands[i].scale = (uint8_t)get_int(in, 0, GO_MAX_OPERANDS, "a scale's operand");
-        operands[i].bits = (uint8_t)get_int(in, 0, CHAR_BIT - 1, "a number of bits");
+        operands[i].bits = (uint8_t)get_int(in, 0, GO_F16_FRACTION, "a number of bits");
         operands[i].half_scales = get_int(in, 0, 1, "whether scales are halves");
         operands[i].rounding = (uint16_t)get_int(in, 0, UINT16_MAX, "a block to round by");
     }

@@ -29,7 +29,9 @@ typedef struct go_operand {
      * is the number of a later operand of the anchor, or 0 for none. They have its shape, but in a
      * matmul they may be longer along the sum, where the last block is short. */
     uint8_t zero, scale;
-    uint8_t bits;     /* If not 0, it and its zero points have so few bits, and may be packed so. */
+    /* If not 0, it and its zero points have so few bits, and may be packed so. Float32 weights have
+     * here the bits of fraction of a half type that holds them exactly. */
+    uint8_t bits;
     bool half_scales; /* Its scales are float16 numbers, and may be packed so. */
     /* If not 0, a matmul first rounds each block of so many floats along the rows of its A to int8,
      * in steps of the block's largest magnitude over 127. The rows are whole blocks. */
@@ -134,6 +136,16 @@ static inline int go_stage_anchor_arity(const go_stage *stage)
     return go_is_contraction(stage->anchor) && stage->n_anchor_operands > 2
                ? 2
                : stage->n_anchor_operands;
+}
+
+enum { GO_BF16_FRACTION = 7, GO_F16_FRACTION = 10 };
+
+/* The type that an operand's elements may be held in. */
+static inline go_dtype go_held_dtype(const go_operand *operand)
+{
+    if (operand->type.dtype != GO_F32 || !operand->bits)
+        return operand->type.dtype;
+    return operand->bits == GO_F16_FRACTION ? GO_F16 : GO_BF16;
 }
 
 /* Whether a contraction's operand `k` is its weights, or their zero points or scales. */

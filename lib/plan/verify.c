@@ -1,4 +1,5 @@
 /* Checks what kernel.h promises of a stage, for a plan that the search did not make. */
+#include <limits.h>
 #include <math.h>
 
 #include "base/number.h"
@@ -69,10 +70,13 @@ static void verify_decoding(const go_stage *stage, int i)
                     operand->type.rank > 0 &&
                     operand->type.dim[operand->type.rank - 1] % operand->rounding == 0),
                "an operand cannot be rounded so");
-    if (!operand->zero && !operand->scale && !operand->bits)
+    const bool is_halved = stage->anchor == GO_OP_MATMUL && i == 1 && operand->constant &&
+                           operand->type.dtype == GO_F32 &&
+                           (operand->bits == GO_BF16_FRACTION || operand->bits == GO_F16_FRACTION);
+    if (!operand->zero && !operand->scale && (!operand->bits || is_halved))
         return;
     const go_dtype stored = operand->type.dtype, read = go_stage_reads_as(stage, i);
-    GO_REQUIRE(go_is_contraction(stage->anchor) && i < 2 && read != stored &&
+    GO_REQUIRE(go_is_contraction(stage->anchor) && i < 2 && read != stored && operand->bits < CHAR_BIT &&
                    (go_dtype_is_byte(stored) || !(operand->zero || operand->bits)) &&
                    (read == GO_F32 || !operand->scale),
                "an operand cannot be quantised so");

@@ -7,7 +7,7 @@
 
 static const char *type_word(go_arena *arena, const go_operand *operand)
 {
-    const go_dtype dtype = operand->type.dtype;
+    const go_dtype dtype = go_held_dtype(operand);
     if (dtype == GO_BOOL)
         return "bool";
     const char *kind = dtype == GO_BF16            ? "bf"
@@ -15,7 +15,7 @@ static const char *type_word(go_arena *arena, const go_operand *operand)
                        : go_dtype_is_signed(dtype) ? "s"
                                                    : "u";
     return go_format(arena, "%s%d", kind,
-                     operand->bits ? operand->bits : CHAR_BIT * (int)go_dtype_bytes(dtype));
+                     operand->bits && go_dtype_is_byte(dtype) ? operand->bits : CHAR_BIT * (int)go_dtype_bytes(dtype));
 }
 
 /* How many neighbours along the sum share a scale; 0 where all do. */

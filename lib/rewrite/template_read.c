@@ -146,7 +146,7 @@ static int get_anchor_loads(parser *p, const go_id *nodes, int n_nodes, go_load 
         *load = (go_load){ nodes[get(p, 0, n_nodes - 1)] };
         load->zero = (uint8_t)get(p, 0, count - 1);
         load->scale = (uint8_t)get(p, 0, count - 1);
-        load->bits = (uint8_t)get(p, 0, CHAR_BIT - 1);
+        load->bits = (uint8_t)get(p, 0, GO_F16_FRACTION);
         load->half_scales = get(p, 0, 1);
         load->rounding = (uint16_t)get(p, 0, UINT16_MAX);
     }

@@ -5,6 +5,7 @@
 
 #include "base/number.h"
 #include "graph/encoding.h"
+#include "graph/halves.h"
 
 enum { MOST_VIEWS = 16, MOST_ZEROS_READ = 1 << 18, MOST_DECODERS = 16 };
 
@@ -289,4 +290,20 @@ go_sketch *go_sketch_decoded(const go_fuser *fuser, const go_sketch *sketch, go_
     for (int i = 0; i < sketch->decoders.count; i++)
         GO_PUSH(fuser->arena, &made.decoders, sketch->decoders.at[i]);
     return GO_COPY(fuser->arena, &made, 1);
+}
+
+go_sketch *go_sketch_halved(const go_fuser *fuser, const go_sketch *sketch)
+{
+    const go_id weights = node_id(fuser, go_load_through_views(fuser, sketch->load[1]));
+    if (!fuser->target->backend->decodes || fuser->target->keeps_halves || fuser->options->plain)
+        return NULL;
+    const go_dtype half = go_exact_half_of(fuser->graph, weights);
+    if (!half)
+        return NULL;
+    go_sketch *made = GO_COPY(fuser->arena, sketch, 1);
+    made->load = GO_COPY(fuser->arena, sketch->load, sketch->n_loads);
+    made->load[1].bits = half == GO_F16 ? GO_F16_FRACTION : GO_BF16_FRACTION;
+    made->best_ns = INFINITY;
+    made->decodes = true;
+    return made;
 }

@@ -17,4 +17,8 @@ typedef enum go_left_operand {
  * they are no such values, or the target cannot. */
 go_sketch *go_sketch_decoded(const go_fuser *fuser, const go_sketch *sketch, go_left_operand left);
 
+/* The sketch with its matmul's float32 weights held in a half type. NULL unless they are large and
+ * that loses nothing. */
+go_sketch *go_sketch_halved(const go_fuser *fuser, const go_sketch *sketch);
+
 #endif

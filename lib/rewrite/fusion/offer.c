@@ -12,7 +12,7 @@
 #include "rewrite/fusion/repeat.h"
 #include "rewrite/fusion/stage.h"
 
-enum { MOST_COMBINATIONS = 16, MOST_READINGS = 2 * GO_N_ORDERS };
+enum { MOST_COMBINATIONS = 16, MOST_READINGS = 2 * GO_N_ORDERS, FEW_ROWS = 64 };
 
 /* Layouts of one sketch that cost this many times its cheapest are not chained; and on the general
  * algorithm, not offered. */
@@ -257,6 +257,20 @@ static bool offer_sketch(offerer *o, go_id value, go_sketch *sketch)
     return tuned;
 }
 
+/* Halving pays where a product has few rows, and so waits for its weights. A range may come to
+ * that, and its plans share one form of them. Returns whether that form is the only one. */
+static bool offer_halved(offerer *o, go_id value, const go_sketch *sketch)
+{
+    const go_node *anchor = sketch->anchor;
+    if (!anchor || anchor->op != GO_OP_MATMUL)
+        return false;
+    const bool is_range = o->space->keeps_makings;
+    if (!is_range && go_type_count(&anchor->type) > FEW_ROWS * anchor->type.dim[anchor->type.rank - 1])
+        return false;
+    go_sketch *halved = go_sketch_halved(&o->fuser, sketch);
+    return halved && offer_sketch(o, value, halved) && is_range;
+}
+
 /* Weights stay as small as the model has them, if there is a kernel for that. Only a convolution
  * with a window, which has fast algorithms, may also be worth widening them for; but bytes never
  * are on a target that stores values as the model has them. */
@@ -279,7 +293,7 @@ static bool offer_encodings(offerer *o, go_id value, go_sketch *sketch)
             (go_node_of(o->fuser.graph, weights)->constant && (!has_window || stays)))
             return true;
     }
-    return offer_sketch(o, value, sketch) || tuned;
+    return offer_halved(o, value, sketch) || offer_sketch(o, value, sketch) || tuned;
 }
 
 /* Fuses less and less, until the backend has a tuned kernel. */

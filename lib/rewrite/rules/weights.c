@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "graph/encoding.h"
+#include "graph/halves.h"
 #include "graph/sample.h"
 #include "rewrite/rules/rules.h"
 
@@ -66,9 +67,15 @@ static bool per_output_channel(const go_match *match)
     return scales_along(match, go_match_type(match, "c"), 1);
 }
 
+/* Nor would float32 weights that a matmul may hold as halves. */
+static bool may_be_halved(const go_match *match)
+{
+    return match->egraph->keeps_encodings && go_looks_halved(match->graph, go_match_id(match, "!w"));
+}
+
 static bool per_output_column(const go_match *match)
 {
-    return scales_along(match, go_match_type(match, "c"), -1);
+    return !may_be_halved(match) && scales_along(match, go_match_type(match, "c"), -1);
 }
 
 static bool per_output_row(const go_match *match)
@@ -90,7 +97,8 @@ static bool per_input_channel(const go_match *match)
 
 static bool per_input_column(const go_match *match)
 {
-    return !stays_encoded(match) && scales_along(match, go_match_type(match, "?x"), -1);
+    return !stays_encoded(match) && !may_be_halved(match) &&
+           scales_along(match, go_match_type(match, "?x"), -1);
 }
 
 /* The weights times a scale with one value, or one for each position along their axis 0 or 1.

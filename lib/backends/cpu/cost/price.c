@@ -161,7 +161,7 @@ void go_cpu_accept(const go_cpu_query *query, go_kernel *kernel, const go_cpu_wo
 static double footprint_bytes(const go_operand *operand)
 {
     const double item_bytes =
-        operand->bits && operand->bits <= 4 ? 0.5 : (double)go_dtype_bytes(operand->type.dtype);
+        operand->bits && operand->bits <= 4 ? 0.5 : (double)go_dtype_bytes(go_held_dtype(operand));
     return operand->buffer == GO_HANDED_ON
                ? 0
                : (double)go_access_footprint(&operand->access) * item_bytes;

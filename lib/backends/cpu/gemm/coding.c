@@ -60,7 +60,7 @@ go_coding go_coding_of(const go_stage *stage, const go_product *p)
         return (go_coding){ 0 };
 
     const bool one_zero = !b->zero || go_access_footprint(&operand[b->zero].access) == 1;
-    return (go_coding){ b->bits && b->bits <= 4 ? 4 : 8 * (int)go_dtype_bytes(b->type.dtype),
+    return (go_coding){ b->bits && b->bits <= 4 ? 4 : 8 * (int)go_dtype_bytes(go_held_dtype(b)),
                         block ? block : p->b.k,
                         one_zero     ? GO_ONE_ZERO
                         : zero_block ? GO_BLOCK_ZEROS
@@ -92,7 +92,7 @@ go_coded_b go_coded_b_of(const go_stage *stage, const go_product *p, int64_t for
                          const void *const parameter_base[2])
 {
     const go_operand *b = &stage->operand[1];
-    return (go_coded_b){ p->shape.coding, matrix_of(stage, p, 1, form, base),
+    return (go_coded_b){ p->shape.coding, p->shape.b, matrix_of(stage, p, 1, form, base),
                          matrix_of(stage, p, b->zero, form, parameter_base[0]),
                          matrix_of(stage, p, b->scale, form, parameter_base[1]) };
 }

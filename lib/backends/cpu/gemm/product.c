@@ -223,7 +223,7 @@ static go_gemm_shape shape_of(const go_stage *stage, const go_product *p)
                                     (b->zero || b->type.dtype == GO_U8 ? UINT8_MAX : -INT8_MIN);
     return (go_gemm_shape){
         .a = stage->operand[0].type.dtype,
-        .b = b->type.dtype,
+        .b = go_held_dtype(b),
         .groups = p->groups,
         .columns = p->columns,
         .taps = p->taps,

@@ -54,6 +54,7 @@ typedef struct go_matrix {
 
 typedef struct go_coded_b {
     go_coding coding;
+    go_dtype held; /* The elements' type in a strip, unless they are rounded. */
     go_matrix values, zeros, scales;
 } go_coded_b;
 

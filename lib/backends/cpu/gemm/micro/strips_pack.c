@@ -121,7 +121,10 @@ static char *put_turn(const strip *s, const ivec *words, char *to)
     }
     const int64_t n_words = s->b->coding.bits == 8 ? 2 : 4;
     for (int64_t i = 0; i < n_words; i++, to += VEC_BYTES) {
-        if (s->dtype == GO_F32) {
+        if (s->dtype == GO_F32 && s->b->held == GO_F16 && !s->rounds) {
+            ivec_store_shorts(to, vec_f16_bits((vec)words[2 * i]));
+            ivec_store_shorts(to + VEC_BYTES / 2, vec_f16_bits((vec)words[2 * i + 1]));
+        } else if (s->dtype == GO_F32) {
             ivec_store(to, bf16_pair((vec)words[2 * i], (vec)words[2 * i + 1]));
         } else if (s->dtype != GO_F16) {
             ivec_store(to, words[i] ^ flip);
