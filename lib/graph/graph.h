@@ -49,7 +49,7 @@ typedef struct go_node {
     /* Private to the graph. */
     bool borrowed;
     uint8_t exact_halves[2]; /* Of all of it, and of a sample. See graph/halves.h. */
-    unsigned looks; /* See graph/sample.h. */
+    unsigned looks;          /* See graph/sample.h. */
     const go_tensor *value;
     go_ints room_for_sources;
     double stored_bytes, effort; /* Of a constant; see budget.c. */

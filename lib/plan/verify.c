@@ -76,7 +76,8 @@ static void verify_decoding(const go_stage *stage, int i)
     if (!operand->zero && !operand->scale && (!operand->bits || is_halved))
         return;
     const go_dtype stored = operand->type.dtype, read = go_stage_reads_as(stage, i);
-    GO_REQUIRE(go_is_contraction(stage->anchor) && i < 2 && read != stored && operand->bits < CHAR_BIT &&
+    GO_REQUIRE(go_is_contraction(stage->anchor) && i < 2 && read != stored &&
+                   operand->bits < CHAR_BIT &&
                    (go_dtype_is_byte(stored) || !(operand->zero || operand->bits)) &&
                    (read == GO_F32 || !operand->scale),
                "an operand cannot be quantised so");

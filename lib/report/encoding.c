@@ -15,7 +15,9 @@ static const char *type_word(go_arena *arena, const go_operand *operand)
                        : go_dtype_is_signed(dtype) ? "s"
                                                    : "u";
     return go_format(arena, "%s%d", kind,
-                     operand->bits && go_dtype_is_byte(dtype) ? operand->bits : CHAR_BIT * (int)go_dtype_bytes(dtype));
+                     operand->bits && go_dtype_is_byte(dtype)
+                         ? operand->bits
+                         : CHAR_BIT * (int)go_dtype_bytes(dtype));
 }
 
 /* How many neighbours along the sum share a scale; 0 where all do. */

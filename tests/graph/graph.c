@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "graph/evaluate.h"
+#include "graph/halves.h"
 #include "graph/sample.h"
 #include "support/test.h"
 
@@ -130,6 +131,40 @@ GO_TEST_EACH(a_sample_tells_a_causal_mask_from_a_bias, GO_COUNT(triangles))
     const go_id padding = go_input(graph, &(go_type){ GO_F32, 3, { 2, 1, COLUMNS } });
     ck_assert(go_graph_looks_causal(graph, go_binary(graph, GO_OP_ADD, padding, stored)) ==
               triangles[i].causal);
+}
+
+/* The first fills a weight, and the second is its last element. */
+static const struct {
+    float most, last;
+    go_dtype half;
+} halved[] = {
+    { 1.5F, 0x1.fep127F, GO_BF16 },
+    { 1.5F, 0x1p-133F, GO_BF16 },
+    { 1.5F, 65504, GO_F16 },
+    { 1.5F, 0x1.002p0F, GO_NO_DTYPE },
+    { 0x1.004p0F, -0.0F, GO_F16 },
+    { 0x1.004p0F, -0x1.ff8p-15F, GO_F16 },
+    { 0x1.004p0F, 0x1p-24F, GO_F16 },
+    { 0x1.004p0F, 0x1.8p-24F, GO_NO_DTYPE },
+    { 0x1.004p0F, 0x1p-25F, GO_NO_DTYPE },
+    { 0x1.004p0F, 0x1.ffcp-15F, GO_NO_DTYPE },
+    { 0x1.004p0F, 65536, GO_NO_DTYPE },
+    { 0x1.004p0F, NAN, GO_NO_DTYPE },
+    { 0.1F, 1, GO_NO_DTYPE },
+};
+
+GO_TEST_EACH(a_half_type_must_hold_every_element, GO_COUNT(halved))
+{
+    enum { COUNT = (1 << 20) + 3 };
+    go_graph *graph = go_graph_new(arena);
+    const go_tensor w = go_tensor_new(arena, &(go_type){ GO_F32, 2, { 1, COUNT } });
+    for (int k = 0; k < COUNT; k++)
+        ((float *)w.data)[k] = k < COUNT - 1 ? halved[i].most : halved[i].last;
+    const go_id id = go_const_borrowed(graph, &w.type, w.data, false);
+    const go_id parts[] = { go_expand(graph, go_scalar(graph, GO_F32, 2), w.type.dim, 2), id };
+    ck_assert_int_eq(go_exact_half_of(graph, id), halved[i].half);
+    ck_assert_int_eq(go_exact_half_of(graph, go_concat(graph, parts, 2, 0)), halved[i].half);
+    ck_assert_int_eq(go_exact_half_of(graph, go_binary(graph, GO_OP_MUL, id, id)), GO_NO_DTYPE);
 }
 
 GO_TEST(a_sample_tells_patterned_weights_from_trained_ones)

@@ -265,7 +265,8 @@ static bool offer_halved(offerer *o, go_id value, const go_sketch *sketch)
     if (!anchor || anchor->op != GO_OP_MATMUL)
         return false;
     const bool is_range = o->space->keeps_makings;
-    if (!is_range && go_type_count(&anchor->type) > FEW_ROWS * anchor->type.dim[anchor->type.rank - 1])
+    if (!is_range &&
+        go_type_count(&anchor->type) > FEW_ROWS * anchor->type.dim[anchor->type.rank - 1])
         return false;
     go_sketch *halved = go_sketch_halved(&o->fuser, sketch);
     return halved && offer_sketch(o, value, halved) && is_range;

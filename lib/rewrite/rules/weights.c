@@ -70,7 +70,8 @@ static bool per_output_channel(const go_match *match)
 /* Nor would float32 weights that a matmul may hold as halves. */
 static bool may_be_halved(const go_match *match)
 {
-    return match->egraph->keeps_encodings && go_looks_halved(match->graph, go_match_id(match, "!w"));
+    return match->egraph->keeps_encodings &&
+           go_looks_halved(match->graph, go_match_id(match, "!w"));
 }
 
 static bool per_output_column(const go_match *match)

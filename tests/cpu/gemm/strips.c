@@ -165,6 +165,22 @@ GO_TEST_EACH(every_half_is_widened_exactly, 2)
     go_test_cpu_body(body, "decoded", 0);
 }
 
+GO_TEST_EACH(floats_that_a_half_type_holds_are_packed_exactly, 4)
+{
+    const go_dtype half = i % 2 ? GO_F16 : GO_BF16;
+    const product p = { i / 2 ? 5 : 1, 1, 1 << 16 };
+    go_body *body = matmul_of(arena, &(weights){ GO_F32 }, p);
+    body->operand[1].bits = half == GO_F16 ? GO_F16_FRACTION : GO_BF16_FRACTION;
+    for (int k = 0; k < p.columns; k++) {
+        const double value = go_half_to_real(half, (uint16_t)k);
+        go_tensor_set_real(&body->data.at[1], k, isnormal((float)value) ? value : 0);
+    }
+    for (int row = 0; row < p.rows; row++)
+        go_tensor_set_real(&body->data.at[0], row, 1);
+    go_body_store(body, GO_ROW_MAJOR);
+    go_test_cpu_body(body, "decoded", 0);
+}
+
 GO_TEST_EACH(a_paired_product_is_as_it_would_be_on_widened_weights, 2)
 {
     const product p = { 19, 411, 77, 32 };

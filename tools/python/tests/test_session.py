@@ -68,6 +68,31 @@ def test_a_model_comes_from_a_path_or_any_bytes(tmp_path):
         assert_runs_layer(session, batch(3))
 
 
+@pytest.mark.parametrize("half", ["bf16", "f16", "f32"])
+def test_weights_that_were_halves_are_held_so(half, tmp_path):
+    random = np.random.default_rng(0)
+    w = random.standard_normal((1024, 2048), np.float32).astype(np.float16).astype(np.float32)
+    if half != "f16":
+        w = (w.view(np.uint32) & 0xFFFF0000).view(np.float32)
+    if half == "f32":
+        w[-1, -1] = 1 + 2**-12
+    scale = random.uniform(1, 2, 1024).astype(np.float32)
+    model = onnx.load_from_string(
+        model_bytes("m (float[n, 1024] x) => (float[n, 2048] y) { s = Mul(x, g) y = MatMul(s, w) }")
+    )
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (w, scale), "wg"))
+    source = model.SerializeToString()
+    rivals = [] if half == "f32" else ["few-rows", "paired", "strassen"]  # Whatever they cost here.
+    plan = graphopt.optimize(source, dim={"n": 1}, disable=rivals)
+    assert f"f32×{half}" in plan.details["kernels"][-1]["encoding"]
+    plan.save(tmp_path / "plan")
+    ranged = graphopt.Session(source, ranges="first")
+    saved = graphopt.Session(graphopt.load_plan(tmp_path / "plan"))
+    for session, rows in ((saved, 1), (ranged, 100), (ranged, 1), (ranged, 37)):
+        x = np.eye(1024, dtype=np.float32)[-rows:]
+        np.testing.assert_allclose(session.run([x])[0], (x * scale) @ w, rtol=2e-6, atol=1e-6)
+
+
 def test_declarations():
     session = graphopt.Session(LAYER)
     assert session.inputs[0] == graphopt.Declaration("x", "float32", (None, 2))
