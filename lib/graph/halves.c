@@ -42,10 +42,10 @@ static unsigned types_for(const char *data, int64_t count, unsigned types)
 
 static unsigned types_of_const(const go_node *node, bool sampled)
 {
-    const int64_t count = go_type_count(&node->type), first = sampled ? count / 2 : 0;
-    const int64_t end = sampled ? go_min(first + SAMPLE, count) : count;
+    const int64_t count = go_type_count(&node->type);
+    const int64_t end = sampled ? go_min(SAMPLE, count) : count;
     unsigned types = IN_BOTH;
-    for (int64_t done = first; done < end && types; done += STRETCH) {
+    for (int64_t done = 0; done < end && types; done += STRETCH) {
         const char *at = (const char *)node->data + done * (int64_t)sizeof(float);
         types = types_for(at, go_min(STRETCH, end - done), types);
         go_poll();

@@ -5,7 +5,7 @@
 
 #include "graph/graph.h"
 
-/* Whether a float32 constant is large enough for that to matter, and a sample of it could be. */
+/* Whether a float32 constant is large enough for that to matter, and its start could be held so. */
 bool go_looks_halved(go_graph *graph, go_id id);
 
 /* A half type that holds each element of such a constant exactly; or GO_NO_DTYPE. It reads all of
