@@ -14,7 +14,8 @@ typedef ivec tile_sums[GO_NARROW_BYTE_ROWS][MOST_VECTORS];
 /* The tiles find the rest from the call. */
 typedef struct short_call {
     go_micro_call call;
-    go_packed_shorts a;
+    const go_packed_shorts *a;
+    const char *rows;
     vec_shorts centre;
 } short_call;
 
@@ -50,9 +51,9 @@ VEC_INLINE void add_outliers(int vectors, const short_call *s, int64_t row, int6
 {
     static const ivec nothing[MOST_VECTORS];
     const char *const weights = s->call.b;
-    const go_outlier *const stop = s->a.outliers + s->a.first_outlier[end];
+    const go_outlier *const stop = s->a->outliers + s->a->first_outlier[end];
     ivec total[MOST_VECTORS] = { 0 };
-    for (const go_outlier *o = s->a.outliers + s->a.first_outlier[row]; o != stop; o++) {
+    for (const go_outlier *o = s->a->outliers + s->a->first_outlier[row]; o != stop; o++) {
         const char *b = weights + o->step * (vectors * VEC_BYTES);
         const ivec first = word_at(o->value), second = word_at(o->value + 2),
                    follows = word_at(&o->follows);
@@ -73,13 +74,13 @@ VEC_INLINE void narrow_tile(int rows, int vectors, const short_call *s, int64_t 
     const char *a[GO_NARROW_BYTE_ROWS];
     uint8_t level = GO_BLOCK_LEVELS - 1;
     VEC_EACH (r, rows) {
-        a[r] = s->a.rows + (row + r) * s->a.pitch_bytes;
+        a[r] = s->rows + (row + r) * s->a->pitch_bytes;
         __asm__("" : "+r"(a[r]));
-        level = s->a.level[row + r] < level ? s->a.level[row + r] : level;
+        level = s->a->level[row + r] < level ? s->a->level[row + r] : level;
     }
     const char *b = s->call.b;
     const int64_t block_bytes = GO_LEAST_BLOCK * GO_WORD_BYTES << level, end = s->call.depth;
-    int64_t k = 0, start = s->a.starts_at[level];
+    int64_t k = 0, start = s->a->starts_at[level];
     do {
         tile_sums sum;
         VEC_EACH (r, rows)
@@ -118,7 +119,7 @@ VEC_INLINE void wide_tile(int rows, int vectors, const short_call *s, int64_t ro
     tile_sums sum;
     const char *a[GO_NARROW_BYTE_ROWS];
     VEC_EACH (r, rows) {
-        a[r] = s->a.rows + (row + r) * s->a.wide_pitch_bytes;
+        a[r] = s->rows + (row + r) * s->a->wide_pitch_bytes;
         __asm__("" : "+r"(a[r]));
         VEC_EACH (v, vectors)
             sum[r][v] = ivec_splat(0);
@@ -162,33 +163,34 @@ static go_byte_tiles *const runners[MOST_VECTORS][GO_NARROW_BYTE_ROWS][2] = { GO
 
 static go_byte_tiles *tiles_for(const go_micro_call *call, int64_t rows, int64_t vectors)
 {
-    return runners[vectors - 1][rows - 1][((const short_call *)call)->a.summary->wide];
+    return runners[vectors - 1][rows - 1][((const short_call *)call)->a->wide];
 }
 
 static void multiply_means(short_call *s, int64_t vectors, ivec *sums)
 {
-    char *const rows = s->a.rows;
     go_ahead nothing = { 0 };
     go_fetcher fetcher = go_fetcher_start(&nothing, 1, 1);
-    s->a.rows = s->a.wide_means;
+    s->rows = s->a->wide_means;
     runners[vectors - 1][0][true](&s->call, 0, 1, (void *)sums, &fetcher);
-    s->a.rows = rows;
 }
 
 /* The tiles leave the sums of (a - zero - mean) * (b - centre), for an unsigned b. */
 void GO_ISA_NAME(go_shorts_run)(const go_micro_call *given, go_ahead *ahead)
 {
-    short_call s = { *given, go_packed_shorts_at(given->gemm, given->n_rows, given->packed_a) };
-    s.centre += (int16_t)s.a.summary->centre;
+    short_call s; /* An initialiser would first clear it, which takes longer than a small tile. */
+    s.call = *given;
+    s.a = given->packed_a;
+    s.centre = (vec_shorts){ 0 } + (int16_t)s.a->centre;
     s.call.taps = 1;
-    s.call.depth = s.a.steps * GO_WORD_BYTES;
-    const uint32_t mean = (uint32_t)s.a.summary->mean, shift = s.a.summary->centre - MIDDLE;
+    s.call.depth = s.a->steps * GO_WORD_BYTES;
+    const uint32_t mean = (uint32_t)s.a->mean, shift = s.a->centre - MIDDLE;
     go_requantising *r = given->requantising;
     const int64_t vectors = go_ceil_div(given->n_columns, VEC_LANES);
     s.call.b = go_moved_bytes(given->b, vectors * VEC_BYTES);
     ivec of_means[MOST_VECTORS] = { 0 };
-    if (s.a.summary->has_means)
+    if (s.a->has_means)
         multiply_means(&s, vectors, of_means);
+    s.rows = s.a->rows;
     for (int64_t v = 0, j = 0; v < vectors; v++, j += VEC_LANES) {
         const ivec column_sums =
             ivec_load(go_moved_bytes(given->b, v * VEC_BYTES)) - shift * (uint32_t)s.call.depth;
@@ -196,7 +198,7 @@ void GO_ISA_NAME(go_shorts_run)(const go_micro_call *given, go_ahead *ahead)
         ivec_store(r->b_zero + j, ivec_load(r->b_zero + j) - shift);
     }
     GO_ISA_NAME(go_run_byte_tiles)
-    (&s.call, tiles_for, go_needs_row_sums(&given->gemm->shape) ? s.a.sums : NULL, ahead);
+    (&s.call, tiles_for, go_needs_row_sums(&given->gemm->shape) ? s.a->sums : NULL, ahead);
 }
 #endif
 

@@ -37,17 +37,13 @@ typedef struct go_outlier {
     uint16_t step, row; /* The latter wraps. */
 } go_outlier;
 
-typedef struct go_short_summary {
-    bool wide;
-    bool has_means; /* One for each place of the sum. Otherwise `mean` was taken off all of A. */
-    uint8_t centre; /* B's. */
-    int32_t mean;   /* Less the zero point. */
-} go_short_summary;
-
-/* A packed A. A row has its words, and then for each level the start of each block. Or, if the
- * summary says so, it has two words of 16-bit numbers for each step, and nothing else counts. */
+/* A packed A, which starts with this. A row has its words, and then for each level the start of
+ * each block. Or, if it is `wide`, it has two words of 16-bit numbers for each step. */
 typedef struct go_packed_shorts {
-    go_short_summary *summary;
+    bool wide;
+    bool has_means;          /* One for each place of the sum. Otherwise `mean` serves all of A. */
+    uint8_t centre;          /* B's. */
+    int32_t mean;            /* Less the zero point. */
     uint32_t *sums;          /* Of each row's elements, each less the zero point. */
     uint32_t *first_outlier; /* Of each row, and one more for the end. */
     uint8_t *level;          /* The highest that each row may have. */
@@ -62,7 +58,7 @@ typedef struct go_packed_shorts {
 
 static inline go_packed_shorts go_packed_shorts_at(const go_gemm *gemm, int64_t n_rows, void *base)
 {
-    go_packed_shorts p = { base, .steps = go_byte_steps(&gemm->shape, GO_WORD_BYTES) };
+    go_packed_shorts p = { .steps = go_byte_steps(&gemm->shape, GO_WORD_BYTES) };
     const int64_t words = go_round_up(p.steps, GO_SURVEYED_STEPS);
     int64_t row_bytes = words * GO_WORD_BYTES;
     for (int level = 0; level < GO_BLOCK_LEVELS; level++) {
@@ -74,12 +70,12 @@ static inline go_packed_shorts go_packed_shorts_at(const go_gemm *gemm, int64_t 
     p.wide_pitch_bytes = go_byte_pitch(2 * words * GO_WORD_BYTES);
     p.most_outliers = n_rows * p.steps / GO_WORDS_AN_OUTLIER;
 
-    const int64_t first_at = (int64_t)sizeof(go_short_summary) + n_rows * GO_WORD_BYTES,
+    const int64_t first_at = (int64_t)sizeof p + n_rows * GO_WORD_BYTES,
                   level_at = first_at + (n_rows + 1) * GO_WORD_BYTES,
                   means_at = go_round_up(level_at + n_rows, GO_CACHE_LINE_BYTES),
                   rows_at = go_round_up(means_at + 3 * words * GO_WORD_BYTES, GO_CACHE_LINE_BYTES),
                   outliers_at = rows_at + n_rows * p.pitch_bytes;
-    p.sums = go_moved_bytes(base, sizeof(go_short_summary));
+    p.sums = go_moved_bytes(base, sizeof p);
     p.first_outlier = go_moved_bytes(base, first_at);
     p.level = go_moved_bytes(base, level_at);
     p.means = go_moved_bytes(base, means_at);

@@ -323,17 +323,19 @@ void GO_ISA_NAME(go_pack_short_rows)(const go_micro_call *call, const void *b, v
     p.zero = call->a_zero ^ flip;
     p.last_words = _mm256_cmpgt_epi32(_mm256_set1_epi32((int)(p.packed.steps % GO_SURVEYED_STEPS)),
                                       _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-    go_short_summary summary = { .has_means = call->n_rows >= GO_ROWS_FOR_MEANS,
-                                 .centre = p.bounds.centre };
-    if (summary.has_means)
+    go_packed_shorts *const header = call->packed_a;
+    *header = p.packed;
+    header->centre = p.bounds.centre;
+    header->has_means = call->n_rows >= GO_ROWS_FOR_MEANS;
+    if (header->has_means)
         find_means(call, &p, scratch);
     else
-        summary.mean = find_mean(call, &p, scratch);
-    if (pack_narrow(call, &p, scratch)) {
-        *p.packed.summary = summary;
+        header->mean = find_mean(call, &p, scratch);
+    if (pack_narrow(call, &p, scratch))
         return;
-    }
-    *p.packed.summary = (go_short_summary){ .wide = true, .centre = p.bounds.centre };
+    *header = p.packed;
+    header->centre = p.bounds.centre;
+    header->wide = true;
     for (int64_t row = 0; row < call->n_rows;) {
         const some_rows rows = rows_from(call, &p, row, GO_SURVEYED_ROWS, scratch);
         for (int64_t i = 0; i < rows.count; i++, row++)
