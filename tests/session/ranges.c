@@ -63,6 +63,8 @@ static const char *const steps[] = {
     "$q = Squeeze($p, $Z) $y = Transpose<perm=[1,2,0]>($q)",
     "$S = float[3] {1, 2, 1} $y = Resize<mode=\"nearest\">($x, , $S)",
     "$S = float[3] {1, 1.5, 1} $y = Resize<mode=\"linear\">($x, , $S)",
+    "$S = float[3] {1, 0.7, 1} $y = Resize<nearest_mode=\"floor\">($x, , $S)",
+    "$s = Shape($e) $y = Resize<mode=\"cubic\", coordinate_transformation_mode=\"align_corners\">($x, , , $s)",
     /* Attention with heads, and a causal mask that is made from the length. */
     "$H = int64[4] {0, 0, 2, 4} $J = int64[3] {0, 0, 8} $W = float[8,8] $m = MatMul($x, $W) "
     "$h = Reshape($m, $H) $q = Transpose<perm=[0,2,1,3]>($h) $k = Transpose<perm=[0,2,3,1]>($h) "

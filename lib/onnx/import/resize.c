@@ -1,9 +1,13 @@
 /* Resize and Upsample, one axis at a time: each element of the result is a weighted sum of a few
- * gathered ones. Repeating elements a whole number of times is only a view. */
+ * gathered ones. Repeating elements a whole number of times is only a view.
+ *
+ * The tables of those elements and weights are values of the graph. They are constants at fixed
+ * sizes, and in a range each run works them out. */
 #include <math.h>
 #include <string.h>
 
 #include "base/number.h"
+#include "graph/sizes.h"
 #include "onnx/import/numeric.h"
 
 enum { NEAREST, LINEAR, CUBIC };
@@ -15,6 +19,7 @@ typedef struct stretch {
     go_dim from, to;
     double scale;
     double start, end; /* The part to crop, as fractions. */
+    bool varies;       /* The scale is to / from, and `scale` is only the example's. */
 } stretch;
 
 typedef struct resize {
@@ -51,14 +56,45 @@ static int64_t whole_size(double size)
     return (int64_t)size;
 }
 
+/* A size's number, or its example in a range. Any other symbol is asked for. */
+static double example_of(go_import *im, go_dim size)
+{
+    const go_sizes *sizes = go_dims_sizes(im->dims);
+    return (double)(sizes ? go_size_in(sizes->example.at, size) : go_ask_known(im, size));
+}
+
+/* In float32, as ONNX infers the shape: 10 elements at 0.7 are 7. */
+static int64_t scaled_size(int64_t size, double scale)
+{
+    return whole_size((float)size * (float)scale);
+}
+
+/* The same for a symbol, as a fraction of it, with a guard for as far as the two agree. */
+static go_dim scaled_dim(go_import *im, go_dim size, double scale)
+{
+    enum { MOST_PARTS = 1024, MOST_GROWTH = 16, LONGEST = 1 << 22 };
+    const int64_t example = (int64_t)example_of(im, size);
+    int64_t parts = 2, limit = 0;
+    while (parts < MOST_PARTS && (float)(round(scale * (double)parts) / (double)parts) != scale)
+        parts++;
+    const int64_t taken = scale < MOST_PARTS ? llround(scale * (double)parts) : 0;
+    while (!go_dim_known(size) && limit < go_min(example, LONGEST) * MOST_GROWTH &&
+           (limit + 1) * taken / parts == scaled_size(limit + 1, scale))
+        limit++;
+    if (go_dim_known(size) || limit < example)
+        return scaled_size(go_ask_known(im, size), scale);
+    go_sizes_require(go_dims_sizes(im->dims), (go_size_guard){ limit, size });
+    return go_dim_div(im->dims, go_dim_mul(im->dims, size, taken), parts);
+}
+
 static void apply_scale(go_import *im, stretch *s, double scale)
 {
     GO_REQUIRE(scale > 0, "a scale is %g, but must be positive", scale);
     s->scale = scale;
     if (scale == floor(scale))
         s->to = go_dim_mul(im->dims, s->from, whole_size(scale));
-    else /* In float32, as ONNX infers the shape: 10 elements at 0.7 are 7. */
-        s->to = whole_size((float)go_ask_known(im, s->from) * (float)scale);
+    else
+        s->to = scaled_dim(im, s->from, scale);
 }
 
 static void apply_size(go_import *im, stretch *s, go_dim size)
@@ -67,12 +103,24 @@ static void apply_size(go_import *im, stretch *s, go_dim size)
     GO_REQUIRE(s->from || !size, "an empty axis cannot be resized");
     s->to = size;
     const go_dim times = s->from ? go_dim_div(im->dims, size, s->from) : 1;
-    if (go_dim_equal(im->dims, size, s->from))
+    if (go_dim_equal(im->dims, size, s->from)) {
         s->scale = 1;
-    else if (go_dim_known(times) && go_dim_mul(im->dims, s->from, times) == size)
+    } else if (go_dim_known(times) && go_dim_mul(im->dims, s->from, times) == size) {
         s->scale = (double)times;
-    else
-        s->scale = (double)go_ask_known(im, size) / (double)go_ask_known(im, s->from);
+    } else {
+        s->scale = example_of(im, size) / example_of(im, s->from);
+        s->varies = !go_dim_known(size) || !go_dim_known(s->from);
+    }
+}
+
+/* For what needs the scale as a number. */
+static double fixed_scale(go_import *im, const stretch *s)
+{
+    if (s->varies) {
+        go_ask_known(im, s->from);
+        go_ask_known(im, s->to);
+    }
+    return s->scale;
 }
 
 static void keep_aspect(go_import *im, stretch *const *chosen, int count)
@@ -80,8 +128,8 @@ static void keep_aspect(go_import *im, stretch *const *chosen, int count)
     const int policy = go_attr_choice(im, "keep_aspect_ratio_policy",
                                       GO_CHOICES("stretch", "not_larger", "not_smaller"));
     double scale = policy == NOT_LARGER ? INFINITY : 0;
-    for (int i = 0; i < count; i++)
-        scale = (policy == NOT_LARGER ? fmin : fmax)(scale, chosen[i]->scale);
+    for (int i = 0; policy != STRETCH && i < count; i++)
+        scale = (policy == NOT_LARGER ? fmin : fmax)(scale, fixed_scale(im, chosen[i]));
     for (int i = 0; policy != STRETCH && i < count; i++) {
         chosen[i]->scale = scale;
         chosen[i]->to = whole_size(scale * (double)go_ask_known(im, chosen[i]->from) + 0.5);
@@ -132,120 +180,131 @@ static void read_stretches(go_import *im, resize *r, bool legacy)
         apply_scale(im, chosen[i], scales.at[i]);
 }
 
-/* Where element `at` of the result lies in the input. */
-static double coordinate(const resize *r, const stretch *s, double at)
+static go_id real_of(go_import *im, go_dim size)
 {
-    const double from = (double)s->from, to = (double)s->to, last = from - 1;
+    return go_cast(im->graph, go_squeeze(im, go_dims_const(im, &size, 1), 1), GO_F64);
+}
+
+/* Where each element of the result lies in the input, in float64. */
+static go_id coordinates(go_import *im, const resize *r, const stretch *s)
+{
+    const go_id from = real_of(im, s->from), to = real_of(im, s->to);
+    const go_id at = go_positions(im, s->to, from, 0, 1), last = go_op_by(im, GO_OP_SUB, from, 1),
+                steps = go_op_by(im, GO_OP_SUB, to, 1);
+    const bool is_alone = go_dim_equal(im->dims, s->to, 1);
+    if (is_alone && (r->transform == ALIGN_CORNERS || r->transform == PYTORCH_HALF_PIXEL))
+        return at;
+    if (r->transform == ALIGN_CORNERS)
+        return go_op2(im, GO_OP_DIV, go_op2(im, GO_OP_MUL, at, last), steps);
+    if (r->transform == CROP) {
+        const go_id span = go_op_by(im, GO_OP_MUL, at, s->end - s->start);
+        const go_id share = is_alone ? go_op_by(im, GO_OP_ADD, at, (s->start + s->end) / 2)
+                                     : go_op_by(im, GO_OP_ADD, go_op2(im, GO_OP_DIV, span, steps), s->start);
+        return go_op2(im, GO_OP_MUL, share, last);
+    }
     /* Which element is nearest turns on rounding, and runtimes decide it in float32. */
-    const bool narrow = r->mode == NEAREST;
-    const double offset = r->transform == ASYMMETRIC ? 0 : 0.5;
-    const double scaled =
-        narrow ? (float)(at + offset) / (float)s->scale : (at + offset) / s->scale;
-    switch (r->transform) {
-    case ASYMMETRIC:
-    case FOR_NN:
+    const go_dtype dtype = r->mode == NEAREST ? GO_F32 : GO_F64;
+    const go_id scale = s->varies ? go_op2(im, GO_OP_DIV, to, from) : go_like(im, to, s->scale);
+    const go_id centre = go_op_by(im, GO_OP_ADD, at, r->transform == ASYMMETRIC ? 0 : 0.5);
+    go_id scaled = go_op2(im, GO_OP_DIV, go_cast(im->graph, centre, dtype), go_cast(im->graph, scale, dtype));
+    scaled = go_cast(im->graph, scaled, GO_F64);
+    if (r->transform == ASYMMETRIC || r->transform == FOR_NN)
         return scaled;
-    case ALIGN_CORNERS:
-        return s->to == 1 ? 0 : at * last / (to - 1);
-    case CROP:
-        return last * (s->to == 1 ? (s->start + s->end) / 2
-                                  : s->start + (s->end - s->start) * at / (to - 1));
-    case SYMMETRIC:
-        return scaled - 0.5 + (from - to / s->scale) / 2;
-    default:
-        return r->transform == PYTORCH_HALF_PIXEL && s->to == 1 ? 0 : scaled - 0.5;
-    }
+    scaled = go_op_by(im, GO_OP_SUB, scaled, 0.5);
+    if (r->transform != SYMMETRIC)
+        return scaled;
+    const go_id spare = go_op2(im, GO_OP_SUB, from, go_op2(im, GO_OP_DIV, to, scale));
+    return go_op2(im, GO_OP_ADD, scaled, go_op_by(im, GO_OP_DIV, spare, 2));
 }
 
-static double nearest(const resize *r, const stretch *s, double at)
+static go_id nearest(go_import *im, const resize *r, const stretch *s, go_id at)
 {
-    switch (r->rounding) {
-    case PREFER_FLOOR:
-        return ceil(at - 0.5);
-    case PREFER_CEIL:
-        return floor(at + 0.5);
-    default:
-        return r->rounding == CEIL || (r->rounding == TOWARDS_SCALE && s->scale < 1) ? ceil(at)
-                                                                                     : floor(at);
-    }
+    if (r->rounding == PREFER_FLOOR)
+        return go_op1(im, GO_OP_CEIL, go_op_by(im, GO_OP_SUB, at, 0.5));
+    if (r->rounding == PREFER_CEIL)
+        return go_op1(im, GO_OP_FLOOR, go_op_by(im, GO_OP_ADD, at, 0.5));
+    const bool up = r->rounding == CEIL || (r->rounding == TOWARDS_SCALE && fixed_scale(im, s) < 1);
+    return go_op1(im, up ? GO_OP_CEIL : GO_OP_FLOOR, at);
 }
 
-static double filter(const resize *r, double distance)
+static go_id cubic(go_import *im, go_id x, const double *coefficient)
 {
-    const double x = fabs(distance), a = r->cubic_a;
+    go_id sum = go_like(im, x, coefficient[0]);
+    for (int i = 1; i < 4; i++)
+        sum = go_op_by(im, GO_OP_ADD, go_op2(im, GO_OP_MUL, sum, x), coefficient[i]);
+    return sum;
+}
+
+static go_id filter(go_import *im, const resize *r, go_id distance)
+{
+    const go_id x = go_op1(im, GO_OP_ABS, distance);
+    const double a = r->cubic_a;
     if (r->mode == LINEAR)
-        return fmax(1 - x, 0);
-    return x <= 1  ? ((a + 2) * x - (a + 3)) * x * x + 1
-           : x < 2 ? (((x - 5) * x + 8) * x - 4) * a
-                   : 0;
+        return go_op_by(im, GO_OP_MAX, go_op2(im, GO_OP_SUB, go_like(im, x, 1), x), 0);
+    const go_id near = cubic(im, x, (const double[]){ a + 2, -(a + 3), 0, 1 }),
+                far = go_op_by(im, GO_OP_MUL, cubic(im, x, (const double[]){ 1, -5, 8, -4 }), a);
+    return go_where(im->graph, go_op_by(im, GO_OP_LE, x, 1), near,
+                    go_mask(im, go_op_by(im, GO_OP_LT, x, 2), far, 0));
+}
+
+static go_id within(go_import *im, go_id at, go_id last)
+{
+    return go_op2(im, GO_OP_MIN, go_op_by(im, GO_OP_MAX, at, 0), go_convert(im, last, at));
 }
 
 /* For each tap and each element of the result: what it reads, and how much that counts. */
 typedef struct taps {
     int64_t count;
-    int64_t *index;
-    double *weight;
-    uint8_t *inside; /* For each element: whether a crop leaves it in the input. */
+    go_id index, weight;
 } taps;
 
-static taps taps_of(go_import *im, const resize *r, const stretch *s)
+static taps taps_of(go_import *im, const resize *r, const stretch *s, go_id centre, go_id last)
 {
-    const double squeeze = r->antialias ? fmin(s->scale, 1) : 1, last = (double)s->from - 1;
-    const double reach = r->mode == NEAREST ? 0.5 : ceil(r->mode / squeeze);
-    go_need_table(im, 2 * reach * (double)s->to);
-    taps t = { (int64_t)(2 * reach), .inside = GO_NEW(im->arena, uint8_t, s->to) };
-    const int64_t entries = t.count * s->to;
-    t.index = GO_NEW(im->arena, int64_t, entries);
-    t.weight = GO_NEW(im->arena, double, entries);
-    for (int64_t i = 0; i < s->to; i++) {
-        const double centre = coordinate(r, s, (double)i);
-        const double first = r->mode == NEAREST ? nearest(r, s, centre) : floor(centre) + 1 - reach;
-        double sum = 0;
-        for (int64_t tap = 0; tap < t.count; tap++) {
-            const double at = first + (double)tap, clamped = fmin(fmax(at, 0), last);
-            const bool counts = at == clamped || !r->exclude_outside;
-            t.index[tap * s->to + i] = (int64_t)clamped;
-            sum += t.weight[tap * s->to + i] = counts ? filter(r, (at - centre) * squeeze) : 0;
-        }
-        for (int64_t tap = 0; tap < t.count; tap++)
-            t.weight[tap * s->to + i] /= sum ? sum : 1;
-        t.inside[i] = (float)centre >= 0 && (float)centre <= (float)last;
-    }
+    const double squeeze = r->antialias ? fmin(fixed_scale(im, s), 1) : 1;
+    const double reach = ceil(r->mode / squeeze);
+    go_need_table(im, 2 * reach * example_of(im, s->to));
+    taps t = { (int64_t)(2 * reach) };
+    const go_id first = go_op_by(im, GO_OP_ADD, go_op1(im, GO_OP_FLOOR, centre), 1 - reach);
+    const go_id at = go_op2(im, GO_OP_ADD, first, go_positions(im, t.count, centre, 0, 2));
+    const go_id clamped = within(im, at, last);
+    t.index = go_cast(im->graph, clamped, GO_I64);
+    t.weight = filter(im, r, go_op_by(im, GO_OP_MUL, go_op2(im, GO_OP_SUB, at, centre), squeeze));
+    if (r->exclude_outside)
+        t.weight = go_mask(im, go_op2(im, GO_OP_EQ, at, clamped), t.weight, 0);
+    const go_id sum = go_reduce(im->graph, GO_OP_REDUCE_SUM, t.weight, 1);
+    t.weight = go_op2(im, GO_OP_DIV, t.weight,
+                      go_where(im->graph, go_op_by(im, GO_OP_EQ, sum, 0), go_like(im, sum, 1), sum));
     return t;
-}
-
-static go_id table(go_import *im, go_dtype dtype, int64_t count, const void *data)
-{
-    return go_const(im->graph, &(go_type){ dtype, 1, { count } }, data);
 }
 
 static go_id resample(go_import *im, const resize *r, go_id x, int axis, go_id *inside)
 {
     const stretch *s = &r->axis[axis];
-    const int64_t to = go_ask_known(im, s->to);
-    go_ask_known(im, s->from);
-    if (!to)
+    example_of(im, s->from);
+    go_need_table(im, example_of(im, s->to));
+    if (go_dim_equal(im->dims, s->to, 0))
         return go_slice_of(im, x, axis, 0, 0);
-    const taps t = taps_of(im, r, s);
+    const go_id centre = coordinates(im, r, s), last = go_op_by(im, GO_OP_SUB, real_of(im, s->from), 1);
     if (r->transform == CROP) {
-        const go_id here = go_along_axis(im, table(im, GO_BOOL, to, t.inside), axis, r->rank);
+        const go_id at = go_cast(im->graph, centre, GO_F32);
+        const go_id here = go_along_axis(im, go_op2(im, GO_OP_EQ, at, within(im, at, last)), axis, r->rank);
         *inside = *inside == GO_NONE ? here : go_op2(im, GO_OP_AND, *inside, here);
     }
     if (r->mode == NEAREST)
-        return go_gather(im, x, table(im, GO_I64, to, t.index), axis);
+        return go_gather(im, x, within(im, nearest(im, r, s, centre), last), axis);
+    const taps t = taps_of(im, r, s, centre, last);
+    const go_id weights = go_convert(im, t.weight, x);
     /* A few taps are a sum of gathers. Many are one gather and a reduction. */
     if (t.count > 4) {
-        const go_id index = GO_RESHAPE(im, table(im, GO_I64, t.count * to, t.index), t.count, to);
-        go_id weight = GO_RESHAPE(im, table(im, GO_F64, t.count * to, t.weight), t.count, to);
-        weight = go_unsqueeze(im, go_convert(im, weight, x), go_axis_range(2, r->rank - axis + 1));
-        const go_id terms = go_op2(im, GO_OP_MUL, go_gather(im, x, index, axis), weight);
+        const go_id terms = go_op2(im, GO_OP_MUL, go_gather(im, x, t.index, axis),
+                                   go_unsqueeze(im, weights, go_axis_range(2, r->rank - axis + 1)));
         return go_squeeze(im, go_reduce(im->graph, GO_OP_REDUCE_SUM, terms, 1U << axis),
                           1U << axis);
     }
     go_id sum = GO_NONE;
     for (int64_t tap = 0; tap < t.count; tap++) {
-        const go_id term = go_gather(im, x, table(im, GO_I64, to, t.index + tap * to), axis);
-        const go_id weight = go_convert(im, table(im, GO_F64, to, t.weight + tap * to), x);
+        const go_id term = go_gather(im, x, go_index_of(im, t.index, 0, tap), axis);
+        const go_id weight = go_index_of(im, weights, 0, tap);
         sum = go_accumulate(im, sum,
                             go_op2(im, GO_OP_MUL, term, go_along_axis(im, weight, axis, r->rank)));
     }
@@ -254,7 +313,7 @@ static go_id resample(go_import *im, const resize *r, go_id x, int axis, go_id *
 
 static bool is_unchanged(const stretch *s)
 {
-    return s->scale == 1 && s->start == 0 && s->end == 1;
+    return s->scale == 1 && !s->varies && s->start == 0 && s->end == 1;
 }
 
 static bool repeats(const resize *r, const stretch *s)
@@ -262,7 +321,7 @@ static bool repeats(const resize *r, const stretch *s)
     const bool centred = r->transform <= PYTORCH_HALF_PIXEL && r->rounding <= PREFER_CEIL;
     const bool floored = (r->transform == ASYMMETRIC || r->transform == FOR_NN) &&
                          (r->rounding == FLOOR || r->rounding == TOWARDS_SCALE);
-    return r->mode == NEAREST && s->scale > 1 && s->scale == floor(s->scale) &&
+    return r->mode == NEAREST && !s->varies && s->scale > 1 && s->scale == floor(s->scale) &&
            (centred || floored);
 }
 

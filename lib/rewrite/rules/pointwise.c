@@ -1,6 +1,9 @@
 /* A 1x1 convolution mixes channels, and a resize mixes pixels, so either may come first. Decoders
  * and feature pyramids enlarge an image and then project it, where the small image would do. */
+#include <math.h>
+
 #include "graph/encoding.h"
+#include "graph/sizes.h"
 #include "rewrite/rules/rules.h"
 
 #define FAMILY .family = "algebra", .changes_rounding = true
@@ -24,6 +27,15 @@ static bool keeps_channels(const go_type *from, const go_type *to)
            from->dim[1] == to->dim[1];
 }
 
+/* As a resize's weights are, which in a range are not constants. */
+static bool is_a_line(const go_type *type)
+{
+    int n_long = 0;
+    for (int axis = 0; axis < type->rank; axis++)
+        n_long += type->dim[axis] != 1;
+    return n_long == 1;
+}
+
 /* Whether the node is linear in operand 0, and treats its channels apart and alike. */
 static bool works_on_pixels(const go_graph *graph, const go_node *node)
 {
@@ -40,7 +52,7 @@ static bool works_on_pixels(const go_graph *graph, const go_node *node)
     case GO_OP_GATHER:
         return node->attrs.at[0] >= 2;
     case GO_OP_MUL:
-        return other->constant && go_same_shape(x, &node->type) &&
+        return (other->constant || is_a_line(&other->type)) && go_same_shape(x, &node->type) &&
                (channel_axis < 0 || other->type.dim[channel_axis] == 1);
     case GO_OP_ADD:
         return go_same_shape(x, &other->type);
@@ -69,6 +81,10 @@ static double ratio_of(go_graph *graph, go_dim large, go_dim small)
         return 1;
     if (go_dim_known(large) && go_dim_known(small))
         return (double)large / (double)small;
+    const go_sizes *sizes = go_dims_sizes(graph->dims);
+    if (sizes)
+        return (double)go_size_in(sizes->example.at, large) /
+               fmax((double)go_size_in(sizes->example.at, small), 1);
     const go_dim times = go_dim_div(graph->dims, large, small);
     return go_dim_known(times) ? (double)times : 1;
 }
