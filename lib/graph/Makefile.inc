@@ -8,6 +8,7 @@ lib_libinternal_la_SOURCES += \
 	lib/graph/evaluate.c lib/graph/evaluate.h \
 	lib/graph/graph.c lib/graph/graph.h \
 	lib/graph/noise.h \
+	lib/graph/fraction.c lib/graph/fraction.h \
 	lib/graph/halves.c lib/graph/halves.h \
 	lib/graph/op.c lib/graph/op.h \
 	lib/graph/ops/family.h \

@@ -1,5 +1,6 @@
 #include "graph/symbolic.h"
 
+#include "graph/fraction.h"
 #include "graph/ops/family.h"
 #include "graph/sizes.h"
 
@@ -146,11 +147,24 @@ static bool compute(go_dims *dims, const go_node *node, const go_tensor *in, go_
                           : kind == GO_REDUCE && reduce_dims(dims, op, in, out);
 }
 
+static const go_tensor *whole_parts(go_graph *graph, const go_node *cast)
+{
+    go_tensor out = { cast->type, GO_NEW(graph->arena, go_dim, go_type_count(&cast->type)) };
+    out.type.dtype = GO_I64;
+    for (int64_t i = 0; i < go_type_count(&out.type); i++)
+        if (!go_whole_part_of(graph, cast->in[0], i, (go_dim *)out.data + i))
+            return NULL;
+    return GO_COPY(graph->arena, &out, 1);
+}
+
 const go_tensor *go_symbolic_value(go_graph *graph, const go_node *node)
 {
     if (!can_hold_sizes(&node->type) || node->n_in > MAX_OPERANDS ||
         !all_known(node->attrs.at, node->attrs.count))
         return NULL;
+    if (node->op == GO_OP_CAST && node->type.dtype != GO_BOOL &&
+        go_dtype_is_float(go_type_of(graph, node->in[0])->dtype))
+        return whole_parts(graph, node);
     go_tensor in[MAX_OPERANDS];
     int64_t elements[MAX_OPERANDS + 1][MAX_ELEMENTS];
     for (int i = 0; i < node->n_in; i++) {

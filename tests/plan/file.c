@@ -226,7 +226,7 @@ GO_TEST(a_saved_range_agrees_with_its_model)
 
 GO_TEST_EACH(a_range_that_one_plan_cannot_hold_is_refused, 2)
 {
-    static const char *const bodies[] = { "S = float[1] {1.5} y = Resize(x, , S)",
+    static const char *const bodies[] = { "S = float[1] {2000.5} y = Resize(x, , S)",
                                           "A = int64[1] {0} B = int64[1] {30} y = Slice(x, A, B)" };
     graphopt_model *model =
         go_test_api_model(arena, go_format(arena, "(float[n] x) => (y) { %s }", bodies[i]));

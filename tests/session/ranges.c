@@ -64,7 +64,15 @@ static const char *const steps[] = {
     "$S = float[3] {1, 2, 1} $y = Resize<mode=\"nearest\">($x, , $S)",
     "$S = float[3] {1, 1.5, 1} $y = Resize<mode=\"linear\">($x, , $S)",
     "$S = float[3] {1, 0.7, 1} $y = Resize<nearest_mode=\"floor\">($x, , $S)",
-    "$s = Shape($e) $y = Resize<mode=\"cubic\", coordinate_transformation_mode=\"align_corners\">($x, , , $s)",
+    "$s = Shape($e) $y = Resize<mode=\"cubic\", "
+    "coordinate_transformation_mode=\"align_corners\">($x, , , $s)",
+    /* Sizes in floats. n / 41 * 41 need not be n. */
+    "$s = Shape<start=1, end=2>($x) $f = Cast<to=1>($s) $T = float {3} $d = Div($f, $T) "
+    "$c = Ceil($d) $k = Cast<to=7>($c) $Z = int64[1] {0} $A = int64[1] {1} $y = Slice($x, $Z, $k, "
+    "$A)",
+    "$s = Shape<start=1, end=2>($x) $f = Cast<to=1>($s) $T = float {41} $d = Div($f, $T) "
+    "$c = Mul($d, $T) $k = Cast<to=7>($c) $Z = int64[1] {0} $A = int64[1] {1} $y = Slice($x, $Z, "
+    "$k, $A)",
     /* Attention with heads, and a causal mask that is made from the length. */
     "$H = int64[4] {0, 0, 2, 4} $J = int64[3] {0, 0, 8} $W = float[8,8] $m = MatMul($x, $W) "
     "$h = Reshape($m, $H) $q = Transpose<perm=[0,2,1,3]>($h) $k = Transpose<perm=[0,2,3,1]>($h) "
@@ -202,6 +210,16 @@ static const char *const growing[] = {
     "Z = int64 {0} K = int64 {1} m = Add(n, n) r = Range(Z, m, K) f = Cast<to=1>(r) "
     "s = ReduceMean(x) y = Mul(f, s)",
     "Z = float {0} g = Greater(x, Z) y = NonZero(g)",
+    "S = float[3] {1, 0.6, 2} y = Resize<mode=\"linear\">(x, , S)",
+    "s = Shape(x) y = Resize<mode=\"cubic\">(past, , , s)",
+    "a = ArgMax<axis=1>(x) b = ArgMin<axis=1, select_last_index=1>(past) s = Squeeze(x) "
+    "c = Add(a, b) d = Cast<to=1>(c) y = Add(s, d)",
+    "Z = int64[1] {0} G = float[1,3,5,2] u = Unsqueeze(x, Z) "
+    "y = GridSample<padding_mode=\"reflection\">(u, G)",
+    /* ceil((n - 2) / 3 + 1), and then floor(n * 0.75). */
+    "s = Shape<start=1, end=2>(x) f = Cast<to=1>(s) A = float {2} B = float {3} C = float {1} "
+    "a = Sub(f, A) b = Div(a, B) c = Add(b, C) d = Ceil(c) k = Cast<to=7>(d) Q = float {0.75} "
+    "q = Mul(f, Q) e = Cast<to=7>(q) X = int64[1] {1} y = Slice(x, k, e, X)",
     "s = Shape<start=1, end=2>(x) l = Cast<to=6>(s) K = int32[1] {1} k = Sub(l, K) "
     "A = int64[1] {-1} B = int64[1] {99999} X = int64[1] {1} q = Slice(x, A, B, X) "
     "c = Unsqueeze(past, X) y, a, b = com.microsoft.GroupQueryAttention"

@@ -116,6 +116,10 @@ go_attrs go_ask_ints_or_attr(go_import *im, int i, const char *name);
 int64_t go_ask_known(go_import *im, go_dim dim);
 const go_type *go_ask_type(go_import *im, go_id value);
 
+/* As go_ask_known(), but in a range it gives the example, and pins nothing. So the number may only
+ * choose between ways that are all right. */
+int64_t go_ask_example(go_import *im, go_dim dim);
+
 /* An axis that may count from the end, checked and made positive; and a list of them as bits. */
 int go_axis(int64_t axis, int rank);
 uint32_t go_axes(go_attrs axes, int rank);

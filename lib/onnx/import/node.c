@@ -293,6 +293,12 @@ int64_t go_ask_known(go_import *im, go_dim dim)
     return dim;
 }
 
+int64_t go_ask_example(go_import *im, go_dim dim)
+{
+    const go_sizes *sizes = go_dims_sizes(im->dims);
+    return sizes ? go_size_in(sizes->example.at, dim) : go_ask_known(im, dim);
+}
+
 const go_type *go_ask_type(go_import *im, go_id value)
 {
     const go_type *type = go_type_of(im->graph, value);

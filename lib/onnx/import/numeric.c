@@ -138,6 +138,18 @@ go_id go_accumulate(go_import *im, go_id sum, go_id x)
     return sum == GO_NONE ? x : go_op2(im, GO_OP_ADD, sum, x);
 }
 
+go_id go_size_as(go_import *im, go_dim size, go_dtype dtype)
+{
+    if (go_dim_known(size))
+        return go_scalar(im->graph, dtype, (double)size);
+    return go_cast(im->graph, go_squeeze(im, go_dims_const(im, &size, 1), 1), dtype);
+}
+
+bool go_floats_count_to(go_import *im, go_dim size)
+{
+    return go_dim_nonnegative(im->dims, go_dim_sub(im->dims, 1 << 24, size));
+}
+
 go_id go_positions(go_import *im, go_dim count, go_id like, int axis, int rank)
 {
     return go_along_axis(im, go_convert(im, go_iota(im, count), like), axis, rank);
@@ -181,15 +193,17 @@ go_id go_log_softmax(go_import *im, go_id x, uint32_t axes)
 go_id go_arg_extreme(go_import *im, go_op reduce, go_id x, int axis, bool last)
 {
     const go_type *type = go_type_of(im->graph, x);
-    const int64_t size = go_ask_known(im, type->dim[axis]);
-    GO_REQUIRE(size > 0, "axis %d is empty", axis);
+    const go_dim size = type->dim[axis];
+    go_ask_example(im, size);
+    GO_REQUIRE(size != 0, "axis %d is empty", axis);
     go_id hit = go_op2(im, GO_OP_EQ, x, go_reduce(im->graph, reduce, x, 1U << axis));
     if (go_dtype_is_float(type->dtype))
         hit = go_op2(im, GO_OP_OR, hit, go_op1(im, GO_OP_ISNAN, x));
     /* Places that float32 holds exactly stay in it, so that this is one float32 row kernel. */
-    const go_id like = go_scalar(im->graph, size < 1 << 24 ? GO_F32 : GO_I64, 0);
-    const go_id places = go_mask(im, hit, go_positions(im, size, like, axis, type->rank),
-                                 last ? 0 : (double)size - 1);
+    const go_id none = go_size_as(im, last ? 0 : go_dim_sub(im->dims, size, 1),
+                                  go_floats_count_to(im, size) ? GO_F32 : GO_I64);
+    const go_id places =
+        go_where(im->graph, hit, go_positions(im, size, none, axis, type->rank), none);
     const go_op pick = last ? GO_OP_REDUCE_MAX : GO_OP_REDUCE_MIN;
     return go_cast(im->graph, go_reduce(im->graph, pick, places, 1U << axis), GO_I64);
 }

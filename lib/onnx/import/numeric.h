@@ -57,6 +57,12 @@ go_id go_mask(go_import *im, go_id keep, go_id x, double value);
 /* sum + x, where `sum` may be GO_NONE. */
 go_id go_accumulate(go_import *im, go_id sum, go_id x);
 
+/* A size as a scalar of this type. */
+go_id go_size_as(go_import *im, go_dim size, go_dtype dtype);
+
+/* Whether float32 holds every whole number up to `size`. */
+bool go_floats_count_to(go_import *im, go_dim size);
+
 /* 0, 1, ... in the element type of `like`, lying along `axis` of `rank` axes. */
 go_id go_positions(go_import *im, go_dim count, go_id like, int axis, int rank);
 

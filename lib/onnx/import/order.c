@@ -81,7 +81,9 @@ static void import_non_max_suppression(go_import *im)
     const int64_t most = go_has_in(im, 2) ? go_max(go_ask_int(im, 2), 0) : 0;
     const go_id in[] = { boxes, go_in(im, 1), threshold(im, 3, 0), threshold(im, 4, -INFINITY) };
     const go_id rows = go_emit(im->graph, GO_OP_SUPPRESS, GO_ATTRS(most), in, 4);
-    const go_id last = go_slice_of(im, rows, 0, go_ask_type(im, rows)->dim[0] - 1, 1);
+    const go_dim n_rows = go_type_of(im->graph, rows)->dim[0];
+    go_ask_example(im, n_rows);
+    const go_id last = go_slice_of(im, rows, 0, go_dim_sub(im->dims, n_rows, 1), 1);
     go_out(im, 0, go_slice_of(im, rows, 0, 0, go_ask_size(im, last)));
 }
 

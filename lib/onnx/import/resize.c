@@ -56,13 +56,6 @@ static int64_t whole_size(double size)
     return (int64_t)size;
 }
 
-/* A size's number, or its example in a range. Any other symbol is asked for. */
-static double example_of(go_import *im, go_dim size)
-{
-    const go_sizes *sizes = go_dims_sizes(im->dims);
-    return (double)(sizes ? go_size_in(sizes->example.at, size) : go_ask_known(im, size));
-}
-
 /* In float32, as ONNX infers the shape: 10 elements at 0.7 are 7. */
 static int64_t scaled_size(int64_t size, double scale)
 {
@@ -73,15 +66,19 @@ static int64_t scaled_size(int64_t size, double scale)
 static go_dim scaled_dim(go_import *im, go_dim size, double scale)
 {
     enum { MOST_PARTS = 1024, MOST_GROWTH = 16, LONGEST = 1 << 22 };
-    const int64_t example = (int64_t)example_of(im, size);
+    const int64_t example = go_ask_example(im, size);
+    if (go_dim_known(size))
+        return scaled_size(size, scale);
     int64_t parts = 2, limit = 0;
     while (parts < MOST_PARTS && (float)(round(scale * (double)parts) / (double)parts) != scale)
         parts++;
     const int64_t taken = scale < MOST_PARTS ? llround(scale * (double)parts) : 0;
-    while (!go_dim_known(size) && limit < go_min(example, LONGEST) * MOST_GROWTH &&
+    if (taken && (double)taken == scale * (double)parts) /* The product is exact up to there. */
+        limit = (1 << 24) / taken;
+    while (limit < go_min(example, LONGEST) * MOST_GROWTH &&
            (limit + 1) * taken / parts == scaled_size(limit + 1, scale))
         limit++;
-    if (go_dim_known(size) || limit < example)
+    if (limit < example)
         return scaled_size(go_ask_known(im, size), scale);
     go_sizes_require(go_dims_sizes(im->dims), (go_size_guard){ limit, size });
     return go_dim_div(im->dims, go_dim_mul(im->dims, size, taken), parts);
@@ -108,7 +105,7 @@ static void apply_size(go_import *im, stretch *s, go_dim size)
     } else if (go_dim_known(times) && go_dim_mul(im->dims, s->from, times) == size) {
         s->scale = (double)times;
     } else {
-        s->scale = example_of(im, size) / example_of(im, s->from);
+        s->scale = (double)go_ask_example(im, size) / (double)go_ask_example(im, s->from);
         s->varies = !go_dim_known(size) || !go_dim_known(s->from);
     }
 }
@@ -180,33 +177,30 @@ static void read_stretches(go_import *im, resize *r, bool legacy)
         apply_scale(im, chosen[i], scales.at[i]);
 }
 
-static go_id real_of(go_import *im, go_dim size)
-{
-    return go_cast(im->graph, go_squeeze(im, go_dims_const(im, &size, 1), 1), GO_F64);
-}
-
 /* Where each element of the result lies in the input, in float64. */
 static go_id coordinates(go_import *im, const resize *r, const stretch *s)
 {
-    const go_id from = real_of(im, s->from), to = real_of(im, s->to);
+    const go_id from = go_size_as(im, s->from, GO_F64), to = go_size_as(im, s->to, GO_F64);
     const go_id at = go_positions(im, s->to, from, 0, 1), last = go_op_by(im, GO_OP_SUB, from, 1),
                 steps = go_op_by(im, GO_OP_SUB, to, 1);
-    const bool is_alone = go_dim_equal(im->dims, s->to, 1);
+    const bool is_alone = go_dim_settle(im->dims, s->to) == 1;
     if (is_alone && (r->transform == ALIGN_CORNERS || r->transform == PYTORCH_HALF_PIXEL))
         return at;
     if (r->transform == ALIGN_CORNERS)
         return go_op2(im, GO_OP_DIV, go_op2(im, GO_OP_MUL, at, last), steps);
     if (r->transform == CROP) {
         const go_id span = go_op_by(im, GO_OP_MUL, at, s->end - s->start);
-        const go_id share = is_alone ? go_op_by(im, GO_OP_ADD, at, (s->start + s->end) / 2)
-                                     : go_op_by(im, GO_OP_ADD, go_op2(im, GO_OP_DIV, span, steps), s->start);
+        const go_id share =
+            is_alone ? go_op_by(im, GO_OP_ADD, at, (s->start + s->end) / 2)
+                     : go_op_by(im, GO_OP_ADD, go_op2(im, GO_OP_DIV, span, steps), s->start);
         return go_op2(im, GO_OP_MUL, share, last);
     }
     /* Which element is nearest turns on rounding, and runtimes decide it in float32. */
     const go_dtype dtype = r->mode == NEAREST ? GO_F32 : GO_F64;
     const go_id scale = s->varies ? go_op2(im, GO_OP_DIV, to, from) : go_like(im, to, s->scale);
     const go_id centre = go_op_by(im, GO_OP_ADD, at, r->transform == ASYMMETRIC ? 0 : 0.5);
-    go_id scaled = go_op2(im, GO_OP_DIV, go_cast(im->graph, centre, dtype), go_cast(im->graph, scale, dtype));
+    go_id scaled =
+        go_op2(im, GO_OP_DIV, go_cast(im->graph, centre, dtype), go_cast(im->graph, scale, dtype));
     scaled = go_cast(im->graph, scaled, GO_F64);
     if (r->transform == ASYMMETRIC || r->transform == FOR_NN)
         return scaled;
@@ -262,7 +256,7 @@ static taps taps_of(go_import *im, const resize *r, const stretch *s, go_id cent
 {
     const double squeeze = r->antialias ? fmin(fixed_scale(im, s), 1) : 1;
     const double reach = ceil(r->mode / squeeze);
-    go_need_table(im, 2 * reach * example_of(im, s->to));
+    go_need_table(im, 2 * reach * (double)go_ask_example(im, s->to));
     taps t = { (int64_t)(2 * reach) };
     const go_id first = go_op_by(im, GO_OP_ADD, go_op1(im, GO_OP_FLOOR, centre), 1 - reach);
     const go_id at = go_op2(im, GO_OP_ADD, first, go_positions(im, t.count, centre, 0, 2));
@@ -272,22 +266,25 @@ static taps taps_of(go_import *im, const resize *r, const stretch *s, go_id cent
     if (r->exclude_outside)
         t.weight = go_mask(im, go_op2(im, GO_OP_EQ, at, clamped), t.weight, 0);
     const go_id sum = go_reduce(im->graph, GO_OP_REDUCE_SUM, t.weight, 1);
-    t.weight = go_op2(im, GO_OP_DIV, t.weight,
-                      go_where(im->graph, go_op_by(im, GO_OP_EQ, sum, 0), go_like(im, sum, 1), sum));
+    t.weight =
+        go_op2(im, GO_OP_DIV, t.weight,
+               go_where(im->graph, go_op_by(im, GO_OP_EQ, sum, 0), go_like(im, sum, 1), sum));
     return t;
 }
 
 static go_id resample(go_import *im, const resize *r, go_id x, int axis, go_id *inside)
 {
     const stretch *s = &r->axis[axis];
-    example_of(im, s->from);
-    go_need_table(im, example_of(im, s->to));
-    if (go_dim_equal(im->dims, s->to, 0))
+    go_ask_example(im, s->from);
+    go_need_table(im, (double)go_ask_example(im, s->to));
+    if (go_dim_settle(im->dims, s->to) == 0)
         return go_slice_of(im, x, axis, 0, 0);
-    const go_id centre = coordinates(im, r, s), last = go_op_by(im, GO_OP_SUB, real_of(im, s->from), 1);
+    const go_id centre = coordinates(im, r, s),
+                last = go_op_by(im, GO_OP_SUB, go_size_as(im, s->from, GO_F64), 1);
     if (r->transform == CROP) {
         const go_id at = go_cast(im->graph, centre, GO_F32);
-        const go_id here = go_along_axis(im, go_op2(im, GO_OP_EQ, at, within(im, at, last)), axis, r->rank);
+        const go_id here =
+            go_along_axis(im, go_op2(im, GO_OP_EQ, at, within(im, at, last)), axis, r->rank);
         *inside = *inside == GO_NONE ? here : go_op2(im, GO_OP_AND, *inside, here);
     }
     if (r->mode == NEAREST)

@@ -20,7 +20,7 @@ typedef struct sampler {
     bool align_corners;
     go_op combine; /* What joins the weighted neighbours. */
     int rank;      /* Of an image. */
-    int64_t size[GO_MAX_SPATIAL];
+    go_dim size[GO_MAX_SPATIAL];
     go_id pixels;      /* [images * pixels, channels] */
     go_dtype counting; /* What their numbers are worked out in: floats, where those are exact. */
     taps taps[GO_MAX_SPATIAL];
@@ -36,11 +36,11 @@ static sampler sampler_of(go_import *im, go_id x)
     if (!go_dtype_is_float(type->dtype))
         go_unsupported(im, "%s images", go_dtype_name(type->dtype));
     for (int i = 0; i < s.rank; i++)
-        s.size[i] = go_ask_known(im, type->dim[2 + i]);
+        go_ask_example(im, s.size[i] = type->dim[2 + i]);
     const go_dim count =
         go_dim_mul(im->dims, type->dim[0], go_dim_product(im, type, 2, type->rank));
     s.pixels = GO_RESHAPE(im, go_move_axis(im, x, 1, -1), count, type->dim[1]);
-    s.counting = go_dim_known(count) && count <= 1 << 24 ? type->dtype : GO_I64;
+    s.counting = go_floats_count_to(im, count) ? type->dtype : GO_I64;
     return s;
 }
 
@@ -49,18 +49,31 @@ static go_id affine(go_import *im, go_id x, double factor, double offset)
     return go_op_by(im, GO_OP_ADD, go_op_by(im, GO_OP_MUL, x, factor), offset);
 }
 
+/* The size of an axis, plus `more`, as a scalar in the type of `like`. */
+static go_id size_plus(const sampler *s, int axis, int64_t more, go_id like)
+{
+    return go_size_as(s->im, go_dim_add(s->im->dims, s->size[axis], more),
+                      go_type_of(s->im->graph, like)->dtype);
+}
+
+static go_id between(go_import *im, go_id x, double low, go_id high)
+{
+    return go_op2(im, GO_OP_MIN, go_op_by(im, GO_OP_MAX, x, low), high);
+}
+
 /* Brings a coordinate into the image, as the padding says. */
 static go_id fold_in(const sampler *s, go_id x, int axis)
 {
     go_import *im = s->im;
-    const double last = (double)s->size[axis] - 1, margin = s->align_corners ? 0 : 0.5;
-    const double span = last + 2 * margin;
-    if (s->padding == REFLECTION && span > 0) {
-        const go_id phase = go_op_by(im, GO_OP_MOD, go_op_by(im, GO_OP_ADD, x, margin), 2 * span);
-        x = affine(im, go_op1(im, GO_OP_ABS, go_op_by(im, GO_OP_SUB, phase, span)), -1,
-                   span - margin);
+    if (s->padding == REFLECTION && s->size[axis] != s->align_corners) {
+        const double margin = s->align_corners ? 0 : 0.5;
+        const go_id span = size_plus(s, axis, -(int64_t)s->align_corners, x);
+        const go_id phase = go_op2(im, GO_OP_MOD, go_op_by(im, GO_OP_ADD, x, margin),
+                                   go_op_by(im, GO_OP_MUL, span, 2));
+        x = go_op2(im, GO_OP_SUB, go_op_by(im, GO_OP_SUB, span, margin),
+                   go_op1(im, GO_OP_ABS, go_op2(im, GO_OP_SUB, phase, span)));
     }
-    return go_clamp(im, x, 0, last);
+    return between(im, x, 0, size_plus(s, axis, -1, x));
 }
 
 /* The weight of a neighbour at `distance`, which is below 1 if it is `near`. */
@@ -116,7 +129,7 @@ static go_id weigh_neighbours(const sampler *s, int axis, go_id index, go_id wei
         return inside == GO_NONE ? y : go_mask(im, with_last_axis(im, inside), y, 0);
     }
     const taps *t = &s->taps[axis];
-    const go_id start = go_op_by(im, GO_OP_MUL, index, (double)s->size[axis]);
+    const go_id start = go_op2(im, GO_OP_MUL, index, size_plus(s, axis, 0, index));
     go_id all = GO_NONE;
     for (int i = 0; i < t->count; i++) {
         const go_id next = go_op2(im, GO_OP_ADD, start, t->index[i]);
@@ -149,11 +162,12 @@ static void import_grid_sample(go_import *im)
                    go_dim_unify(im->dims, dim[s.rank + 1], s.rank),
                "the grid %s does not fit the input", go_type_text(im->dims, go_in_type(im, 1)).str);
     for (int i = 0; i < s.rank; i++) {
-        const double size = (double)s.size[i];
         const go_id x =
             go_op_by(im, GO_OP_ADD, go_index_of(im, grid, s.rank + 1, s.rank - 1 - i), 1);
+        const go_id half =
+            go_op_by(im, GO_OP_MUL, size_plus(&s, i, -(int64_t)s.align_corners, x), 0.5);
         locate(&s, i,
-               s.align_corners ? affine(im, x, (size - 1) / 2, 0) : affine(im, x, size / 2, -0.5));
+               go_op_by(im, GO_OP_ADD, go_op2(im, GO_OP_MUL, x, half), s.align_corners ? 0 : -0.5));
     }
     const go_id image = go_along_axis(im, go_iota(im, dim[0]), 0, s.rank + 1);
     go_out_narrow(im, 0, go_move_axis(im, sample(&s, image), -1, 1));
@@ -220,7 +234,7 @@ static bins locate_bins(sampler *s, int axis, go_id regions)
     const go_id corner = go_op2(im, GO_OP_ADD, start, bins_before);
     const go_id within = go_op2(im, GO_OP_MUL, go_op_by(im, GO_OP_ADD, nth, 0.5), bin);
     const go_id x = go_op2(im, GO_OP_ADD, corner, go_op2(im, GO_OP_DIV, within, b.count));
-    b.near = go_op2(im, GO_OP_EQ, x, go_clamp(im, x, -1, (double)s->size[axis]));
+    b.near = go_op2(im, GO_OP_EQ, x, between(im, x, -1, size_plus(s, axis, 0, x)));
     locate(s, axis, x);
     return b;
 }

@@ -68,8 +68,10 @@ static void import_squeeze(go_import *im)
     const go_type *type = go_in_type(im, 0);
     const go_attrs given = go_ask_ints_or_attr(im, 1, "axes");
     uint32_t axes = go_axes(given, type->rank);
-    for (int i = 0; i < type->rank && !given.count; i++)
-        axes |= (uint32_t)(go_ask_known(im, type->dim[i]) == 1) << i;
+    for (int i = 0; i < type->rank && !given.count; i++) {
+        go_ask_example(im, type->dim[i]);
+        axes |= (uint32_t)(type->dim[i] == 1) << i;
+    }
     go_out(im, 0, go_squeeze(im, go_in(im, 0), axes));
 }
 
