@@ -216,6 +216,11 @@ static const char *const growing[] = {
     "c = Add(a, b) d = Cast<to=1>(c) y = Add(s, d)",
     "Z = int64[1] {0} G = float[1,3,5,2] u = Unsqueeze(x, Z) "
     "y = GridSample<padding_mode=\"reflection\">(u, G)",
+    /* The padding that keeps a size at a stride of 2, and its half. */
+    "s = Shape<start=1, end=2>(x) f = Cast<to=1>(s) A = float {2} Z = float {0} T = float {7} "
+    "h = Div(f, A) c = Ceil(h) m = Mul(c, A) d = Sub(m, f) e = Add(d, T) g = Clip(e, Z) "
+    "l = Div(g, A) O = float[1] {0} j = Concat<axis=0>(O, l, O, O, g, O) p = Cast<to=7>(j) "
+    "y = Pad(x, p)",
     /* ceil((n - 2) / 3 + 1), and then floor(n * 0.75). */
     "s = Shape<start=1, end=2>(x) f = Cast<to=1>(s) A = float {2} B = float {3} C = float {1} "
     "a = Sub(f, A) b = Div(a, B) c = Add(b, C) d = Ceil(c) k = Cast<to=7>(d) Q = float {0.75} "
