@@ -9,22 +9,24 @@ typedef struct binder {
     go_arena *arena;
     go_plan *plan;
     go_request request;
+    bool by_form; /* Algorithms that share packed weights count as one. */
 } binder;
 
 typedef struct choice {
     const go_kernel *hint;
+    bool by_form;
     int likeness; /* Of `best` to the hint; 0 while there is none. */
     go_kernel best;
 } choice;
 
-static int likeness(const go_kernel *offered, const go_kernel *hint)
+static int likeness(const go_kernel *offered, const go_kernel *hint, bool by_form)
 {
     bool same_names = true, rounds = false;
     bool same_numbers = !memcmp(offered->schedule, hint->schedule, sizeof hint->schedule);
     for (int i = 0; i < offered->n_stages; i++) {
         const go_algorithm *a = &offered->algorithm[i], *b = &hint->algorithm[i];
         const bool same_name = b->name && !strcmp(a->name, b->name);
-        same_names &= same_name;
+        same_names &= same_name || (by_form && a->form && a->form == b->form);
         same_numbers &= !memcmp(a->param, b->param, sizeof a->param);
         rounds |= a->changes_rounding && !same_name;
     }
@@ -36,7 +38,8 @@ static void consider(const go_request *request, const go_kernel *offered)
 {
     choice *choosing = request->user;
     /* Numbers that were chosen for other sizes are worth nothing. */
-    const int like = (int)go_min(likeness(offered, choosing->hint), request->like ? 2 : 3);
+    const int like =
+        (int)go_min(likeness(offered, choosing->hint, choosing->by_form), request->like ? 2 : 3);
     if (like > choosing->likeness || (like && like == choosing->likeness &&
                                       offered->price.cost_ns < choosing->best.price.cost_ns)) {
         choosing->likeness = like;
@@ -48,7 +51,7 @@ static bool choose(binder *bind, go_kernel *kernel)
 {
     go_kernel body = { .n_stages = kernel->n_stages };
     memcpy(body.stage, kernel->stage, sizeof body.stage);
-    choice choosing = { .hint = kernel };
+    choice choosing = { .hint = kernel, .by_form = bind->by_form };
     bind->request.user = &choosing;
     bind->request.target->backend->offer(&bind->request, &body);
     bind->request.user = NULL;
@@ -59,9 +62,9 @@ static bool choose(binder *bind, go_kernel *kernel)
     return choosing.likeness;
 }
 
-bool go_kernel_resize(const go_request *request, go_kernel *kernel)
+bool go_kernel_resize(const go_request *request, go_kernel *kernel, bool keeps_names)
 {
-    binder bind = { .request = *request };
+    binder bind = { .request = *request, .by_form = !keeps_names };
     bind.request.accept = consider;
     bind.request.like = kernel;
     return choose(&bind, kernel);

@@ -86,6 +86,7 @@ typedef struct go_algorithm {
     const char *name; /* Static, lower case with hyphens; what --disable takes. */
     int id;
     int param[GO_MAX_PARAMS];
+    int form;              /* If not 0, all algorithms with this number share packed weights. */
     bool general;          /* The slow path that runs anything. The summary names it. */
     bool changes_rounding; /* By more than the order of a sum; --exact leaves it out. */
     bool may_overwrite;    /* `out` may be a program operand that has the same access. */

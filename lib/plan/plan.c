@@ -17,6 +17,8 @@ void go_plan_check_files(const go_plan *plan)
 
 uint64_t go_weight_form(const go_node *weight, const go_algorithm *algorithm)
 {
+    if (algorithm->form)
+        return go_hash(weight->fingerprint, &algorithm->form, sizeof algorithm->form);
     const char *name = algorithm->changes_rounding ? algorithm->name : "";
     return go_hash(weight->fingerprint, name, strlen(name));
 }

@@ -66,8 +66,8 @@ typedef struct go_plan {
     const go_range *range; /* NULL unless it holds for other sizes too. */
 } go_plan;
 
-/* Names a contraction's weight as an algorithm packs it. Those that do not change rounding are
- * taken to share one form. */
+/* Names a contraction's weight as an algorithm packs it. Those that give no `form`, and do not
+ * change rounding, are taken to share one. */
 uint64_t go_weight_form(const go_node *weight, const go_algorithm *algorithm);
 
 /* go_mapping_check() on each file that the plan's constants are made from. */

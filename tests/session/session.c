@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "backends/cpu/runtime/executor.h"
 #include "backends/cpu/simd/isa.h"
 #include "support/answers.h"
 
@@ -216,6 +217,38 @@ GO_TEST(a_size_with_no_range_gets_a_fresh_engine_s_plan_if_it_keeps_coming)
     ck_assert_ptr_eq(plan_after_runs(session, one, 200), settled);
     ck_assert_double_eq(settled->predicted_ns,
                         plan_after_runs(session_of(arena, model, 0), one, 1)->predicted_ns);
+}
+
+static const char *algorithm_for(go_arena *arena, go_session *session, const go_onnx_model *model,
+                                 int n_rows)
+{
+    const go_tensor *x = go_generate_feeds(arena, &(go_type){ GO_F32, 2, { n_rows, 384 } }, 1);
+    go_test_assert_close(go_session_run(session, x, 1, NULL),
+                         go_reference_run(arena, model, x, 1, NULL));
+    const go_plan *plan = go_session_prepare(session, x, 1).plan;
+    ck_assert_int_eq(plan->steps.count, 1);
+    return plan->steps.at[0].kernel.algorithm[0].name;
+}
+
+/* One row has a search of its own, and three are in the range of 24. The last case disables
+ * something, so that its range must keep to the algorithms of its search. */
+GO_TEST_EACH(few_rows_get_their_own_algorithm_for_weights_that_are_packed_already, 3)
+{
+    const go_onnx_model *model = go_test_model(
+        arena,
+        "(float[n,384] x) => (y) { H = float16[384,256] w = Cast<to=1>(H) y = MatMul(x, w) }");
+    const go_target *target = go_test_target(arena);
+    double *term_ns = go_cpu_state_of(target)->machine.term_ns;
+    term_ns[GO_TERM_PAIRED] = term_ns[GO_TERM_STARVED] = term_ns[GO_TERM_FMA] / 4;
+    term_ns[GO_TERM_DECODE] = 8 * term_ns[GO_TERM_FMA];
+    const go_engine_options options = { .search = { .disabled = &(go_named_at){ "winograd" },
+                                                    .n_disabled = i == 2 } };
+    go_session *session =
+        go_session_new(arena, go_engine_new(arena, model, target, &options), NULL);
+    algorithm_for(arena, session, model, 23);
+    ck_assert_str_eq(algorithm_for(arena, session, model, 24), "paired-decoded");
+    ck_assert_str_eq(algorithm_for(arena, session, model, i ? 3 : 1),
+                     i == 2 ? "paired-decoded" : "decoded");
 }
 
 static void count_declines(void *count, const char *message)

@@ -24,6 +24,7 @@ go_algorithm go_tiling_algorithm(const go_stage *stage, const go_product *produc
     return (go_algorithm){ .name = name,
                            .param = { tiling.vectors, tiling.block_rows, tiling.chunk_panels,
                                       tiling.kc, product->micro_number },
+                           .form = product->micro->form,
                            .changes_rounding = product->micro->changes_rounding,
                            .epsilon = go_half_epsilon(product->micro->rounds_to),
                            .may_overwrite = go_epilogue_may_overwrite(stage) };
