@@ -107,7 +107,9 @@ GO_TEST_EACH(floats_meet_each_encoding_in_few_rows_and_many, GO_COUNT(encodings)
 {
     static const product products[] = {
         { 1, 96, 70, 32, true }, { 2, 77, 17, 16 },         { 3, 1100, 20, 1104, true },
-        { 4, 40, 33, 8 },        { 5, 301, 49, 128, true }, { 14, 600, 81, 24 },
+        { 4, 40, 33, 8 },        { 5, 301, 49, 128, true }, { 6, 45, 64, 16 },
+        { 7, 1099, 65, 1104 },   { 8, 203, 70, 32, true },  { 9, 301, 49, 128, true },
+        { 14, 600, 81, 24 },
     };
     for (int k = 0; k < GO_COUNT(products); k++)
         check(matmul_of(arena, &encodings[i], products[k]), "decoded");
@@ -156,10 +158,10 @@ GO_TEST(rounding_takes_ties_to_even_and_keeps_nan_to_its_row)
 GO_TEST_EACH(every_half_is_widened_exactly, 2)
 {
     const weights w = { GO_F16 };
-    go_body *body = matmul_of(arena, &w, (product){ i ? 5 : 1, 1, 1 << 16 });
+    go_body *body = matmul_of(arena, &w, (product){ i ? 9 : 1, 1, 1 << 16 });
     for (int k = 0; k < 1 << 16; k++)
         ((uint16_t *)body->data.at[1].data)[k] = (uint16_t)k;
-    for (int row = 0; row < (i ? 5 : 1); row++)
+    for (int row = 0; row < (i ? 9 : 1); row++)
         go_tensor_set_real(&body->data.at[0], row, 1);
     go_body_store(body, GO_ROW_MAJOR);
     go_test_cpu_body(body, "decoded", 0);
@@ -168,7 +170,7 @@ GO_TEST_EACH(every_half_is_widened_exactly, 2)
 GO_TEST_EACH(floats_that_a_half_type_holds_are_packed_exactly, 4)
 {
     const go_dtype half = i % 2 ? GO_F16 : GO_BF16;
-    const product p = { i / 2 ? 5 : 1, 1, 1 << 16 };
+    const product p = { i / 2 ? 9 : 1, 1, 1 << 16 };
     go_body *body = matmul_of(arena, &(weights){ GO_F32 }, p);
     body->operand[1].bits = half == GO_F16 ? GO_F16_FRACTION : GO_BF16_FRACTION;
     for (int k = 0; k < p.columns; k++) {

@@ -7,8 +7,12 @@
 
 GO_ISA_DECLARE(go_micro_runner, go_decoded_run);
 
+/* The most rows for which weights are widened in registers. With wide vectors, more of them still
+ * wait for memory, which this path reads in order and without a pause. */
+#define FEW_ROWS_FOR(lanes) ((lanes) >= 16 ? 8 : 4)
+
 enum {
-    FEW_ROWS = 4,
+    FEW_ROWS = FEW_ROWS_FOR(VEC_LANES),
     MOST_VECTORS = GO_PLAIN_VECTORS(VEC_REGISTERS),
     MOST_CHAINS = 4,
     LONGEST_RUN = 1024, /* Of steps in one set of chains. Longer ones lose digits. */
@@ -145,6 +149,7 @@ VEC_INLINE void decode(element e, bool factors, const go_micro_call *call, const
             for (const int64_t stop = go_min((index + 1) * coding.block, end); k < stop;
                  k += GO_TURN_STEPS, b += turn_bytes(e)) {
                 vec weight[GO_TURN_STEPS];
+                go_fetch_strip(b, turn_bytes(e));
                 VEC_EACH (i, GO_TURN_STEPS)
                     weight[i] = weight_of(e, b, i, z) * scales;
                 VEC_EACH (i, GO_TURN_STEPS) {
@@ -166,10 +171,7 @@ typedef void strip_multiplier(const go_gemm *gemm, const float *const *row, cons
         multiply_strip(e, rows, gemm, row, strip, sums);                                           \
     }
 #define DEFINE_ELEMENT(e)                                                                          \
-    DEFINE_ROWS(e, 1)                                                                              \
-    DEFINE_ROWS(e, 2)                                                                              \
-    DEFINE_ROWS(e, 3)                                                                              \
-    DEFINE_ROWS(e, 4)                                                                              \
+    ROW_COUNTS(DEFINE_ROWS, e)                                                                     \
     static void decode_##e(const go_micro_call *call, const go_decoding *d)                        \
     {                                                                                              \
         if (d->by_step)                                                                            \
@@ -177,13 +179,14 @@ typedef void strip_multiplier(const go_gemm *gemm, const float *const *row, cons
         else                                                                                       \
             decode(e, false, call, d);                                                             \
     }
-#define LIST_ELEMENT(e)                                                                            \
-    [e] = { decode_##e,                                                                            \
-            { multiply_##e##_1, multiply_##e##_2, multiply_##e##_3, multiply_##e##_4 } },
+#define LIST_ROWS(e, rows) multiply_##e##_##rows,
+#define LIST_ELEMENT(e) [e] = { decode_##e, { ROW_COUNTS(LIST_ROWS, e) } },
 #ifdef GO_FOR_AVX512
 #define ELEMENTS(X) X(NIBBLE) X(BYTE) X(F16) X(BF16) X(INDEX)
+#define ROW_COUNTS(X, e) X(e, 1) X(e, 2) X(e, 3) X(e, 4) X(e, 5) X(e, 6) X(e, 7) X(e, 8)
 #else
 #define ELEMENTS(X) X(NIBBLE) X(BYTE) X(F16) X(BF16)
+#define ROW_COUNTS(X, e) X(e, 1) X(e, 2) X(e, 3) X(e, 4)
 #endif
 
 ELEMENTS(DEFINE_ELEMENT)
@@ -279,8 +282,9 @@ static void lay_out(go_gemm *gemm)
     gemm->passes = go_ceil_div(taps, pass_taps) * go_ceil_div(depth, pass_depth);
     const int64_t piece_floats =
         (go_round_up(kc, GO_TURN_STEPS) + GO_DECODING_SLACK) * gemm->micro->nr;
-    gemm->scratch_bytes = go_max(piece_floats, FEW_ROWS * go_round_up(gemm->k, GO_TURN_STEPS)) *
-                          (int64_t)sizeof(float);
+    const int64_t rows_floats =
+        FEW_ROWS_FOR(gemm->micro->lanes) * go_round_up(gemm->k, GO_TURN_STEPS);
+    gemm->scratch_bytes = go_max(piece_floats, rows_floats) * (int64_t)sizeof(float);
 }
 
 static double vectors_of_b(const go_gemm *gemm)
@@ -297,7 +301,7 @@ static void count(go_cpu_work *work, const go_cpu_machine *machine, const go_gem
                   double rows, double blocks, double users)
 {
     (void)machine, (void)users;
-    if (rows > FEW_ROWS) {
+    if (rows > FEW_ROWS_FOR(gemm->micro->lanes)) {
         go_gemm seen = *gemm;
         seen.kc = go_ceil_div(gemm->k, gemm->passes);
         go_count_tiles(work, GO_TERM_FMA, &seen, rows, blocks);
