@@ -19,11 +19,11 @@ EXTRA_DIST += pyproject.toml \
 	tools/python/graphopt/torch/_early.py \
 	tools/python/graphopt/torch/_executor.py \
 	tools/python/graphopt/torch/_expand.py \
-	tools/python/graphopt/torch/_graph.py \
 	tools/python/graphopt/torch/_floats.py \
+	tools/python/graphopt/torch/_graph.py \
 	tools/python/graphopt/torch/_inference.py \
-	tools/python/graphopt/torch/_layouts.py \
 	tools/python/graphopt/torch/_joint.py \
+	tools/python/graphopt/torch/_layouts.py \
 	tools/python/graphopt/torch/_memory.py \
 	tools/python/graphopt/torch/_ops/__init__.py \
 	tools/python/graphopt/torch/_ops/attention.py \
