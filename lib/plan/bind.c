@@ -9,12 +9,11 @@ typedef struct binder {
     go_arena *arena;
     go_plan *plan;
     go_request request;
-    bool by_form; /* Algorithms that share packed weights count as one. */
 } binder;
 
 typedef struct choice {
     const go_kernel *hint;
-    bool by_form;
+    bool by_form; /* Algorithms that share packed weights count as one. */
     int likeness; /* Of `best` to the hint; 0 while there is none. */
     go_kernel best;
 } choice;
@@ -47,14 +46,14 @@ static void consider(const go_request *request, const go_kernel *offered)
     }
 }
 
-static bool choose(binder *bind, go_kernel *kernel)
+static bool choose(go_request request, go_kernel *kernel, bool by_form)
 {
     go_kernel body = { .n_stages = kernel->n_stages };
     memcpy(body.stage, kernel->stage, sizeof body.stage);
-    choice choosing = { .hint = kernel, .by_form = bind->by_form };
-    bind->request.user = &choosing;
-    bind->request.target->backend->offer(&bind->request, &body);
-    bind->request.user = NULL;
+    choice choosing = { .hint = kernel, .by_form = by_form };
+    request.accept = consider;
+    request.user = &choosing;
+    request.target->backend->offer(&request, &body);
     if (choosing.likeness) {
         *kernel = choosing.best;
         memcpy(kernel->stage, body.stage, sizeof body.stage);
@@ -62,12 +61,11 @@ static bool choose(binder *bind, go_kernel *kernel)
     return choosing.likeness;
 }
 
-bool go_kernel_resize(const go_request *request, go_kernel *kernel, bool keeps_names)
+bool go_kernel_resize(const go_request *request, go_kernel *kernel, bool by_form)
 {
-    binder bind = { .request = *request, .by_form = !keeps_names };
-    bind.request.accept = consider;
-    bind.request.like = kernel;
-    return choose(&bind, kernel);
+    go_request resized = *request;
+    resized.like = kernel;
+    return choose(resized, kernel, by_form);
 }
 
 static void require_fusable(const go_target *target, const go_stage *stage)
@@ -111,7 +109,7 @@ static go_kernel part_of(binder *bind, const go_kernel *kernel, int s, int first
     if (kernel->n_stages == 1)
         memcpy(part.schedule, kernel->schedule, sizeof part.schedule);
     require_fusable(target, stage);
-    if (!choose(bind, &part))
+    if (!choose(bind->request, &part, false))
         go_fail(GRAPHOPT_ERR_UNSUPPORTED,
                 "the %s cannot run one of its %s kernels; plan for that device",
                 target->backend->name, go_stage_kind(stage));
@@ -135,7 +133,7 @@ static void bind_step(binder *bind, const go_step *step)
     const bool joint = go_is_joint(&whole);
     if (whole.n_stages > 1 &&
         (!joint || (target->backend->joins && target->backend->joins(target, &whole))) &&
-        choose(bind, &whole)) {
+        choose(bind->request, &whole, false)) {
         add_step(bind, *step, &whole);
         return;
     }
@@ -177,9 +175,7 @@ go_plan *go_plan_bind(go_arena *arena, const go_plan *saved, const go_target *ta
                        .weight_bytes = saved->weight_bytes,
                        .gap = saved->gap,
                        .range = saved->range };
-    binder bind = { arena,
-                    plan,
-                    { .target = target, .weight_bytes = plan->weight_bytes, .accept = consider } };
+    binder bind = { arena, plan, { .target = target, .weight_bytes = plan->weight_bytes } };
     for (int i = 0; i < saved->buffers.count; i++) {
         const go_buffer *buffer = &saved->buffers.at[i];
         GO_PUSH(arena, &plan->buffers, *buffer);

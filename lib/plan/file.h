@@ -38,9 +38,9 @@ go_saved_plan *go_plan_read(go_arena *arena, go_bytes file, bool mapped);
 go_plan *go_plan_bind(go_arena *arena, const go_plan *saved, const go_target *target);
 
 /* Chooses the algorithms for a kernel whose stages have new sizes, and whose algorithms are still
- * those for the old. `request` has the target and the sizes. Unless it `keeps_names`, another that
- * shares the packed weights is taken where it is cheaper. False if the backend has none. */
-bool go_kernel_resize(const go_request *request, go_kernel *kernel, bool keeps_names);
+ * those for the old. `request` has the target and the sizes. With `by_form`, a cheaper one that
+ * shares the packed weights is taken, unless it changes rounding. False if the backend has none. */
+bool go_kernel_resize(const go_request *request, go_kernel *kernel, bool by_form);
 
 /* Fails unless every stage is well formed and stays inside its buffers. */
 void go_plan_verify(const go_plan *plan);

@@ -80,7 +80,7 @@ static void choose(binder *b, instance *made, const go_kernel *hint)
     made->hint = hint;
     made->chosen = *hint;
     memcpy(made->chosen.stage, made->body.stage, sizeof made->body.stage);
-    GO_REQUIRE(go_kernel_resize(&b->request, &made->chosen, b->range->same_algorithms) &&
+    GO_REQUIRE(go_kernel_resize(&b->request, &made->chosen, !b->range->same_algorithms) &&
                    made->chosen.algorithm[0].general <= hint->algorithm[0].general &&
                    (!b->range->same_algorithms || same_algorithms(&made->chosen, hint)),
                "'%s' cannot run its %s at these sizes", go_kernel_algorithm(hint).str,
