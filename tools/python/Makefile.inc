@@ -54,6 +54,7 @@ EXTRA_DIST += pyproject.toml \
 	tools/python/openmp.c \
 	tools/python/tests/conftest.py \
 	tools/python/tests/support.py \
+	tools/python/tests/test_aliasing.py \
 	tools/python/tests/test_backend.py \
 	tools/python/tests/test_commands.py \
 	tools/python/tests/test_gpu.py \
@@ -65,7 +66,10 @@ EXTRA_DIST += pyproject.toml \
 	tools/python/tests/test_onnx.py \
 	tools/python/tests/test_operators.py \
 	tools/python/tests/test_race.py \
+	tools/python/tests/test_refusals.py \
 	tools/python/tests/test_session.py \
 	tools/python/tests/test_training.py \
+	tools/python/tests/test_trial.py \
+	tools/python/tests/test_weights.py \
 	tools/python/wheel_backend.py \
 	tools/python/wheel_hook.py

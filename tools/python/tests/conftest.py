@@ -1,5 +1,9 @@
+import weakref
+
 import pytest
 import torch
+
+from graphopt.torch._executor import Executor
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -15,3 +19,16 @@ def inference():
     torch.manual_seed(0)
     with torch.no_grad():
         yield
+
+
+@pytest.fixture
+def executors(monkeypatch):
+    """A weak reference to each one made: that is, to each packing of the weights."""
+    made, make = [], Executor.__init__
+
+    def record(self, *arguments):
+        made.append(weakref.ref(self))
+        make(self, *arguments)
+
+    monkeypatch.setattr(Executor, "__init__", record)
+    return made

@@ -6,8 +6,17 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import FORCED, assert_agree, assert_all_ran_in_graphopt, compiled, rows
-from test_backend import CHANGES, executors, images, network, one_element_through_data, slow_down  # noqa: F401
+from support import (
+    FORCED,
+    assert_agree,
+    assert_all_ran_in_graphopt,
+    compiled,
+    images,
+    network,
+    rows,
+    slow_down,
+)
+from test_weights import CHANGES, one_element_through_data
 from torch import nn
 
 import graphopt
@@ -46,7 +55,7 @@ def swapped(model):
 
 
 @pytest.mark.parametrize("change", [*CHANGES, swapped])
-def test_any_change_to_a_marked_weight_is_noticed(change, device, executors):  # noqa: F811
+def test_any_change_to_a_marked_weight_is_noticed(change, device, executors):
     model, x = network(), images()
     fast = compiled(model)
     before = [fast(x) for _ in range(4)][-1]  # By now, a run starts before the check.
@@ -83,7 +92,7 @@ def test_two_graphs_both_notice_one_write(device):
         one_element_through_data(model)
 
 
-def test_a_cleared_mark_alone_packs_nothing(device, executors):  # noqa: F811
+def test_a_cleared_mark_alone_packs_nothing(device, executors):
     model, x = network(), images()
     fast = compiled(model)
     for _ in range(12):
